@@ -1,0 +1,48 @@
+"""Questions about strided views."""
+
+from collections.abc import Sequence
+
+from lowtide.dialects import types
+from lowtide.dialects.core import Value, producer
+from lowtide.dialects.spec import Index, mixed
+
+
+def sizes(value: Value) -> Sequence[Index]:
+    """The extents of a memref or tensor."""
+    shape = types.shape(value.type)
+    if types.DYNAMIC not in shape:
+        return shape
+    op = producer(value)
+    assert op is not None
+    return sizes(op.operands[0]) if op.name == "bufferization.to_tensor" else mixed(op, "sizes")
+
+
+def bounds(memref: Value) -> types.Shape:
+    """The largest extents that a view can have."""
+    return types.shape((op.operands[0] if (op := producer(memref, "memref.subview")) else memref).type)
+
+
+def unit_axis(memref: Value) -> int | None:
+    """The last axis longer than 1 whose stride is known to be 1."""
+    pairs = enumerate(zip(bounds(memref), types.strides(memref.type)))
+    return max((axis for axis, (size, stride) in pairs if stride == 1 and size != 1), default=None)
+
+
+def is_injective(memref: Value) -> bool:
+    """Whether no two indices of a view are known to share an element."""
+    axes = [(stride, size) for stride, size in zip(types.strides(memref.type), bounds(memref)) if size != 1]
+    if any(stride is None or size == types.DYNAMIC for stride, size in axes):
+        return False
+    reach = 0
+    for stride, size in sorted((abs(stride or 0), size) for stride, size in axes):
+        if stride <= reach:
+            return False
+        reach += stride * (size - 1)
+    return True
+
+
+def has_rows(memref: Value, *, dense: bool = False) -> bool:
+    """Whether a buffer is contiguous along its last axis, or with `dense`, in row-major order throughout."""
+    shape = types.shape(memref.type)
+    axes = list(zip(shape, types.strides(memref.type), types.row_major(shape)))
+    return all(size == 1 or stride == wanted for size, stride, wanted in (axes if dense else axes[-1:]))

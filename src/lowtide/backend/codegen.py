@@ -1,0 +1,65 @@
+"""From a module of `llvm`, `arith`, `vector` and `scf` ops to machine code."""
+
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from lowtide.backend.function import LIKELY, FunctionWriter
+from lowtide.backend.instructions import INSTRUCTIONS
+from lowtide.dialects import control
+from lowtide.dialects.core import ModuleOp
+from lowtide.dialects.spec import prop
+from lowtide.errors import InternalError
+from lowtide.target import Target
+
+
+def llvm_ir(module: ModuleOp, target: Target) -> str:
+    declarations: dict[str, str] = {}
+    functions = control.functions(module)
+    definitions = [FunctionWriter(INSTRUCTIONS, declarations).write(function) for function in functions]
+    for function in functions:
+        declarations.pop(f'@"{prop(function, "sym_name")}"', None)
+    width = 32 * target.lanes
+    return "\n".join(
+        [
+            f'target triple = "{target.triple}"',
+            f'target datalayout = "{_machine(target).target_data}"',
+            *definitions,
+            *declarations.values(),
+            f'attributes #0 = {{ nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}" }}',
+            f'{LIKELY} = !{{!"branch_weights", i32 1048576, i32 1}}',
+        ]
+    )
+
+
+@cache
+def _machine(target: Target) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    features = ",".join(f"+{feature}" for feature in sorted(target.features))
+    features += "".join(f",-{feature}" for feature in sorted(target.lacks))
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def optimise(text: str, target: Target) -> llvm.ModuleRef:
+    """The loops are vectorized and unrolled already, so LLVM has only to tidy them."""
+    try:
+        module = llvm.parse_assembly(text, llvm.create_context())
+        module.verify()
+    except RuntimeError as error:
+        raise InternalError(f"Lowtide wrote invalid LLVM IR: {error}") from None
+    tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
+    builder = llvm.create_pass_builder(_machine(target), tuning)
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
+def object_code(module: ModuleOp, target: Target) -> bytes:
+    return bytes(_machine(target).emit_object(optimise(llvm_ir(module, target), target)))
+
+
+def assembly(module: ModuleOp, target: Target) -> str:
+    return str(_machine(target).emit_assembly(optimise(llvm_ir(module, target), target)))

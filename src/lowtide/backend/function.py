@@ -1,0 +1,143 @@
+"""Writes one function as LLVM IR: its values, its blocks, and the structured control flow between them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import count
+
+from lowtide.backend.spelling import type_name
+from lowtide.dialects import control
+from lowtide.dialects.core import Block, Operation, Type, Value, blocks, body, position, terminator
+from lowtide.dialects.spec import prop
+from lowtide.errors import InternalError, located
+
+Instruction = Callable[["FunctionWriter", Operation], str | None]
+"""Writes an op's instructions, and gives the operand text for its result."""
+LIKELY = "!0"
+"""Branch weights that favour the first successor."""
+
+
+class FunctionWriter:
+    def __init__(self, instructions: Mapping[str, Instruction], declarations: dict[str, str]) -> None:
+        self._instructions, self._declarations = instructions, declarations
+        self._lines: list[str] = []
+        self._names: dict[Value, str] = {}
+        self._numbers = count()
+        self._label = "entry"
+
+    def write(self, function: Operation) -> str:
+        distinct = control.marked_arguments(function, "llvm.noalias")
+        arguments = [
+            f"{type_name(each.type)} {'noalias ' * (each.index in distinct)}{self._define(each)}"
+            for each in body(function).args
+        ]
+        results = self._block(body(function))
+        self.line(f"ret {self.typed(results[0]) if results else 'void'}")
+        head = f"define {type_name(results[0].type) if results else 'void'} @{prop(function, 'sym_name')}"
+        return "\n".join([f"{head}({', '.join(arguments)}) #0 {{", "entry:", *self._lines, "}"])
+
+    # For instructions
+
+    def name(self, value: Value) -> str:
+        return self._names[value]
+
+    def typed(self, *values: Value) -> str:
+        return ", ".join(f"{type_name(value.type)} {self._names[value]}" for value in values)
+
+    def line(self, text: str) -> None:
+        self._lines.append("  " + text)
+
+    def compute(self, text: str) -> str:
+        name = f"%v{next(self._numbers)}"
+        self._lines.append(f"  {name} = {text}")
+        return name
+
+    def call(self, callee: str, result: Type | None, arguments: Sequence[tuple[str, str]]) -> str | None:
+        """Arguments are pairs of a type and an operand. A callee that starts with % is a pointer."""
+        returns = type_name(result) if result else "void"
+        if not callee.startswith("%"):
+            callee = f'@"{callee}"'
+            self._declarations[callee] = f"declare {returns} {callee}({', '.join(type for type, _ in arguments)})"
+        text = f"call {returns} {callee}({', '.join(map(' '.join, arguments))})"
+        if result:
+            return self.compute(text)
+        self.line(text)
+        return None
+
+    def labels(self, *stems: str) -> list[str]:
+        number = next(self._numbers)
+        return [f"{stem}{number}" for stem in stems]
+
+    def start(self, label: str) -> None:
+        self._lines.append(f"{label}:")
+        self._label = label
+
+    # Control flow
+
+    def _define(self, value: Value) -> str:
+        self._names[value] = f"%v{next(self._numbers)}"
+        return self._names[value]
+
+    def _block(self, block: Block) -> Sequence[Value]:
+        end = terminator(block)
+        for op in block.ops:
+            if op is end:
+                break
+            if op.name in control.STRUCTURED:
+                {"scf.if": self._branch, "scf.for": self._counted_loop, "scf.while": self._loop}[op.name](op)
+            elif op.name not in self._instructions:
+                raise InternalError(located(position(op), f"{op.name} has reached the back end"))
+            elif (result := self._instructions[op.name](self, op)) is not None:
+                self._names[op.results[0]] = result
+        return tuple(end.operands)
+
+    def _jump(self, label: str, values: Sequence[str]) -> list[str]:
+        """Gives the entries that this jump adds to the phis at its target."""
+        self.line(f"br label %{label}")
+        return [f"[{value}, %{self._label}]" for value in values]
+
+    def _phis(self, values: Sequence[Value], *edges: list[str]) -> list[int]:
+        """Gives the lines of the phis, so that a back edge can be added later."""
+        first = len(self._lines)
+        for value, *entries in zip(values, *edges):
+            self.line(f"{self._define(value)} = phi {type_name(value.type)} {', '.join(entries)}")
+        return list(range(first, len(self._lines)))
+
+    def _close(self, phis: list[int], head: str, values: Sequence[str]) -> None:
+        for line, entry in zip(phis, self._jump(head, values)):
+            self._lines[line] += ", " + entry
+
+    def _branch(self, op: Operation) -> None:
+        *arms, end = self.labels("then", "else", "endif")
+        self.line(f"br {self.typed(op.operands[0])}, label %{arms[0]}, label %{arms[1]}")
+        edges = []
+        for label, block in zip(arms, [*blocks(op), None]):
+            self.start(label)
+            edges.append(self._jump(end, [*map(self.name, self._block(block))] if block else []))
+        self.start(end)
+        self._phis(op.results, *edges)
+
+    def _counted_loop(self, op: Operation) -> None:
+        (start, stop, step, *initial), (index, *carried) = op.operands, body(op).args
+        head, inside, end = self.labels("for", "do", "endfor")
+        entry = self._jump(head, [*map(self.name, (start, *initial))])
+        self.start(head)
+        phis = self._phis(body(op).args, entry)
+        more = self.compute(f"icmp slt {self.typed(index)}, {self.name(stop)}")
+        self.line(f"br i1 {more}, label %{inside}, label %{end}")
+        self.start(inside)
+        following = [*map(self.name, self._block(body(op)))]
+        self._close(phis, head, [self.compute(f"add nsw {self.typed(index)}, {self.name(step)}"), *following])
+        self.start(end)
+        self._names.update(zip(op.results, map(self.name, carried)))
+
+    def _loop(self, op: Operation) -> None:
+        head, inside, end = self.labels("while", "do", "endwhile")
+        entry = self._jump(head, [*map(self.name, op.operands)])
+        self.start(head)
+        phis = self._phis(body(op).args, entry)
+        more, *values = self._block(body(op))
+        self.line(f"br {self.typed(more)}, label %{inside}, label %{end}")
+        self.start(inside)
+        for outputs in (body(op, 1).args, op.results):
+            self._names.update(zip(outputs, map(self.name, values)))
+        self._close(phis, head, [*map(self.name, self._block(body(op, 1)))])
+        self.start(end)

@@ -1,0 +1,245 @@
+"""The LLVM instructions for each op that reaches the back end.
+
+LLVM calls some results poison where `arith` gives a value. Poison in an address could make a bounds
+check vanish, so those ops are guarded or frozen here.
+"""
+
+from collections.abc import Callable, Sequence
+
+from lowtide.backend.function import LIKELY, FunctionWriter, Instruction
+from lowtide.backend.spelling import literal, overload, type_name
+from lowtide.dialects import types
+from lowtide.dialects.arith import constant
+from lowtide.dialects.core import Operation, Value
+from lowtide.dialects.spec import mixed, prop
+
+INSTRUCTIONS: dict[str, Instruction] = {}
+
+
+def writes(*names: str) -> Callable[[Instruction], Instruction]:
+    def add(instruction: Instruction) -> Instruction:
+        INSTRUCTIONS.update(dict.fromkeys(names, instruction))
+        return instruction
+
+    return add
+
+
+def _table(dialect: str, text: str) -> dict[str, str]:
+    """`op:llvm_name` pairs; a lone name is the same in both."""
+    return {f"{dialect}.{pair.partition(':')[0]}": pair.rpartition(":")[2] for pair in text.split()}
+
+
+_BINARY = _table("arith", "addi:add subi:sub muli:mul andi:and ori:or xori:xor addf:fadd subf:fsub mulf:fmul divf:fdiv")
+_DIVISIONS = _table("arith", "divsi:sdiv divui:udiv remsi:srem remui:urem")
+_SHIFTS = _table("arith", "shli:shl shrui:lshr shrsi:ashr")
+_CASTS = (
+    _table("arith", "extsi:sext extui:zext trunci:trunc extf:fpext truncf:fptrunc sitofp uitofp fptosi fptoui bitcast")
+    | _table("arith", "index_cast:sext index_castui:zext")
+    | _table("llvm", "ptrtoint inttoptr")
+    | _table("vector", "bitcast")
+)
+_INTRINSICS = (
+    _table("arith", "minsi:smin maxsi:smax minui:umin maxui:umax minimumf:minimum maximumf:maximum")
+    | _table("arith", "minnumf:minnum maxnumf:maxnum")
+    | _table("math", "absf:fabs absi:abs ceil copysign ctlz ctpop cttz floor fma round roundeven sqrt trunc")
+    | _table("llvm.intr", "fmuladd")
+)
+
+
+def _arguments(w: FunctionWriter, values: Sequence[Value]) -> list[tuple[str, str]]:
+    return [(type_name(value.type), w.name(value)) for value in values]
+
+
+def _select(w: FunctionWriter, like: Value, condition: str, yes: str, no: str) -> str:
+    type = type_name(like.type)
+    return w.compute(f"select {type_name(types.like(like.type, types.i1))} {condition}, {type} {yes}, {type} {no}")
+
+
+@writes("arith.constant")
+def constant_(w: FunctionWriter, op: Operation) -> str:
+    number = constant(op.results[0])
+    assert number is not None
+    return literal(number, op.results[0].type)
+
+
+@writes("ub.poison")
+def anything(w: FunctionWriter, op: Operation) -> str:
+    return "zeroinitializer"
+
+
+@writes(*_BINARY)
+def binary(w: FunctionWriter, op: Operation) -> str:
+    flags = " contract" * ("contract" in prop(op, "fastmath", ()))
+    return w.compute(f"{_BINARY[op.name]}{flags} {w.typed(op.operands[0])}, {w.name(op.operands[1])}")
+
+
+@writes("arith.negf")
+def negate(w: FunctionWriter, op: Operation) -> str:
+    return w.compute(f"fneg {w.typed(op.operands[0])}")
+
+
+@writes(*_DIVISIONS)
+def divide(w: FunctionWriter, op: Operation) -> str:
+    """Divides by 1 where the CPU would trap: for 0, and for -1, whose quotient is then negated."""
+    (x, y), instruction = op.operands, _DIVISIONS[op.name]
+    type, zero, one = type_name(x.type), literal(0, x.type), literal(1, x.type)
+    if constant(y) not in (None, 0, -1):
+        return w.compute(f"{instruction} {w.typed(x)}, {w.name(y)}")
+    if instruction[0] == "u":
+        traps = w.compute(f"icmp eq {w.typed(y)}, {zero}")
+    else:
+        traps = w.compute(f"icmp ule {type} {w.compute(f'add {w.typed(y)}, {one}')}, {one}")
+    result = w.compute(f"{instruction} {w.typed(x)}, {_select(w, y, traps, one, w.name(y))}")
+    if instruction != "sdiv":
+        return result
+    is_minus_one = w.compute(f"icmp eq {w.typed(y)}, {literal(-1, x.type)}")
+    return _select(w, x, is_minus_one, w.compute(f"sub {type} {zero}, {w.name(x)}"), result)
+
+
+@writes(*_SHIFTS)
+def shift(w: FunctionWriter, op: Operation) -> str:
+    (x, amount), instruction = op.operands, _SHIFTS[op.name]
+    last = literal(types.bits(x.type) - 1, x.type)
+    fits = w.compute(f"icmp ule {w.typed(amount)}, {last}")
+    if instruction == "ashr":
+        return w.compute(f"ashr {w.typed(x)}, {_select(w, x, fits, w.name(amount), last)}")
+    return _select(w, x, fits, w.compute(f"{instruction} {w.typed(x)}, {w.name(amount)}"), literal(0, x.type))
+
+
+@writes(*_CASTS)
+def cast(w: FunctionWriter, op: Operation) -> str:
+    source, to, instruction = op.operands[0], op.results[0].type, _CASTS[op.name]
+    if type_name(source.type) == type_name(to):
+        return w.name(source)
+    if "index_cast" in op.name and types.bits(source.type) > types.bits(to):
+        instruction = "trunc"
+    result = w.compute(f"{instruction} {w.typed(source)} to {type_name(to)}")
+    return w.compute(f"freeze {type_name(to)} {result}") if instruction.startswith("fpto") else result
+
+
+@writes(*_INTRINSICS)
+def intrinsic(w: FunctionWriter, op: Operation) -> str | None:
+    name, type = _INTRINSICS[op.name], op.results[0].type
+    never_poison = [("i1", "false")] * (name in ("abs", "ctlz", "cttz"))
+    return w.call(f"llvm.{name}.{overload(type)}", type, _arguments(w, op.operands) + never_poison)
+
+
+@writes("arith.cmpi", "arith.cmpf")
+def compare(w: FunctionWriter, op: Operation) -> str:
+    return w.compute(f"{op.name[-1]}cmp {prop(op, 'predicate')} {w.typed(op.operands[0])}, {w.name(op.operands[1])}")
+
+
+@writes("arith.select")
+def select(w: FunctionWriter, op: Operation) -> str:
+    return w.compute(f"select {w.typed(*op.operands)}")
+
+
+def _lanes(type: str, numbers: Sequence[int]) -> str:
+    return f"<{', '.join(f'{type} {number}' for number in numbers)}>"
+
+
+@writes("vector.broadcast")
+def broadcast(w: FunctionWriter, op: Operation) -> str:
+    type = op.results[0].type
+    name, first = (
+        type_name(type),
+        w.compute(f"insertelement {type_name(type)} poison, {w.typed(op.operands[0])}, i32 0"),
+    )
+    return w.compute(f"shufflevector {name} {first}, {name} poison, <{types.count(type)} x i32> zeroinitializer")
+
+
+@writes("vector.step")
+def step(w: FunctionWriter, op: Operation) -> str:
+    type = op.results[0].type
+    return _lanes(type_name(types.element(type)), range(types.count(type)))
+
+
+@writes("vector.shuffle")
+def shuffle(w: FunctionWriter, op: Operation) -> str:
+    lanes = prop(op, "mask")
+    return w.compute(f"shufflevector {w.typed(*op.operands)}, <{len(lanes)} x i32> {_lanes('i32', lanes)}")
+
+
+@writes("vector.extract", "vector.insert")
+def element(w: FunctionWriter, op: Operation) -> str:
+    (position,), kind = mixed(op, "position"), op.name.removeprefix("vector.")
+    operands = [op.operands[0]] if kind == "extract" else [op.operands[1], op.operands[0]]
+    return w.compute(
+        f"{kind}element {w.typed(*operands)}, i64 {position if isinstance(position, int) else w.name(position)}"
+    )
+
+
+@writes("vector.reduction")
+def reduction(w: FunctionWriter, op: Operation) -> str | None:
+    name = f"llvm.vector.reduce.{prop(op, 'kind')}.{overload(op.operands[0].type)}"
+    return w.call(name, op.results[0].type, _arguments(w, op.operands))
+
+
+@writes("llvm.getelementptr")
+def address(w: FunctionWriter, op: Operation) -> str:
+    return w.compute(f"getelementptr {type_name(prop(op, 'elem_type'))}, {w.typed(*op.operands)}")
+
+
+def _access(op: Operation, operands: str) -> str:
+    ordering = prop(op, "ordering", "")
+    kind = "atomic " * bool(ordering) + "volatile " * bool(prop(op, "volatile_"))
+    return f"{op.name.removeprefix('llvm.')} {kind}{operands} {ordering}, align {prop(op, 'alignment')}"
+
+
+@writes("llvm.load")
+def load(w: FunctionWriter, op: Operation) -> str:
+    return w.compute(_access(op, f"{type_name(op.results[0].type)}, {w.typed(op.operands[0])}"))
+
+
+@writes("llvm.store")
+def store(w: FunctionWriter, op: Operation) -> None:
+    w.line(_access(op, w.typed(*op.operands)))
+
+
+@writes(*(f"llvm.intr.masked.{name}" for name in ("load", "gather", "store", "scatter")))
+def masked_access(w: FunctionWriter, op: Operation) -> str | None:
+    result = op.results[0].type if op.results else None
+    at, arguments = int(result is None), _arguments(w, op.operands)
+    arguments[at] = arguments[at][0], f"align {prop(op, 'alignment')} {arguments[at][1]}"
+    overloads = f"{overload(result or op.operands[0].type)}.{overload(op.operands[at].type)}"
+    return w.call(f"{op.name.replace('.intr', '')}.{overloads}", result, arguments)
+
+
+@writes("llvm.atomicrmw")
+def atomic_update(w: FunctionWriter, op: Operation) -> str:
+    return w.compute(f"atomicrmw {prop(op, 'bin_op').lstrip('_')} {w.typed(*op.operands)} {prop(op, 'ordering')}")
+
+
+@writes("rt.compare_exchange")
+def compare_exchange(w: FunctionWriter, op: Operation) -> str:
+    ordering = prop(op, "ordering")
+    on_failure = {"release": "monotonic", "acq_rel": "acquire"}.get(ordering, ordering)
+    pair = w.compute(f"cmpxchg {w.typed(*op.operands)} {ordering} {on_failure}")
+    return w.compute(f"extractvalue {{{type_name(op.results[0].type)}, i1}} {pair}, 0")
+
+
+@writes("llvm.fence")
+def fence(w: FunctionWriter, op: Operation) -> None:
+    w.line(f"fence {prop(op, 'ordering')}")
+
+
+@writes("llvm.call", "llvm.call_intrinsic")
+def call(w: FunctionWriter, op: Operation) -> str | None:
+    name, arguments = prop(op, "callee") or prop(op, "intrin"), _arguments(w, op.operands)
+    return w.call(name or arguments.pop(0)[1], op.results[0].type if op.results else None, arguments)
+
+
+@writes("llvm.mlir.addressof")
+def address_of(w: FunctionWriter, op: Operation) -> str:
+    return f"@{prop(op, 'global_name')}"
+
+
+@writes("rt.exit_unless")
+def exit_unless(w: FunctionWriter, op: Operation) -> None:
+    (condition, report, *details), (onward, out) = op.operands, w.labels("ok", "exit")
+    w.line(f"br {w.typed(condition)}, label %{onward}, label %{out}, !prof {LIKELY}")
+    w.start(out)
+    for n, detail in enumerate(details):
+        w.line(f"store {w.typed(detail)}, ptr {w.compute(f'getelementptr i64, {w.typed(report)}, i64 {n}')}")
+    w.line(f"ret i64 {prop(op, 'status')}")
+    w.start(onward)

@@ -1,0 +1,20 @@
+"""Runs a pipeline and the back end."""
+
+from lowtide import pipeline
+from lowtide.backend.codegen import object_code
+from lowtide.backend.scheduler import scheduler_module
+from lowtide.dialects import text
+from lowtide.rewrite.passes import Context, run_passes
+from lowtide.runtime.abi import Executable
+from lowtide.target import Target
+
+
+def compile_ttir(ttir: str, target: Target, checks: bool, contract: bool, assumptions: frozenset[str]) -> Executable:
+    module, context = text.parse(ttir, "<ttir>"), Context(target, checks, contract, assumptions)
+    run_passes(pipeline.TRITON, module, context)
+    code = object_code(module, target)
+    return Executable(code, context.scratch, context.work, tuple(sorted(context.written)), tuple(context.sites))
+
+
+def compile_scheduler(target: Target) -> Executable:
+    return Executable(object_code(scheduler_module(target), target))

@@ -1,0 +1,195 @@
+"""The `arith` dialect, on scalars, vectors and tensors.
+
+Where upstream leaves a result undefined, Lowtide gives some value and carries on: division never
+traps, and a shift by the width or more shifts every bit out.
+"""
+
+import struct
+from functools import lru_cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from xdsl.dialects.builtin import BytesAttr, DenseIntOrFPElementsAttr, FloatAttr, IntegerAttr
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from lowtide.dialects import types
+from lowtide.dialects.core import Attribute, Operation, OpResult, Type, Value
+from lowtide.dialects.properties import ANY, enum, flags
+from lowtide.dialects.spec import define, prop
+
+Number = int | float
+
+OVERFLOW, FASTMATH = flags("arith.overflow"), flags("arith.fastmath")
+ROUNDING = enum("to_nearest_even downward upward toward_zero to_nearest_away")
+_WRAPS, _FAST = "{ overflow @overflowFlags }", "{ fastmath @fastmath }"
+
+WRAPPING = ("addi", "subi", "muli", "shli")
+DIVISIONS = ("divsi", "divui", "remsi", "remui")
+INTEGER = (*DIVISIONS, "andi", "ori", "xori", "shrsi", "shrui", "minsi", "minui", "maxsi", "maxui")
+FLOAT = ("addf", "subf", "mulf", "divf", "remf", "minnumf", "maxnumf", "minimumf", "maximumf")
+CASTS = ("extsi", "extui", "sitofp", "uitofp", "fptosi", "fptoui", "bitcast", "index_cast", "index_castui")
+
+
+def _define(name: str, signature: str, syntax: str, **properties: Any) -> None:
+    define(f"arith.{name}", signature, syntax, elementwise=True, **properties)
+
+
+_BINARY, _COMPARE = "lhs: T, rhs: T -> T", "lhs: T, rhs: T -> bool(T)"
+for _name in WRAPPING:
+    _define(_name, _BINARY, f"$lhs , $rhs {_WRAPS} attrs : T", overflowFlags=OVERFLOW)
+for _name in INTEGER:
+    _define(_name, _BINARY, "$lhs , $rhs attrs : T")
+for _name in FLOAT:
+    _define(_name, _BINARY, f"$lhs , $rhs {_FAST} attrs : T", fastmath=FASTMATH)
+for _name in CASTS:
+    _define(_name, "x: T -> U", "$x attrs : T to U")
+_define("negf", "x: T -> T", f"$x {_FAST} attrs : T", fastmath=FASTMATH)
+_define("extf", "x: T -> U", f"$x {_FAST} attrs : T to U", fastmath=FASTMATH)
+_define("trunci", "x: T -> U", f"$x {_WRAPS} attrs : T to U", overflowFlags=OVERFLOW)
+_define("truncf", "x: T -> U", f"$x {_FAST} attrs : T to U", fastmath=FASTMATH, roundingmode=ROUNDING)
+_define(
+    "cmpi",
+    _COMPARE,
+    "@predicate , $lhs , $rhs attrs : T",
+    predicate=enum("eq ne slt sle sgt sge ult ule ugt uge", width=64),
+)
+_define(
+    "cmpf",
+    _COMPARE,
+    f"@predicate , $lhs , $rhs {_FAST} attrs : T",
+    predicate=enum("false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true", width=64),
+    fastmath=FASTMATH,
+)
+
+
+class _Select(Operation):
+    """`: T` for a scalar condition, `: C, T` for a shaped one."""
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_list(self.operands, printer.print_operand)
+        printer.print_string(" : ")
+        condition, type, _ = self.operand_types
+        printer.print_list([condition, type] if types.is_shaped(condition) else [type], printer.print_attribute)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Any:
+        start = parser.pos
+        operands = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_unresolved_operand)
+        parser.parse_punctuation(":")
+        *_, condition, type = [types.i1, *parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)]
+        resolved = parser.resolve_operands(operands, [condition, type, type], start)
+        return cls.create(operands=resolved, result_types=[type])
+
+
+class _Constant(Operation):
+    """A splat is stored as one element, so that nothing in the compiler grows with the block size."""
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_attribute(self.properties["value"])
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Any:
+        start, attr = parser.pos, _parse_splat(parser)
+        if attr is None:
+            parser._resume_from(start)
+            attr = parser.parse_attribute()
+        if not isinstance(attr, IntegerAttr | FloatAttr | DenseIntOrFPElementsAttr):
+            parser.raise_error("expected a number or dense elements", start)
+        return cls.create(properties={"value": attr}, result_types=[types.intern(attr.get_type())])
+
+
+define("arith.select", "condition: C, yes: T, no: T -> T", base=_Select, elementwise=True)
+define("arith.constant", "-> T", base=_Constant, value=ANY)
+
+
+def _parse_splat(parser: Parser) -> Attribute | None:
+    dense = parser.parse_optional_keyword("dense") and parser.parse_punctuation("<")
+    is_bit_pattern = parser._current_token.text.startswith("0x")
+    number = parser.parse_optional_number(allow_boolean=True)
+    if number is None or (dense and not parser.parse_optional_punctuation(">")):
+        return None
+    if not parser.parse_optional_punctuation(":"):
+        return None
+    type = parser.parse_type()
+    return constant_attribute(from_bits(int(number), type) if is_bit_pattern and types.is_float(type) else number, type)
+
+
+_FLOAT_DTYPES = {
+    "f16": np.float16,
+    "f32": np.float32,
+    "f64": np.float64,
+    "bf16": ml_dtypes.bfloat16,
+    "f8E5M2": ml_dtypes.float8_e5m2,
+    "f8E4M3FN": ml_dtypes.float8_e4m3fn,
+    "f8E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
+    "f8E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
+}
+
+
+def float_dtype(type: Type) -> Any:
+    return _FLOAT_DTYPES[types.element(type).name]
+
+
+def from_bits(pattern: int, type: Type) -> float:
+    return float(np.array(unsigned(pattern, type), f"u{types.size(type)}").view(float_dtype(type)))
+
+
+def to_bits(number: float, type: Type) -> int:
+    return int(np.array(number, float_dtype(type)).view(f"u{types.size(type)}"))
+
+
+def unsigned(number: int, type: Type) -> int:
+    return number & (1 << types.bits(type)) - 1
+
+
+def signed(number: int, type: Type) -> int:
+    """The number with the same low bits in the type's signed range. True is -1."""
+    half = 1 << types.bits(type) - 1
+    return (number + half & 2 * half - 1) - half
+
+
+def constant_attribute(number: Number, type: Type) -> Attribute:
+    key = struct.pack("d", number) if types.is_float(type) else signed(int(number), type)
+    return _constant_attribute(key, type)
+
+
+@lru_cache(4096)
+def _constant_attribute(key: int | bytes, type: Any) -> Attribute:
+    number: Any = key if isinstance(key, int) else struct.unpack("d", key)[0]
+    if types.is_shaped(type):
+        return DenseIntOrFPElementsAttr(type, BytesAttr(type.element_type.pack([number])))
+    return IntegerAttr(number, type) if isinstance(key, int) else FloatAttr(number, type)
+
+
+def constant(value: Value) -> Number | None:
+    """The value of a scalar or splat constant. Integers are signed, so true is -1."""
+    if not isinstance(value, OpResult) or value.op.name != "arith.constant":
+        return None
+    attr: Any = value.op.properties["value"]
+    number: Number
+    if attr.__class__ is DenseIntOrFPElementsAttr:
+        if len(attr) != 1:
+            return None
+        number = attr.get_values()[0]
+    else:
+        number = attr.value.data
+    return -1 if number == 1 and types.is_bool(value.type) else number
+
+
+def constant_int(value: Value | int) -> int | None:
+    number = value if isinstance(value, int) else constant(value)
+    return number if isinstance(number, int) else None
+
+
+def never_overflows(op: Operation) -> bool:
+    return "nsw" in prop(op, "overflowFlags", ())
+
+
+MIRRORED = {"eq": "eq", "ne": "ne"} | {
+    sign + a: sign + b for sign in "su" for a, b in (("lt", "gt"), ("gt", "lt"), ("le", "ge"), ("ge", "le"))
+}
+"""For each integer predicate, the one that means the same with the operands swapped."""

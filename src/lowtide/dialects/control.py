@@ -1,0 +1,123 @@
+"""Functions and control flow: xDSL's `func`, `cf` and `scf` ops, and how values flow through them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.dialects import builtin, cf, func, scf
+from xdsl.ir import SSAValues
+
+from lowtide.dialects import types
+from lowtide.dialects.core import Block, BlockArgument, Operation, OpResult, Value, blocks, body, terminator
+from lowtide.dialects.properties import ANY, STRING, SYMBOL
+from lowtide.dialects.spec import Effect, adopt, define
+
+for _cls in (builtin.UnrealizedConversionCastOp, scf.ForOp, scf.IfOp, scf.YieldOp, scf.ConditionOp):
+    adopt(_cls)
+for _cls in (builtin.ModuleOp, scf.WhileOp, func.ReturnOp, cf.BranchOp, cf.ConditionalBranchOp):
+    adopt(_cls, Effect.WRITE)
+adopt(func.FuncOp, Effect.WRITE, sym_name=STRING, sym_visibility=STRING, function_type=ANY, arg_attrs=ANY)
+adopt(func.CallOp, Effect.WRITE, callee=SYMBOL)
+define("ub.poison", "-> T", "attrs : T")
+
+FUNCTIONS = ("func.func", "tt.func")
+LOOPS = ("scf.for", "scf.while")
+STRUCTURED = ("scf.if", *LOOPS)
+CAST = "builtin.unrealized_conversion_cast"
+
+
+def functions(module: Operation) -> list[Operation]:
+    """The functions that have a body."""
+    return [op for op in body(module).ops if op.name in FUNCTIONS and op.regions[0].first_block]
+
+
+def update_function_type(function: Operation) -> None:
+    """Make a function's type agree with its arguments and its first return."""
+    returns = (terminator(block) for block in blocks(function) if terminator(block).name.endswith(".return"))
+    outputs = next((op.operand_types for op in returns), ())
+    function.properties["function_type"] = types.function(body(function).arg_types, outputs)
+
+
+def mark_arguments(function: Operation, indices: Sequence[int], name: str) -> None:
+    """Give some arguments a unit attribute."""
+    old: Any = function.properties.get("arg_attrs", [builtin.DictionaryAttr({})] * len(body(function).args))
+    function.properties["arg_attrs"] = builtin.ArrayAttr(
+        builtin.DictionaryAttr({**attrs.data, name: builtin.UnitAttr()}) if n in indices else attrs
+        for n, attrs in enumerate(old)
+    )
+
+
+def marked_arguments(function: Operation, name: str) -> frozenset[int]:
+    attributes: Any = function.properties.get("arg_attrs", ())
+    return frozenset(n for n, attrs in enumerate(attributes) if name in attrs.data)
+
+
+def successors(branch: Operation) -> list[tuple[Block, Sequence[Value]]]:
+    """The blocks that a terminator may jump to, each with its arguments."""
+    if isinstance(branch, cf.ConditionalBranchOp):
+        return [(branch.then_block, branch.then_arguments), (branch.else_block, branch.else_arguments)]
+    return [(block, tuple(branch.operands)) for block in branch.successors]
+
+
+class Channel:
+    """One position in an `scf` op's lists of values: the operands that feed it and the values that it feeds."""
+
+    def __init__(self, inputs: Sequence[tuple[Operation, int]], outputs: Sequence[Value]) -> None:
+        self.inputs, self.outputs = inputs, outputs
+
+    @property
+    def sources(self) -> list[Value]:
+        return [op.operands[index] for op, index in self.inputs]
+
+
+def channels(op: Operation) -> list[Channel]:
+    """Every way that a value enters or leaves the regions of an `scf` op."""
+    ends = [terminator(block) for block in blocks(op)]
+    if op.name == "scf.if":
+        return [Channel([(end, n) for end in ends], [result]) for n, result in enumerate(op.results)]
+    if op.name == "scf.for":
+        pairs = enumerate(zip(body(op).args[1:], op.results))
+        return [Channel([(op, n + 3), (ends[0], n)], outputs) for n, outputs in pairs]
+    before = [Channel([(op, n), (ends[1], n)], [arg]) for n, arg in enumerate(body(op).args)]
+    return before + [Channel([(ends[0], n + 1)], pair) for n, pair in enumerate(zip(body(op, 1).args, op.results))]
+
+
+def channel_of(value: Value) -> Channel | None:
+    """The channel that gives `value`, if it is a result or a carried argument of an `scf` op."""
+    op = value.op if isinstance(value, OpResult) else value.owner.parent_op()
+    if op is None or op.name not in STRUCTURED:
+        return None
+    return next((channel for channel in channels(op) if value in channel.outputs), None)
+
+
+def add_channel(like: Channel, type: types.Type, placeholder: Value) -> Channel:
+    """Add a channel beside an existing one. Its inputs are `placeholder` until the caller sets them."""
+    inputs, outputs = [], list[Value]()
+    for op, _ in like.inputs:
+        inputs.append((op, len(op.operands)))
+        op.operands = [*op.operands, placeholder]
+    for value in like.outputs:
+        if isinstance(value, BlockArgument):
+            outputs.append(value.block.insert_arg(type, len(value.block.args)))
+        else:
+            assert isinstance(value, OpResult)
+            outputs.append(result := OpResult(type, value.op, len(value.op.results)))
+            value.op.results = SSAValues((*value.op.results, result))
+    return Channel(inputs, outputs)
+
+
+def cut_channels(dropped: Sequence[Channel]) -> None:
+    """Remove the inputs of some channels of one op. Follow it with `drop_outputs`."""
+    inputs = {pair for channel in dropped for pair in channel.inputs}
+    for op in {op for op, _ in inputs}:
+        op.operands = [value for n, value in enumerate(op.operands) if (op, n) not in inputs]
+
+
+def drop_outputs(dropped: Sequence[Channel]) -> None:
+    for value in (value for channel in dropped for value in channel.outputs):
+        if isinstance(value, BlockArgument):
+            value.block.erase_arg(value)
+        else:
+            assert isinstance(value, OpResult) and not value.uses
+            value.op.results = SSAValues(result for result in value.op.results if result is not value)
+            for index, result in enumerate(value.op.results):
+                result.index = index

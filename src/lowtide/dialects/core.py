@@ -1,0 +1,136 @@
+"""xDSL's IR classes under the names that Lowtide uses, and a few moves on them."""
+
+from collections.abc import Iterator, Sequence
+
+from xdsl.dialects.builtin import CallSiteLoc, FileLineColLoc, FusedLoc, ModuleOp, NameLoc, UnknownLoc
+from xdsl.dialects.builtin import LocationAttr as Location
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, Region, SSAValue
+from xdsl.ir.affine import AffineExpr, AffineMap
+from xdsl.rewriter import Rewriter
+
+from lowtide.errors import Position
+
+__all__ = [
+    "UNKNOWN_LOCATION",
+    "AffineExpr",
+    "AffineMap",
+    "Attribute",
+    "Block",
+    "BlockArgument",
+    "Location",
+    "ModuleOp",
+    "OpResult",
+    "Operation",
+    "Region",
+    "Type",
+    "Value",
+]
+
+Type = Attribute
+Value = SSAValue
+UNKNOWN_LOCATION = UnknownLoc()
+
+
+def producer(value: Value, *names: str) -> Operation | None:
+    """The op that defines `value`, if it has one of the names (or none are given)."""
+    if isinstance(value, OpResult) and (not names or value.op.name in names):
+        return value.op
+    return None
+
+
+def users(value: Value) -> list[Operation]:
+    return [use.operation for use in value.uses]
+
+
+def terminator(block: Block) -> Operation:
+    assert block.last_op is not None
+    return block.last_op
+
+
+def body(op: Operation, region: int = 0) -> Block:
+    """The entry block of one of an op's regions."""
+    block = op.regions[region].first_block
+    assert block is not None
+    return block
+
+
+def blocks(op: Operation) -> list[Block]:
+    return [block for region in op.regions for block in region.blocks]
+
+
+def work(block: Block) -> list[Operation]:
+    """The ops of a block without its terminator."""
+    return list(block.ops)[:-1]
+
+
+def walk(root: Operation | Block, *names: str) -> list[Operation]:
+    """The ops inside `root`, each before those nested in it. The list is safe to use while rewriting."""
+    found: list[Operation] = []
+
+    def visit(block: Block) -> None:
+        op = block.first_op
+        while op is not None:
+            if not names or op.name in names:
+                found.append(op)
+            if op.regions:
+                for inner in blocks(op):
+                    visit(inner)
+            op = op.next_op
+
+    for block in [root] if isinstance(root, Block) else blocks(root):
+        visit(block)
+    return found
+
+
+def ancestors(op: Operation) -> Iterator[Operation]:
+    parent = op.parent_op()
+    while parent is not None:
+        yield parent
+        parent = parent.parent_op()
+
+
+def is_inside(value: Value, op: Operation) -> bool:
+    """Whether `value` is defined in one of the regions of `op`."""
+    return value.owner is not op and op.is_ancestor(value.owner)
+
+
+def erase(op: Operation) -> None:
+    op.detach()
+    op.erase()
+
+
+def replace(op: Operation, values: Sequence[Value]) -> None:
+    for old, new in zip(op.results, values, strict=True):
+        old.replace_all_uses_with(new)
+    erase(op)
+
+
+def retype(value: Value, type: Type) -> Value:
+    return Rewriter.replace_value_with_new_type(value, type)
+
+
+def call_stack(location: Attribute) -> list[Position]:
+    """The source positions in a location, from the innermost call outwards."""
+    match location:
+        case FileLineColLoc():
+            return [Position(location.filename.data, location.line.data, location.column.data)]
+        case NameLoc():
+            return call_stack(location.location)
+        case CallSiteLoc():
+            return call_stack(location.callee) + call_stack(location.caller)
+        case FusedLoc():
+            return next(filter(None, map(call_stack, location.locations)), [])  # type: ignore[call-overload]
+    return []
+
+
+def position(op: Operation) -> Position | None:
+    """The line to blame for an op: the innermost one in the file of the outermost caller."""
+    stack = call_stack(op.location)
+    if not stack:
+        parent = op.parent_op()
+        return position(parent) if parent else None
+    return next(place for place in stack if place.file == stack[-1].file)
+
+
+def called_from(callee: Location, caller: Location) -> Location:
+    return CallSiteLoc(callee, caller)

@@ -1,0 +1,71 @@
+"""The `rt` dialect: what a kernel asks of its launch, and the checks that can stop it.
+
+The ops that take pointers or conditions are elementwise.
+"""
+
+from typing import Any
+
+from lowtide.dialects.llvm import ATOMIC_OPERATION, ORDERING
+from lowtide.dialects.properties import I64, STRING, SYMBOL
+from lowtide.dialects.spec import Effect, define
+
+_STATEMENT: dict[str, Any] = {"effect": Effect.WRITE, "elementwise": True}
+
+define("rt.program_id", "-> i32", "@axis attrs", axis=I64)
+define("rt.num_programs", "-> i32", "@axis attrs", axis=I64)
+# The first address and the size in bytes of the storage of the argument with that number; -1 is all of memory.
+define("rt.storage", "origin: O -> T, T", "$origin attrs : fn", elementwise=True)
+
+# Stops the program unless `size` bytes at each live pointer lie in the storage of argument `origin`.
+define(
+    "rt.check_access",
+    "ptr: P, origin: O, mask: bool(P)",
+    "@access , $ptr in $origin if $mask attrs : fn",
+    access=STRING,
+    size=I64,
+    **_STATEMENT,
+)
+define("rt.assert", "condition: B", "$condition , @message attrs : B", message=STRING, **_STATEMENT)
+# Something that the code after it takes for granted. It is tested once, before any program runs.
+define("rt.require", "condition: i1", "$condition , @assumption attrs", effect=Effect.WRITE, assumption=STRING)
+
+# Each gives the value that was in memory before; 0 for a lane that is masked off.
+define(
+    "rt.atomic_rmw",
+    "ptr: P, value: T, mask: bool(T) -> T",
+    "@operation @ordering $ptr , $value if $mask attrs : P , T",
+    operation=ATOMIC_OPERATION,
+    ordering=ORDERING,
+    **_STATEMENT,
+)
+define(
+    "rt.atomic_cas",
+    "ptr: P, expected: T, value: T -> T",
+    "@ordering $ptr , $expected , $value attrs : P , T",
+    ordering=ORDERING,
+    **_STATEMENT,
+)
+ATOMICS = ("rt.atomic_rmw", "rt.atomic_cas")
+# LLVM's `cmpxchg` on one integer, without its second result.
+define(
+    "rt.compare_exchange",
+    "ptr: P, expected: T, value: T -> T",
+    "@ordering $ptr , $expected , $value attrs : P , T",
+    effect=Effect.WRITE,
+    ordering=ORDERING,
+)
+
+# A function of the C math library, which has no effects.
+define("rt.libm", "args*: Ts -> T", "@callee ( $args ) attrs : fn", elementwise=True, callee=SYMBOL)
+define("rt.to_address", "ptr: P -> T", "$ptr attrs : P to T", elementwise=True)
+define("rt.from_address", "address: T -> P", "$address attrs : T to P", elementwise=True)
+# The scratch memory of the thread that runs the program.
+define("rt.arena", "-> P", "attrs : P")
+# Unless the condition holds, stores the details at `report` and returns `status` from the function.
+define(
+    "rt.exit_unless",
+    "condition: i1, report: P, details*: i64",
+    "$condition , $report ( $details ) attrs : P",
+    effect=Effect.WRITE,
+    status=I64,
+)

@@ -1,0 +1,18 @@
+"""The `simd` dialect: innermost loops with scalar bodies, which the vectorizer may run many lanes at a time.
+
+The first region of each op runs for the indices 0 to `count` - 1. No iteration reads what another
+writes, none reads what it has written itself, and nothing of type `index` overflows.
+"""
+
+from lowtide.dialects.properties import I64
+from lowtide.dialects.spec import define
+
+# `at_most` is a bound on a dynamic count.
+define("simd.map", "count: index", "$count region attrs", at_most=I64)
+# The first region yields an element; the second combines two. `count` is at least 1.
+define("simd.reduce", "count: index -> Ts", "$count region combine region attrs : Ts")
+# As `simd.reduce`, in order. The third region gets each index and the running result up to and including it.
+define("simd.scan", "count: index", "$count region combine region then region attrs")
+define("simd.yield", "values*: Ts", "{ $values : Ts } attrs", is_terminator=True)
+
+LOOPS = ("simd.map", "simd.reduce", "simd.scan")

@@ -1,0 +1,143 @@
+"""The table of ops. `define` adds a row; the other functions read an op through its row."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+from xdsl.ir import OpTraits
+from xdsl.traits import IsTerminator, OpTrait
+
+from lowtide.dialects import types
+from lowtide.dialects.core import Operation, Value, walk
+from lowtide.dialects.properties import I32_ARRAY, Codec
+from lowtide.dialects.signature import Slot, parse_slots
+
+SEGMENTS = "operandSegmentSizes"
+Index = int | Value
+"""An offset, size or stride: static or dynamic."""
+
+
+class Effect(IntEnum):
+    NONE = 0
+    """May be merged with its twin, moved or dropped. That includes division, which never traps."""
+    READ = 1
+    """Reads or allocates memory: may be dropped, but not merged or moved."""
+    WRITE = 2
+    """Anything else, stopping the program included."""
+
+
+@dataclass(frozen=True)
+class Spec:
+    cls: type[Operation]
+    operands: tuple[Slot, ...] = ()
+    results: tuple[Slot, ...] = ()
+    syntax: str | None = None
+    effect: Effect = Effect.NONE
+    """The op's own effect; its regions add theirs."""
+    elementwise: bool = False
+    """On tensors and vectors, the op does to each element what it does to scalars."""
+    properties: dict[str, Codec] = field(default_factory=dict)
+    is_terminator: bool = False
+
+    @property
+    def has_segments(self) -> bool:
+        return sum(bool(slot.arity) for slot in self.operands) > 1
+
+
+SPECS: dict[str, Spec] = {}
+
+
+class TableOp(Operation):
+    """An op whose text and verifier come from its row in the table."""
+
+    def print(self, printer: Any) -> None:
+        printer.print_table_op(self)
+
+    @classmethod
+    def parse(cls, parser: Any) -> Any:
+        return parser.parse_table_op(cls)
+
+
+def define(
+    name: str,
+    signature: str,
+    syntax: str | None = None,
+    *,
+    effect: Effect = Effect.NONE,
+    elementwise: bool = False,
+    is_terminator: bool = False,
+    base: type[Operation] | None = None,
+    **properties: Codec,
+) -> None:
+    """Add an op. See `signature.py` and `syntax.py` for the two strings; without a syntax it prints generically."""
+    traits: Callable[[], tuple[OpTrait, ...]] = lambda: (IsTerminator(),) * is_terminator  # noqa: E731
+    base = base or (Operation if syntax is None else TableOp)
+    cls = type(name, (base,), {"name": name, "traits": OpTraits(traits)})
+    operands, _, results = signature.partition("->")
+    slots = parse_slots(operands), parse_slots(results)
+    SPECS[name] = Spec(cls, *slots, syntax, effect, elementwise, properties, is_terminator)
+
+
+def adopt(cls: type[Operation], effect: Effect = Effect.NONE, **properties: Codec) -> None:
+    """Add one of xDSL's own ops, with its text and verifier."""
+    SPECS[cls.name] = Spec(cls, effect=effect, properties=properties, is_terminator=cls.has_trait(IsTerminator))
+
+
+def prop(op: Operation, name: str, default: Any = None) -> Any:
+    attr = op.properties.get(name)
+    return default if attr is None else SPECS[op.name].properties[name].decode(attr)
+
+
+def set_prop(op: Operation, name: str, value: Any) -> None:
+    op.properties[name] = SPECS[op.name].properties[name].encode(value)
+
+
+def split(slots: Sequence[Slot], values: Sequence[Any], sizes: Sequence[int] | None = None) -> list[Sequence[Any]]:
+    """Share out operands or results among their slots."""
+    if sizes is None:
+        spare = len(values) - len(slots) + 1
+        sizes = [spare if slot.arity else 1 for slot in slots]
+    groups, start = [], 0
+    for size in sizes:
+        groups.append(values[start : start + size])
+        start += size
+    return groups
+
+
+def operand_groups(op: Operation) -> dict[str, Sequence[Value]]:
+    slots, segments = SPECS[op.name].operands, op.properties.get(SEGMENTS)
+    groups = split(slots, tuple(op.operands), None if segments is None else I32_ARRAY.decode(segments))
+    return {slot.name: group for slot, group in zip(slots, groups)}
+
+
+def optional(op: Operation, name: str) -> Value | None:
+    return next(iter(operand_groups(op).get(name, ())), None)
+
+
+def mixed(op: Operation, name: str) -> list[Index]:
+    """A list that is kept as the property `static_<name>`, with its dynamic entries in the operands `<name>`."""
+    dynamic = iter(operand_groups(op)[name])
+    return [next(dynamic) if entry == types.DYNAMIC else entry for entry in prop(op, f"static_{name}")]
+
+
+def own_effect(op: Operation) -> Effect:
+    spec = SPECS.get(op.name)
+    if spec is None:
+        return Effect.WRITE
+    if spec.effect == Effect.READ and any(prop(op, name) for name in ("volatile_", "isVolatile", "ordering")):
+        return Effect.WRITE
+    return spec.effect
+
+
+def effect(op: Operation) -> Effect:
+    own = own_effect(op)
+    return max(own, *map(own_effect, walk(op))) if op.regions and own != Effect.WRITE else own
+
+
+def is_elementwise(op: Operation) -> bool:
+    return op.name in SPECS and SPECS[op.name].elementwise
+
+
+def is_terminator(op: Operation) -> bool:
+    return op.name in SPECS and SPECS[op.name].is_terminator

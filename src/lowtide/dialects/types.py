@@ -1,0 +1,162 @@
+"""Builtin types: cached constructors, and questions that look through tensors and vectors."""
+
+from collections.abc import Sequence
+from functools import cache
+from math import prod
+from typing import Any, cast
+
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    FunctionType,
+    IndexType,
+    IntegerType,
+    MemRefType,
+    StridedLayoutAttr,
+    TensorType,
+    UnrankedMemRefType,
+    VectorType,
+)
+
+from lowtide.dialects.core import Type
+
+__all__ = ["FunctionType", "IndexType", "IntegerType", "MemRefType", "TensorType", "UnrankedMemRefType", "VectorType"]
+
+DYNAMIC = DYNAMIC_INDEX
+Shape = tuple[int, ...]
+
+_interned: dict[Type, Type] = {}
+
+
+def intern(type: Type) -> Type:
+    """The one object for this type. Comparing and hashing by identity is far quicker than by structure."""
+    return _interned.setdefault(type, type)
+
+
+@cache
+def integer(width: int) -> Type:
+    return intern(IntegerType(width))
+
+
+i1, i8, i16, i32, i64 = (integer(width) for width in (1, 8, 16, 32, 64))
+index = intern(IndexType())
+bf16, f16, f32, f64 = map(intern, (builtin.bf16, builtin.f16, builtin.f32, builtin.f64))
+
+
+def same(a: Type, b: Type) -> bool:
+    return a is b or (type(a) is type(b) and a == b)
+
+
+@cache
+def _shaped(kind: Any, shape: Shape, element: Type) -> Type:
+    return intern(kind(element, shape))
+
+
+def tensor(shape: Sequence[int], element: Type) -> Type:
+    return _shaped(TensorType, tuple(shape), element)
+
+
+def vector(lanes: int, element: Type) -> Type:
+    return _shaped(VectorType, (lanes,), element)
+
+
+@cache
+def memref(shape: Shape, element: Type, strides: tuple[int | None, ...], offset: int | None = 0) -> Type:
+    return intern(MemRefType(element, shape, StridedLayoutAttr(strides, offset)))
+
+
+def unranked_memref(element: Type) -> Type:
+    return intern(UnrankedMemRefType.from_type(element))
+
+
+def function(inputs: Sequence[Type], outputs: Sequence[Type]) -> FunctionType:
+    return FunctionType.from_lists(inputs, outputs)
+
+
+_SHAPED = (TensorType, VectorType, MemRefType)
+_CONTAINERS = (*_SHAPED, UnrankedMemRefType)
+_FLOATS = builtin.AnyFloat.__args__
+
+
+def is_tensor(type: Type) -> bool:
+    return type.__class__ is TensorType
+
+
+def is_vector(type: Type) -> bool:
+    return type.__class__ is VectorType
+
+
+def is_memref(type: Type) -> bool:
+    return type.__class__ in (MemRefType, UnrankedMemRefType)
+
+
+def is_shaped(type: Type) -> bool:
+    return type.__class__ in _SHAPED
+
+
+def element(type: Type) -> Type:
+    """The element type of a container; a scalar type is its own."""
+    return cast(Type, cast(Any, type).element_type) if type.__class__ in _CONTAINERS else type
+
+
+def shape(type: Type) -> Shape:
+    return cast(Shape, cast(Any, type).get_shape()) if type.__class__ in _SHAPED else ()
+
+
+def count(type: Type) -> int:
+    return prod(shape(type))
+
+
+def like(type: Type, new_element: Type) -> Type:
+    """`type` with another element type."""
+    if isinstance(type, MemRefType):
+        return intern(MemRefType(new_element, type.shape, type.layout, type.memory_space))
+    if isinstance(type, UnrankedMemRefType):
+        return intern(UnrankedMemRefType(new_element, type.memory_space))
+    return _shaped(type.__class__, shape(type), new_element) if is_shaped(type) else new_element
+
+
+def is_float(type: Type) -> bool:
+    return element(type).__class__ in _FLOATS
+
+
+def is_integer(type: Type) -> bool:
+    return element(type).__class__ in (IntegerType, IndexType)
+
+
+def is_index(type: Type) -> bool:
+    return element(type).__class__ is IndexType
+
+
+def is_bool(type: Type) -> bool:
+    return is_integer(type) and bits(type) == 1
+
+
+def bits(type: Type) -> int:
+    """The width of an element. Indices and pointers have 64 bits on every target."""
+    scalar: Any = element(type)
+    return cast(int, scalar.bitwidth) if scalar.__class__ is IntegerType or scalar.__class__ in _FLOATS else 64
+
+
+def size(type: Type) -> int:
+    """The bytes from one element to the next in memory."""
+    return 1 << (max(bits(type), 8) - 1).bit_length() - 3
+
+
+def row_major(sizes: Sequence[int]) -> Shape:
+    return tuple(prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
+
+
+def strides(type: Type) -> tuple[int | None, ...]:
+    """A memref's strides in elements; None where one is dynamic."""
+    assert isinstance(type, MemRefType)
+    return tuple(type.get_strides() or ())
+
+
+def offset(type: Type) -> int | None:
+    assert isinstance(type, MemRefType)
+    return type.layout.get_offset() if isinstance(type.layout, StridedLayoutAttr) else 0
+
+
+def is_narrow_float(type: Type) -> bool:
+    return is_float(type) and bits(type) < 32

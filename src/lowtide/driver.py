@@ -1,0 +1,42 @@
+"""Source in, loaded code out, through the cache. The compiler itself is imported only on a miss."""
+
+from dataclasses import dataclass
+from functools import cache as remember
+
+from lowtide.runtime import cache, host
+from lowtide.runtime.abi import ASSUMPTIONS, Executable
+from lowtide.runtime.kernel import Kernel, Scheduler
+from lowtide.target import Target
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    """All that decides a kernel's machine code, but for the target."""
+
+    name: str
+    ttir: str
+    checks: bool
+    contract: bool
+
+    def build(self, assumptions: frozenset[str] = ASSUMPTIONS) -> Executable:
+        target = host.target()
+
+        def compile() -> Executable:
+            from lowtide.compiler import compile_ttir
+
+            return compile_ttir(self.ttir, target, self.checks, self.contract, assumptions)
+
+        return cache.cached(cache.key(target, self.ttir, self.checks, self.contract, sorted(assumptions)), compile)
+
+    def load(self) -> Kernel:
+        return Kernel(self.name, self.build, _scheduler(host.target()))
+
+
+@remember
+def _scheduler(target: Target) -> Scheduler:
+    def compile() -> Executable:
+        from lowtide.compiler import compile_scheduler
+
+        return compile_scheduler(target)
+
+    return Scheduler(cache.cached(cache.key(target, "scheduler"), compile))

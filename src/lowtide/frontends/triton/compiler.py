@@ -1,0 +1,72 @@
+"""Triton's view of the compiler: its own passes up to TTIR, and then Lowtide."""
+
+import json
+from dataclasses import asdict, fields
+from types import ModuleType
+from typing import Any
+
+from triton._C.libtriton import ir, passes
+from triton.backends.compiler import BaseBackend, GPUTarget
+
+from lowtide import settings
+from lowtide.frontends.triton.options import Options
+
+
+class CPUBackend(BaseBackend):
+    binary_ext = "lowtide"
+
+    @staticmethod
+    def supports_target(target: GPUTarget) -> bool:
+        return bool(target.backend == "cpu")
+
+    def hash(self) -> str:
+        from lowtide.runtime import cache, host
+
+        return cache.key(host.target(), settings.checks_enabled())
+
+    def parse_options(self, options: dict[str, Any]) -> Options:
+        return Options(**{f.name: options[f.name] for f in fields(Options) if options.get(f.name) is not None})
+
+    def add_stages(self, stages: dict[str, Any], options: Options, language: Any = None) -> None:
+        stages["ttir"] = _simplify
+        stages[self.binary_ext] = lambda module, metadata: _compile(module, metadata, options)
+
+    def load_dialects(self, context: Any) -> None:
+        """The back end has none of its own on Triton's side."""
+
+    def pack_metadata(self, metadata: Any) -> tuple[()]:
+        return ()
+
+    def get_codegen_implementation(self, options: Options) -> dict[str, Any]:
+        return {"min_dot_size": lambda lhs, rhs: (1, 1, 1)}
+
+    def get_module_map(self) -> dict[str, ModuleType]:
+        from triton.language.extra.cuda import libdevice
+
+        return {"triton.language.extra.libdevice": libdevice}
+
+
+def _simplify(module: Any, metadata: dict[str, Any]) -> Any:
+    manager = ir.pass_manager(module.context)
+    passes.common.add_inliner(manager)
+    passes.ttir.add_rewrite_tensor_descriptor_to_pointer(manager)
+    passes.common.add_canonicalizer(manager)
+    passes.ttir.add_combine(manager)
+    passes.ttir.add_reorder_broadcast(manager)
+    passes.common.add_cse(manager)
+    passes.common.add_licm(manager)
+    passes.common.add_symbol_dce(manager)
+    manager.run(module, "lowtide")
+    return module
+
+
+def _compile(module: Any, metadata: dict[str, Any], options: Options) -> bytes:
+    """Triton keeps only the source: the code is in Lowtide's cache, where a launch may need other variants of it."""
+    from lowtide.driver import KernelSource
+
+    source = KernelSource(
+        module.get_entry_func_name(), module.str(), settings.checks_enabled(), options.enable_fp_fusion
+    )
+    source.build()  # Errors belong to the compilation, not to the first launch.
+    metadata.update(name=source.name, shared=1)  # Kernels that tune their occupancy divide by it.
+    return json.dumps(asdict(source)).encode()

@@ -1,0 +1,105 @@
+"""Turns the arguments of a Triton launch into the slots of a frame."""
+
+import operator
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import ml_dtypes
+import numpy as np
+
+from lowtide.buffers import Buffer
+from lowtide.errors import Error
+from lowtide.runtime.abi import ALL_MEMORY
+
+if TYPE_CHECKING:
+    from lowtide.runtime.kernel import Kernel
+
+_pointer_slot = struct.Struct("3Q").pack
+_integer_slot = struct.Struct("Q16x").pack
+_float_slot = struct.Struct("d16x").pack
+_NARROW_FLOATS = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16}
+
+
+def _pointer(argument: Any) -> bytes:
+    if hasattr(argument, "untyped_storage"):
+        if not argument.is_cpu:
+            raise TypeError(f"it is on the device '{argument.device}', not on the CPU")
+        storage = argument.untyped_storage()
+        return _pointer_slot(argument.data_ptr(), storage.data_ptr(), storage.nbytes())
+    if isinstance(argument, Buffer):
+        return _pointer_slot(argument.data_ptr(), *argument.storage)
+    if hasattr(argument, "base") and hasattr(argument, "data_ptr"):  # From `triton.reinterpret`.
+        return _pointer(argument.base)
+    address = argument.data_ptr() if hasattr(argument, "data_ptr") else operator.index(argument or 0)
+    return _pointer_slot(address, *ALL_MEMORY)
+
+
+def _integer(argument: Any) -> bytes:
+    return _integer_slot(int(argument) & 0xFFFF_FFFF_FFFF_FFFF)
+
+
+def _packer(type: str) -> Callable[[Any], bytes]:
+    if type in _NARROW_FLOATS:
+        return lambda argument: _integer_slot(int(np.array(argument, _NARROW_FLOATS[type]).view(np.uint16)))
+    return _pointer if type.startswith("*") else _float_slot if type.startswith("f") else _integer
+
+
+Getter = Callable[[Sequence[Any]], Any]
+
+
+def _then(first: Getter, second: Callable[[Any], Any]) -> Getter:
+    return lambda arguments: second(first(arguments))
+
+
+def _parameters(name: str, type: Any, get: Getter) -> Iterator[tuple[str, Getter, Callable[[Any], bytes]]]:
+    """The compiled function's parameters for one of the kernel's: none for a constant, several for an aggregate."""
+    if isinstance(type, tuple):
+        for index, member in enumerate(type):
+            yield from _parameters(f"{name}[{index}]", member, _then(get, operator.itemgetter(index)))
+    elif type.startswith("tensordesc"):
+        from triton.backends.driver import decompose_descriptor, expand_signature
+
+        for index, member in enumerate(expand_signature([type], None, None)):
+            yield name, _then(_then(get, decompose_descriptor), operator.itemgetter(index)), _packer(member)
+    elif type != "constexpr":
+        yield name, get, _packer(type)
+
+
+class Launcher:
+    def __init__(self, source: Any, metadata: Any) -> None:
+        parameters = [
+            parameter
+            for index, (name, type) in enumerate(source.signature.items())
+            for parameter in _parameters(str(name), type, operator.itemgetter(index))
+        ]
+        self._names = [name for name, _, _ in parameters]
+        self._steps = [(get, pack) for _, get, pack in parameters]
+
+    def __call__(
+        self,
+        x: int,
+        y: int,
+        z: int,
+        stream: int,
+        kernel: "Kernel",
+        packed_metadata: Any,
+        launch_metadata: Any,
+        enter_hook: Callable[[Any], None] | None,
+        exit_hook: Callable[[Any], None] | None,
+        *arguments: Any,
+    ) -> None:
+        slots = []
+        try:
+            for get, pack in self._steps:
+                slots.append(pack(get(arguments)))
+        except (TypeError, RuntimeError, struct.error) as error:
+            raise Error(f"{kernel.name}: cannot pass '{self._names[len(slots)]}': {error}") from None
+        for index in kernel.written:
+            if isinstance(argument := self._steps[index][0](arguments), Buffer) and not argument.writable:
+                raise Error(f"{kernel.name}: it writes to '{self._names[index]}', which is a read-only array")
+        if enter_hook:
+            enter_hook(launch_metadata)
+        kernel.launch(operator.index(x), operator.index(y), operator.index(z), b"".join(slots), self._names)
+        if exit_hook:
+            exit_hook(launch_metadata)

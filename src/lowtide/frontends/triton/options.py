@@ -1,0 +1,53 @@
+"""The keywords that a launch may pass."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Options:
+    # These can change the code.
+    debug: bool = False
+    sanitize_overflow: bool = True
+    enable_fp_fusion: bool = True
+    ir_override: str | None = None
+
+    # Triton's front end reads these.
+    backend_name: str = "cpu"
+    arch: str | None = None
+    supported_fp8_dtypes: tuple[str, ...] = ("fp8e4b8", "fp8e4nv", "fp8e5", "fp8e5b16")
+    deprecated_fp8_dot_operand_dtypes: tuple[str, ...] = ()
+    default_dot_input_precision: str = "ieee"
+    allowed_dot_input_precisions: tuple[str, ...] = ("ieee", "tf32", "tf32x3", "bf16x3", "bf16x6")
+    max_num_imprecise_acc_default: int = 0
+
+    # These tune a GPU. Triton refuses a keyword that is not here.
+    num_warps: int = 4
+    num_ctas: int = 1
+    num_stages: int = 3
+    warp_size: int = 32
+    cluster_dims: tuple[int, ...] = (1, 1, 1)
+    launch_cooperative_grid: bool = False
+    launch_pdl: bool = False
+    instrumentation_mode: str = ""
+    allow_flush_denorm: Any = None
+    clc: Any = None
+    enable_reflect_ftz: Any = None
+    extern_libs: Any = None
+    fpsan_homomorphic_casts: Any = None
+    kpack: Any = None
+    llvm_fn_attrs: Any = None
+    matrix_instr_nonkdim: Any = None
+    maxnreg: Any = None
+    min_shared_mem: Any = None
+    ptx_options: Any = None
+    ptx_version: Any = None
+    sched4reg: Any = None
+    schedule_hint: Any = None
+    waves_per_eu: Any = None
+
+    def hash(self) -> str:
+        """Leaves out the GPU's options: an autotuner tries dozens, and all give the same code."""
+        relevant = (self.debug, self.sanitize_overflow, self.enable_fp_fusion, self.ir_override)
+        return hashlib.sha256(repr((*relevant, self.default_dot_input_precision)).encode()).hexdigest()

@@ -1,0 +1,69 @@
+"""Every pipeline, as a table. A program is still right with all its optional passes left out."""
+
+from lowtide.conversions.atomics_to_llvm import atomics_to_llvm
+from lowtide.conversions.cf_to_scf import cf_to_scf
+from lowtide.conversions.memref_to_ptr import memref_to_ptr
+from lowtide.conversions.ptr_to_llvm import ptr_to_llvm
+from lowtide.conversions.rt_to_llvm import describe_kernel, rt_to_llvm
+from lowtide.conversions.structured_to_memref import structured_to_memref
+from lowtide.conversions.triton_to_linalg import triton_to_linalg
+from lowtide.conversions.triton_to_structured import triton_to_structured
+from lowtide.rewrite.passes import Pass
+from lowtide.transforms import narrow_floats
+from lowtide.transforms.arena import plan_arena
+from lowtide.transforms.assume import assume
+from lowtide.transforms.bounds_checks import insert_bounds_checks
+from lowtide.transforms.bufferize import bufferize
+from lowtide.transforms.canonicalize import canonicalize, dce
+from lowtide.transforms.carry_steps import carry_steps
+from lowtide.transforms.contract import allow_contraction
+from lowtide.transforms.copies import lower_copies
+from lowtide.transforms.inline import inline
+from lowtide.transforms.microkernel import lower_matmul
+from lowtide.transforms.pack_matmul import pack_matmul
+from lowtide.transforms.vector_math import expand_math
+from lowtide.transforms.vectorize import lower_simd, vectorize
+
+CANONICALIZE = Pass("canonicalize", canonicalize, optional=True)
+
+TRITON_TO_TENSORS = (
+    Pass("lift-cf-to-scf", cf_to_scf, removes=("cf",)),
+    Pass("inline", inline, removes=("tt.call",)),
+    CANONICALIZE,
+    Pass("carry-steps", carry_steps, optional=True),
+    CANONICALIZE,
+    Pass("assume", assume, optional=True),
+    Pass("insert-bounds-checks", insert_bounds_checks),
+    Pass("triton-to-structured", triton_to_structured, optional=True),
+    CANONICALIZE,
+    Pass("structured-to-memref", structured_to_memref, removes=("tts",)),
+    Pass("triton-to-linalg", triton_to_linalg, removes=("tt",)),
+)
+
+TENSORS_TO_LOOPS = (
+    Pass("pack-matmul", pack_matmul),
+    CANONICALIZE,
+    Pass("bufferize", bufferize, removes=("tensor", "bufferization", "linalg", "ptr.gather", "ptr.scatter")),
+    Pass("describe-kernel", describe_kernel),
+    Pass("plan-arena", plan_arena, removes=("memref.alloc",)),
+    Pass("atomics-to-llvm", atomics_to_llvm, removes=("rt.atomic_rmw", "rt.atomic_cas")),
+    Pass("narrow-float-arith-to-f32", narrow_floats.widen_arithmetic),
+    Pass("narrow-float-buffers-to-integers", narrow_floats.store_as_integers),
+    Pass("allow-contraction", allow_contraction, optional=True),
+    Pass("lower-matmul", lower_matmul, removes=("linalg_ext",)),
+    Pass("lower-copies", lower_copies, removes=("memref.copy",)),
+)
+
+LOOPS_TO_LLVM = (
+    Pass("memref-to-ptr", memref_to_ptr, removes=("memref",)),
+    CANONICALIZE,
+    Pass("vectorize", vectorize, optional=True),
+    Pass("lower-simd", lower_simd, removes=("simd",)),
+    Pass("rt-to-llvm", rt_to_llvm, removes=("rt.check_access", "rt.assert", "rt.program_id")),
+    Pass("expand-narrow-float-conversions", narrow_floats.expand_conversions),
+    Pass("expand-math", expand_math),
+    Pass("dce", dce),
+    Pass("convert-ptr-to-llvm", ptr_to_llvm, removes=("ptr",)),
+)
+
+TRITON = (*TRITON_TO_TENSORS, *TENSORS_TO_LOOPS, *LOOPS_TO_LLVM)

@@ -1,0 +1,403 @@
+"""Builds ops at an insertion point, folding them and reusing twins as it goes.
+
+    with b.loop(0, n, carried=[zero]) as loop:
+        loop.next = [b.add(loop.carried[0], b.load(buffer, [loop.index]))]
+    total = loop.results[0]
+
+Arithmetic takes Python numbers for operands, works on scalars, vectors and tensors alike, and picks
+the integer or float op by type. Every op gets the builder's current location.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from lowtide.dialects import ptr, types
+from lowtide.dialects.arith import Number, constant, constant_attribute
+from lowtide.dialects.control import CAST
+from lowtide.dialects.core import (
+    UNKNOWN_LOCATION,
+    Attribute,
+    Block,
+    Location,
+    Operation,
+    Region,
+    Type,
+    Value,
+    erase,
+    work,
+)
+from lowtide.dialects.folds import fold
+from lowtide.dialects.properties import I32_ARRAY
+from lowtide.dialects.spec import SEGMENTS, SPECS, Effect, Index
+
+Operand = Value | Number
+Group = Value | Sequence[Value] | None
+"""The operands in one slot of an op's signature."""
+
+
+@dataclass
+class Loop:
+    index: Value
+    carried: Sequence[Value]
+    results: Sequence[Value]
+    next: Sequence[Value] = field(default_factory=list)
+    """The carried values for the next iteration: the body sets them."""
+
+
+def identity_key(name: str, operands: Sequence[Value], type: Type, properties: Mapping[str, Attribute]) -> Hashable:
+    """Equal for ops that compute the same. Types are interned and most properties cached, so identity will do."""
+    return (name, id(type), *map(id, operands), *map(id, properties.values()), *properties)
+
+
+class Builder:
+    def __init__(self, block: Block, before: Operation | None = None, location: Location = UNKNOWN_LOCATION) -> None:
+        self.block, self.before, self.location = block, before, location
+        self.created: list[Operation] = []
+        self._scopes: list[dict[Hashable, Value]] = [{}]
+
+    @staticmethod
+    def at(op: Operation) -> "Builder":
+        """A builder that inserts before `op`, with its location."""
+        assert op.parent is not None
+        return Builder(op.parent, op, op.location)
+
+    @staticmethod
+    def after(value: Value) -> "Builder":
+        """A builder that inserts as soon as `value` exists."""
+        owner = value.owner
+        if isinstance(owner, Operation):
+            assert owner.parent is not None
+            return Builder(owner.parent, owner.next_op, owner.location)
+        parent = owner.parent_op()
+        return Builder(owner, owner.first_op, parent.location if parent else UNKNOWN_LOCATION)
+
+    # Any op
+
+    def insert(self, op: Operation) -> Operation:
+        if self.before is None:
+            self.block.add_op(op)
+        else:
+            self.block.insert_op_before(op, self.before)
+        self.created.append(op)
+        return op
+
+    def undo(self) -> None:
+        """Remove every op that this builder has inserted."""
+        while self.created:
+            if (op := self.created.pop()).parent is not None:
+                erase(op)
+        self._scopes = [{}]
+
+    def op(
+        self, name: str, groups: Sequence[Group] = (), results: Sequence[Type] = (), *blocks: Block, **properties: Any
+    ) -> Operation:
+        """Insert an op with one region for each block. Properties are plain Python values; None leaves one out."""
+        return self._create(name, *self._encode(name, groups, properties), results, blocks)
+
+    def value(self, name: str, groups: Sequence[Group], type: Type, **properties: Any) -> Value:
+        """The result of an op that has one, which is inserted only if it does not fold and has no twin in scope."""
+        return self._value(name, *self._encode(name, groups, properties), type)
+
+    def remake(
+        self, op: Operation, operands: Sequence[Value], results: Sequence[Type] | None = None
+    ) -> Sequence[Value]:
+        """An op like `op`, which has no regions, on other operands."""
+        results = op.result_types if results is None else results
+        if len(results) == 1:
+            return [self._value(op.name, operands, op.properties, results[0])]
+        return self._create(op.name, operands, op.properties, results).results
+
+    def clone(self, op: Operation, mapping: dict[Value, Value]) -> None:
+        """Copy an op with its operands looked up in `mapping`, and add its results there."""
+        if op.regions:
+            self.insert(op.clone(mapping))
+        else:
+            with self.located(op):
+                mapping.update(zip(op.results, self.remake(op, [mapping.get(v, v) for v in op.operands])))
+
+    def inline(self, block: Block, arguments: Sequence[Value], mapping: Mapping[Value, Value] = {}) -> list[Value]:
+        """Copy a block's ops here, and give the values that it yields."""
+        mapping = {**mapping, **dict(zip(block.args, arguments, strict=True))}
+        for op in work(block):
+            self.clone(op, mapping)
+        assert block.last_op is not None
+        return [mapping.get(value, value) for value in block.last_op.operands]
+
+    @staticmethod
+    def _encode(
+        name: str, groups: Sequence[Group], properties: dict[str, Any]
+    ) -> tuple[list[Value], dict[str, Attribute]]:
+        spec = SPECS[name]
+        encoded = {key: spec.properties[key].encode(value) for key, value in properties.items() if value is not None}
+        lists = [[group] if isinstance(group, Value) else group or () for group in groups]
+        if spec.has_segments:
+            encoded[SEGMENTS] = I32_ARRAY.encode((*map(len, lists), *[0] * (len(spec.operands) - len(lists))))
+        return [value for group in lists for value in group], encoded
+
+    def _create(
+        self,
+        name: str,
+        operands: Sequence[Value],
+        properties: Mapping[str, Attribute],
+        results: Sequence[Type],
+        blocks: Sequence[Block] = (),
+    ) -> Operation:
+        regions = [Region(block) for block in blocks]
+        return self.insert(
+            SPECS[name].cls.create(
+                operands=operands, result_types=results, properties=properties, regions=regions, location=self.location
+            )
+        )
+
+    def _value(self, name: str, operands: Sequence[Value], properties: Mapping[str, Attribute], type: Type) -> Value:
+        if SPECS[name].effect != Effect.NONE:
+            return self._create(name, operands, properties, [type]).results[0]
+        key = identity_key(name, operands, type, properties)
+        for scope in self._scopes:
+            if key in scope:
+                return scope[key]
+        folded = fold(name, operands, type, properties)
+        if folded is not None:
+            return folded if isinstance(folded, Value) else self.constant(folded, type)
+        result = self._scopes[-1][key] = self._create(name, operands, properties, [type]).results[0]
+        return result
+
+    @contextmanager
+    def located(self, op: Operation) -> Iterator[None]:
+        saved, self.location = self.location, op.location
+        yield
+        self.location = saved
+
+    # Regions
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[Sequence[Value]]:
+        """Append to a block that is nested at the insertion point. Gives its arguments."""
+        saved = self.block, self.before
+        self.block, self.before = block, None
+        self._scopes.append({})
+        yield block.args
+        self._scopes.pop()
+        self.block, self.before = saved
+
+    def region(self, arguments: Sequence[Type], end: str, fill: Callable[..., Sequence[Value]]) -> Block:
+        """A block for an op that is about to be inserted. `fill` takes its arguments and gives what `end` takes."""
+        block = Block(arg_types=arguments)
+        with self.inside(block) as args:
+            self.op(end, [fill(*args)])
+        return block
+
+    @contextmanager
+    def loop(self, start: Index, stop: Index, step: Index = 1, carried: Sequence[Value] = ()) -> Iterator[Loop]:
+        type = next((bound.type for bound in (start, stop, step) if isinstance(bound, Value)), types.index)
+        carried_types = [value.type for value in carried]
+        block = Block(arg_types=[type, *carried_types])
+        bounds = [self.cast(bound, type) for bound in (start, stop, step)]
+        op = self.op("scf.for", [bounds, carried], carried_types, block)
+        with self.inside(block) as (index, *arguments):
+            loop = Loop(index, arguments, op.results)
+            yield loop
+            self.op("scf.yield", [loop.next])
+
+    @contextmanager
+    def loops(self, sizes: Sequence[Index]) -> Iterator[list[Value]]:
+        """A nest of loops from 0, outermost first. Gives their indices."""
+        if not sizes:
+            yield []
+        elif sizes[0] == 1:
+            with self.loops(sizes[1:]) as inner:
+                yield [self.index(0), *inner]
+        else:
+            with self.loop(0, sizes[0]) as loop, self.loops(sizes[1:]) as inner:
+                yield [loop.index, *inner]
+
+    def repeat(
+        self, initial: Sequence[Value], test: Callable[..., Value], step: Callable[..., Sequence[Value]]
+    ) -> Sequence[Value]:
+        """`while test(*values): values = step(*values)`"""
+        carried = [value.type for value in initial]
+        before = self.region(carried, "scf.condition", lambda *values: [test(*values), *values])
+        return self.op("scf.while", [initial], carried, before, self.region(carried, "scf.yield", step)).results
+
+    def branch(
+        self, condition: Value, yes: Callable[[], Sequence[Value]], no: Callable[[], Sequence[Value]] = list
+    ) -> Sequence[Value]:
+        if (known := constant(condition)) is not None:
+            return yes() if known else no()
+        first, second = self.region([], "scf.yield", yes), self.region([], "scf.yield", no)
+        assert first.last_op is not None
+        return self.op("scf.if", [condition], first.last_op.operand_types, first, second).results
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        if constant(condition):
+            yield
+            return
+        block = Block()
+        self.op("scf.if", [condition], [], block).add_region(Region())
+        with self.inside(block):
+            yield
+            self.op("scf.yield")
+
+    # Arithmetic
+
+    def constant(self, number: Number, type: Type) -> Value:
+        return self._value("arith.constant", (), {"value": constant_attribute(number, type)}, type)
+
+    def index(self, value: Index) -> Value:
+        return self.cast(value, types.index)
+
+    def zero(self, type: Type) -> Value:
+        if types.is_integer(type) or types.is_float(type):
+            return self.constant(0, type)
+        return self.spread(self.value("ub.poison", [], types.element(type)), type)
+
+    def spread(self, value: Operand, type: Type) -> Value:
+        """A number or scalar with the shape of `type`; a shaped value as it is."""
+        if not isinstance(value, Value):
+            return self.constant(value, type)
+        if types.is_shaped(value.type) or not types.is_shaped(type):
+            return value
+        name = "vector.broadcast" if types.is_vector(type) else "tensor.splat"
+        return self.value(name, [value], types.like(type, value.type))
+
+    def _alike(self, *operands: Operand) -> list[Value]:
+        known = [operand.type for operand in operands if isinstance(operand, Value)]
+        type = next(filter(types.is_shaped, known), known[0] if known else types.index)
+        return [self.spread(operand, type) for operand in operands]
+
+    def apply(self, name: str, *operands: Operand, **properties: Any) -> Value:
+        """An elementwise op whose operands and result have one type."""
+        values = self._alike(*operands)
+        return self.value(name, values, values[0].type, **properties)
+
+    def _numeric(self, integer: str, float: str, x: Operand, y: Operand) -> Value:
+        values = self._alike(x, y)
+        return self._value(float if types.is_float(values[0].type) else integer, values, {}, values[0].type)
+
+    def add(self, x: Operand, y: Operand) -> Value:
+        return self._numeric("arith.addi", "arith.addf", x, y)
+
+    def sub(self, x: Operand, y: Operand) -> Value:
+        return self._numeric("arith.subi", "arith.subf", x, y)
+
+    def mul(self, x: Operand, y: Operand) -> Value:
+        return self._numeric("arith.muli", "arith.mulf", x, y)
+
+    def div(self, x: Operand, y: Operand) -> Value:
+        return self._numeric("arith.divsi", "arith.divf", x, y)
+
+    def min(self, x: Operand, y: Operand) -> Value:
+        return self._numeric("arith.minsi", "arith.minnumf", x, y)
+
+    def max(self, x: Operand, y: Operand) -> Value:
+        return self._numeric("arith.maxsi", "arith.maxnumf", x, y)
+
+    def all(self, *conditions: Value) -> Value:
+        result = self.constant(1, types.i1)
+        for condition in conditions:
+            result = self.apply("arith.andi", result, condition)
+        return result
+
+    def negate(self, condition: Value) -> Value:
+        return self.apply("arith.xori", condition, 1)
+
+    def compare(self, predicate: str, x: Operand, y: Operand) -> Value:
+        values = self._alike(x, y)
+        name = "arith.cmpf" if types.is_float(values[0].type) else "arith.cmpi"
+        return self.value(name, values, types.like(values[0].type, types.i1), predicate=predicate)
+
+    def select(self, condition: Value, yes: Operand, no: Operand) -> Value:
+        values = [self.spread(value, condition.type) for value in self._alike(yes, no)]
+        return self.value("arith.select", [condition, *values], values[0].type)
+
+    def convert(self, name: str, value: Value, element: Type, **properties: Any) -> Value:
+        """A cast op to another element type."""
+        return self.value(name, [value], types.like(value.type, element), **properties)
+
+    def cast(self, value: Index, element: Type, *, signed: bool = True) -> Value:
+        """An integer or index as another."""
+        if isinstance(value, int):
+            return self.constant(value, element)
+        if types.same(types.element(value.type), element):
+            return value
+        if types.is_index(value.type) or types.is_index(element):
+            return self.convert("arith.index_cast" if signed else "arith.index_castui", value, element)
+        if types.bits(value.type) > types.bits(element):
+            return self.convert("arith.trunci", value, element)
+        return self.convert("arith.extsi" if signed else "arith.extui", value, element)
+
+    def unrealized_cast(self, value: Value, type: Type) -> Value:
+        return self.value(CAST, [value], type)
+
+    # Vectors and memory
+
+    def shuffle(self, first: Value, second: Value, lanes: Sequence[int]) -> Value:
+        type = types.vector(len(lanes), types.element(first.type))
+        return self.value("vector.shuffle", [first, second], type, mask=tuple(lanes))
+
+    def lane(self, vector: Value, position: Index) -> Value:
+        static, dynamic = mixed_list([position])
+        return self.value("vector.extract", [vector, dynamic], types.element(vector.type), static_position=static)
+
+    def first_lanes(self, count: Index, lanes: int) -> Value:
+        """A mask with `count` leading lanes set; `count` may be more than `lanes`."""
+        limit = self.cast(self.min(count, lanes), types.i32)
+        return self.compare("slt", self.value("vector.step", [], types.vector(lanes, types.i32)), limit)
+
+    def advance(self, pointer: Value, bytes: Index) -> Value:
+        offset = self.index(bytes) if isinstance(bytes, int) else bytes
+        shaped = pointer.type if types.is_shaped(pointer.type) else offset.type
+        return self.value("ptr.ptr_add", [pointer, offset], types.like(shaped, ptr.POINTER))
+
+    def load(self, memref: Value, indices: Sequence[Value]) -> Value:
+        return self.value("memref.load", [memref, indices], types.element(memref.type))
+
+    def store(self, value: Value, memref: Value, indices: Sequence[Value]) -> None:
+        self.op("memref.store", [value, memref, indices])
+
+    def slice(
+        self,
+        name: str,
+        source: Value,
+        type: Type,
+        offsets: Sequence[Index],
+        sizes: Sequence[Index],
+        strides: Sequence[Index],
+    ) -> Value:
+        """One of the ops that take lists of offsets, sizes and strides."""
+        static, dynamic = zip(*map(mixed_list, (offsets, sizes, strides)))
+        names = ("static_offsets", "static_sizes", "static_strides")
+        return self.value(name, [source, *dynamic], type, **dict(zip(names, static)))
+
+    def view(self, source: Value, offset: Index, sizes: Sequence[Index], strides: Sequence[Index]) -> Value:
+        """A strided view of the memory behind a memref. What is static stays so in its type."""
+        known = [entry if isinstance(entry, int) else None for entry in (offset, *strides)]
+        type = types.memref(mixed_list(sizes)[0], types.element(source.type), tuple(known[1:]), known[0])
+        return self.slice("memref.reinterpret_cast", source, type, [offset], sizes, strides)
+
+    def corner(self, source: Value, sizes: Sequence[Index]) -> Value:
+        """The leading `sizes` elements along each axis of a tensor or memref."""
+        shape, element = mixed_list(sizes)[0], types.element(source.type)
+        if shape == types.shape(source.type) and types.DYNAMIC not in shape:
+            return source
+        if types.is_tensor(source.type):
+            name, type = "tensor.extract_slice", types.tensor(shape, element)
+        else:
+            name = "memref.subview"
+            type = types.memref(shape, element, types.strides(source.type), types.offset(source.type))
+        return self.slice(name, source, type, [0] * len(sizes), sizes, [1] * len(sizes))
+
+
+def mixed_list(entries: Sequence[Index]) -> tuple[tuple[int, ...], list[Value]]:
+    """A list as an op keeps it: the static entries with gaps, and the values that fill the gaps."""
+    static = tuple(entry if isinstance(entry, int) else types.DYNAMIC for entry in entries)
+    return static, [entry for entry in entries if not isinstance(entry, int)]
+
+
+def simplest(value: Index) -> Index:
+    """A constant as a Python integer, so that it stays static."""
+    number = value if isinstance(value, int) else constant(value)
+    return number if isinstance(number, int) else value

@@ -1,0 +1,75 @@
+"""Passes, what they are told, and the runner."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from lowtide.dialects.core import ModuleOp, Operation, position, walk
+from lowtide.errors import Error, InternalError, Position, located
+from lowtide.runtime.abi import Site
+from lowtide.target import Target
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Why some code did not get a faster lowering."""
+
+    position: Position | None
+    text: str
+
+
+@dataclass
+class Context:
+    target: Target
+    checks: bool = True
+    """Test every access against the storage of its argument."""
+    contract: bool = True
+    """A multiplication and an addition may be fused."""
+    assumptions: frozenset[str] = frozenset()
+    """What the code may take for granted, so long as it tests each at launch."""
+
+    # What passes find out on the way.
+    remarks: list[Remark] = field(default_factory=list)
+    scratch: int = 0
+    """The bytes of scratch memory that a thread needs."""
+    work: int = 0
+    """The rough cost of one program."""
+    written: frozenset[int] = frozenset()
+    """The arguments that may be written through."""
+    sites: list[Site] = field(default_factory=list)
+    """The places where the code can stop; a status of n is the nth."""
+
+    def remark(self, op: Operation, text: str) -> None:
+        self.remarks.append(Remark(position(op), text))
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    run: Callable[[ModuleOp, Context], None]
+    optional: bool = False
+    """The program is still right without it."""
+    removes: tuple[str, ...] = ()
+    """The ops and dialects that may not exist after it."""
+
+
+Observer = Callable[[Pass, ModuleOp], None]
+
+
+def run_passes(passes: Sequence[Pass], module: ModuleOp, context: Context, observer: Observer | None = None) -> None:
+    """The observer sees the module after each pass; tests verify it there."""
+    for each in passes:
+        try:
+            each.run(module, context)
+        except (Error, InternalError):
+            raise
+        except Exception as error:
+            raise InternalError(f"the pass {each.name} failed; this is a bug in Lowtide") from error
+        if observer:
+            observer(each, module)
+
+
+def check_removed(finished: Pass, module: ModuleOp) -> None:
+    """An observer that names the first op that a pass should have removed."""
+    for op in walk(module):
+        if op.name in finished.removes or op.name.partition(".")[0] in finished.removes:
+            raise InternalError(located(position(op), f"{op.name} is still there after {finished.name}"))

@@ -1,0 +1,52 @@
+"""Builds `linalg.generic` ops from Python functions."""
+
+from collections.abc import Callable, Sequence
+
+from lowtide.dialects import types
+from lowtide.dialects.core import AffineExpr, Type, Value
+from lowtide.dialects.linalg import indexing
+from lowtide.rewrite.builder import Builder
+
+Subscripts = Sequence[AffineExpr | int | None]
+"""For each axis of an input: a loop's number, an expression in the loops, or None for 0."""
+
+
+def generate(
+    b: Builder, type: Type, inputs: Sequence[tuple[Value, Subscripts]], element: Callable[..., Value] = lambda x: x
+) -> Value:
+    """A tensor with one loop for each axis. `element` gets an element of each input."""
+    rank = len(types.shape(type))
+    arguments = [*(types.element(value.type) for value, _ in inputs), types.element(type)]
+    block = b.region(arguments, "linalg.yield", lambda *scalars: [element(*scalars[:-1])])
+    maps = tuple(indexing(rank, *subscripts) for subscripts in (*(pair[1] for pair in inputs), range(rank)))
+    operands = [[value for value, _ in inputs], [b.value("tensor.empty", [], type)]]
+    return b.op(
+        "linalg.generic", operands, [type], block, indexing_maps=maps, iterator_types=("parallel",) * rank
+    ).results[0]
+
+
+def loop_index(b: Builder, axis: int) -> Value:
+    return b.value("linalg.index", [], types.index, dim=axis)
+
+
+def rearrange(b: Builder, source: Value, shape: Sequence[int], axes: Sequence[int | None]) -> Value:
+    """A broadcast, transpose or both: `axes` gives the source's axis that runs along each of the result's."""
+    subscripts = [axes.index(axis) if axis in axes else None for axis in range(len(types.shape(source.type)))]
+    return generate(b, types.tensor(shape, types.element(source.type)), [(source, subscripts)])
+
+
+def swap_last_axes(b: Builder, source: Value) -> Value:
+    *batch, rows, columns = types.shape(source.type)
+    return rearrange(b, source, [*batch, columns, rows], [*range(len(batch)), len(batch) + 1, len(batch)])
+
+
+def reshape(b: Builder, source: Value, shape: Sequence[int]) -> Value:
+    element, rank = types.element(source.type), len(types.shape(source.type))
+    if rank > 1:
+        flat = types.tensor([types.count(source.type)], element)
+        source = b.value("tensor.collapse_shape", [source], flat, reassociation=(tuple(range(rank)),))
+    if len(shape) == 1:
+        return source
+    groups = (tuple(range(len(shape))),)
+    type = types.tensor(shape, element)
+    return b.value("tensor.expand_shape", [source], type, reassociation=groups, static_output_shape=tuple(shape))

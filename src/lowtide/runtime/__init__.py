@@ -1,0 +1,1 @@
+"""Loading, launching, threads and the cache. Nothing here imports xDSL, so a cache hit never does."""

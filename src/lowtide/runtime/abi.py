@@ -1,0 +1,102 @@
+"""What generated code and the launcher agree on.
+
+A kernel is one function, which runs the programs from `begin` to `end` and gives 0 or a status:
+
+    i64 run(ptr frame, ptr arena, i64 begin, i64 end)
+
+The *frame* is read-only and shared by all threads. It holds a header and then a slot for each
+argument, all in 8-byte fields. An *arena* belongs to one thread: a header, then its scratch memory.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from lowtide.errors import Position
+
+ENTRY = "lowtide_run"
+
+DISJOINT, IN_RANGE = "disjoint", "in_range"
+ASSUMPTIONS = frozenset({DISJOINT, IN_RANGE})
+
+
+class Frame(IntEnum):
+    """Byte offsets."""
+
+    ENTRY = 0
+    ARENAS = 8
+    ARENA_SIZE = 16
+    THREADS = 24
+    GOMP_PARALLEL = 32
+    """0 to use the workers instead."""
+    OMP_THREAD_NUMBER = 40
+    WORKERS = 48
+    GRAIN = 56
+    """The fewest programs that are worth claiming at a time."""
+    PROGRAMS = 64
+    GRID = 72
+    SLOTS = 120
+    """The slot of argument 0. Before it is one whose storage is all of memory."""
+
+
+class Slot(IntEnum):
+    VALUE = 0
+    """An address, an integer, an f64 for either wide float, or the bits of a narrow float."""
+    STORAGE = 8
+    STORAGE_SIZE = 16
+    SIZE = 24
+
+
+ALL_MEMORY = (4096, 1 << 62)
+"""Leaves out the first page, so that a null pointer is still caught."""
+
+
+class Arena(IntEnum):
+    """Fields that other threads touch have cache lines of their own."""
+
+    PROGRAM = 0
+    DETAILS = 8
+    STATUS = 24
+    NEXT = 128
+    """The first unclaimed program of this thread's share."""
+    STOP = 256
+    """In the first arena only: the lowest program that has failed."""
+    SCRATCH = 384
+
+
+NEVER = (1 << 63) - 1
+"""`Arena.STOP` while no program has failed."""
+ABANDONED = -1
+"""The status of a program that gave up waiting because another failed."""
+
+
+class Worker(IntEnum):
+    JOB = 0
+    """0 when idle, a frame that is on offer, or `BUSY`."""
+    ASLEEP = 8
+    NUMBER = 16
+    MUTEX = 128
+    CONDITION = 256
+    SIZE = 384
+
+
+BUSY = 1
+
+
+@dataclass(frozen=True)
+class Site:
+    """A place where a kernel can stop."""
+
+    kind: str
+    """"access", whose details are the argument and the address; "assertion"; or "assumption"."""
+    text: str
+    position: Position | None = None
+
+
+@dataclass(frozen=True)
+class Executable:
+    code: bytes
+    """An object file."""
+    scratch: int = 0
+    work: int = 0
+    written: tuple[int, ...] = ()
+    sites: tuple[Site, ...] = ()

@@ -1,0 +1,124 @@
+"""A compiled kernel, and its launch."""
+
+import ctypes
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from lowtide.errors import Error, located
+from lowtide.runtime import threads
+from lowtide.runtime.abi import ALL_MEMORY, ASSUMPTIONS, ENTRY, Arena, Executable, Frame, Site, Slot
+from lowtide.runtime.loader import Library
+
+THREAD_WORK = 6000
+"""The least work, in the units of `analysis.costs`, that pays for waking one more thread."""
+CHUNK_WORK = 2000
+"""The least that pays for claiming a chunk."""
+MAX_GRID = 2**31 - 1
+
+_HEADER = struct.Struct(f"{Frame.SLOTS // 8}q")
+_arenas = threads.Arenas()
+
+
+class Scheduler:
+    def __init__(self, executable: Executable) -> None:
+        library = Library(executable.code, "lowtide_launch", "lowtide_worker")
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # The workers outlive the interpreter.
+        self.launch = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(library.address("lowtide_launch"))
+        self.worker = library.address("lowtide_worker")
+
+
+class _Variant:
+    """The kernel as compiled under some assumptions."""
+
+    def __init__(self, executable: Executable, assumptions: frozenset[str]) -> None:
+        self.executable, self.assumptions = executable, assumptions
+        self.library = Library(executable.code, ENTRY)
+        self.entry = self.library.address(ENTRY)
+        self.arena_size = threads.arena_size(executable.scratch)
+        self.work = max(executable.work, 1)
+        self.grain = max(CHUNK_WORK // self.work, 1)
+
+
+@dataclass(frozen=True)
+class _Failure:
+    program: int
+    site: Site
+    details: tuple[int, int]
+
+
+class Kernel:
+    def __init__(self, name: str, build: Callable[[frozenset[str]], Executable], scheduler: Scheduler) -> None:
+        """`build` compiles the kernel under some assumptions. It is called again if a launch breaks one."""
+        self.name, self._build, self._scheduler = name, build, scheduler
+        self._variants: dict[frozenset[str], _Variant] = {}
+        self._first = self._variant(ASSUMPTIONS)
+        self.written = self._first.executable.written
+
+    def _variant(self, assumptions: frozenset[str]) -> _Variant:
+        if assumptions not in self._variants:
+            self._variants[assumptions] = _Variant(self._build(assumptions), assumptions)
+        return self._variants[assumptions]
+
+    def launch(self, x: int, y: int, z: int, slots: bytes, names: Sequence[str]) -> None:
+        """Run a grid. `slots` has an `abi.Slot` for each argument, and `names` its name."""
+        if not (0 < x <= MAX_GRID and 0 < y <= MAX_GRID and 0 < z <= MAX_GRID and x * y * z < 2**62):
+            if min(x, y, z) == 0:
+                return
+            raise Error(f"{self.name}: the grid {(x, y, z)} must have from 0 to {MAX_GRID} programs on each axis")
+        variant = self._first
+        while failure := self._run(variant, x, y, z, slots):
+            if failure.site.kind != "assumption":
+                raise Error(self._explain(failure, (x, y), slots, names))
+            variant = self._variant(variant.assumptions - {failure.site.text})
+
+    def _run(self, variant: _Variant, x: int, y: int, z: int, slots: bytes) -> _Failure | None:
+        programs, size = x * y * z, variant.arena_size
+        count, parallel, thread_number, pool = min(programs, programs * variant.work // THREAD_WORK), 0, 0, None
+        if count > 1:
+            available, parallel, thread_number = threads.provider()
+            count = min(count, available)
+            if count > 1 and not parallel:
+                pool = threads.workers()
+                if not pool.lock.acquire(blocking=False):  # Another Python thread has the workers.
+                    count, pool = 1, None
+        try:
+            count = pool.start(count - 1, self._scheduler.worker) + 1 if pool else max(count, 1)
+            arenas, workers = _arenas.at_least(count * size), pool.memory.address if pool else 0
+            header = _HEADER.pack(
+                *(variant.entry, arenas.address, size, count, parallel, thread_number, workers, variant.grain),
+                *(programs, x, y, z, 0, *ALL_MEMORY),
+            )
+            if not self._scheduler.launch(header + slots):
+                return None
+        finally:
+            if pool:
+                pool.lock.release()
+        return min(
+            (
+                _Failure(
+                    arenas.word(start + Arena.PROGRAM),
+                    variant.executable.sites[status - 1],
+                    (arenas.word(start + Arena.DETAILS), arenas.word(start + Arena.DETAILS + 8)),
+                )
+                for start in range(0, count * size, size)
+                if (status := arenas.word(start + Arena.STATUS)) > 0
+            ),
+            key=lambda failure: failure.program,
+        )
+
+    def _explain(self, failure: _Failure, grid: tuple[int, int], slots: bytes, names: Sequence[str]) -> str:
+        site, (origin, address) = failure.site, failure.details
+        rest, x = divmod(failure.program, grid[0])
+        z, y = divmod(rest, grid[1])
+        where = f"in program ({x}, {y}, {z}) of {self.name}"
+        if site.kind == "assertion":
+            return located(site.position, f"assertion failed {where}: {site.text}")
+        if origin < 0:
+            what = f"the address {address % 2**64:#x} cannot be valid"
+        else:
+            start, size = struct.unpack_from("2q", slots, origin * Slot.SIZE + Slot.STORAGE)
+            what = f"it is at byte {address - start} of the storage of '{names[origin]}', which has {size} bytes"
+        return located(
+            site.position, f"out-of-bounds {site.text} {where}: {what}. LOWTIDE_CHECK=0 turns this check off."
+        )

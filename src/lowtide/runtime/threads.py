@@ -1,0 +1,112 @@
+"""Where a launch gets its threads and their scratch memory.
+
+With PyTorch loaded they are its OpenMP threads, since two pools that both spin would fight over the
+cores. Otherwise they are Lowtide's own workers. A forked child has none of its parent's threads, and
+OpenMP hangs there, so it always starts workers of its own.
+"""
+
+import ctypes
+import mmap
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from lowtide import settings
+from lowtide.errors import Error
+from lowtide.runtime.abi import Arena, Worker
+
+_process = ctypes.CDLL(None)
+_FORKED_WITHOUT_EXEC = 0x40
+
+
+class Memory:
+    """Zeroed pages that a forked child gets its own copy of."""
+
+    def __init__(self, size: int) -> None:
+        try:
+            self.pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        except OSError as error:
+            raise Error(f"cannot get {size >> 20} MiB of scratch memory: {error.strerror}") from None
+        self.size, self.address = size, ctypes.addressof(ctypes.c_char.from_buffer(self.pages))
+
+    def word(self, offset: int) -> int:
+        return int.from_bytes(self.pages[offset : offset + 8], sys.byteorder, signed=True)
+
+
+class Arenas(threading.local):
+    """The scratch memory for the launches of one Python thread. It grows to the largest that they have needed."""
+
+    memory: Memory | None = None
+
+    def at_least(self, size: int) -> Memory:
+        if self.memory is None or self.memory.size < size:
+            self.memory = Memory(size)
+        return self.memory
+
+
+def arena_size(scratch: int) -> int:
+    return -(-(Arena.SCRATCH + scratch) // mmap.PAGESIZE) * mmap.PAGESIZE
+
+
+class Workers:
+    """Native threads that wait for launches. One launch has them at a time."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.memory = Memory(settings.MAX_THREADS * Worker.SIZE)
+        self._started = 0
+
+    def start(self, count: int, function: int) -> int:
+        """Gives how many of the `count` workers there are; the system may refuse some."""
+        while self._started < count:
+            record, handle = self.memory.address + self._started * Worker.SIZE, ctypes.c_void_p()
+            ctypes.c_int64.from_address(record + Worker.NUMBER).value = self._started + 1
+            _process.pthread_mutex_init(ctypes.c_void_p(record + Worker.MUTEX), None)
+            _process.pthread_cond_init(ctypes.c_void_p(record + Worker.CONDITION), None)
+            if _process.pthread_create(ctypes.byref(handle), None, ctypes.c_void_p(function), ctypes.c_void_p(record)):
+                return self._started
+            if self._started == 0:
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.memory))  # The workers outlive the interpreter.
+            self._started += 1
+        return count
+
+
+@cache
+def workers() -> Workers:
+    return Workers()
+
+
+def _is_forked() -> bool:
+    """Asks the kernel, since the fork may have come before Lowtide was imported."""
+    with suppress(OSError):
+        return bool(int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC)
+    return True
+
+
+@cache
+def _provider(has_torch: bool) -> tuple[Callable[[], int], int, int]:
+    wanted = settings.thread_count()
+    count = sys.modules["torch"].get_num_threads if has_torch else _cores
+    functions = [getattr(_process, name, None) for name in ("GOMP_parallel", "omp_get_thread_num")]
+    usable = has_torch and all(functions) and not _is_forked()
+    parallel, thread_number = (usable and ctypes.cast(each, ctypes.c_void_p).value or 0 for each in functions)  # type: ignore[arg-type]
+    return (lambda: wanted) if wanted else count, parallel, thread_number
+
+
+@cache
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def provider() -> tuple[int, int, int]:
+    """The number of threads, and the addresses of OpenMP's two functions (0 to use the workers)."""
+    count, parallel, thread_number = _provider("torch" in sys.modules)
+    return min(count(), settings.MAX_THREADS), parallel, thread_number
+
+
+for _cached in (workers, _provider, _cores):
+    os.register_at_fork(after_in_child=_cached.cache_clear)

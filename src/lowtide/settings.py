@@ -1,0 +1,36 @@
+"""The only place that reads Lowtide's environment variables."""
+
+import os
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from lowtide.errors import Error
+
+MAX_THREADS = 1024
+
+
+def checks_enabled() -> bool:
+    text = os.environ.get("LOWTIDE_CHECK") or "1"
+    if text not in ("0", "1"):
+        raise Error(f"LOWTIDE_CHECK must be 0 or 1, not {text!r}")
+    return text == "1"
+
+
+def target_cpu() -> str | None:
+    """An LLVM CPU name, or None for the host."""
+    return os.environ.get("LOWTIDE_TARGET") or None
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("LOWTIDE_CACHE_DIR") or user_cache_path("lowtide"))
+
+
+def thread_count() -> int | None:
+    """The number of threads that the user asked for, if any."""
+    text = os.environ.get("LOWTIDE_NUM_THREADS")
+    if not text:
+        return None
+    if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
+        raise Error(f"LOWTIDE_NUM_THREADS must be a whole number from 1 to {MAX_THREADS}, not {text!r}")
+    return int(text)

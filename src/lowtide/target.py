@@ -1,0 +1,43 @@
+"""What the optimiser knows about a CPU: data only."""
+
+from dataclasses import dataclass
+
+CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: frozenset[str]
+    """LLVM's names for the instruction sets that the CPU has."""
+    lacks: frozenset[str] = frozenset()
+    """Those that a CPU of its name might be expected to have, but this one does not."""
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def has_avx512(self) -> bool:
+        return self.features >= _AVX512
+
+    @property
+    def lanes(self) -> int:
+        """The number of 32-bit elements in a vector register."""
+        return 16 if self.has_avx512 else 8 if "avx2" in self.features else 4
+
+    @property
+    def registers(self) -> int:
+        return 16 if self.is_x86 and not self.has_avx512 else 32
+
+    @property
+    def converts_f16(self) -> bool:
+        return "f16c" in self.features or not self.is_x86
+
+    @property
+    def has_bf16_dot(self) -> bool:
+        return self.has_avx512 and "avx512bf16" in self.features
+
+
+_AVX512 = frozenset({"avx512f", "avx512vl", "avx512bw", "avx512dq"})

@@ -1,0 +1,1 @@
+"""Passes that leave the IR at the level where they found it."""

@@ -1,0 +1,57 @@
+"""Gives every buffer a fixed place in the thread's scratch memory, so that a kernel never allocates.
+
+    %buffer = memref.alloc()   ->   %buffer = view of (rt.arena + offset)
+
+Buffers whose lifetimes do not meet share a place, which keeps the scratch memory in cache.
+"""
+
+from lowtide.dialects import control, ptr, types
+from lowtide.dialects.core import ModuleOp, Operation, Value, position, replace, users, walk
+from lowtide.errors import Error, located
+from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.passes import Context
+from lowtide.target import CACHE_LINE
+
+MAX_SCRATCH = 1 << 30
+
+
+def plan_arena(module: ModuleOp, context: Context) -> None:
+    for function in control.functions(module):
+        time = {op: tick for tick, op in enumerate(walk(function))}
+        live: list[tuple[int, int, int]] = []  # Start, end, and the last time of use.
+        places = {}
+        for op in walk(function, "memref.alloc"):
+            live = sorted(entry for entry in live if entry[2] >= time[op])
+            size, offset = _bytes(op.results[0]), 0
+            for start, end, _ in live:
+                offset = offset if offset + size <= start else max(offset, end)
+            if offset + size > MAX_SCRATCH:
+                message = f"the blocks that are live here need more than {MAX_SCRATCH >> 20} MiB; use smaller blocks"
+                raise Error(located(position(op), message))
+            places[op] = offset
+            live.append((offset, offset + size, _last_use(op, time)))
+            context.scratch = max(context.scratch, offset + size)
+        for op, offset in places.items():
+            b, type = Builder.at(op), op.results[0].type
+            start = b.advance(b.value("rt.arena", [], ptr.POINTER), offset)
+            whole = b.unrealized_cast(start, types.unranked_memref(types.element(type)))
+            replace(op, [b.view(whole, 0, types.shape(type), [stride or 0 for stride in types.strides(type)])])
+
+
+def _bytes(buffer: Value) -> int:
+    axes = zip(types.shape(buffer.type), types.strides(buffer.type))
+    elements = 1 + sum((size - 1) * (stride or 0) for size, stride in axes)
+    return -(-elements * types.size(buffer.type) // CACHE_LINE) * CACHE_LINE
+
+
+def _last_use(alloc: Operation, time: dict[Operation, int]) -> int:
+    """The end of the last op in the allocation's own block that uses it or a view of it."""
+    assert alloc.parent is not None
+    last, stack = alloc, list[Value](alloc.results)
+    while stack:
+        for user in users(stack.pop()):
+            stack += [result for result in user.results if types.is_memref(result.type)]
+            outer = alloc.parent.find_ancestor_op_in_block(user)
+            assert outer is not None
+            last = max(last, outer, key=time.__getitem__)
+    return time[(walk(last) or [last])[-1]]

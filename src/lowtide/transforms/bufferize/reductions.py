@@ -1,0 +1,90 @@
+"""Loops for reductions and scans.
+
+Along the axis of the vectors they become `simd.reduce` and `simd.scan`. Across it, each row is combined
+into the result an element at a time, so that memory is still read in order.
+"""
+
+from collections.abc import Sequence
+
+from lowtide.analysis.layouts import default_axis
+from lowtide.dialects import types
+from lowtide.dialects.core import Block, Operation, Type, Value, body
+from lowtide.dialects.spec import prop
+from lowtide.rewrite.builder import Builder
+from lowtide.transforms.bufferize.buffers import Buffers, allocate
+from lowtide.transforms.bufferize.nests import Indices, Nest
+
+
+def reduce(b: Builder, buffers: Buffers, op: Operation) -> Sequence[Value]:
+    """Gives a buffer for each result, or the scalars themselves."""
+    shape, axis, lanes, nest = types.shape(op.operands[0].type), prop(op, "axis"), _lanes(buffers, op), Nest(b, buffers)
+    layout = None if lanes == axis else lanes - (lanes > axis)
+    outputs = [allocate(b, type, layout) for type in op.result_types if types.is_tensor(type)]
+    if lanes != axis:
+        with nest.each(shape, lanes) as at:
+            kept = [*at[:axis], *at[axis + 1 :]]
+            _accumulate(nest, op, at, nest.b.compare("eq", at[axis], 0), outputs, kept, kept)
+        return outputs
+    with nest.rows(shape, axis) as complete:
+        elements = nest.b.region([types.index], "simd.yield", lambda lane: _inputs(nest, op, complete(lane)))
+        count = nest.b.index(shape[axis])
+        totals = nest.b.op("simd.reduce", [count], _scalar_types(op), elements, _combiner(nest.b, op)).results
+        for total, output in zip(totals, outputs):
+            nest.b.store(total, output, [index for index in complete(count) if index is not count])
+    return outputs or totals
+
+
+def scan(b: Builder, buffers: Buffers, op: Operation) -> Sequence[Value]:
+    shape, axis, lanes, nest = types.shape(op.operands[0].type), prop(op, "axis"), _lanes(buffers, op), Nest(b, buffers)
+    outputs = [allocate(b, type, lanes) for type in op.result_types]
+    inner = nest.b
+
+    def position(step: Value) -> Value:
+        return inner.sub(shape[axis] - 1, step) if prop(op, "reverse") else step
+
+    if lanes != axis:
+        with nest.each(shape, lanes) as at:
+            step = at[axis]
+            now, before = ([*at[:axis], position(n), *at[axis + 1 :]] for n in (step, inner.max(inner.sub(step, 1), 0)))
+            _accumulate(nest, op, now, inner.compare("eq", step, 0), outputs, before, now)
+        return outputs
+
+    def record(step: Value, *totals: Value) -> list[Value]:
+        for total, output in zip(totals, outputs):
+            inner.store(total, output, complete(position(step)))
+        return []
+
+    with nest.rows(shape, axis) as complete:
+        elements = inner.region([types.index], "simd.yield", lambda step: _inputs(nest, op, complete(position(step))))
+        recorder = inner.region([types.index, *_scalar_types(op)], "simd.yield", record)
+        inner.op("simd.scan", [inner.index(shape[axis])], [], elements, _combiner(inner, op), recorder)
+    return outputs
+
+
+def _lanes(buffers: Buffers, op: Operation) -> int:
+    return default_axis(types.shape(op.operands[0].type), buffers.layouts.common_axis(op.operands))
+
+
+def _scalar_types(op: Operation) -> list[Type]:
+    return [types.element(type) for type in op.result_types]
+
+
+def _inputs(nest: Nest, op: Operation, at: Indices) -> list[Value]:
+    return [nest.element(operand, at) for operand in op.operands]
+
+
+def _combiner(b: Builder, op: Operation) -> Block:
+    return b.region(body(op).arg_types, "simd.yield", lambda *pair: b.inline(body(op), pair))
+
+
+def _accumulate(
+    nest: Nest, op: Operation, at: Indices, is_first: Value, outputs: Sequence[Value], old: Indices, new: Indices
+) -> None:
+    b, elements = nest.b, _inputs(nest, op, at)
+    totals = b.branch(
+        b.negate(is_first),
+        lambda: b.inline(body(op), [*(b.load(output, old) for output in outputs), *elements]),
+        lambda: elements,
+    )
+    for total, output in zip(totals, outputs):
+        b.store(total, output, new)

@@ -1,0 +1,130 @@
+"""Folds, drops dead code, merges twins, and keeps uniform work scalar.
+
+addi(splat(a), splat(b))   ->   splat(addi(a, b))
+"""
+
+from collections.abc import Hashable
+
+from lowtide.dialects import control, tt, types
+from lowtide.dialects.arith import constant
+from lowtide.dialects.core import (
+    Block,
+    ModuleOp,
+    Operation,
+    Value,
+    blocks,
+    body,
+    erase,
+    producer,
+    replace,
+    terminator,
+    walk,
+)
+from lowtide.dialects.spec import SPECS, Effect
+from lowtide.rewrite.builder import Builder, identity_key
+from lowtide.rewrite.greedy import apply_greedily, is_dead
+from lowtide.rewrite.passes import Context
+from lowtide.rewrite.rules import CHANGED, Declined, Outcome, Rules
+
+rules = Rules[None]()
+
+
+def canonicalize(module: ModuleOp, context: Context) -> None:
+    apply_greedily(module, rules, None)
+    cse(module, context)
+
+
+def dce(module: ModuleOp, context: Context) -> None:
+    for op in reversed(walk(module)):
+        if op.parent is not None and is_dead(op):
+            erase(op)
+
+
+def cse(module: ModuleOp, context: Context) -> None:
+    for function in control.functions(module):
+        for block in blocks(function):
+            _merge_twins(block, {})
+
+
+def _merge_twins(block: Block, known: dict[Hashable, Value]) -> None:
+    added = []
+    for op in block.ops:
+        if op.regions:
+            for inner in blocks(op):
+                _merge_twins(inner, known)
+        elif len(op.results) == 1 and SPECS[op.name].effect == Effect.NONE:
+            key = identity_key(op.name, op.operands, op.results[0].type, op.properties)
+            if key in known:
+                replace(op, [known[key]])
+            else:
+                known[key] = op.results[0]
+                added.append(key)
+    for key in added:
+        del known[key]
+
+
+def is_uniform(value: Value) -> bool:
+    return bool(producer(value, "tt.splat")) or constant(value) is not None
+
+
+def uniform_element(b: Builder, value: Value) -> Value:
+    """The scalar in every element of a uniform tensor."""
+    number = constant(value)
+    return value.owner.operands[0] if number is None else b.constant(number, types.element(value.type))  # type: ignore[union-attr]
+
+
+@rules.on(*(name for name, spec in SPECS.items() if spec.elementwise and name.startswith(("arith.", "math.", "tt."))))
+def keep_uniform_work_scalar(b: Builder, op: Operation, _: None) -> Outcome:
+    type = op.results[0].type
+    if not types.is_tensor(type) or not any(producer(operand, "tt.splat") for operand in op.operands):
+        return Declined("no operand is a splat")
+    if not all(map(is_uniform, op.operands)):
+        return Declined("an operand varies")
+    scalars = [uniform_element(b, operand) for operand in op.operands]
+    return b.value("tt.splat", b.remake(op, scalars, [types.element(type)]), type)
+
+
+@rules.on(*tt.REARRANGEMENTS)
+def rearranged_splat(b: Builder, op: Operation, _: None) -> Outcome:
+    splat = producer(op.operands[0], "tt.splat")
+    return b.value("tt.splat", splat.operands, op.results[0].type) if splat else Declined("its operand is no splat")
+
+
+@rules.on("tt.bitcast")
+def cast_pointer_before_offset(b: Builder, op: Operation, _: None) -> Outcome:
+    """Triton reaches bools and float atomics through such casts; at the base they leave the address affine."""
+    source, type = op.operands[0], op.results[0].type
+    inner = producer(source, "tt.addptr", *tt.REARRANGEMENTS)
+    if not inner or not tt.is_pointer(type) or types.size(tt.pointee(type)) != types.size(tt.pointee(source.type)):
+        return Declined("it is not a cast of a computed pointer to one of the same size")
+    base = b.convert("tt.bitcast", inner.operands[0], types.element(type))
+    return b.remake(inner, [base, *inner.operands[1:]], [type])
+
+
+@rules.on("scf.if")
+def known_branch(b: Builder, op: Operation, _: None) -> Outcome:
+    known = constant(op.operands[0])
+    if known is None:
+        return Declined("its condition is not constant")
+    if not known and op.regions[1].first_block is None:
+        return []
+    taken = body(op, 0 if known else 1)
+    for inner in list(taken.ops)[:-1]:
+        inner.detach()
+        b.insert(inner)
+    return list(terminator(taken).operands)
+
+
+@rules.on(*control.STRUCTURED)
+def unused_channels(b: Builder, op: Operation, _: None) -> Outcome:
+    """Drop the values that nothing reads, and those that a `for` loop carries unchanged."""
+    dropped = []
+    for channel in control.channels(op):
+        if op.name == "scf.for" and channel.sources[1] is channel.outputs[0]:
+            for output in channel.outputs:
+                output.replace_all_uses_with(channel.sources[0])
+        if all((use.operation, use.index) in channel.inputs for output in channel.outputs for use in output.uses):
+            dropped.append(channel)
+    control.cut_channels(dropped)
+    control.drop_outputs(dropped)
+    return CHANGED if dropped else Declined("every value is used")

@@ -1,0 +1,11 @@
+"""Floats of fewer than 32 bits (bf16, f16, fp8), which CPUs store but do not compute with.
+
+Three passes take them away: `arithmetic` computes in f32, `storage` keeps them as integers, and
+`conversions` spells out the widening and rounding that is left in between.
+"""
+
+from lowtide.transforms.narrow_floats.arithmetic import widen_arithmetic
+from lowtide.transforms.narrow_floats.conversions import expand_conversions
+from lowtide.transforms.narrow_floats.storage import store_as_integers
+
+__all__ = ["expand_conversions", "store_as_integers", "widen_arithmetic"]

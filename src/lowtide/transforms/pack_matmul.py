@@ -1,0 +1,81 @@
+"""Gives a matmul's operands the element types that the micro-kernel multiplies.
+
+Narrow operands are widened to the accumulator's type, unless the CPU has a dot instruction for
+them. Then neighbours along k are packed into 32 bits:
+
+    a: MxK bf16, b: KxN bf16   ->   a: Mx(K/2) i32, b: (K/2)xN i32, packed = "bf16"
+
+The new ops stand right after the operand's definition, so an operand from outside a loop is packed
+once, and fusion folds them into the load.
+"""
+
+from functools import reduce
+
+from lowtide.analysis.layouts import Layouts
+from lowtide.dialects import control, types
+from lowtide.dialects.core import AffineExpr, ModuleOp, Operation, Type, Value, walk
+from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.passes import Context
+from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
+from lowtide.rewrite.tensors import generate, swap_last_axes
+from lowtide.rewrite.terms import Term
+from lowtide.target import Target
+
+rules = Rules[tuple[Target, Layouts]]()
+
+
+def pack_matmul(module: ModuleOp, context: Context) -> None:
+    for function in control.functions(module):
+        if matmuls := walk(function, "linalg_ext.matmul"):
+            rewrite_each(matmuls, rules, (context.target, Layouts(function)))
+
+
+@rules.on("linalg_ext.matmul")
+def pack(b: Builder, op: Operation, state: tuple[Target, Layouts]) -> Outcome:
+    target, layouts = state
+    left, right, accumulator = op.operands
+    wanted = types.element(accumulator.type)
+    working = types.f32 if types.is_float(wanted) and types.bits(wanted) < 32 else wanted
+    *_, depth, columns = types.shape(right.type)
+    all_bf16 = all(types.same(types.element(operand.type), types.bf16) for operand in (left, right))
+    if all_bf16 and target.has_bf16_dot and types.same(working, types.f32) and depth % 2 == 0 and columns % 4 == 0:
+        packed = "bf16"
+        operands = [_group(_near(left, op), left), _group_rows(_near(right, op), right, layouts)]
+    else:
+        packed = None
+        operands = [_widen(_near(operand, op), operand, working) for operand in (left, right)]
+    start = _widen(b, accumulator, working)
+    product = b.value("linalg_ext.matmul", [*operands, start], start.type, packed=packed)
+    return product if working is wanted else b.convert("arith.truncf", product, wanted)
+
+
+def _near(operand: Value, matmul: Operation) -> Builder:
+    b = Builder.after(operand)
+    b.location = matmul.location
+    return b
+
+
+def _widen(b: Builder, value: Value, element: Type) -> Value:
+    if types.same(types.element(value.type), element):
+        return value
+    return b.convert("arith.extf", value, element) if types.is_float(element) else b.cast(value, element)
+
+
+def _group(b: Builder, value: Value) -> Value:
+    *outer, last = types.shape(value.type)
+    return b.value("linalg_ext.group", [value], types.tensor([*outer, last * types.bits(value.type) // 32], types.i32))
+
+
+def _group_rows(b: Builder, value: Value, layouts: Layouts) -> Value:
+    *batch, rows, columns = types.shape(value.type)
+    k, width = len(batch), types.bits(value.type)
+    if layouts.axis(value) == k:  # The neighbours are side by side in memory already: transpose whole groups.
+        return swap_last_axes(b, _group(b, swap_last_axes(b, value)))
+
+    def join(*members: Value) -> Value:
+        fields = (Term(b, x).bits().cast(types.i32, signed=False) << n * width for n, x in enumerate(members))
+        return reduce(lambda x, y: x | y, fields).value
+
+    size = 32 // width
+    inputs = [(value, [*range(k), AffineExpr.dimension(k) * size + n, k + 1]) for n in range(size)]
+    return generate(b, types.tensor([*batch, rows // size, columns], types.i32), inputs, join)

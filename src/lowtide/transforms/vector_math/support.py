@@ -1,0 +1,52 @@
+"""What the formulas need besides arithmetic."""
+
+from collections.abc import Callable, Sequence
+
+from lowtide.dialects import types
+from lowtide.dialects.core import Type, Value
+from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.terms import Term
+from lowtide.target import Target
+
+
+def call_libm(b: Builder, name: str, operands: Sequence[Value], type: Type) -> Value:
+    if not types.is_vector(type):
+        return b.value("llvm.call", [operands], type, callee=name)
+    with b.loop(0, types.count(type), 1, [b.zero(type)]) as loop:
+        lane = call_libm(b, name, [b.lane(operand, loop.index) for operand in operands], types.element(type))
+        loop.next = [
+            b.value("vector.insert", [lane, loop.carried[0], [loop.index]], type, static_position=(types.DYNAMIC,))
+        ]
+    return loop.results[0]
+
+
+def any_lane(b: Builder, condition: Value) -> Value:
+    return (
+        b.value("vector.reduction", [condition], types.i1, kind="or") if types.is_vector(condition.type) else condition
+    )
+
+
+def per_register(b: Builder, lanes: int, operands: Sequence[Value], build: Callable[..., Value]) -> Value:
+    """Apply something that exists only for vectors of `lanes` elements to longer ones."""
+    half = types.count(operands[0].type) // 2
+    if half < lanes:
+        return build(*operands)
+    halves = ([b.shuffle(each, each, range(start, start + half)) for each in operands] for start in (0, half))
+    low, high = (per_register(b, lanes, part, build) for part in halves)
+    return b.shuffle(low, high, range(2 * half))
+
+
+def times_power_of_two(x: Term, n: Term, target: Target) -> Term:
+    """x * 2**n for x near 1 and a whole float n from -252 to 252, rounded once."""
+    b = x.b
+    if target.has_avx512 and types.count(x.type) >= 16:
+
+        def scale(value: Value, exponent: Value) -> Value:
+            every_lane, default_rounding = b.constant(-1, types.i16), b.constant(4, types.i32)
+            operands = [value, exponent, value, every_lane, default_rounding]
+            return b.value("llvm.call_intrinsic", operands, value.type, intrin="llvm.x86.avx512.mask.scalef.ps.512")
+
+        return Term(b, per_register(b, 16, [x.value, n.value], scale))
+    twice_biased = n.convert("arith.fptosi", types.i32) + 254
+    first = twice_biased >> 1
+    return x * (first << 23).bitcast(types.f32) * (twice_biased - first << 23).bitcast(types.f32)

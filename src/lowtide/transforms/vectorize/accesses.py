@@ -1,0 +1,91 @@
+"""Vector loads and stores, by the step between the lanes' addresses."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from lowtide.dialects import types
+from lowtide.dialects.core import Type, Value
+from lowtide.dialects.spec import Index
+from lowtide.rewrite.builder import Builder
+
+MAX_SHUFFLED_STEP = 4
+"""Up to this many elements from lane to lane, a longer masked access and a shuffle beat a gather."""
+
+
+@dataclass(frozen=True)
+class Access:
+    b: Builder
+    type: Type
+    """The vector that is loaded or stored."""
+    first: Value
+    """The address of lane 0."""
+    step: Index | None
+    """In bytes; None if the addresses are not linear."""
+    addresses: Callable[[], Value]
+    mask: Value | None
+
+    def load(self) -> Value:
+        b = self.b
+
+        def strided(start: Value, span: Type, lanes: Sequence[int], mask: Value | None) -> list[Value]:
+            loaded = (
+                b.value("ptr.masked_load", [start, mask, b.zero(span)], span)
+                if mask
+                else b.value("ptr.load", [start], span)
+            )
+            return [_pick(b, loaded, lanes)]
+
+        def gather(mask: Value) -> list[Value]:
+            return [b.value("ptr.gather", [self.addresses(), mask, b.zero(self.type)], self.type)]
+
+        return self._dispatch(strided, gather)[0]
+
+    def store(self, value: Value) -> None:
+        b = self.b
+
+        def strided(start: Value, span: Type, lanes: Sequence[int], mask: Value | None) -> list[Value]:
+            spread = _pick(b, value, _inverse(lanes, types.count(span), 0))
+            return list(b.op("ptr.masked_store" if mask else "ptr.store", [spread, start, mask]).results)
+
+        self._dispatch(strided, lambda mask: b.op("ptr.scatter", [value, self.addresses(), mask]).results)
+
+    def _dispatch(
+        self,
+        strided: Callable[[Value, Type, Sequence[int], Value | None], Sequence[Value]],
+        anywhere: Callable[[Value], Sequence[Value]],
+    ) -> Sequence[Value]:
+        """`strided` gets a span of memory, the element of it that each lane has, and the span's mask."""
+        b, width, size = self.b, types.count(self.type), types.size(self.type)
+        live = self.mask or b.constant(1, types.vector(width, types.i1))
+
+        def stepping(step: int) -> Sequence[Value]:
+            start = min(0, step * (width - 1))
+            lanes, span = [lane * step - start for lane in range(width)], width * abs(step)
+            mask = None
+            if self.mask or abs(step) > 1:
+                mask = live if step == 1 else b.shuffle(live, b.zero(live.type), _inverse(lanes, span, width))
+            return strided(
+                b.advance(self.first, start * size), types.vector(span, types.element(self.type)), lanes, mask
+            )
+
+        if isinstance(self.step, int):
+            elements, rest = divmod(self.step, size)
+            return stepping(elements) if not rest and 0 < abs(elements) <= MAX_SHUFFLED_STEP else anywhere(live)
+        return b.branch(self._is_contiguous(), lambda: stepping(1), lambda: anywhere(live))
+
+    def _is_contiguous(self) -> Value:
+        b, size = self.b, types.size(self.type)
+        if self.step is not None:
+            return b.compare("eq", self.step, size)
+        expected = b.advance(self.first, b.mul(b.value("vector.step", [], types.like(self.type, types.index)), size))
+        pair = (b.convert("rt.to_address", each, types.i64) for each in (self.addresses(), expected))
+        return b.value("vector.reduction", [b.compare("eq", *pair)], types.i1, kind="and")
+
+
+def _pick(b: Builder, vector: Value, lanes: Sequence[int]) -> Value:
+    return vector if list(lanes) == list(range(types.count(vector.type))) else b.shuffle(vector, vector, lanes)
+
+
+def _inverse(lanes: Sequence[int], span: int, gap: int) -> list[int]:
+    owners = {place: lane for lane, place in enumerate(lanes)}
+    return [owners.get(place, gap) for place in range(span)]
