@@ -1,6 +1,6 @@
 """Rough costs, in the time of one vector add."""
 
-from lowtide.dialects import ptr, simd, types
+from lowtide.dialects import ptr, simd
 from lowtide.dialects.arith import DIVISIONS, constant_int
 from lowtide.dialects.core import Block, Operation, blocks
 from lowtide.dialects.spec import is_terminator, prop

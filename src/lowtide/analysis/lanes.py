@@ -20,8 +20,8 @@ from enum import Enum
 
 from lowtide.dialects import types
 from lowtide.dialects.arith import DIVISIONS, constant_int, never_overflows, signed
-from lowtide.dialects.core import Block, Operation, Value, is_inside, producer, walk, work
-from lowtide.dialects.spec import Effect, effect, is_terminator, prop
+from lowtide.dialects.core import Block, Operation, Value, blocks, is_inside, producer, walk, work
+from lowtide.dialects.spec import Effect, effect, prop
 
 SHORTEST_PERIOD = 8
 """A constant divisor that would cut the loop into shorter runs than this is left to vector code."""
@@ -48,9 +48,9 @@ UNIFORM, VARYING = Form(0), Form(Unknown.VARYING)
 
 
 class Lanes:
-    def __init__(self, blocks: Sequence[Block]) -> None:
+    def __init__(self, bodies: Sequence[Block]) -> None:
         """Each block has the loop's index as its first argument."""
-        self._blocks = blocks
+        self._blocks = bodies
         self._forms: dict[Value, Form] = {}
         self.planned: list[Operation] = []
         """The ops whose results are not varying, in order. They can be computed for a run's first lane, up front."""
@@ -81,7 +81,7 @@ class Lanes:
             if form.step is not Unknown.VARYING:
                 self.planned.append(op)
                 return
-            for inner in (inner for region in op.regions for inner in region.ops if not is_terminator(inner)):
+            for inner in (inner for block in blocks(op) for inner in work(block)):
                 visit(inner, True)
 
         self._forms, self.planned = {}, []

@@ -67,8 +67,6 @@ def rt_to_llvm(module: ModuleOp, context: Context) -> None:
         b.apply("arith.divui", rest, sizes[1]),
     ]
     first = [b.cast(each, types.i32) for each in first]
-    assert entry.last_op is not None
-    marker = entry.last_op
 
     ops = work(body(kernel))
     split = max((n + 1 for n, op in enumerate(ops) if op.name == "rt.require"), default=0)
@@ -84,7 +82,7 @@ def rt_to_llvm(module: ModuleOp, context: Context) -> None:
     function = Builder.at(kernel).op("func.func", [], [], entry, sym_name=ENTRY, function_type=type)
     control.mark_arguments(function, [0], "llvm.noalias")
     erase(kernel)
-    launch.prologue = Builder(entry, marker.next_op, function.location)
+    launch.prologue = Builder.after(frame)
     rewrite_each(walk(function), rules, launch)
 
 

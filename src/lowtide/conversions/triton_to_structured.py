@@ -19,7 +19,7 @@ from lowtide.dialects.spec import Index, optional, prop
 from lowtide.rewrite.builder import Builder, mixed_list, simplest
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
-from lowtide.transforms.canonicalize import is_uniform, uniform_element
+from lowtide.rewrite.tensors import is_uniform, uniform_element
 
 MAX_STRIDE = 1 << 38
 """Further than any storage reaches, yet small enough that a block's span in bytes cannot overflow."""

@@ -5,15 +5,30 @@ from typing import Any
 
 from xdsl.dialects import builtin, cf, func, scf
 from xdsl.ir import SSAValues
+from xdsl.parser import Parser
 
 from lowtide.dialects import types
-from lowtide.dialects.core import Block, BlockArgument, Operation, OpResult, Value, blocks, body, terminator
+from lowtide.dialects.core import Block, BlockArgument, Operation, OpResult, Type, Value, blocks, body, terminator
 from lowtide.dialects.properties import ANY, STRING, SYMBOL
 from lowtide.dialects.spec import Effect, adopt, define
 
+
+class WhileOp(scf.WhileOp):
+    """xDSL's cannot read a loop that carries nothing, for which MLIR leaves out the parentheses."""
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Any:
+        if not parser.parse_optional_punctuation(":"):
+            return super().parse(parser)
+        results, before = parser.parse_function_type().outputs.data, parser.parse_region()
+        parser.parse_keyword("do")
+        return cls([], results, before, parser.parse_region())
+
+
+_cls: type[Operation]
 for _cls in (builtin.UnrealizedConversionCastOp, scf.ForOp, scf.IfOp, scf.YieldOp, scf.ConditionOp):
     adopt(_cls)
-for _cls in (builtin.ModuleOp, scf.WhileOp, func.ReturnOp, cf.BranchOp, cf.ConditionalBranchOp):
+for _cls in (builtin.ModuleOp, WhileOp, func.ReturnOp, cf.BranchOp, cf.ConditionalBranchOp):
     adopt(_cls, Effect.WRITE)
 adopt(func.FuncOp, Effect.WRITE, sym_name=STRING, sym_visibility=STRING, function_type=ANY, arg_attrs=ANY)
 adopt(func.CallOp, Effect.WRITE, callee=SYMBOL)
@@ -89,7 +104,7 @@ def channel_of(value: Value) -> Channel | None:
     return next((channel for channel in channels(op) if value in channel.outputs), None)
 
 
-def add_channel(like: Channel, type: types.Type, placeholder: Value) -> Channel:
+def add_channel(like: Channel, type: Type, placeholder: Value) -> Channel:
     """Add a channel beside an existing one. Its inputs are `placeholder` until the caller sets them."""
     inputs, outputs = [], list[Value]()
     for op, _ in like.inputs:

@@ -1,10 +1,12 @@
 """The `memref` dialect: strided views of memory."""
 
+from typing import Any
+
 from lowtide.dialects.properties import I64, I64_ARRAY
 from lowtide.dialects.spec import Effect, define
 
 SLICE = "source: S, offsets*: index, sizes*: index, strides*: index -> T"
-SLICE_LISTS = {"static_offsets": I64_ARRAY, "static_sizes": I64_ARRAY, "static_strides": I64_ARRAY}
+SLICE_LISTS: dict[str, Any] = {"static_offsets": I64_ARRAY, "static_sizes": I64_ARRAY, "static_strides": I64_ARRAY}
 
 define(
     "memref.alloc",

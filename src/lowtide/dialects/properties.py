@@ -95,7 +95,7 @@ class _Words(Data[tuple[str, ...]]):
 
 def flags(name: str) -> Codec:
     """Keywords in an attribute of their own, such as `#arith.overflow<nsw>`."""
-    cls = attribute(type("Flags", (_Words,), {"name": name}))
+    cls: type[_Words] = attribute(type("Flags", (_Words,), {"name": name}))
     return Codec(cache(cls), lambda attr: attr.data, _parse_words, lambda words: f"<{', '.join(words)}>")
 
 

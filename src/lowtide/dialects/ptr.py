@@ -29,7 +29,7 @@ def is_pointer(type: Type) -> bool:
 
 
 _READ: dict[str, Any] = {"effect": Effect.READ, "alignment": I64, "volatile_": UNIT}
-_WRITE = _READ | {"effect": Effect.WRITE}
+_WRITE: dict[str, Any] = _READ | {"effect": Effect.WRITE}
 _ALIGN = "{ alignment = @alignment }"
 
 # The base or the offset may be shaped while the other is not.

@@ -43,7 +43,7 @@ class _Parser(Parser):
         self._alias_ends: dict[int, int] = {}
         for match in _LOCATION_ALIAS.finditer(text):
             self._resume_from(match.start())
-            super()._parse_alias_def()
+            super()._parse_alias_def()  # type: ignore[no-untyped-call]
             self._alias_ends[match.start()] = match.end()
         self._resume_from(0)
 
@@ -51,7 +51,7 @@ class _Parser(Parser):
         if self.pos in self._alias_ends:
             self._resume_from(self._alias_ends[self.pos])
         else:
-            super()._parse_alias_def()
+            super()._parse_alias_def()  # type: ignore[no-untyped-call]
 
     def _position(self, offset: int) -> Position:
         start, line = self._counted if self._counted[0] <= offset else (0, 1)
@@ -70,6 +70,11 @@ class _Parser(Parser):
             return types.intern(tt.PointerType.new(tt.PointerType.parse_parameters(self)))
         type = super().parse_optional_type()
         return None if type is None else types.intern(type)
+
+    def parse_optional_str_literal(self) -> str | None:
+        """MLIR escapes each byte of a non-ASCII character, which xDSL takes for a literal of another kind."""
+        literal = self.parse_optional_bytes_literal()
+        return super().parse_optional_str_literal() if literal is None else literal.decode(errors="replace")
 
     def parse_table_op(self, cls: type[Operation]) -> Operation:
         return syntax.parse_op(self, cls.name)

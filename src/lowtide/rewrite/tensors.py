@@ -1,9 +1,10 @@
-"""Builds `linalg.generic` ops from Python functions."""
+"""Builds ops on whole tensors: `linalg.generic` from Python functions, rearrangements, and splats."""
 
 from collections.abc import Callable, Sequence
 
 from lowtide.dialects import types
-from lowtide.dialects.core import AffineExpr, Type, Value
+from lowtide.dialects.arith import constant
+from lowtide.dialects.core import AffineExpr, Type, Value, producer
 from lowtide.dialects.linalg import indexing
 from lowtide.rewrite.builder import Builder
 
@@ -50,3 +51,16 @@ def reshape(b: Builder, source: Value, shape: Sequence[int]) -> Value:
     groups = (tuple(range(len(shape))),)
     type = types.tensor(shape, element)
     return b.value("tensor.expand_shape", [source], type, reassociation=groups, static_output_shape=tuple(shape))
+
+
+def is_uniform(tensor: Value) -> bool:
+    return bool(producer(tensor, "tt.splat", "tensor.splat")) or constant(tensor) is not None
+
+
+def uniform_element(b: Builder, tensor: Value) -> Value:
+    """The scalar in every element of a uniform tensor."""
+    if splat := producer(tensor, "tt.splat", "tensor.splat"):
+        return splat.operands[0]
+    number = constant(tensor)
+    assert number is not None
+    return b.constant(number, types.element(tensor.type))

@@ -93,7 +93,7 @@ def _provider(has_torch: bool) -> tuple[Callable[[], int], int, int]:
     count = sys.modules["torch"].get_num_threads if has_torch else _cores
     functions = [getattr(_process, name, None) for name in ("GOMP_parallel", "omp_get_thread_num")]
     usable = has_torch and all(functions) and not _is_forked()
-    parallel, thread_number = (usable and ctypes.cast(each, ctypes.c_void_p).value or 0 for each in functions)  # type: ignore[arg-type]
+    parallel, thread_number = ((usable and ctypes.cast(each, ctypes.c_void_p).value) or 0 for each in functions)  # type: ignore[arg-type]
     return (lambda: wanted) if wanted else count, parallel, thread_number
 
 

@@ -33,8 +33,8 @@ def plan_arena(module: ModuleOp, context: Context) -> None:
             context.scratch = max(context.scratch, offset + size)
         for op, offset in places.items():
             b, type = Builder.at(op), op.results[0].type
-            start = b.advance(b.value("rt.arena", [], ptr.POINTER), offset)
-            whole = b.unrealized_cast(start, types.unranked_memref(types.element(type)))
+            first = b.advance(b.value("rt.arena", [], ptr.POINTER), offset)
+            whole = b.unrealized_cast(first, types.unranked_memref(types.element(type)))
             replace(op, [b.view(whole, 0, types.shape(type), [stride or 0 for stride in types.strides(type)])])
 
 

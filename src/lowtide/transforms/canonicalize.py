@@ -25,6 +25,7 @@ from lowtide.rewrite.builder import Builder, identity_key
 from lowtide.rewrite.greedy import apply_greedily, is_dead
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import CHANGED, Declined, Outcome, Rules
+from lowtide.rewrite.tensors import is_uniform, uniform_element
 
 rules = Rules[None]()
 
@@ -61,16 +62,6 @@ def _merge_twins(block: Block, known: dict[Hashable, Value]) -> None:
                 added.append(key)
     for key in added:
         del known[key]
-
-
-def is_uniform(value: Value) -> bool:
-    return bool(producer(value, "tt.splat")) or constant(value) is not None
-
-
-def uniform_element(b: Builder, value: Value) -> Value:
-    """The scalar in every element of a uniform tensor."""
-    number = constant(value)
-    return value.owner.operands[0] if number is None else b.constant(number, types.element(value.type))  # type: ignore[union-attr]
 
 
 @rules.on(*(name for name, spec in SPECS.items() if spec.elementwise and name.startswith(("arith.", "math.", "tt."))))

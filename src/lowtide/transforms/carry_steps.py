@@ -15,7 +15,7 @@ from lowtide.dialects.control import Channel
 from lowtide.dialects.core import ModuleOp, Operation, Type, Value, is_inside, producer, walk
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
-from lowtide.transforms.canonicalize import is_uniform, uniform_element
+from lowtide.rewrite.tensors import is_uniform, uniform_element
 
 Steps = list[tuple[Value, int]]
 """Uniform tensors, each with its sign."""

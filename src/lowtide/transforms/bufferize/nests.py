@@ -63,7 +63,7 @@ class Nest:
         with self.b.located(op):
             if op.name in _ELEMENT_RULES:
                 return _ELEMENT_RULES[op.name](self, op, at)
-            return self.elementwise(op, at)[op.results.index(value)]  # type: ignore[arg-type]
+            return self.elementwise(op, at)[op.results.index(value)]
 
     def elementwise(self, op: Operation, at: Indices) -> Sequence[Value]:
         return scalar_op(self.b, op, [self.element(operand, at) for operand in op.operands])

@@ -10,7 +10,7 @@ import ml_dtypes
 
 from lowtide.dialects import types
 from lowtide.dialects.arith import float_dtype, from_bits, to_bits
-from lowtide.dialects.core import ModuleOp, Operation, Type, walk
+from lowtide.dialects.core import ModuleOp, Operation, Type, producer, walk
 from lowtide.dialects.spec import prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
@@ -134,3 +134,10 @@ def _from_f32(x: Term, format: Format, toward_zero: bool) -> Term:
     bits = x.is_nan().choose(format.nan, (size < 2.0 ** (1 - format.bias)).choose(subnormal, normal))
     signed = bits | x.bits() >> 32 - format.width & format.sign
     return bits.equals(0).choose(0, signed) if format.nan == format.sign else signed
+
+
+@rules.on("arith.bitcast")
+def skip_narrow_float(b: Builder, op: Operation, target: Target) -> Outcome:
+    """What is left of a narrow float by now is a cast from bits and a cast back."""
+    inner = producer(op.operands[0], "arith.bitcast")
+    return b.value(op.name, inner.operands, op.results[0].type) if inner else Declined("it follows no other bitcast")

@@ -20,7 +20,7 @@ rules = Rules[Conversion]()
 
 def store_as_integers(module: ModuleOp, context: Context) -> None:
     convert = TypeConverter(elements(_as_integer), to_target=_reinterpret, to_source=_reinterpret)
-    legal = {*COMPUTING, "arith.extf", "arith.truncf"}
+    legal = {*COMPUTING, "arith.extf", "arith.truncf", "arith.bitcast"}
     target = ConversionTarget(legal=legal, legal_if=lambda op: not convert.changes(op))
     Conversion(rules, target, convert, retypes=lambda op: True).run(module)
 
@@ -39,8 +39,3 @@ def bit_pattern(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
     if number is None:
         return Declined("it is not a splat")
     return b.constant(to_bits(number, op.results[0].type), conversion.result_type(op))
-
-
-@rules.on("arith.bitcast")
-def bitcast(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    return b.value("arith.bitcast", conversion.operands(b, op), conversion.result_type(op))

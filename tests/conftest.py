@@ -1,0 +1,47 @@
+import platform
+
+import pytest
+
+from lowtide import compiler, pipeline
+from lowtide.dialects.verifier import verify
+from lowtide.rewrite.passes import check_removed, run_passes
+from lowtide.runtime import host
+
+
+def _verify(finished, module):
+    verify(module)
+    check_removed(finished, module)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    """Tests start with empty caches, and verify the IR after every pass."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRITON_DEFAULT_BACKEND", "cpu")
+        for name in ("LOWTIDE_CACHE_DIR", "TRITON_CACHE_DIR"):
+            patch.setenv(name, str(tmp_path_factory.mktemp("cache")))
+        patch.setattr(compiler, "run_passes", lambda *arguments: run_passes(*arguments, _verify))
+        yield
+
+
+@pytest.fixture
+def fresh_caches(monkeypatch, tmp_path):
+    monkeypatch.setenv("LOWTIDE_CACHE_DIR", str(tmp_path / "lowtide"))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
+    return tmp_path / "lowtide"
+
+
+@pytest.fixture(params=["tuned", "general", "x86-64-v3"])
+def path(request, monkeypatch, fresh_caches):
+    """Runs a test as users would, with every optional pass off, and for a narrower CPU.
+
+    Triton remembers compiled code in the kernel object, so such a test defines its kernels itself.
+    """
+    if request.param == "general":
+        monkeypatch.setattr(pipeline, "TRITON", tuple(each for each in pipeline.TRITON if not each.optional))
+    elif request.param != "tuned":
+        needs = host.CPUS.get(platform.machine(), {}).get(request.param)
+        if needs is None or not needs <= host.target().features:
+            pytest.skip(f"this CPU cannot run {request.param}")
+        monkeypatch.setenv("LOWTIDE_TARGET", request.param)
+    return request.param

@@ -1,0 +1,73 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import triton
+import triton.language as tl
+from support import assert_same, launch, run_script
+
+# The two programs wait for each other, so this finishes only if they run on two threads at once.
+MEETING = """
+    import os, sys
+    {imports}
+
+    def meet():
+        import numpy as np, triton, triton.language as tl, lowtide
+        globals()["tl"] = tl
+
+        @triton.jit
+        def kernel(Count):
+            tl.atomic_add(Count, 1)
+            while tl.load(Count, volatile=True) < 2:
+                pass
+
+        for _ in range(50):
+            kernel[(2,)](lowtide.buffer(count := np.zeros(1, np.int32)))
+            assert count[0] == 2
+
+    def in_child(call):
+        if (pid := os.fork()) == 0:
+            call()
+            os._exit(0)
+        assert os.waitpid(pid, 0)[1] == 0
+
+    {steps}
+    print("done")
+"""
+WITHOUT_TORCH = "import atexit; atexit.register(lambda: 'torch' in sys.modules and print('PyTorch was loaded'))"
+WITH_TORCH = "import torch; torch.set_num_threads(2); torch.ones(1 << 20).exp()"
+
+
+@pytest.mark.parametrize(
+    ("imports", "steps"),
+    [
+        (WITHOUT_TORCH, "meet(); in_child(meet); meet()"),
+        (WITH_TORCH, "meet(); in_child(meet); meet()"),
+        (WITH_TORCH, "in_child(meet)"),
+        (WITHOUT_TORCH, "meet(); import time; time.sleep(0.05); meet()"),
+    ],
+    ids=["own workers", "OpenMP", "a fork after only PyTorch ran", "workers that fell asleep"],
+)
+def test_programs_run_on_several_threads(imports, steps, tmp_path):
+    assert run_script(tmp_path, MEETING.format(imports=imports, steps=steps), LOWTIDE_NUM_THREADS="2") == "done\n"
+
+
+def test_with_pytorch_no_thread_is_added(tmp_path):
+    threads = "len(os.listdir('/proc/self/task'))"
+    steps = f"import numpy, triton; before = {threads}; meet(); assert {threads} == before"
+    assert run_script(tmp_path, MEETING.format(imports=WITH_TORCH, steps=steps)) == "done\n"
+
+
+def test_launches_from_many_python_threads():
+    @triton.jit
+    def kernel(X):
+        p = X + tl.program_id(0) * 1024 + tl.arange(0, 1024)
+        tl.store(p, tl.cumsum(tl.load(p), 0))
+
+    def work(n):
+        for _ in range(20):
+            launch(kernel, 64, x := np.full((64, 1024), n))
+            assert_same(x, np.tile(np.arange(1, 1025) * n, (64, 1)))
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(work, range(6)))

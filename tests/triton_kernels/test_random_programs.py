@@ -1,0 +1,168 @@
+"""Random kernels full of awkward addresses, masks, loops and overlap, against the same text run by NumPy."""
+
+import random
+
+import numpy as np
+import pytest
+from support import jit_source, launch
+
+import lowtide
+
+SIZE = 4096
+
+
+class OutOfBounds(Exception):
+    pass
+
+
+class Pointer:
+    __array_ufunc__ = None
+
+    def __init__(self, memory, offset):
+        self.memory, self.offset = memory, np.asarray(offset, np.int64)
+
+    def __add__(self, step):
+        return Pointer(self.memory, self.offset + step)
+
+    def live(self, mask):
+        offset, mask = np.broadcast_arrays(self.offset, mask)
+        if (mask & ((offset < 0) | (offset >= SIZE))).any():
+            raise OutOfBounds
+        return offset, mask
+
+
+class Language:
+    """The part of `triton.language` that the programs use."""
+
+    where, minimum, trans = staticmethod(np.where), staticmethod(np.minimum), staticmethod(np.transpose)
+
+    def arange(self, start, end):
+        return np.arange(start, end, dtype=np.int32)
+
+    def sum(self, x, axis, keep_dims):
+        return x.sum(axis, np.int32, keepdims=keep_dims)
+
+    def cumsum(self, x, axis):
+        return x.cumsum(axis, np.int32)
+
+    def load(self, pointer, mask, other):
+        offset, mask = pointer.live(mask)
+        return np.where(mask, pointer.memory[np.where(mask, offset, 0)], np.int32(other))
+
+    def store(self, pointer, value, mask):
+        offset, mask = pointer.live(mask)
+        pointer.memory[offset[mask]] = np.broadcast_to(value, mask.shape)[mask]
+
+
+def program(seed):
+    """Gives the Triton text and the NumPy text, which differ only in division."""
+    pick = random.Random(seed).choice
+    rows, columns = pick([(1, 128), (4, 64), (16, 16), (32, 32), (32, 2), (8, 8)])
+    values, pointers = ["x", "y"], ["p", "q"]
+
+    def scalar():
+        return pick(["a", "b", "(a - b)", "2", "3", "17", "(b * 3)"])
+
+    def index(depth=2):
+        if depth == 0:
+            return pick(["r", "c", "c", f"(r * {columns} + c)", "(c + r * a)"])
+        inner = index(depth - 1)
+        forms = [
+            f"({inner} + {scalar()})",
+            f"({inner} - {scalar()})",
+            f"({scalar()} - {inner})",
+            f"({inner} * {pick('23a')})",
+        ]
+        forms += [f"«{inner} ¦%¦ {pick(['a', 'b', '24'])}»", f"«{inner} ¦//¦ {pick(['a', 'b', '16'])}»", inner, inner]
+        return pick([*forms, f"({inner} + {index(0)})", f"({inner} + big - big)", f"tl.minimum({inner}, a)"])
+
+    def mask():
+        def comparison():
+            return (
+                f"({pick([index(1), 'r', 'c', 'c', '(c + big)', 'a'])} {pick(['<', '<', '<=', '>', '>='])} {scalar()})"
+            )
+
+        return pick(
+            [comparison(), f"{comparison()} & {comparison()}", f"{comparison()} | {comparison()}", "r >= 0", "r >= 0"]
+        )
+
+    def value(depth=2):
+        if depth == 0:
+            address = pick([f"{pick('XY')} + zero + (1500 + {index()})", pick(pointers)])
+            return pick([pick(values), f"tl.load({address}, {mask()}, {pick('05')})"])
+        x, axis = value(depth - 1), pick("01")
+        forms = [
+            f"({x} + {value(depth - 1)})",
+            f"({x} * 3 - {pick(values)})",
+            f"tl.where({mask()}, {x}, {pick(values)})",
+        ]
+        forms += [f"(tl.sum({x}, {axis}, keep_dims=True) + {pick(values)})", f"tl.cumsum({x}, {axis})", x]
+        return pick([*forms, f"«{x} ¦//¦ 7»"] + [f"tl.trans({x})"] * (rows == columns))
+
+    def place():
+        """Different elements go to different addresses, so the order of a store does not matter."""
+        layout = pick([f"r * {columns} + c", f"r * {columns + 3} - c", f"c * {rows} + r", f"(r * {columns} + c) * 2"])
+        return f"{pick('XY')} + (1500 + {scalar()}) + ({layout})"
+
+    def statements(depth, indent):
+        for _ in range(pick([2, 3]) if depth < 2 else 4):
+            kind = pick(["assign", "assign", "store", "update", "step", "swap"] + ["for", "if"] * (depth > 0))
+            if kind in ("for", "if"):
+                yield indent + (f"for _ in range({pick('023')} + a * 0):" if kind == "for" else f"if {scalar()} > a:")
+                yield from statements(depth - 1, indent + "    ")
+            else:
+                pointer = pick(pointers)
+                yield (
+                    indent
+                    + {
+                        "assign": f"{pick(values)} = {value()}",
+                        "store": f"tl.store({pick([place(), pointer])}, {value(1)}, {mask()})",
+                        "update": f"tl.store({pointer}, tl.load({pointer}, c < b, 0) + {pick(values)}, c < b)",
+                        "step": f"{pointer} = {pointer} + {scalar()}",
+                        "swap": pick(["x, y = y, x", "p, q = q, p"]),
+                    }[kind]
+                )
+
+    lines = [
+        "def kernel(X, Y, Out, a, b, big):",
+        f"    r, c = tl.arange(0, {rows})[:, None], tl.arange(0, {columns})[None, :]",
+        "    zero = r * 0 + c * 0",
+        f"    x, y, p, q = r + c, r - c, {place()}, {place()}",
+        *statements(2, "    "),
+        f"    tl.store(Out + r * {columns} + c, x + y * 7, r >= 0)",
+    ]
+    text = "\n".join(lines)
+    triton_text = text.translate({ord("«"): "(", ord("»"): ")", ord("¦"): None})
+    return triton_text, text.replace("«", "divide(").replace("»", ")").replace(" ¦", ", '").replace("¦ ", "', ")
+
+
+def divide(x, operator, y):
+    remainder = np.fmod(x, y)
+    return remainder if operator == "%" else (x - remainder) // y
+
+
+def check_program(seed):
+    triton_text, numpy_text = program(seed)
+    scope = {"tl": Language(), "divide": divide}
+    exec(numpy_text, scope)
+    kernel, numbers = jit_source(triton_text), np.random.default_rng(seed)
+    for overlap, big in ((False, 100), (True, 100), (False, 2**31 - 20)):
+        a, b = (int(n) | 1 for n in numbers.integers(2, 40, 2))
+        got = numbers.integers(-99, 99, (3, SIZE)).astype(np.int32)
+        want, order = got.copy(), [0, 1 - overlap, 2]
+        arrays = [row.copy() for row in got]
+        try:
+            with np.errstate(over="ignore"):
+                scope["kernel"](*(Pointer(want[n], 0) for n in order), *np.int32([a, b, big]))
+        except OutOfBounds:
+            continue  # Triton drops a load whose result is unused, so an error is not certain.
+        try:
+            launch(kernel, 1, *(arrays[n] for n in order), a, b, big)
+        except lowtide.Error as error:
+            pytest.fail(f"seed {seed}: {error}\n{triton_text}")
+        np.testing.assert_array_equal(arrays, want, f"seed {seed}, a={a}, b={b}, big={big}, {overlap=}\n{triton_text}")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_program(seed, path):
+    check_program(seed + 100 * len(path))
