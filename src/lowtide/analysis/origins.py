@@ -14,6 +14,7 @@ _WRITTEN_OPERAND = {
     "tt.store": 0,
     "tt.atomic_rmw": 0,
     "tt.atomic_cas": 0,
+    "tt.atomic_store": 0,
     "rt.atomic_rmw": 0,
     "rt.atomic_cas": 0,
     "memref.copy": 1,

@@ -8,7 +8,7 @@ Elementwise `arith` and `math` ops stay as they are, on tensors.
 """
 
 from lowtide.analysis.contiguity import unit_axes
-from lowtide.conversions import triton_to_arith, triton_to_ptr
+from lowtide.conversions import triton_composites, triton_to_arith, triton_to_ptr
 from lowtide.dialects import control, ptr, tt, types
 from lowtide.dialects.core import AffineExpr, Block, ModuleOp, Operation, Region, Type, Value, walk
 from lowtide.dialects.spec import prop
@@ -18,7 +18,7 @@ from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Outcome, Rules
 from lowtide.rewrite.tensors import generate, loop_index, rearrange, reshape
 
-rules = Rules[Conversion](triton_to_arith.rules, triton_to_ptr.rules)
+rules = Rules[Conversion](triton_to_arith.rules, triton_to_ptr.rules, triton_composites.rules)
 
 
 def triton_to_linalg(module: ModuleOp, context: Context) -> None:

@@ -34,6 +34,10 @@ def _items(syntax: str) -> list[Item]:
     return items
 
 
+def _is_anchor(word: str) -> bool:
+    return word[0] in "$@" or word[0].isupper()
+
+
 def bindings_of(op: Operation) -> Bindings:
     spec, bindings = SPECS[op.name], Bindings()
     groups = [*operand_groups(op).values(), *split(spec.results, op.results)]
@@ -49,7 +53,7 @@ def print_op(printer: Printer, op: Operation) -> None:
     for item in _items(spec.syntax):
         if isinstance(item, str):
             words.append(item)
-        elif (key := next(word for word in item if word[0] in "$@"))[1:] in op.properties or groups.get(key[1:]):
+        elif (key := next(filter(_is_anchor, item)))[1:] in op.properties or groups.get(key[1:]) or key in bindings:
             words.extend(item)
     shown = {SEGMENTS} | {word[1:] for word in words if word[0] == "@"}
     shown |= {f"static_{word[1:]}" for word in words if word[0] == "#"}
@@ -100,7 +104,7 @@ class _Reader:
     def read_group(self, words: tuple[str, ...]) -> None:
         parser, start = self.parser, self.parser.pos
         for word in words:  # The group is there if its leading keywords are, and then its first operand.
-            if word[0] == "@" or (word[0] == "$" and parser.parse_optional_unresolved_operand()):
+            if word[0] == "@" or word[0].isupper() or (word[0] == "$" and parser.parse_optional_unresolved_operand()):
                 break
             if word[0] == "$" or not parser.parse_optional_characters(word):
                 if parser.pos != start:

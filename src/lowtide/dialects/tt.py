@@ -5,7 +5,7 @@ from typing import Any
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import IntegerAttr
-from xdsl.ir import ParametrizedAttribute, TypeAttribute
+from xdsl.ir import Data, ParametrizedAttribute, TypeAttribute
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
@@ -32,6 +32,23 @@ class PointerType(ParametrizedAttribute, TypeAttribute):
     def print_parameters(self, printer: Printer) -> None:
         with printer.in_angle_brackets():
             printer.print_attribute(self.pointee)
+
+
+@attribute
+class CachePolicy(Data[str]):
+    """Hints for a GPU's caches. Triton 3.9 writes them this way, and 3.7 and 3.8 as keywords of the op."""
+
+    name = "tt.cache_policy"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> str:
+        def entry() -> str:
+            return f"{parser.parse_identifier()} {parser.parse_punctuation('=')} {parser.parse_identifier()}"
+
+        return ", ".join(parser.parse_comma_separated_list(parser.Delimiter.ANGLE, entry))
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data}>")
 
 
 def is_pointer(type: Type) -> bool:
@@ -141,7 +158,24 @@ define(
     "@sem , @scope , $ptr , $expected , $value attrs : fn",
     **_ATOMIC,
 )
-ACCESSES = {"tt.load": "load", "tt.store": "store", "tt.atomic_rmw": "atomic update", "tt.atomic_cas": "atomic update"}
+define("tt.atomic_load", "ptr: P, mask?: bool(P) -> T", "@sem , @scope , $ptr { , $mask } attrs : fn", **_ATOMIC)
+define(
+    "tt.atomic_store",
+    "ptr: P, value: loaded(P), mask?: bool(P)",
+    "@sem , @scope , $ptr , $value { , $mask } attrs : P",
+    **_ATOMIC,
+)
+define(
+    "tt.atomic_poll",
+    "ptr: P, expected: T, timeout?: i64 -> R",
+    "@sem , @scope , $ptr , $expected { timeout $timeout } attrs : P , T -> R",
+    **_ATOMIC,
+)
+ACCESSES = {
+    **dict.fromkeys(("tt.load", "tt.atomic_load", "tt.atomic_poll"), "load"),
+    **dict.fromkeys(("tt.store", "tt.atomic_store"), "store"),
+    **dict.fromkeys(("tt.atomic_rmw", "tt.atomic_cas"), "atomic update"),
+}
 """The ops that touch memory through their first operand, and what a message calls each."""
 
 for _name in ("splat", "broadcast"):
@@ -173,6 +207,32 @@ define(
     inputPrecision=enum("tf32 tf32x3 ieee bf16x3 bf16x6"),
     maxNumImpreciseAcc=I32,
 )
+_SCALED = enum("e4m3 e5m2 e2m3 e3m2 e2m1 bf16 fp16")
+define(
+    "tt.dot_scaled",
+    "a: A, b: B, c: C, a_scale?: S, b_scale?: T -> C",
+    "$a { scale $a_scale } , $b { scale $b_scale } , $c lhs = @a_elem_type rhs = @b_elem_type attrs"
+    " : A { , S } * B { , T } -> C",
+    a_elem_type=_SCALED,
+    b_elem_type=_SCALED,
+    fastMath=BOOL,
+    lhs_k_pack=BOOL,
+    rhs_k_pack=BOOL,
+)
+define("tt.histogram", "x: T, mask?: bool(T) -> U", "$x { , $mask } attrs : T -> U")
+define("tt.map_elementwise", "inputs*: Ts -> Us", pack=I32)
+define("tt.map_elementwise.return", "values*: Ts", "attrs { $values : Ts }", is_terminator=True)
+define(
+    "tt.print",
+    "args*: Ts",
+    "@prefix attrs { : $args : Ts }",
+    effect=WRITE,
+    prefix=STRING,
+    hex=BOOL,
+    isSigned=I32_ARRAY,
+)
+for _name in ("wait", "launch_dependents"):
+    define(f"tt.grid_dependency_{_name}", "", "attrs", effect=WRITE)
 define("tt.reduce", "inputs*: Ts -> Us", axis=I32)
 define("tt.scan", "inputs*: Ts -> Ts", axis=I32, reverse=BOOL)
 for _name in ("reduce.return", "scan.return"):
