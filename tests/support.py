@@ -107,3 +107,30 @@ def run_script(folder, source, **environment):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def block(expression, want, *arrays, dtype=None, **names):
+    """Evaluate an expression in the whole arrays x, y and z, to a result of the shape of `want`."""
+
+    letters = "xyz"[: len(arrays)]
+    kernel = jit_source(
+        f"""
+        def kernel(Out, {", ".join(letters.upper())}):
+            {"; ".join(f"{n} = tl.load({_pointers(n.upper(), a.shape)})" for n, a in zip(letters, arrays))}
+            tl.store({_pointers("Out", np.shape(want))}, {expression})
+        """,
+        **names,
+    )
+    out = np.zeros(np.shape(want), dtype or arrays[0].dtype)
+    launch(kernel, 1, out, *arrays)
+    return out
+
+
+def _pointers(name, shape):
+    axes = [", ".join(":" if k == axis else "None" for k in range(len(shape))) for axis in range(len(shape))]
+    strides = [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+    return " + ".join([name, *(f"tl.arange(0, {n})[{a}] * {s}" for n, a, s in zip(shape, axes, strides))])
+
+
+def check(expression, want, *arrays, **keywords):
+    assert_same(block(expression, want, *arrays, **keywords), want)

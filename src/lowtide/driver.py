@@ -1,8 +1,11 @@
 """Source in, loaded code out, through the cache. The compiler itself is imported only on a miss."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cache as remember
+from weakref import WeakValueDictionary
 
+from lowtide import settings
 from lowtide.runtime import cache, host
 from lowtide.runtime.abi import ASSUMPTIONS, Executable
 from lowtide.runtime.kernel import Kernel, Scheduler
@@ -29,7 +32,12 @@ class KernelSource:
         return cache.cached(cache.key(target, self.ttir, self.checks, self.contract, sorted(assumptions)), compile)
 
     def load(self) -> Kernel:
-        return Kernel(self.name, self.build, _scheduler(host.target()))
+        key = self, host.target(), settings.cache_folder()
+        return _loaded.get(key) or _loaded.setdefault(key, Kernel(self.name, self.build, _scheduler(key[1])))
+
+
+_loaded: WeakValueDictionary[Hashable, Kernel] = WeakValueDictionary()
+"""Triton loads a kernel again for each set of GPU options."""
 
 
 @remember

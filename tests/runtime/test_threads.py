@@ -71,3 +71,14 @@ def test_launches_from_many_python_threads():
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(work, range(6)))
+
+
+def test_programs_of_a_cooperative_grid_may_wait_for_any_other():
+    @triton.jit
+    def barrier(Count):
+        tl.atomic_add(Count, 1)
+        while tl.load(Count, volatile=True) < tl.num_programs(0):
+            pass
+
+    launch(barrier, 9, count := np.zeros(1, np.int32), launch_cooperative_grid=True)
+    assert count[0] == 9

@@ -5,34 +5,7 @@ import pytest
 import triton
 import triton.language as tl
 from ml_dtypes import bfloat16
-from support import assert_same, integers, jit_source, launch, randn, stages
-
-
-def block(expression, want, *arrays, dtype=None, **names):
-    """Evaluate an expression in the whole arrays x, y and z, to a result of the shape of `want`."""
-
-    letters = "xyz"[: len(arrays)]
-    kernel = jit_source(
-        f"""
-        def kernel(Out, {", ".join(letters.upper())}):
-            {"; ".join(f"{n} = tl.load({grid(n.upper(), a.shape)})" for n, a in zip(letters, arrays))}
-            tl.store({grid("Out", np.shape(want))}, {expression})
-        """,
-        **names,
-    )
-    out = np.zeros(np.shape(want), dtype or arrays[0].dtype)
-    launch(kernel, 1, out, *arrays)
-    return out
-
-
-def grid(name, shape):
-    axes = [", ".join(":" if k == axis else "None" for k in range(len(shape))) for axis in range(len(shape))]
-    strides = [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
-    return " + ".join([name, *(f"tl.arange(0, {n})[{a}] * {s}" for n, a, s in zip(shape, axes, strides))])
-
-
-def check(expression, want, *arrays, **keywords):
-    assert_same(block(expression, want, *arrays, **keywords), want)
+from support import assert_same, block, check, integers, jit_source, launch, randn, stages
 
 
 @triton.jit

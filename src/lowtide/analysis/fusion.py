@@ -129,7 +129,11 @@ class FusionPlan:
         op, sites = producer(value), self._sites[value]
         if op is None or not is_fusible(op):
             return True
+        if any(own_effect(inner) != Effect.NONE and inner.name != "linalg.index" for inner in walk(op)):
+            return True  # A body with effects runs where it stands.
         if not sites or op.name in ("arith.constant", "tensor.splat", "tensor.empty"):
+            return False
+        if types.DYNAMIC in types.shape(value.type):  # The live part of a block: the block decides for it.
             return False
         if self._is_dear(value) and (len(sites) > 1 or Read.REPEATEDLY in sites.values()):
             return True

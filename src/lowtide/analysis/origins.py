@@ -17,6 +17,7 @@ _WRITTEN_OPERAND = {
     "tt.atomic_store": 0,
     "rt.atomic_rmw": 0,
     "rt.atomic_cas": 0,
+    "rt.atomic_store": 0,
     "memref.copy": 1,
     "ptr.store": 1,
     "ptr.scatter": 1,

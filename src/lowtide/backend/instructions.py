@@ -243,3 +243,20 @@ def exit_unless(w: FunctionWriter, op: Operation) -> None:
         w.line(f"store {w.typed(detail)}, ptr {w.compute(f'getelementptr i64, {w.typed(report)}, i64 {n}')}")
     w.line(f"ret i64 {prop(op, 'status')}")
     w.start(onward)
+
+
+@writes("rt.variable")
+def variable(w: FunctionWriter, op: Operation) -> str:
+    name = f"@{prop(op, 'symbol')}"
+    w._declarations[name] = f"{name} = internal global ptr null"
+    return name
+
+
+@writes("rt.print")
+def print_(w: FunctionWriter, op: Operation) -> None:
+    """Straight to the file descriptor, so that each line comes out whole and at once."""
+    text = prop(op, "format").encode() + b"\0"
+    name, escaped = f"@format{len(w._declarations)}", "".join(f"\\{byte:02X}" for byte in text)
+    w._declarations[name] = f'{name} = private constant [{len(text)} x i8] c"{escaped}"'
+    w._declarations["@dprintf"] = "declare i32 @dprintf(i32, ptr, ...)"
+    w.compute(f"call i32 (i32, ptr, ...) @dprintf(i32 1, ptr {name}, {w.typed(*op.operands)})")

@@ -7,13 +7,14 @@ lowest first. So the lowest unfinished program is always running, and a program 
 The threads come from OpenMP or from a pool of workers, as the frame says.
 """
 
+import signal
 from collections.abc import Callable, Sequence
 
 from lowtide.dialects import llvm, types
 from lowtide.dialects.core import Block, ModuleOp, Type, Value
 from lowtide.dialects.spec import Index
 from lowtide.rewrite.builder import Builder, Operand
-from lowtide.runtime.abi import ABANDONED, BUSY, NEVER, Arena, Frame, Worker
+from lowtide.runtime.abi import ABANDONED, BUSY, INTERRUPTED, NEVER, Arena, Frame, Worker
 from lowtide.target import Target
 
 SPINS = 4096
@@ -71,6 +72,10 @@ class _Writer(Builder):
             return [self.add(turn, 1)]
 
         self.repeat([self.index(0)], lambda turn: self.all(self.compare("slt", turn, SPINS), is_waiting()), pause)
+
+    def interruptible(self) -> Value:
+        """Holds the first arena of the launch that Ctrl-C stops. Only the main thread's launches can be that."""
+        return self.value("rt.variable", [], POINTER, symbol="interruptible")
 
     def job(self, worker: Value) -> Value:
         return self.get(worker, Worker.JOB, ordering="seq_cst")
@@ -155,6 +160,11 @@ def _run_on_workers(b: _Writer, frame: Value) -> list[Value]:
     return []
 
 
+def _interrupt(b: _Writer, signal_number: Value) -> list[Value]:
+    b.set(b.get(b.interruptible(), 0, POINTER), Arena.STOP, INTERRUPTED, "monotonic")
+    return []
+
+
 def _launch(b: _Writer, frame: Value) -> list[Value]:
     """Gives 0 if all went well. Otherwise the arenas of the threads that failed hold their reports."""
     first, threads = b.arena(frame, 0), b.get(frame, Frame.THREADS)
@@ -162,6 +172,12 @@ def _launch(b: _Writer, frame: Value) -> list[Value]:
         b.set(b.arena(frame, loop.index), Arena.STATUS, 0)
         b.set(b.arena(frame, loop.index), Arena.NEXT, b.share_start(frame, loop.index))
     b.set(first, Arena.STOP, NEVER)
+    is_interruptible = b.compare("ne", b.get(frame, Frame.INTERRUPTIBLE), 0)
+    sigint, saved = b.constant(signal.SIGINT, types.i32), b.field(first, Arena.SAVED_HANDLER)
+    with b.when(is_interruptible):
+        b.set(b.interruptible(), 0, first)
+        b.call("sigaction", sigint, b.zero(POINTER), saved)
+        b.call("signal", sigint, b.value("llvm.mlir.addressof", [], POINTER, global_name="interrupt"))
     is_alone = b.compare("eq", threads, 1)
     status = b.run_programs(frame, first, 0, b.select(is_alone, b.get(frame, Frame.PROGRAMS), 0))
     b.set(first, Arena.STATUS, status)
@@ -174,12 +190,15 @@ def _launch(b: _Writer, frame: Value) -> list[Value]:
 
     with b.when(b.all(b.negate(is_alone), b.compare("eq", status, 0))):
         b.branch(b.compare("ne", b.get(frame, Frame.GOMP_PARALLEL), 0), openmp, lambda: _run_on_workers(b, frame))
+    with b.when(is_interruptible):
+        b.call("sigaction", sigint, saved, b.zero(POINTER))
     return [b.select(b.compare("eq", b.get(first, Arena.STOP), NEVER), status, ABANDONED)]
 
 
 _FUNCTIONS: dict[str, tuple[Callable[..., Sequence[Value]], list[Type], list[Type]]] = {
     "take_part": (_take_part, [POINTER, WORD], []),
     "openmp_thread": (_openmp_thread, [POINTER], []),
+    "interrupt": (_interrupt, [types.i32], []),
     "lowtide_worker": (_worker, [POINTER], []),
     "lowtide_launch": (_launch, [POINTER], [WORD]),
 }

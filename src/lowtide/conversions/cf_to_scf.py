@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from lowtide.dialects import control, types
-from lowtide.dialects.core import Block, ModuleOp, Operation, Value, blocks, body, position, terminator, work
+from lowtide.dialects.core import Block, ModuleOp, Operation, Value, blocks, body, position, terminator, walk, work
 from lowtide.errors import Error, located
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
@@ -23,8 +23,8 @@ Jumps = dict[Block, list[Value]]
 
 
 def cf_to_scf(module: ModuleOp, context: Context) -> None:
-    for function in control.functions(module):
-        if len(blocks(function)) > 1:
+    for function in reversed(walk(module)):  # Also the bodies of `tt.map_elementwise` and the like.
+        if len(function.regions) == 1 and len(blocks(function)) > 1:
             _Structurizer(function).run()
 
 

@@ -6,19 +6,20 @@ func @kernel(%X, %n) { body }   ->   func @run(%frame, %arena, %begin, %end) -> 
                                      }
 """
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from lowtide.analysis.costs import total_cost
 from lowtide.analysis.origins import Origins
-from lowtide.dialects import control, ptr, types
+from lowtide.dialects import control, ptr, rt, types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Block, ModuleOp, Operation, Type, Value, body, erase, position, terminator, walk, work
 from lowtide.dialects.spec import prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import CHANGED, Declined, Outcome, Rules, rewrite_each
-from lowtide.runtime.abi import ABANDONED, ENTRY, NEVER, Arena, Frame, Site, Slot
+from lowtide.runtime.abi import ABANDONED, ENTRY, INTERRUPTED, NEVER, Arena, Frame, Site, Slot
 
 
 @dataclass
@@ -30,16 +31,16 @@ class _Launch:
     program: list[Value] = field(default_factory=list)
     prologue: Builder | None = None
 
-    def exit_unless(self, b: Builder, condition: Value, site: Site | None, details: Sequence[Value] = ()) -> None:
+    def exit_unless(self, b: Builder, condition: Value, site: Site, details: Sequence[Value] = ()) -> None:
         if not constant(condition):
             sites = self.context.sites
-            sites += [site] if site and site not in sites else []
+            sites += [site] if site not in sites else []
+            status = ABANDONED if site.kind == "loop" else sites.index(site) + 1
             report = b.advance(self.arena, Arena.DETAILS)
-            b.op("rt.exit_unless", [condition, report, details], status=sites.index(site) + 1 if site else ABANDONED)
+            b.op("rt.exit_unless", [condition, report, details], status=status)
 
 
 rules = Rules[_Launch]()
-_SYNCHRONISING = ("llvm.atomicrmw", "rt.compare_exchange")
 
 
 def describe_kernel(module: ModuleOp, context: Context) -> None:
@@ -47,6 +48,8 @@ def describe_kernel(module: ModuleOp, context: Context) -> None:
     (kernel,) = control.functions(module)
     context.work = total_cost(body(kernel), context.target.lanes)
     context.written = Origins(kernel).written_arguments()
+    for loop in walk(kernel, "scf.while"):
+        rt.mark_may_spin(loop)
 
 
 def rt_to_llvm(module: ModuleOp, context: Context) -> None:
@@ -180,12 +183,22 @@ def assumption(b: Builder, op: Operation, launch: _Launch) -> Outcome:
 
 
 @rules.on("scf.while")
-def waiting_loop(b: Builder, op: Operation, launch: _Launch) -> Outcome:
-    """The program that this one waits for may have failed, and will then never release its lock."""
-    if not any(inner.name in _SYNCHRONISING or "volatile_" in inner.properties for inner in walk(op)):
-        return Declined("it does not wait for another program")
+def endless_loop(b: Builder, op: Operation, launch: _Launch) -> Outcome:
+    """A loop of the user's ends on Ctrl-C. One that waits also ends if any program fails, perhaps holding a lock."""
+    if rt.MAY_SPIN not in op.attributes:
+        return Declined("it is one of the compiler's own")
+    waits = any(prop(inner, "volatile_") or prop(inner, "ordering") for inner in walk(op))
     b = Builder.at(terminator(body(op, 1)))
     arenas = _field(b, launch.frame, Frame.ARENAS, ptr.POINTER)
     stop = b.value("llvm.load", [b.advance(arenas, Arena.STOP)], types.i64, ordering="monotonic", alignment=8)
-    launch.exit_unless(b, b.compare("eq", stop, NEVER), None)
+    launch.exit_unless(
+        b, b.compare("eq", stop, NEVER) if waits else b.compare("ne", stop, INTERRUPTED), Site("loop", "")
+    )
     return CHANGED
+
+
+@rules.on("rt.clock")
+def clock(b: Builder, op: Operation, launch: _Launch) -> Outcome:
+    now = b.advance(launch.arena, Arena.DETAILS)
+    b.op("llvm.call", [[b.constant(time.CLOCK_MONOTONIC, types.i32), now]], callee="clock_gettime")
+    return b.add(b.mul(_field(b, now, 0, types.i64), 10**9), _field(b, now, 8, types.i64))

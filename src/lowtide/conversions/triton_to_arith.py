@@ -2,10 +2,12 @@
 
 import ml_dtypes
 
+from lowtide.conversions import libdevice
+from lowtide.conversions.libdevice.integers import high_product
 from lowtide.dialects import types
 from lowtide.dialects.arith import float_dtype
 from lowtide.dialects.core import Operation
-from lowtide.dialects.spec import SPECS, prop
+from lowtide.dialects.spec import prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.conversion import Conversion
 from lowtide.rewrite.rules import Declined, Outcome, Rules
@@ -29,14 +31,8 @@ def clamp(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
 
 
 @rules.on("tt.mulhiui")
-def high_product(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    x, y = (Term(b, operand) for operand in op.operands)
-    if (width := types.bits(x.type)) < 64:
-        product = x.cast(types.i64, signed=False) * y.cast(types.i64, signed=False)
-        return (product >> width).cast(types.element(x.type)).value
-    x0, x1, y0, y1 = x & 0xFFFFFFFF, x >> 32, y & 0xFFFFFFFF, y >> 32
-    middle = x1 * y0 + (x0 * y0 >> 32)
-    return (x1 * y1 + (middle >> 32) + (x0 * y1 + (middle & 0xFFFFFFFF) >> 32)).value
+def multiply_high(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
+    return high_product(*(Term(b, operand) for operand in op.operands)).value
 
 
 @rules.on("tt.fp_to_fp")
@@ -55,8 +51,6 @@ def convert_float(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
 @rules.on("tt.extern_elementwise")
 def library_function(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
     symbol = prop(op, "symbol")
-    stem = symbol.removeprefix("__nv_")
-    name = "math." + (stem.removesuffix("f") if types.bits(op.results[0].type) == 32 else stem)
-    if name not in SPECS or not types.is_float(op.results[0].type):
+    if (formula := libdevice.find(symbol)) is None:
         return Declined(f"the external function {symbol} is not supported")
-    return b.apply(name, *op.operands)
+    return formula(*(Term(b, operand) for operand in op.operands)).value

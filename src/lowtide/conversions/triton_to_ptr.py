@@ -66,6 +66,19 @@ def atomic_update(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
     )
 
 
+@rules.on("tt.atomic_load", "tt.atomic_store")
+def atomic_access(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
+    operands = [*conversion.operands(b, op)[: 2 - len(op.results)], _mask(b, op)]
+    return _hinted(b.op(op.name.replace("tt.", "rt."), operands, op.result_types, ordering=_ordering(op)), op)
+
+
+@rules.on("tt.atomic_poll")
+def poll(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
+    pointer, expected, *timeout = conversion.operands(b, op)
+    deadline = [b.add(b.value("rt.clock", [], types.i64), b.apply("arith.minui", each, 1 << 62)) for each in timeout]
+    return _hinted(b.op("rt.atomic_poll", [pointer, expected, deadline], op.result_types, ordering=_ordering(op)), op)
+
+
 @rules.on("tt.atomic_cas")
 def compare_and_swap(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
     return _hinted(b.op("rt.atomic_cas", conversion.operands(b, op), op.result_types, ordering=_ordering(op)), op)

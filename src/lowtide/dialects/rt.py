@@ -5,8 +5,9 @@ The ops that take pointers or conditions are elementwise.
 
 from typing import Any
 
+from lowtide.dialects.core import Operation
 from lowtide.dialects.llvm import ATOMIC_OPERATION, ORDERING
-from lowtide.dialects.properties import I64, STRING, SYMBOL
+from lowtide.dialects.properties import I64, STRING, SYMBOL, UNIT
 from lowtide.dialects.spec import Effect, define
 
 _STATEMENT: dict[str, Any] = {"effect": Effect.WRITE, "elementwise": True}
@@ -45,7 +46,29 @@ define(
     ordering=ORDERING,
     **_STATEMENT,
 )
-ATOMICS = ("rt.atomic_rmw", "rt.atomic_cas")
+define(
+    "rt.atomic_load",
+    "ptr: P, mask: bool(T) -> T",
+    "@ordering $ptr if $mask attrs : P , T",
+    ordering=ORDERING,
+    **_STATEMENT,
+)
+define(
+    "rt.atomic_store",
+    "ptr: P, value: T, mask: bool(T)",
+    "@ordering $ptr , $value if $mask attrs : P , T",
+    ordering=ORDERING,
+    **_STATEMENT,
+)
+# Loads until it sees the value or `rt.clock` passes the deadline, and gives whether it saw it.
+define(
+    "rt.atomic_poll",
+    "ptr: P, expected: T, deadline?: i64 -> bool(T)",
+    "@ordering $ptr , $expected { until $deadline } attrs : P , T",
+    ordering=ORDERING,
+    **_STATEMENT,
+)
+ATOMICS = ("rt.atomic_rmw", "rt.atomic_cas", "rt.atomic_load", "rt.atomic_store", "rt.atomic_poll")
 # LLVM's `cmpxchg` on one integer, without its second result.
 define(
     "rt.compare_exchange",
@@ -69,3 +92,16 @@ define(
     effect=Effect.WRITE,
     status=I64,
 )
+# In nanoseconds.
+define("rt.clock", "-> i64", "attrs", effect=Effect.WRITE)
+# `printf` to standard output, once for each element.
+define("rt.print", "values*: Ts", "@format { , $values : Ts } attrs", format=STRING, **_STATEMENT)
+# The address of a pointer-sized variable that all threads share.
+define("rt.variable", "-> P", "@symbol attrs : P", symbol=SYMBOL)
+
+MAY_SPIN = "lowtide.may_spin"
+
+
+def mark_may_spin(loop: Operation) -> None:
+    """Say that only the user's data decides when a loop ends, so that it needs a way out."""
+    loop.attributes[MAY_SPIN] = UNIT.encode(True)

@@ -34,7 +34,9 @@ class Frame(IntEnum):
     """The fewest programs that are worth claiming at a time."""
     PROGRAMS = 64
     GRID = 72
-    SLOTS = 120
+    INTERRUPTIBLE = 96
+    """Whether Ctrl-C should stop the launch."""
+    SLOTS = 128
     """The slot of argument 0. Before it is one whose storage is all of memory."""
 
 
@@ -60,13 +62,17 @@ class Arena(IntEnum):
     """The first unclaimed program of this thread's share."""
     STOP = 256
     """In the first arena only: the lowest program that has failed."""
-    SCRATCH = 384
+    SAVED_HANDLER = 384
+    """In the first arena only: what SIGINT did before the launch."""
+    SCRATCH = 640
 
 
 NEVER = (1 << 63) - 1
 """`Arena.STOP` while no program has failed."""
+INTERRUPTED = -1
+"""`Arena.STOP` after Ctrl-C."""
 ABANDONED = -1
-"""The status of a program that gave up waiting because another failed."""
+"""The status of a program that gave up, because another failed or the launch was interrupted."""
 
 
 class Worker(IntEnum):
@@ -87,7 +93,7 @@ class Site:
     """A place where a kernel can stop."""
 
     kind: str
-    """"access", whose details are the argument and the address; "assertion"; or "assumption"."""
+    """"access", whose details are the argument and the address; "assertion"; "assumption"; or "loop"."""
     text: str
     position: Position | None = None
 

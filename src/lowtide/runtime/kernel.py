@@ -1,13 +1,16 @@
 """A compiled kernel, and its launch."""
 
 import ctypes
+import itertools
+import signal
 import struct
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from lowtide.errors import Error, located
 from lowtide.runtime import threads
-from lowtide.runtime.abi import ALL_MEMORY, ASSUMPTIONS, ENTRY, Arena, Executable, Frame, Site, Slot
+from lowtide.runtime.abi import ALL_MEMORY, ASSUMPTIONS, ENTRY, INTERRUPTED, Arena, Executable, Frame, Site, Slot
 from lowtide.runtime.loader import Library
 
 THREAD_WORK = 6000
@@ -18,6 +21,13 @@ MAX_GRID = 2**31 - 1
 
 _HEADER = struct.Struct(f"{Frame.SLOTS // 8}q")
 _arenas = threads.Arenas()
+_numbers = itertools.count()
+
+
+def _wants_interrupts() -> bool:
+    """Whether Ctrl-C would raise `KeyboardInterrupt` here. Any other handler expects the launch to finish."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 class Scheduler:
@@ -37,6 +47,7 @@ class _Variant:
         self.entry = self.library.address(ENTRY)
         self.arena_size = threads.arena_size(executable.scratch)
         self.work = max(executable.work, 1)
+        self.may_spin = any(site.kind == "loop" for site in executable.sites)
         self.grain = max(CHUNK_WORK // self.work, 1)
 
 
@@ -51,6 +62,7 @@ class Kernel:
     def __init__(self, name: str, build: Callable[[frozenset[str]], Executable], scheduler: Scheduler) -> None:
         """`build` compiles the kernel under some assumptions. It is called again if a launch breaks one."""
         self.name, self._build, self._scheduler = name, build, scheduler
+        self.number = next(_numbers)
         self._variants: dict[frozenset[str], _Variant] = {}
         self._first = self._variant(ASSUMPTIONS)
         self.written = self._first.executable.written
@@ -60,40 +72,49 @@ class Kernel:
             self._variants[assumptions] = _Variant(self._build(assumptions), assumptions)
         return self._variants[assumptions]
 
-    def launch(self, x: int, y: int, z: int, slots: bytes, names: Sequence[str]) -> None:
-        """Run a grid. `slots` has an `abi.Slot` for each argument, and `names` its name."""
+    def launch(self, x: int, y: int, z: int, slots: bytes, names: Sequence[str], together: bool = False) -> None:
+        """Run a grid. `slots` has an `abi.Slot` for each argument, and `names` its name.
+
+        `together` gives every program a thread, so that any may wait for any other.
+        """
         if not (0 < x <= MAX_GRID and 0 < y <= MAX_GRID and 0 < z <= MAX_GRID and x * y * z < 2**62):
             if min(x, y, z) == 0:
                 return
             raise Error(f"{self.name}: the grid {(x, y, z)} must have from 0 to {MAX_GRID} programs on each axis")
         variant = self._first
-        while failure := self._run(variant, x, y, z, slots):
+        while failure := self._run(variant, x, y, z, slots, together):
             if failure.site.kind != "assumption":
                 raise Error(self._explain(failure, (x, y), slots, names))
             variant = self._variant(variant.assumptions - {failure.site.text})
 
-    def _run(self, variant: _Variant, x: int, y: int, z: int, slots: bytes) -> _Failure | None:
+    def _run(self, variant: _Variant, x: int, y: int, z: int, slots: bytes, together: bool) -> _Failure | None:
         programs, size = x * y * z, variant.arena_size
         count, parallel, thread_number, pool = min(programs, programs * variant.work // THREAD_WORK), 0, 0, None
-        if count > 1:
+        if together:
+            count = programs
+        elif count > 1:
             available, parallel, thread_number = threads.provider()
             count = min(count, available)
-            if count > 1 and not parallel:
-                pool = threads.workers()
-                if not pool.lock.acquire(blocking=False):  # Another Python thread has the workers.
-                    count, pool = 1, None
+        if count > 1 and not parallel:
+            pool = threads.workers()
+            if not pool.lock.acquire(blocking=together):  # Another Python thread has the workers.
+                count, pool = 1, None
         try:
             count = pool.start(count - 1, self._scheduler.worker) + 1 if pool else max(count, 1)
+            if together and count < programs:
+                raise Error(f"{self.name}: a cooperative grid needs {programs} threads, but there can be only {count}")
             arenas, workers = _arenas.at_least(count * size), pool.memory.address if pool else 0
             header = _HEADER.pack(
                 *(variant.entry, arenas.address, size, count, parallel, thread_number, workers, variant.grain),
-                *(programs, x, y, z, 0, *ALL_MEMORY),
+                *(programs, x, y, z, variant.may_spin and _wants_interrupts(), 0, *ALL_MEMORY),
             )
             if not self._scheduler.launch(header + slots):
                 return None
         finally:
             if pool:
                 pool.lock.release()
+        if arenas.word(Arena.STOP) == INTERRUPTED:
+            raise KeyboardInterrupt
         return min(
             (
                 _Failure(

@@ -62,6 +62,7 @@ class Workers:
 
     def start(self, count: int, function: int) -> int:
         """Gives how many of the `count` workers there are; the system may refuse some."""
+        count = min(count, settings.MAX_THREADS - 1)
         while self._started < count:
             record, handle = self.memory.address + self._started * Worker.SIZE, ctypes.c_void_p()
             ctypes.c_int64.from_address(record + Worker.NUMBER).value = self._started + 1

@@ -7,4 +7,5 @@ from lowtide.rewrite.passes import Context
 
 def allow_contraction(module: ModuleOp, context: Context) -> None:
     for op in walk(module, "arith.addf", "arith.subf", "arith.mulf") if context.contract else ():
-        set_prop(op, "fastmath", ("contract",))
+        if "fastmath" not in op.properties:  # A formula that depends on each rounding says `none`.
+            set_prop(op, "fastmath", ("contract",))

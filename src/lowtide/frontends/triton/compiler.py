@@ -5,10 +5,10 @@ from dataclasses import asdict, fields
 from types import ModuleType
 from typing import Any
 
-from triton._C.libtriton import ir, passes
 from triton.backends.compiler import BaseBackend, GPUTarget
 
 from lowtide import settings
+from lowtide.frontends.triton import versions
 from lowtide.frontends.triton.options import Options
 
 
@@ -22,13 +22,13 @@ class CPUBackend(BaseBackend):
     def hash(self) -> str:
         from lowtide.runtime import cache, host
 
-        return cache.key(host.target(), settings.checks_enabled())
+        return cache.key(host.target(), versions.version(), settings.checks_enabled())
 
     def parse_options(self, options: dict[str, Any]) -> Options:
         return Options(**{f.name: options[f.name] for f in fields(Options) if options.get(f.name) is not None})
 
     def add_stages(self, stages: dict[str, Any], options: Options, language: Any = None) -> None:
-        stages["ttir"] = _simplify
+        stages["ttir"] = lambda module, metadata: versions.simplify(module)
         stages[self.binary_ext] = lambda module, metadata: _compile(module, metadata, options)
 
     def load_dialects(self, context: Any) -> None:
@@ -38,26 +38,16 @@ class CPUBackend(BaseBackend):
         return ()
 
     def get_codegen_implementation(self, options: Options) -> dict[str, Any]:
-        return {"min_dot_size": lambda lhs, rhs: (1, 1, 1)}
+        from lowtide.frontends.triton.float8e4b15 import convert
+
+        return {"min_dot_size": lambda lhs, rhs: (1, 1, 1), "convert_custom_types": convert}
 
     def get_module_map(self) -> dict[str, ModuleType]:
         from triton.language.extra.cuda import libdevice
 
-        return {"triton.language.extra.libdevice": libdevice}
-
-
-def _simplify(module: Any, metadata: dict[str, Any]) -> Any:
-    manager = ir.pass_manager(module.context)
-    passes.common.add_inliner(manager)
-    passes.ttir.add_rewrite_tensor_descriptor_to_pointer(manager)
-    passes.common.add_canonicalizer(manager)
-    passes.ttir.add_combine(manager)
-    passes.ttir.add_reorder_broadcast(manager)
-    passes.common.add_cse(manager)
-    passes.common.add_licm(manager)
-    passes.common.add_symbol_dce(manager)
-    manager.run(module, "lowtide")
-    return module
+        complete = ModuleType(libdevice.__name__)
+        vars(complete).update(vars(libdevice), fast_tanhf=libdevice.tanh)
+        return {"triton.language.extra.libdevice": complete}
 
 
 def _compile(module: Any, metadata: dict[str, Any], options: Options) -> bytes:

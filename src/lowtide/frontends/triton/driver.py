@@ -2,12 +2,14 @@
 
 import json
 import os
-import time
+from types import ModuleType
 from typing import Any
 
 from triton.backends.compiler import GPUTarget
 from triton.backends.driver import DriverBase
 
+from lowtide.frontends.triton import clock, versions
+from lowtide.frontends.triton.benchmarker import Benchmarker
 from lowtide.frontends.triton.launcher import Launcher
 
 
@@ -38,27 +40,13 @@ class _Utilities:
         }
 
 
-class _Clock:
-    """What `do_bench` uses of `torch.cuda`. A launch has finished when it returns."""
-
-    class Event:
-        def __init__(self, enable_timing: bool = True) -> None:
-            self._time = 0.0
-
-        def record(self) -> None:
-            self._time = time.perf_counter()
-
-        def elapsed_time(self, end: "_Clock.Event") -> float:
-            return (end._time - self._time) * 1000
-
-    @staticmethod
-    def synchronize() -> None:
-        """There is nothing to wait for."""
-
-
 class CPUDriver(DriverBase):
     utils = _Utilities
     launcher_cls = Launcher
+
+    def __init__(self) -> None:
+        versions.version()
+        self._benchmarker = Benchmarker()
 
     @classmethod
     def is_active(cls) -> bool:
@@ -93,13 +81,11 @@ class CPUDriver(DriverBase):
             return "void*"
         return "double" if "f" in ty else f"{'u' * (ty[0] == 'u')}int{max(int(ty[1:]), 8)}_t"
 
-    def get_device_interface(self) -> type[_Clock]:
-        return _Clock
+    def get_device_interface(self) -> ModuleType:
+        return clock
 
     def get_benchmarker(self) -> Any:
-        from triton.testing import do_bench
-
-        return do_bench
+        return self._benchmarker
 
     def get_empty_cache_for_benchmark(self) -> None:
         """Kernels are timed with warm caches, as a CPU runs them: its caches are where its operands usually are."""

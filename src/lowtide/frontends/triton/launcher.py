@@ -2,14 +2,18 @@
 
 import operator
 import struct
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 
 from lowtide.buffers import Buffer
 from lowtide.errors import Error
+from lowtide.frontends.triton import versions
 from lowtide.runtime.abi import ALL_MEMORY
 
 if TYPE_CHECKING:
@@ -58,12 +62,30 @@ def _parameters(name: str, type: Any, get: Getter) -> Iterator[tuple[str, Getter
         for index, member in enumerate(type):
             yield from _parameters(f"{name}[{index}]", member, _then(get, operator.itemgetter(index)))
     elif type.startswith("tensordesc"):
-        from triton.backends.driver import decompose_descriptor, expand_signature
-
-        for index, member in enumerate(expand_signature([type], None, None)):
-            yield name, _then(_then(get, decompose_descriptor), operator.itemgetter(index)), _packer(member)
+        for index, member in enumerate(versions.descriptor_fields(type)):
+            yield name, _then(_then(get, versions.descriptor_values), operator.itemgetter(index)), _packer(member)
     elif type != "constexpr":
         yield name, get, _packer(type)
+
+
+class Launch(NamedTuple):
+    name: str
+    identity: Hashable
+    """Equal for launches of the same code on the same grid and arguments."""
+    seconds: float
+
+
+_record: ContextVar[list[Launch] | None] = ContextVar("launches", default=None)
+
+
+@contextmanager
+def recording() -> Iterator[list[Launch]]:
+    launches: list[Launch] = []
+    token = _record.set(launches)
+    try:
+        yield launches
+    finally:
+        _record.reset(token)
 
 
 class Launcher:
@@ -73,6 +95,7 @@ class Launcher:
             for index, (name, type) in enumerate(source.signature.items())
             for parameter in _parameters(str(name), type, operator.itemgetter(index))
         ]
+        self._together = metadata.launch_cooperative_grid
         self._names = [name for name, _, _ in parameters]
         self._steps = [(get, pack) for _, get, pack in parameters]
 
@@ -100,6 +123,10 @@ class Launcher:
                 raise Error(f"{kernel.name}: it writes to '{self._names[index]}', which is a read-only array")
         if enter_hook:
             enter_hook(launch_metadata)
-        kernel.launch(operator.index(x), operator.index(y), operator.index(z), b"".join(slots), self._names)
+        frame, record = b"".join(slots), _record.get()
+        start = 0.0 if record is None else time.perf_counter()
+        kernel.launch(operator.index(x), operator.index(y), operator.index(z), frame, self._names, self._together)
+        if record is not None:
+            record.append(Launch(kernel.name, (kernel.number, x, y, z, frame), time.perf_counter() - start))
         if exit_hook:
             exit_hook(launch_metadata)

@@ -7,16 +7,17 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Options:
-    # These can change the code.
+    # These can change the code or its launch.
     debug: bool = False
     sanitize_overflow: bool = True
     enable_fp_fusion: bool = True
     ir_override: str | None = None
+    launch_cooperative_grid: bool = False
 
     # Triton's front end reads these.
     backend_name: str = "cpu"
     arch: str | None = None
-    supported_fp8_dtypes: tuple[str, ...] = ("fp8e4b8", "fp8e4nv", "fp8e5", "fp8e5b16")
+    supported_fp8_dtypes: tuple[str, ...] = ("fp8e4b15", "fp8e4b8", "fp8e4nv", "fp8e5", "fp8e5b16")
     deprecated_fp8_dot_operand_dtypes: tuple[str, ...] = ()
     default_dot_input_precision: str = "ieee"
     allowed_dot_input_precisions: tuple[str, ...] = ("ieee", "tf32", "tf32x3", "bf16x3", "bf16x6")
@@ -28,7 +29,6 @@ class Options:
     num_stages: int = 3
     warp_size: int = 32
     cluster_dims: tuple[int, ...] = (1, 1, 1)
-    launch_cooperative_grid: bool = False
     launch_pdl: bool = False
     instrumentation_mode: str = ""
     allow_flush_denorm: Any = None
@@ -49,5 +49,7 @@ class Options:
 
     def hash(self) -> str:
         """Leaves out the GPU's options: an autotuner tries dozens, and all give the same code."""
-        relevant = (self.debug, self.sanitize_overflow, self.enable_fp_fusion, self.ir_override)
-        return hashlib.sha256(repr((*relevant, self.default_dot_input_precision)).encode()).hexdigest()
+        relevant = (self.debug, self.sanitize_overflow, self.enable_fp_fusion, self.launch_cooperative_grid)
+        return hashlib.sha256(
+            repr((*relevant, self.ir_override, self.default_dot_input_precision)).encode()
+        ).hexdigest()

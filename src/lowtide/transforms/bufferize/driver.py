@@ -20,6 +20,9 @@ _RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape")
 
 
 def bufferize(module: ModuleOp, context: Context) -> None:
+    for op in walk(module, "ptr.gather", "ptr.scatter"):
+        if not _has_tensors(op):
+            replace(op, scalar_op(Builder.at(op), op, op.operands))
     for function in control.functions(module):
         _Bufferizer(function).run()
 
@@ -65,8 +68,6 @@ class _Bufferizer:
             elif _has_tensors(op):
                 self.lower(b, op)
                 self.finished.append(op)
-            elif op.name in ("ptr.gather", "ptr.scatter"):
-                replace(op, scalar_op(b, op, op.operands))
 
     def lower(self, b: Builder, op: Operation) -> None:
         buffers = self.buffers

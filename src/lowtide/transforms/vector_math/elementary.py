@@ -1,4 +1,4 @@
-"""Elementary functions in f32, without branches or tables.
+"""Elementary functions without branches or tables: in f32, and `exp` and `log` in f64 too.
 
 The coefficients are minimax fits for relative error on the stated intervals, constant term first.
 docs/triton.md lists each function's measured error.
@@ -8,22 +8,29 @@ import math
 from collections.abc import Callable
 
 from lowtide.dialects import types
+from lowtide.dialects.arith import to_bits
 from lowtide.rewrite.terms import Term
 from lowtide.target import Target
 from lowtide.transforms.vector_math.support import any_lane, call_libm, times_power_of_two
 
 LN2_HIGH = 0.693359375
 """So few bits that its product with an exponent is exact, with or without a fused multiply-add."""
-LN2_LOW = math.log(2) - LN2_HIGH
+LN2_LOW = -0.00021219444005469057
 PI_HIGH, PI_LOW = float.fromhex("0x1.921fb54p+1"), 1.984187159361081e-09
-ROUNDER = 1.5 * 2**23
-"""Adding this to a small f32 rounds it to a whole number."""
+ROUNDER, WIDE_ROUNDER = 1.5 * 2**23, 1.5 * 2**52
+"""Adding these to a small f32 or f64 rounds it to a whole number."""
 
 _EXP = (1.0, 0.9999997, 0.49999142, 0.16667645, 0.04189885, 0.008290144)  # |x| <= ln(2) / 2
 _EXP2 = (1.0, 0.693147, 0.24022242, 0.055507336, 0.009671513, 0.0013264727)  # |x| <= 1/2
 _LOG = (  # (log(1 + x) - x) / x**2, for 1 + x from sqrt(1/2) to sqrt(2)
     *(-0.49999988, 0.33333325, -0.25001583, 0.20001967, -0.16609049),
     *(0.1418195, -0.13243437, 0.12903754, -0.07619714),
+)
+_WIDE_EXP = tuple(1 / math.factorial(k) for k in range(14))
+_WIDE_LOG = tuple(2 / k for k in range(3, 23, 2))
+_ATAN = (  # (atan(x) / x - 1) / x**2 in x**2, |x| <= 1
+    *(-0.33333153, 0.19993773, -0.14211056, 0.106660046),
+    *(-0.07552213, 0.04321185, -0.016367922, 0.0029206907),
 )
 _SIN = (-0.1666666, 0.0083330665, -0.00019809595, 2.605761e-06)  # (sin(x) / x - 1) / x**2 in x**2, |x| <= pi / 2
 _ERF = (  # erf(x) / x as a ratio in x**2, up to where erf rounds to 1
@@ -39,10 +46,11 @@ _TANH = (
 
 
 def exp(x: Term, target: Target) -> Term:
-    x = x.at_least(-128.0).at_most(128.0)
-    n = x.mul_add(1 / math.log(2), ROUNDER) - ROUNDER
+    limit, rounder, series = (128.0, ROUNDER, _EXP) if types.bits(x.type) == 32 else (800.0, WIDE_ROUNDER, _WIDE_EXP)
+    x = x.at_least(-limit).at_most(limit)
+    n = x.mul_add(1 / math.log(2), rounder) - rounder
     rest = n.mul_add(-LN2_LOW, n.mul_add(-LN2_HIGH, x))
-    return times_power_of_two(rest.polynomial(_EXP), n, target)
+    return times_power_of_two(rest.polynomial(series), n, target)
 
 
 def exp2(x: Term, target: Target) -> Term:
@@ -53,12 +61,19 @@ def exp2(x: Term, target: Target) -> Term:
 
 def _logarithm(x: Term, finish: Callable[[Term, Term], Term]) -> Term:
     """`finish` gets n and log(m), where x = m * 2**n and m is near 1."""
-    is_subnormal = x < 2.0**-126
-    bits = is_subnormal.choose(x * 2.0**23, x).bits()
-    exponent = (bits - 0x3F3504F3).apply("arith.shrsi", 23)  # The bits of sqrt(1/2).
-    f = (bits - (exponent << 23)).bitcast(types.f32) - 1.0
-    n = is_subnormal.choose(exponent - 23, exponent).convert("arith.sitofp", types.f32)
-    result = finish(n, (f * f).mul_add(f.polynomial(_LOG), f))
+    element = types.element(x.type)
+    is_wide = types.bits(element) == 64
+    mantissa, smallest = (52, 2.0**-1022) if is_wide else (23, 2.0**-126)
+    is_subnormal = x < smallest
+    bits = is_subnormal.choose(x * 2.0**mantissa, x).bits()
+    exponent = (bits - to_bits(math.sqrt(0.5), element)).apply("arith.shrsi", mantissa)
+    f = (bits - (exponent << mantissa)).bitcast(element) - 1.0
+    n = is_subnormal.choose(exponent - mantissa, exponent).cast(types.i32).convert("arith.sitofp", element)
+    if is_wide:  # log(1 + f) = 2 atanh(s) = f - s (f - s**2 (2/3 + 2/5 s**2 + ...))
+        s = f / (f + 2.0)
+        result = finish(n, s.mul_add((s * s).mul_add((s * s).polynomial(_WIDE_LOG), -f), f))
+    else:
+        result = finish(n, (f * f).mul_add(f.polynomial(_LOG), f))
     special = x.equals(0.0).choose(-math.inf, (x < 0.0).choose(math.nan, x))
     return ((x > 0.0) & (x < math.inf)).choose(result, special)
 
@@ -88,7 +103,7 @@ def tanh(x: Term, target: Target) -> Term:
 
 def _sine(x: Term, phase: float, name: str) -> Term:
     """sin(x + phase * pi). The argument is reduced in f64, which is exact enough up to 2**24."""
-    b, rounder = x.b, 1.5 * 2**52
+    b, rounder = x.b, WIDE_ROUNDER
 
     def inline() -> Term:
         wide = x.convert("arith.extf", types.f64)
@@ -117,6 +132,17 @@ def cos(x: Term, target: Target) -> Term:
     return _sine(x, 0.5, "cosf")
 
 
+def atan2(y: Term, x: Term, target: Target) -> Term:
+    is_steep = abs(y) > abs(x)
+    low, high = is_steep.choose(abs(x), abs(y)), is_steep.choose(abs(y), abs(x))
+    ratio = low.equals(high).choose(low.equals(0.0).choose(low, 1.0), low / high)  # Also for 0/0 and inf/inf.
+    square = ratio * ratio
+    angle = (ratio * square).mul_add(square.polynomial(_ATAN), ratio)
+    angle = is_steep.choose(math.pi / 2 - angle, angle)
+    return (x.bits() < 0).choose(math.pi - angle, angle).apply("math.copysign", y)
+
+
+IN_BOTH_WIDTHS = ("math.exp", "math.log", "math.log2")
 FUNCTIONS: dict[str, Callable[..., Term]] = {
-    f"math.{function.__name__}": function for function in (exp, exp2, log, log2, erf, tanh, sin, cos)
+    f"math.{function.__name__}": function for function in (exp, exp2, log, log2, erf, tanh, sin, cos, atan2)
 }

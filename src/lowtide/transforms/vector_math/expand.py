@@ -9,10 +9,11 @@ from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
 from lowtide.rewrite.terms import Term
 from lowtide.target import Target
-from lowtide.transforms.vector_math.elementary import FUNCTIONS
+from lowtide.transforms.vector_math import derived, elementary
 from lowtide.transforms.vector_math.support import call_libm
 
 rules = Rules[Target]()
+FUNCTIONS = elementary.FUNCTIONS | derived.FUNCTIONS
 _C_NAMES = {"math.powf": "pow", "arith.remf": "fmod"}
 
 
@@ -22,8 +23,8 @@ def expand_math(module: ModuleOp, context: Context) -> None:
 
 @rules.on(*FUNCTIONS)
 def inline_formula(b: Builder, op: Operation, target: Target) -> Outcome:
-    if types.bits(op.results[0].type) != 32:
-        return Declined("the formulas are for f32")
+    if types.bits(op.results[0].type) != 32 and op.name not in elementary.IN_BOTH_WIDTHS:
+        return Declined("the formula is for f32")
     return FUNCTIONS[op.name](*(Term(b, operand) for operand in op.operands), target).value
 
 

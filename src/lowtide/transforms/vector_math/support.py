@@ -37,16 +37,20 @@ def per_register(b: Builder, lanes: int, operands: Sequence[Value], build: Calla
 
 
 def times_power_of_two(x: Term, n: Term, target: Target) -> Term:
-    """x * 2**n for x near 1 and a whole float n from -252 to 252, rounded once."""
-    b = x.b
-    if target.has_avx512 and types.count(x.type) >= 16:
+    """x * 2**n, rounded once, for x near 1 and a whole float n of up to twice the largest exponent."""
+    b, element = x.b, types.element(x.type)
+    width = types.bits(element)
+    lanes = 512 // width
+    if target.has_avx512 and types.count(x.type) >= lanes:
 
         def scale(value: Value, exponent: Value) -> Value:
-            every_lane, default_rounding = b.constant(-1, types.i16), b.constant(4, types.i32)
+            every_lane, default_rounding = b.constant(-1, types.integer(lanes)), b.constant(4, types.i32)
             operands = [value, exponent, value, every_lane, default_rounding]
-            return b.value("llvm.call_intrinsic", operands, value.type, intrin="llvm.x86.avx512.mask.scalef.ps.512")
+            name = f"llvm.x86.avx512.mask.scalef.p{'s' if width == 32 else 'd'}.512"
+            return b.value("llvm.call_intrinsic", operands, value.type, intrin=name)
 
-        return Term(b, per_register(b, 16, [x.value, n.value], scale))
-    twice_biased = n.convert("arith.fptosi", types.i32) + 254
+        return Term(b, per_register(b, lanes, [x.value, n.value], scale))
+    bias, mantissa = (127, 23) if width == 32 else (1023, 52)
+    twice_biased = (n.convert("arith.fptosi", types.i32) + 2 * bias).cast(types.integer(width))
     first = twice_biased >> 1
-    return x * (first << 23).bitcast(types.f32) * (twice_biased - first << 23).bitcast(types.f32)
+    return x * (first << mantissa).bitcast(element) * (twice_biased - first << mantissa).bitcast(element)

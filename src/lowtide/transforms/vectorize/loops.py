@@ -33,7 +33,8 @@ def vectorize(module: ModuleOp, context: Context) -> None:
 def vectorize_loop(b: Builder, op: Operation, target: Target) -> Outcome:
     for inner in walk(op):
         is_plain_load = inner.name == "ptr.load" and own_effect(inner) == Effect.READ
-        if not (is_plain_load or is_elementwise(inner) or is_terminator(inner) or inner.name in _SUPPORTED):
+        is_lanewise = is_elementwise(inner) and inner.name != "rt.print"
+        if not (is_plain_load or is_lanewise or is_terminator(inner) or inner.name in _SUPPORTED):
             return Declined(f"it contains {inner.name}")
     bound = constant_int(op.operands[0]) or prop(op, "at_most", 1 << 30)
     if bound == 1:

@@ -1,0 +1,73 @@
+"""The rules of `triton_to_linalg` for two standard combiners whose result would depend on the order of the work."""
+
+from lowtide.dialects import types
+from lowtide.dialects.core import Operation, Value, body, producer, terminator, work
+from lowtide.dialects.spec import prop
+from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.conversion import Conversion
+from lowtide.rewrite.rules import Declined, Outcome, Rules
+from lowtide.rewrite.terms import Term
+
+rules = Rules[Conversion]()
+
+
+@rules.on("tt.reduce", "tt.scan")
+def narrow_sum(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
+    """A sum of narrow floats is accumulated in f32 and rounded once."""
+    ops, type = work(body(op)), op.results[0].type
+    is_sum = [each.name for each in ops] == ["arith.addf"] and set(ops[0].operands) == set(body(op).args)
+    if not is_sum or not types.is_narrow_float(type) or terminator(body(op)).operands[0].owner is not ops[0]:
+        return Declined("it is not a sum of narrow floats")
+    add = b.region([types.f32] * 2, "linalg.yield", lambda x, y: [b.add(x, y)])
+    name, properties = op.name.replace("tt.", "linalg_ext."), {name: prop(op, name) for name in op.properties}
+    total = b.op(
+        name, [[b.convert("arith.extf", op.operands[0], types.f32)]], [types.like(type, types.f32)], add, **properties
+    )
+    return b.convert("arith.truncf", total.results[0], types.element(type))
+
+
+def _is(value: Value, name: str, *operands: Value) -> Operation | None:
+    op = producer(value, name)
+    return op if op and tuple(op.operands[-len(operands) :]) == operands else None
+
+
+def _ordering(op: Operation) -> Value | None:
+    """In the combiner of `tl.argmax` or `tl.argmin`, the comparison that says which value is better."""
+    block = body(op)
+    if len(block.args) != 4 or not types.is_integer(block.args[1].type):
+        return None
+    (x, i, y, j), (best, where) = block.args, terminator(block).operands
+    first, second = _is(best, "arith.select", x, y), _is(where, "arith.select", i, j)
+    if not first or not second or first.operands[0] is not second.operands[0]:
+        return None
+    choice = first.operands[0]
+    with_ties = producer(choice, "arith.ori")
+    comparison = _is(with_ties.operands[0] if with_ties else choice, "arith.cmpf", x, y)
+    names = sorted(each.name.removeprefix("arith.") for each in work(block))
+    is_standard = names in (["cmpf", "select", "select"], ["andi", "cmpf", "cmpf", "cmpi", "ori", "select", "select"])
+    return (
+        comparison.results[0]
+        if is_standard and comparison and prop(comparison, "predicate") in ("ogt", "olt")
+        else None
+    )
+
+
+@rules.on("tt.reduce")
+def skip_nan(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
+    """As written, `tl.argmax` skips a NaN on its left but not on its right. Make it skip both, as `tl.max` does."""
+    if (ordering := _ordering(op)) is None:
+        return Declined("it is not an argmax or argmin")
+    block = body(op)
+
+    def combine(*arguments: Value) -> list[Value]:
+        mapping = dict[Value, Value](zip(block.args, arguments))
+        for inner in work(block):
+            b.clone(inner, mapping)
+            if inner is ordering.owner:
+                mapping[ordering] = (Term(b, mapping[ordering]) | Term(b, arguments[2]).is_nan()).value
+        return [mapping[value] for value in terminator(block).operands]
+
+    combiner = b.region(block.arg_types, "linalg.yield", combine)
+    return b.op(
+        "linalg_ext.reduce", [conversion.operands(b, op)], op.result_types, combiner, axis=prop(op, "axis")
+    ).results

@@ -1,0 +1,1 @@
+"""Help for running test suites that were written for a GPU."""
