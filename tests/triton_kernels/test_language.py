@@ -92,6 +92,8 @@ def test_narrow_sums_are_rounded_once(path):
     x = integers(0, 9, 1024).astype(bfloat16)
     check("tl.cumsum(x, 0)", np.cumsum(x.astype(float)), x)
     check("tl.sum(x, 0)", x.astype(float).sum(), x)
+    y = np.full(8, 1.25, bfloat16)
+    check("tl.cumprod(x, 0)", np.cumprod(y.astype(float)), y)
 
 
 def test_one_masked_value_stored_twice():

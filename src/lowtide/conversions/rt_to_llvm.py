@@ -194,6 +194,8 @@ def endless_loop(b: Builder, op: Operation, launch: _Launch) -> Outcome:
     launch.exit_unless(
         b, b.compare("eq", stop, NEVER) if waits else b.compare("ne", stop, INTERRUPTED), Site("loop", "")
     )
+    if waits:  # The thread that it waits for may need this core.
+        b.op("llvm.call", callee="sched_yield")
     return CHANGED
 
 

@@ -1,4 +1,4 @@
-"""The rules of `triton_to_linalg` for two standard combiners whose result would depend on the order of the work."""
+"""The rules of `triton_to_linalg` for the standard combiners whose result would depend on the order of the work."""
 
 from lowtide.dialects import types
 from lowtide.dialects.core import Operation, Value, body, producer, terminator, work
@@ -12,16 +12,22 @@ rules = Rules[Conversion]()
 
 
 @rules.on("tt.reduce", "tt.scan")
-def narrow_sum(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    """A sum of narrow floats is accumulated in f32 and rounded once."""
+def narrow_total(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
+    """A sum or product of narrow floats is accumulated in f32 and rounded once."""
     ops, type = work(body(op)), op.results[0].type
-    is_sum = [each.name for each in ops] == ["arith.addf"] and set(ops[0].operands) == set(body(op).args)
-    if not is_sum or not types.is_narrow_float(type) or terminator(body(op)).operands[0].owner is not ops[0]:
-        return Declined("it is not a sum of narrow floats")
-    add = b.region([types.f32] * 2, "linalg.yield", lambda x, y: [b.add(x, y)])
+    is_plain = (
+        len(ops) == 1 and ops[0].name in ("arith.addf", "arith.mulf") and set(ops[0].operands) == set(body(op).args)
+    )
+    if not is_plain or not types.is_narrow_float(type) or terminator(body(op)).operands[0].owner is not ops[0]:
+        return Declined("it is not a sum or product of narrow floats")
+    combiner = b.region([types.f32] * 2, "linalg.yield", lambda x, y: [b.apply(ops[0].name, x, y)])
     name, properties = op.name.replace("tt.", "linalg_ext."), {name: prop(op, name) for name in op.properties}
     total = b.op(
-        name, [[b.convert("arith.extf", op.operands[0], types.f32)]], [types.like(type, types.f32)], add, **properties
+        name,
+        [[b.convert("arith.extf", op.operands[0], types.f32)]],
+        [types.like(type, types.f32)],
+        combiner,
+        **properties,
     )
     return b.convert("arith.truncf", total.results[0], types.element(type))
 
