@@ -3,7 +3,22 @@
 Every `import triton` imports this module, so it must stay light.
 """
 
-from lowtide.buffers import Buffer, buffer
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from lowtide.errors import Error
 
-__all__ = ["Buffer", "Error", "buffer"]
+if TYPE_CHECKING:
+    from lowtide.buffers import Buffer, buffer
+    from lowtide.program import Program, compile
+
+__all__ = ["Buffer", "Error", "Program", "buffer", "compile"]
+
+_HOMES = {"Buffer": "buffers", "buffer": "buffers", "Program": "program", "compile": "program"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lowtide' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"lowtide.{_HOMES[name]}"), name)
+    return value

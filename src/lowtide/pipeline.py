@@ -1,11 +1,16 @@
 """Every pipeline, as a table. A program is still right with all its optional passes left out."""
 
+from lowtide.conversions.affine_to_scf import lower_affine
 from lowtide.conversions.atomics_to_llvm import atomics_to_llvm
+from lowtide.conversions.block_pointers import expand_block_pointers
 from lowtide.conversions.cf_to_scf import cf_to_scf
+from lowtide.conversions.entry_points import add_entry_points
+from lowtide.conversions.llvm_to_arith import llvm_to_arith
 from lowtide.conversions.memref_to_ptr import memref_to_ptr
 from lowtide.conversions.ptr_to_llvm import ptr_to_llvm
 from lowtide.conversions.rt_to_llvm import describe_kernel, rt_to_llvm
 from lowtide.conversions.structured_to_memref import structured_to_memref
+from lowtide.conversions.to_llvm import memory_to_llvm
 from lowtide.conversions.triton_to_linalg import triton_to_linalg
 from lowtide.conversions.triton_to_structured import triton_to_structured
 from lowtide.rewrite.passes import Pass
@@ -21,14 +26,23 @@ from lowtide.transforms.copies import lower_copies
 from lowtide.transforms.inline import inline
 from lowtide.transforms.microkernel import lower_matmul
 from lowtide.transforms.pack_matmul import pack_matmul
+from lowtide.transforms.pointer_folds import canonicalize_pointers
 from lowtide.transforms.vector_math import expand_math
 from lowtide.transforms.vectorize import lower_simd, vectorize
 
 CANONICALIZE = Pass("canonicalize", canonicalize, optional=True)
+WIDEN_ARITHMETIC = Pass("narrow-float-arith-to-f32", narrow_floats.widen_arithmetic)
+STORE_AS_INTEGERS = Pass("narrow-float-buffers-to-integers", narrow_floats.store_as_integers)
+EXPAND_FLOATS = (
+    Pass("expand-narrow-float-conversions", narrow_floats.expand_conversions),
+    Pass("expand-math", expand_math),
+    Pass("dce", dce),
+)
 
 TRITON_TO_TENSORS = (
     Pass("lift-cf-to-scf", cf_to_scf, removes=("cf",)),
     Pass("inline", inline, removes=("tt.call",)),
+    Pass("expand-block-pointers", expand_block_pointers, removes=("tt.make_tensor_ptr", "tt.advance")),
     CANONICALIZE,
     Pass("carry-steps", carry_steps, optional=True),
     CANONICALIZE,
@@ -47,8 +61,8 @@ TENSORS_TO_LOOPS = (
     Pass("describe-kernel", describe_kernel),
     Pass("plan-arena", plan_arena, removes=("memref.alloc",)),
     Pass("atomics-to-llvm", atomics_to_llvm, removes=("rt.atomic_rmw", "rt.atomic_cas")),
-    Pass("narrow-float-arith-to-f32", narrow_floats.widen_arithmetic),
-    Pass("narrow-float-buffers-to-integers", narrow_floats.store_as_integers),
+    WIDEN_ARITHMETIC,
+    STORE_AS_INTEGERS,
     Pass("allow-contraction", allow_contraction, optional=True),
     Pass("lower-matmul", lower_matmul, removes=("linalg_ext",)),
     Pass("lower-copies", lower_copies, removes=("memref.copy",)),
@@ -60,10 +74,21 @@ LOOPS_TO_LLVM = (
     Pass("vectorize", vectorize, optional=True),
     Pass("lower-simd", lower_simd, removes=("simd",)),
     Pass("rt-to-llvm", rt_to_llvm, removes=("rt.check_access", "rt.assert", "rt.program_id")),
-    Pass("expand-narrow-float-conversions", narrow_floats.expand_conversions),
-    Pass("expand-math", expand_math),
-    Pass("dce", dce),
+    *EXPAND_FLOATS,
     Pass("convert-ptr-to-llvm", ptr_to_llvm, removes=("ptr",)),
 )
 
 TRITON = (*TRITON_TO_TENSORS, *TENSORS_TO_LOOPS, *LOOPS_TO_LLVM)
+
+PROGRAM = (
+    Pass("canonicalize", canonicalize_pointers, optional=True),
+    Pass("lower-affine", lower_affine, removes=("affine",)),
+    Pass("llvm-to-arith", llvm_to_arith),
+    WIDEN_ARITHMETIC,
+    STORE_AS_INTEGERS,
+    Pass("add-entry-points", add_entry_points),
+    Pass("memory-to-llvm", memory_to_llvm, removes=("memref", "ptr", "polygeist")),
+    Pass("llvm-to-arith", llvm_to_arith),
+    *EXPAND_FLOATS,
+)
+"""For functions on memrefs, pointers or LLVM's types, which run as they are written."""

@@ -11,7 +11,7 @@ ROOT = Path(lowtide.__file__).parent
 EVERYONE = {"errors", "settings", "target", "runtime.abi"}
 IR = {"dialects", "rewrite"}
 MAY_IMPORT = {
-    "__init__": {"buffers"},
+    "__init__": {"buffers", "program"},
     "errors": set(),
     "settings": set(),
     "target": set(),
@@ -20,7 +20,7 @@ MAY_IMPORT = {
     "rewrite": {"dialects"},
     "analysis": IR,
     "transforms": IR | {"analysis"},
-    "conversions": IR | {"analysis"},
+    "conversions": IR | {"analysis", "transforms"},
     "pipeline": IR | {"transforms", "conversions"},
     "backend": IR | {"llvmlite"},
     "compiler": IR | {"pipeline", "backend"},
@@ -28,7 +28,9 @@ MAY_IMPORT = {
     "driver": {"runtime", "compiler"},
     "frontends.triton": {"buffers", "runtime", "driver", "triton", "torch"},
     "frontends.__init__": set(),
-    "cli": {"buffers", "runtime", "triton"},
+    "opt": IR | {"transforms", "conversions", "pipeline"},
+    "program": IR | {"buffers", "compiler", "conversions", "driver", "frontends.triton", "opt", "runtime"},
+    "cli": IR | {"buffers", "opt", "program", "runtime", "triton"},
 }
 GUARDED = {"lowtide", "xdsl", "llvmlite", "triton", "torch"}
 

@@ -4,13 +4,26 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
+from lowtide.backend.data import global_definition
 from lowtide.backend.function import LIKELY, FunctionWriter
 from lowtide.backend.instructions import INSTRUCTIONS
+from lowtide.backend.spelling import can_spell
 from lowtide.dialects import control
-from lowtide.dialects.core import ModuleOp
-from lowtide.dialects.spec import prop
-from lowtide.errors import InternalError
+from lowtide.dialects.core import ModuleOp, body, position, walk
+from lowtide.dialects.spec import is_terminator, prop
+from lowtide.errors import Error, InternalError, located
 from lowtide.target import Target
+
+
+def check_supported(module: ModuleOp) -> None:
+    """Names the first op or type in a user's program that the back end cannot write."""
+    for op in walk(module):
+        is_structure = op.name in (*control.FUNCTIONS, *control.STRUCTURED, "llvm.mlir.global") or is_terminator(op)
+        if op.name not in INSTRUCTIONS and not is_structure:
+            raise Error(located(position(op), f"{op.name} cannot be run"))
+        for value in (*op.operands, *op.results):
+            if not can_spell(value.type):
+                raise Error(located(position(op), f"{op.name} cannot be run on {value.type}"))
 
 
 def llvm_ir(module: ModuleOp, target: Target) -> str:
@@ -24,6 +37,7 @@ def llvm_ir(module: ModuleOp, target: Target) -> str:
         [
             f'target triple = "{target.triple}"',
             f'target datalayout = "{_machine(target).target_data}"',
+            *(global_definition(op) for op in body(module).ops if op.name == "llvm.mlir.global"),
             *definitions,
             *declarations.values(),
             f'attributes #0 = {{ nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}" }}',

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 
-from lowtide.backend.spelling import type_name
+from lowtide.backend.spelling import results_name, type_name
 from lowtide.dialects import control
 from lowtide.dialects.core import Block, Operation, Type, Value, blocks, body, position, terminator
 from lowtide.dialects.spec import prop
@@ -29,15 +29,17 @@ class FunctionWriter:
             f"{type_name(each.type)} {'noalias ' * (each.index in distinct)}{self._define(each)}"
             for each in body(function).args
         ]
-        results = self._block(body(function))
-        self.line(f"ret {self.typed(results[0]) if results else 'void'}")
-        head = f"define {type_name(results[0].type) if results else 'void'} @{prop(function, 'sym_name')}"
+        self._region(function)
+        head = f"define {results_name(control.signature(function)[1])} @{prop(function, 'sym_name')}"
         return "\n".join([f"{head}({', '.join(arguments)}) #0 {{", "entry:", *self._lines, "}"])
 
     # For instructions
 
     def name(self, value: Value) -> str:
         return self._names[value]
+
+    def bind(self, value: Value, name: str) -> None:
+        self._names[value] = name
 
     def typed(self, *values: Value) -> str:
         return ", ".join(f"{type_name(value.type)} {self._names[value]}" for value in values)
@@ -75,6 +77,38 @@ class FunctionWriter:
     def _define(self, value: Value) -> str:
         self._names[value] = f"%v{next(self._numbers)}"
         return self._names[value]
+
+    def _region(self, function: Operation) -> None:
+        """Each edge between blocks gets a label of its own, since two may join the same pair with other arguments."""
+        entry, *others = control.reverse_postorder(function.regions[0])
+        labels = {block: self.labels("block")[0] for block in others}
+        edges: dict[Block, list[list[str]]] = {block: [] for block in others}
+        phis = {}
+        for block in (entry, *others):
+            if block is not entry:
+                self.start(labels[block])
+                phis[block] = self._phis(block.args)
+            values, end = self._block(block), terminator(block)
+            targets = control.successors(end)
+            ways = self.labels("edge", "other_edge") if len(targets) == 2 else []
+            if ways:
+                self.line(f"br {self.typed(values[0])}, label %{ways[0]}, label %{ways[1]}")
+            for n, (target, arguments) in enumerate(targets):
+                if ways:
+                    self.start(ways[n])
+                edges[target].append(self._jump(labels[target], [*map(self.name, arguments)]))
+            if not targets:
+                self._return(end)
+        for block, lines in phis.items():
+            for line, *entries in zip(lines, *edges[block]):
+                self._lines[line] += ", ".join(entries)
+
+    def _return(self, end: Operation) -> None:
+        type = results_name(end.operand_types)
+        whole = self.name(end.operands[0]) if len(end.operands) == 1 else "poison" * bool(end.operands)
+        for n, value in enumerate(end.operands if len(end.operands) > 1 else ()):
+            whole = self.compute(f"insertvalue {type} {whole}, {self.typed(value)}, {n}")
+        self.line("unreachable" if end.name == "llvm.unreachable" else f"ret {type} {whole}")
 
     def _block(self, block: Block) -> Sequence[Value]:
         end = terminator(block)

@@ -30,7 +30,9 @@ def triton_to_linalg(module: ModuleOp, context: Context) -> None:
                 ptr.set_unit_axis(op, max(long))
     convert = TypeConverter(elements(_pointer))
     target = ConversionTarget(
-        illegal={"tt", "ttg", "gpu", "llvm.intr.assume"}, legal_if=lambda op: not convert.changes(op)
+        illegal={"tt", "ttg", "gpu", "llvm.intr.assume"},
+        legal_if=lambda op: not convert.changes(op),
+        tolerated={"tt.extern_elementwise"} if context.exporting else (),
     )
     Conversion(rules, target, convert, retypes=lambda op: not op.name.startswith("tt.")).run(module)
 
@@ -50,6 +52,11 @@ def function(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
     new.add_region(Region())
     op.regions[0].move_blocks(new.regions[0])
     return []
+
+
+@rules.on(control.CAST)
+def cast(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
+    return b.remake(op, conversion.operands(b, op), [conversion.convert(type) for type in op.result_types])
 
 
 @rules.on("tt.return", "tt.reduce.return", "tt.scan.return")

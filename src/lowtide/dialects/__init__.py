@@ -3,6 +3,8 @@
 Importing it defines every op, so that `spec.SPECS` is whole.
 """
 
-from lowtide.dialects import arith, control, linalg, llvm, math, memref, ptr, rt, simd, tensor, tt, tts, vector
+from importlib import import_module
 
-__all__ = ["arith", "control", "linalg", "llvm", "math", "memref", "ptr", "rt", "simd", "tensor", "tt", "tts", "vector"]
+_DIALECTS = "arith control math affine linalg memref tensor vector llvm llvm_module ptr rt simd tt tts iree polygeist"
+for _dialect in _DIALECTS.split():
+    import_module(f"{__name__}.{_dialect}")

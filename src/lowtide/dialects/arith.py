@@ -5,12 +5,12 @@ traps, and a shift by the width or more shifts every bit out.
 """
 
 import struct
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from importlib import import_module
+from typing import Any, cast
 
-import ml_dtypes
-import numpy as np
-from xdsl.dialects.builtin import BytesAttr, DenseIntOrFPElementsAttr, FloatAttr, IntegerAttr
+from xdsl.dialects.builtin import BytesAttr, DenseIntOrFPElementsAttr, FloatAttr, IntegerAttr, StringAttr
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
@@ -23,6 +23,8 @@ Number = int | float
 
 OVERFLOW, FASTMATH = flags("arith.overflow"), flags("arith.fastmath")
 ROUNDING = enum("to_nearest_even downward upward toward_zero to_nearest_away")
+INTEGER_PREDICATE = enum("eq ne slt sle sgt sge ult ule ugt uge", width=64)
+FLOAT_PREDICATE = enum("false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true", width=64)
 _WRAPS, _FAST = "{ overflow @overflowFlags }", "{ fastmath @fastmath }"
 
 WRAPPING = ("addi", "subi", "muli", "shli")
@@ -39,7 +41,7 @@ def _define(name: str, signature: str, syntax: str, **properties: Any) -> None:
 _BINARY, _COMPARE = "lhs: T, rhs: T -> T", "lhs: T, rhs: T -> bool(T)"
 for _name in WRAPPING:
     _define(_name, _BINARY, f"$lhs , $rhs {_WRAPS} attrs : T", overflowFlags=OVERFLOW)
-for _name in INTEGER:
+for _name in (*INTEGER, "floordivsi", "ceildivsi", "ceildivui"):
     _define(_name, _BINARY, "$lhs , $rhs attrs : T")
 for _name in FLOAT:
     _define(_name, _BINARY, f"$lhs , $rhs {_FAST} attrs : T", fastmath=FASTMATH)
@@ -48,18 +50,20 @@ for _name in CASTS:
 _define("negf", "x: T -> T", f"$x {_FAST} attrs : T", fastmath=FASTMATH)
 _define("extf", "x: T -> U", f"$x {_FAST} attrs : T to U", fastmath=FASTMATH)
 _define("trunci", "x: T -> U", f"$x {_WRAPS} attrs : T to U", overflowFlags=OVERFLOW)
-_define("truncf", "x: T -> U", f"$x {_FAST} attrs : T to U", fastmath=FASTMATH, roundingmode=ROUNDING)
+_define(
+    "truncf", "x: T -> U", f"$x {{ @roundingmode }} {_FAST} attrs : T to U", fastmath=FASTMATH, roundingmode=ROUNDING
+)
 _define(
     "cmpi",
     _COMPARE,
     "@predicate , $lhs , $rhs attrs : T",
-    predicate=enum("eq ne slt sle sgt sge ult ule ugt uge", width=64),
+    predicate=INTEGER_PREDICATE,
 )
 _define(
     "cmpf",
     _COMPARE,
     f"@predicate , $lhs , $rhs {_FAST} attrs : T",
-    predicate=enum("false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true", width=64),
+    predicate=FLOAT_PREDICATE,
     fastmath=FASTMATH,
 )
 
@@ -70,6 +74,7 @@ class _Select(Operation):
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
         printer.print_list(self.operands, printer.print_operand)
+        printer.print_op_attributes(self.attributes)
         printer.print_string(" : ")
         condition, type, _ = self.operand_types
         printer.print_list([condition, type] if types.is_shaped(condition) else [type], printer.print_attribute)
@@ -78,28 +83,32 @@ class _Select(Operation):
     def parse(cls, parser: Parser) -> Any:
         start = parser.pos
         operands = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_unresolved_operand)
+        attributes = parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
         *_, condition, type = [types.i1, *parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)]
         resolved = parser.resolve_operands(operands, [condition, type, type], start)
-        return cls.create(operands=resolved, result_types=[type])
+        return cls.create(operands=resolved, result_types=[type], attributes=attributes)
 
 
 class _Constant(Operation):
     """A splat is stored as one element, so that nothing in the compiler grows with the block size."""
 
     def print(self, printer: Printer) -> None:
+        printer.print_op_attributes(self.attributes)
         printer.print_string(" ")
         printer.print_attribute(self.properties["value"])
 
     @classmethod
     def parse(cls, parser: Parser) -> Any:
+        attributes = parser.parse_optional_attr_dict()
         start, attr = parser.pos, _parse_splat(parser)
         if attr is None:
             parser._resume_from(start)
-            attr = parser.parse_attribute()
+            attr = compact(parser.parse_attribute())
         if not isinstance(attr, IntegerAttr | FloatAttr | DenseIntOrFPElementsAttr):
             parser.raise_error("expected a number or dense elements", start)
-        return cls.create(properties={"value": attr}, result_types=[types.intern(attr.get_type())])
+        type = types.intern(attr.get_type())
+        return cls.create(properties={"value": attr}, result_types=[type], attributes=attributes)
 
 
 define("arith.select", "condition: C, yes: T, no: T -> T", base=_Select, elementwise=True)
@@ -107,6 +116,7 @@ define("arith.constant", "-> T", base=_Constant, value=ANY)
 
 
 def _parse_splat(parser: Parser) -> Attribute | None:
+    start = parser.pos
     dense = parser.parse_optional_keyword("dense") and parser.parse_punctuation("<")
     is_bit_pattern = parser._current_token.text.startswith("0x")
     number = parser.parse_optional_number(allow_boolean=True)
@@ -115,31 +125,78 @@ def _parse_splat(parser: Parser) -> Attribute | None:
     if not parser.parse_optional_punctuation(":"):
         return None
     type = parser.parse_type()
+    if bool(dense) != types.is_shaped(type) or types.DYNAMIC in types.shape(type) or not _fits(number, type):
+        parser.raise_error(f"{number} is not a constant of type {type}", start)
     return constant_attribute(from_bits(int(number), type) if is_bit_pattern and types.is_float(type) else number, type)
 
 
+def _fits(number: Number, type: Type) -> bool:
+    if types.is_float(type):
+        return True
+    width = types.bits(type)
+    return types.is_integer(type) and isinstance(number, int) and -(1 << width) <= 2 * number < 2 << width
+
+
+def compact(attr: Any) -> Attribute:
+    """Dense elements that are all the same, as one element."""
+    if isinstance(attr, DenseIntOrFPElementsAttr) and len(attr) > 1:
+        data = attr.data.data
+        if data == (first := data[: len(data) // len(attr)]) * len(attr):
+            return DenseIntOrFPElementsAttr(attr.type, BytesAttr(first))
+    return cast(Attribute, attr)
+
+
+def elements(attr: Any) -> Sequence[Number]:
+    """Every element of a constant's value, in row-major order."""
+    if not isinstance(attr, DenseIntOrFPElementsAttr):
+        return [attr.value.data]
+    values: Any = attr.get_values()
+    return list(values) * (types.count(attr.type) if len(values) == 1 else 1)
+
+
+def raw_bytes(attr: Any) -> bytes:
+    """A number, dense elements or a string, as it lies in memory."""
+    if isinstance(attr, DenseIntOrFPElementsAttr):
+        return attr.data.data * (types.count(attr.type) // max(len(attr), 1))
+    return attr.data.encode() if isinstance(attr, StringAttr) else bytes(attr.type.pack(elements(attr)))
+
+
+def with_same_bits(attr: Any, type: Any) -> Attribute:
+    """A float constant's value as integers of the same width."""
+    if isinstance(attr, DenseIntOrFPElementsAttr):
+        return DenseIntOrFPElementsAttr(type, attr.data)
+    return constant_attribute(to_bits(attr.value.data, attr.type), type)
+
+
 _FLOAT_DTYPES = {
-    "f16": np.float16,
-    "f32": np.float32,
-    "f64": np.float64,
-    "bf16": ml_dtypes.bfloat16,
-    "f8E5M2": ml_dtypes.float8_e5m2,
-    "f8E4M3FN": ml_dtypes.float8_e4m3fn,
-    "f8E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
-    "f8E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
+    "f16": "float16",
+    "f32": "float32",
+    "f64": "float64",
+    "bf16": "bfloat16",
+    "f8E5M2": "float8_e5m2",
+    "f8E4M3FN": "float8_e4m3fn",
+    "f8E5M2FNUZ": "float8_e5m2fnuz",
+    "f8E4M3FNUZ": "float8_e4m3fnuz",
 }
 
 
+def has_dtype(type: Type) -> bool:
+    return types.element(type).name in _FLOAT_DTYPES
+
+
 def float_dtype(type: Type) -> Any:
-    return _FLOAT_DTYPES[types.element(type).name]
+    """The libraries are imported here because they take longer to load than the rest of `lowtide-opt`."""
+    name = _FLOAT_DTYPES[types.element(type).name]
+    return getattr(import_module("numpy" if name in ("float16", "float32", "float64") else "ml_dtypes"), name)
 
 
 def from_bits(pattern: int, type: Type) -> float:
-    return float(np.array(unsigned(pattern, type), f"u{types.size(type)}").view(float_dtype(type)))
+    element: Any = types.element(type)
+    return float(element.unpack(unsigned(pattern, type).to_bytes(types.size(type), "little"), 1)[0])
 
 
 def to_bits(number: float, type: Type) -> int:
-    return int(np.array(number, float_dtype(type)).view(f"u{types.size(type)}"))
+    return int.from_bytes(float_dtype(type)(number).tobytes(), "little")
 
 
 def unsigned(number: int, type: Type) -> int:

@@ -8,8 +8,19 @@ from xdsl.ir import SSAValues
 from xdsl.parser import Parser
 
 from lowtide.dialects import types
-from lowtide.dialects.core import Block, BlockArgument, Operation, OpResult, Type, Value, blocks, body, terminator
-from lowtide.dialects.properties import ANY, STRING, SYMBOL
+from lowtide.dialects.core import (
+    Block,
+    BlockArgument,
+    Operation,
+    OpResult,
+    Region,
+    Type,
+    Value,
+    blocks,
+    body,
+    terminator,
+)
+from lowtide.dialects.properties import ANY, STRING, SYMBOL, Codec
 from lowtide.dialects.spec import Effect, adopt, define
 
 
@@ -25,16 +36,37 @@ class WhileOp(scf.WhileOp):
         return cls([], results, before, parser.parse_region())
 
 
+class Function(func.FuncOp):
+    """The base of other dialects' functions, which have the text of `func.func`."""
+
+    def verify_(self) -> None:
+        """`func.func` would ask for `func.return`."""
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Any:
+        parsed = func.FuncOp.parse(parser)
+        region = parsed.detach_region(0)
+        return cls.create(properties=parsed.properties, attributes=parsed.attributes, regions=[region])
+
+
+def adopt_function(cls: type[Operation], **properties: Codec) -> None:
+    common = {"sym_name": STRING, "sym_visibility": STRING, "function_type": ANY, "arg_attrs": ANY, "res_attrs": ANY}
+    adopt(cls, Effect.WRITE, **common, **properties)
+
+
 _cls: type[Operation]
 for _cls in (builtin.UnrealizedConversionCastOp, scf.ForOp, scf.IfOp, scf.YieldOp, scf.ConditionOp):
     adopt(_cls)
 for _cls in (builtin.ModuleOp, WhileOp, func.ReturnOp, cf.BranchOp, cf.ConditionalBranchOp):
     adopt(_cls, Effect.WRITE)
-adopt(func.FuncOp, Effect.WRITE, sym_name=STRING, sym_visibility=STRING, function_type=ANY, arg_attrs=ANY)
+adopt_function(func.FuncOp)
 adopt(func.CallOp, Effect.WRITE, callee=SYMBOL)
+define("cf.assert", "condition: i1", "$condition , @msg attrs", effect=Effect.WRITE, msg=STRING)
 define("ub.poison", "-> T", "attrs : T")
 
-FUNCTIONS = ("func.func", "tt.func")
+FUNCTIONS = ("func.func", "tt.func", "llvm.func", "util.func")
+ISOLATED = (*FUNCTIONS, "builtin.module", "flow.dispatch.workgroups")
+"""Nothing inside these uses a value from outside."""
 LOOPS = ("scf.for", "scf.while")
 STRUCTURED = ("scf.if", *LOOPS)
 CAST = "builtin.unrealized_conversion_cast"
@@ -43,6 +75,12 @@ CAST = "builtin.unrealized_conversion_cast"
 def functions(module: Operation) -> list[Operation]:
     """The functions that have a body."""
     return [op for op in body(module).ops if op.name in FUNCTIONS and op.regions[0].first_block]
+
+
+def signature(function: Operation) -> tuple[Sequence[Type], Sequence[Type]]:
+    """The types of a function's arguments and results."""
+    type: Any = function.properties["function_type"]
+    return type.inputs.data, type.outputs.data
 
 
 def update_function_type(function: Operation) -> None:
@@ -54,7 +92,8 @@ def update_function_type(function: Operation) -> None:
 
 def mark_arguments(function: Operation, indices: Sequence[int], name: str) -> None:
     """Give some arguments a unit attribute."""
-    old: Any = function.properties.get("arg_attrs", [builtin.DictionaryAttr({})] * len(body(function).args))
+    old: Any = function.properties.get("arg_attrs", ())
+    old = [*old, *[builtin.DictionaryAttr({})] * (len(body(function).args) - len(old))]
     function.properties["arg_attrs"] = builtin.ArrayAttr(
         builtin.DictionaryAttr({**attrs.data, name: builtin.UnitAttr()}) if n in indices else attrs
         for n, attrs in enumerate(old)
@@ -136,3 +175,17 @@ def drop_outputs(dropped: Sequence[Channel]) -> None:
             value.op.results = SSAValues(result for result in value.op.results if result is not value)
             for index, result in enumerate(value.op.results):
                 result.index = index
+
+
+def reverse_postorder(region: Region) -> list[Block]:
+    """The blocks that can be reached, each after those that dominate it."""
+    order: list[Block] = []
+    seen, stack = set(), [(block, True) for block in list(region.blocks)[:1]]
+    while stack:
+        block, is_entering = stack.pop()
+        if not is_entering:
+            order.append(block)
+        elif block not in seen:
+            seen.add(block)
+            stack += [(block, False), *((each, True) for each in (block.last_op.successors if block.last_op else ()))]
+    return order[::-1]

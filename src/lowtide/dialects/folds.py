@@ -93,11 +93,17 @@ def _round_trip(name: str, x: Value, type: Type) -> Folded:
     if types.same(x.type, type):
         return x
     inner = producer(x, name)
-    return inner.operands[0] if inner and types.same(inner.operands[0].type, type) else None
+    return (
+        inner.operands[0]
+        if inner and len(inner.operands) == len(inner.results) == 1 and types.same(inner.operands[0].type, type)
+        else None
+    )
 
 
 _INTEGER_CASTS = frozenset(f"arith.{name}" for name in ("extsi", "extui", "trunci", "index_cast", "index_castui"))
-_REVERSIBLE = frozenset({"arith.bitcast", "builtin.unrealized_conversion_cast", "tt.bitcast"})
+_REVERSIBLE = frozenset(
+    {"arith.bitcast", "builtin.unrealized_conversion_cast", "tt.bitcast", "llvm.bitcast", "memref.cast"}
+)
 
 
 def fold(name: str, operands: Sequence[Value], type: Type, properties: Mapping[str, Attribute]) -> Folded:
@@ -110,10 +116,10 @@ def fold(name: str, operands: Sequence[Value], type: Type, properties: Mapping[s
         return _select(*operands)
     if name in _INTEGER_CASTS:
         return _integer_cast(name, operands[0], type)
-    if name in _REVERSIBLE:
+    if name in _REVERSIBLE and len(operands) == 1:
         return _round_trip(name, operands[0], type)
     if name in ("ptr.ptr_add", "tt.addptr") and constant(operands[1]) == 0 and types.same(operands[0].type, type):
         return operands[0]
     if name in ("vector.broadcast", "tensor.splat", "tt.splat", "tt.broadcast", "tt.reshape", "tt.expand_dims"):
-        return constant(operands[0])
+        return None if types.DYNAMIC in types.shape(type) else constant(operands[0])
     return None

@@ -2,26 +2,46 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
-from xdsl.ir.affine import AffineBinaryOpExpr, AffineConstantExpr, AffineDimExpr
+from xdsl.dialects.builtin import ArrayAttr, StringAttr
+from xdsl.ir.affine import AffineDimExpr
 
-from lowtide.dialects.core import AffineExpr, AffineMap, Operation, Value
-from lowtide.dialects.properties import BOOL, I64, MAP, STRING, array_of, flags
-from lowtide.dialects.spec import Effect, define, operand_groups, prop
+from lowtide.dialects import affine, types
+from lowtide.dialects.core import AffineExpr, AffineMap, Attribute, Block, Operation, Region, Value
+from lowtide.dialects.properties import BOOL, I64, MAP, STRING, array_of, keyword
+from lowtide.dialects.spec import SPECS, Effect, define, operand_groups, prop
 
 T = TypeVar("T")
-_FLAG = flags("linalg.iterator_type")
-_ITERATOR = replace(_FLAG, encode=lambda word: _FLAG.encode((word,)), decode=lambda attr: attr.data[0])
+_ITERATOR = keyword("linalg.iterator_type", "parallel reduction")
+_ITERATORS, _WORDS = array_of(_ITERATOR), array_of(STRING)
+_STRUCTURED = "inputs*: Ts, outputs*: Us -> Rs"
+_OPERANDS = "attrs { ins ( $inputs : Ts ) } { outs ( $outputs : Us ) }"
+
+
+def _from_words(attr: Any) -> Attribute:
+    is_words = isinstance(attr, ArrayAttr) and all(isinstance(word, StringAttr) for word in attr)
+    return _ITERATORS.encode(_WORDS.decode(attr)) if is_words else cast(Attribute, attr)
+
+
+def _add_fill_body(op: Operation) -> None:
+    block = Block(arg_types=[types.element(type) for type in op.operand_types])
+    block.add_op(SPECS["linalg.yield"].cls.create(operands=block.args[:1]))
+    op.add_region(Region(block))
+
 
 define(
     "linalg.generic",
-    "inputs*: Ts, outputs*: Us -> Us",
+    _STRUCTURED,
+    f"{_OPERANDS} region results",
     indexing_maps=array_of(MAP),
-    iterator_types=array_of(_ITERATOR),
+    iterator_types=replace(
+        _ITERATORS, shorten=lambda attr: _WORDS.encode(_ITERATORS.decode(attr)), lengthen=_from_words
+    ),
 )
+define("linalg.fill", _STRUCTURED, f"{_OPERANDS} results", regions=1, complete=_add_fill_body)
 define("linalg.index", "-> T", "@dim attrs : T", effect=Effect.READ, dim=I64)
-define("linalg.yield", "values*: Ts", "{ $values : Ts } attrs", is_terminator=True)
+define("linalg.yield", "values*: Ts", "attrs { $values : Ts }", is_terminator=True)
 
 # These take any associative combiner, so they have no initial value. A reduction may also reorder its operands.
 define("linalg_ext.reduce", "inputs*: Ts -> Us", "$inputs axis @axis region attrs : fn", axis=I64)
@@ -69,10 +89,5 @@ def evaluate(
     subscript: AffineExpr, loops: Sequence[T], number: Callable[[int], T], apply: Callable[[str, T, T], T]
 ) -> T:
     """A subscript in terms of `arith` ops."""
-    if isinstance(subscript, AffineDimExpr):
-        return loops[subscript.position]
-    if isinstance(subscript, AffineConstantExpr):
-        return number(subscript.value)
-    assert isinstance(subscript, AffineBinaryOpExpr)
-    operands = (evaluate(side, loops, number, apply) for side in (subscript.lhs, subscript.rhs))
-    return apply({"Add": "arith.addi", "Mul": "arith.muli"}[subscript.kind.name], *operands)
+    names = {"Add": "arith.addi", "Mul": "arith.muli"}
+    return affine.evaluate(subscript, indexing(0), loops, number, lambda kind, x, y: apply(names[kind], x, y))

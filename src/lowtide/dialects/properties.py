@@ -1,14 +1,16 @@
 """Codecs between an op's properties and plain Python values, with their text."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
+from operator import or_
 from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import (
     AffineMapAttr,
     ArrayAttr,
     DenseArrayBase,
+    IndexType,
     IntegerAttr,
     StringAttr,
     SymbolRefAttr,
@@ -16,7 +18,7 @@ from xdsl.dialects.builtin import (
     i32,
     i64,
 )
-from xdsl.ir import Attribute, Data
+from xdsl.ir import Attribute, Data, SpacedOpaqueSyntaxAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
@@ -28,7 +30,15 @@ class Codec:
     decode: Callable[[Any], Any]
     parse: Callable[[AttrParser], Any] = lambda parser: parser.raise_error("this property has no short form")
     show: Callable[[Any], str] = str
+    keywords: Container[str] = ()
+    """The tokens that its short form can start with, where it is optional."""
+    shorten: Callable[[Any], Attribute] = lambda attr: attr
+    lengthen: Callable[[Any], Attribute] = lambda attr: attr
+    """To and from the form that it has in the attribute dictionary of an op's own syntax."""
 
+
+NOTHING: tuple[Any, ...] = (None, (), "none", ("none",), "not_atomic")
+"""The values for which an optional property is not printed."""
 
 A = TypeVar("A", bound=Attribute)
 ATTRIBUTES: list[type[Attribute]] = []
@@ -40,7 +50,7 @@ def attribute(cls: type[A]) -> type[A]:
     return defined
 
 
-def _integer(width: int) -> Codec:
+def _integer(width: Any) -> Codec:
     return Codec(cache(lambda n: IntegerAttr(n, width)), lambda attr: attr.value.data, AttrParser.parse_integer)
 
 
@@ -72,12 +82,41 @@ def enum(keywords: str, first: int = 0, width: int = 32) -> Codec:
     words = {number: word for word, number in numbers.items()}
 
     def parse(parser: AttrParser) -> str:
-        word = parser.parse_identifier()
+        word = parser.parse_optional_str_literal() or parser.parse_identifier()
         if word not in numbers:
             parser.raise_error(f"expected one of: {keywords}")
         return word
 
-    return Codec(cache(lambda word: IntegerAttr(numbers[word], width)), lambda attr: words[attr.value.data], parse)
+    encode = cache(lambda word: IntegerAttr(numbers[word], width))
+    return Codec(encode, lambda attr: words[attr.value.data], parse, keywords=numbers)
+
+
+def bit_set(*, width: int = 32, separator: str = "|", brackets: str = "", **bits: int) -> Codec:
+    """Keywords that are stored as the bits of one integer. An earlier one hides those whose bits it includes."""
+
+    def decode(attr: Any) -> tuple[str, ...]:
+        found, rest = [], attr.value.data
+        for word, mask in bits.items():
+            if rest & mask == mask:
+                found.append(word)
+                rest &= ~mask
+        return tuple(found)
+
+    def parse(parser: AttrParser) -> tuple[str, ...]:
+        found = list(_parse_words(parser)) if brackets else [parser.parse_identifier()]
+        while not brackets and parser.parse_optional_punctuation("|"):
+            found.append(parser.parse_identifier())
+        if not set(found) <= {*bits, "none"}:
+            parser.raise_error(f"expected any of: {' '.join(bits)}")
+        return tuple(found)
+
+    return Codec(
+        cache(lambda found: IntegerAttr(reduce(or_, (bits.get(word, 0) for word in found), 0), width)),
+        decode,
+        parse,
+        lambda found: brackets[:1] + separator.join(found) + brackets[1:],
+        {*bits, "none"},
+    )
 
 
 def _parse_words(parser: AttrParser) -> tuple[str, ...]:
@@ -99,7 +138,28 @@ def flags(name: str) -> Codec:
     return Codec(cache(cls), lambda attr: attr.data, _parse_words, lambda words: f"<{', '.join(words)}>")
 
 
-I32, I64 = _integer(32), _integer(64)
+class _SpacedWord(_Words, SpacedOpaqueSyntaxAttribute):
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> tuple[str, ...]:
+        return (parser.parse_identifier(),)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(self.data[0])
+
+
+def keyword(name: str, keywords: str, *, opaque: bool = False) -> Codec:
+    """One keyword in an attribute of its own: `#llvm.linkage<internal>`, or with `opaque`, `#gpu<dim x>`."""
+    cls: type[_Words] = attribute(type("Keyword", (_SpacedWord if opaque else _Words,), {"name": name}))
+    plain = enum(keywords)
+    return Codec(cache(lambda word: cls((word,))), lambda attr: attr.data[0], plain.parse, keywords=plain.keywords)
+
+
+class _Symbols:
+    def __contains__(self, token: object) -> bool:
+        return str(token).startswith("@")
+
+
+I32, I64, INDEX = _integer(32), _integer(64), _integer(IndexType())
 I32_ARRAY, I64_ARRAY = _integers(i32), _integers(i64)
 BOOL = Codec(cache(IntegerAttr.from_bool), bool)
 UNIT = Codec(lambda _: UnitAttr(), lambda _: True, lambda _: True, lambda _: "")
@@ -109,6 +169,8 @@ SYMBOL = Codec(
     lambda attr: attr.string_value(),
     lambda parser: parser.parse_symbol_name().data,
     lambda name: str(SymbolRefAttr(name)),
+    _Symbols(),
 )
 MAP = Codec(AffineMapAttr, lambda attr: attr.data)
 ANY = Codec(lambda attr: attr, lambda attr: attr, AttrParser.parse_attribute)
+TYPE = Codec(lambda type: type, lambda type: type, lambda parser: parser.parse_type())

@@ -1,12 +1,18 @@
 """MLIR's `ptr` dialect: opaque pointers with offsets in bytes."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from xdsl.dialects.builtin import IntAttr
 from xdsl.ir import ParametrizedAttribute, TypeAttribute
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
 
 from lowtide.dialects import types
 from lowtide.dialects.core import Attribute, Operation, Type
-from lowtide.dialects.properties import I64, UNIT, attribute
+from lowtide.dialects.llvm import ACCESS, ATOMIC, INVARIANT, VOLATILE
+from lowtide.dialects.properties import ANY, I64, TYPE, attribute, bit_set, enum
+from lowtide.dialects.signature import TYPE_FUNCTIONS, Bindings
 from lowtide.dialects.spec import Effect, define
 
 
@@ -21,21 +27,90 @@ class PointerType(ParametrizedAttribute, TypeAttribute):
     space: Attribute
 
 
+@attribute
+class MetadataType(ParametrizedAttribute, TypeAttribute):
+    """What a memref holds besides its aligned pointer."""
+
+    name = "ptr.ptr_metadata"
+    of: Attribute
+
+
+@attribute
+class Null(ParametrizedAttribute):
+    name = "ptr.null"
+    type: Attribute
+
+    @classmethod
+    def parse_parameters(cls, parser: AttrParser) -> Sequence[Attribute]:
+        return [parser._parse_attribute_type()]
+
+    def print_parameters(self, printer: Printer) -> None:
+        printer.print_string(f" : {self.type}")
+
+
+@attribute
+class Address(ParametrizedAttribute):
+    name = "ptr.address"
+    type: Attribute
+    value: IntAttr
+
+    @classmethod
+    def parse_parameters(cls, parser: AttrParser) -> Sequence[Attribute]:
+        with parser.in_angle_brackets():
+            value = IntAttr(parser.parse_integer())
+        return [parser._parse_attribute_type(), value]
+
+    def print_parameters(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.value.data}> : {self.type}")
+
+
 POINTER = types.intern(PointerType(GenericSpace()))
+TYPE_FUNCTIONS["metadata"] = lambda type: types.intern(MetadataType(type))
 
 
 def is_pointer(type: Type) -> bool:
     return types.element(type).__class__ is PointerType
 
 
-_READ: dict[str, Any] = {"effect": Effect.READ, "alignment": I64, "volatile_": UNIT}
+def _sum_type(bindings: Bindings, _: Any) -> Type:
+    (base,), (offset,) = bindings["P"], bindings["T"]
+    return base if types.is_shaped(base) else types.like(offset, base)
+
+
+def _constant_type(_: Bindings, properties: Any) -> Type:
+    if not isinstance(value := properties["value"], Null | Address):
+        raise TypeError(f"expected #ptr.null or #ptr.address, not {value}")
+    return types.intern(value.type)
+
+
+_READ: dict[str, Any] = {"effect": Effect.READ, **ACCESS}
 _WRITE: dict[str, Any] = _READ | {"effect": Effect.WRITE}
 _ALIGN = "{ alignment = @alignment }"
+_HINTS = f"{ATOMIC} {{ nontemporal @nontemporal }} {INVARIANT} {_ALIGN}"
 
 # The base or the offset may be shaped while the other is not.
-define("ptr.ptr_add", "base: P, offset: T -> R", "$base , $offset attrs : fn", elementwise=True)
-define("ptr.load", "ptr: P -> T", f"{{ volatile @volatile_ }} $ptr {_ALIGN} attrs : P -> T", **_READ)
-define("ptr.store", "value: T, ptr: P", f"$value , $ptr {_ALIGN} attrs : T , P", **_WRITE)
+define(
+    "ptr.ptr_add",
+    "base: P, offset: T -> R",
+    "{ @flags } $base , $offset attrs : P , T",
+    elementwise=True,
+    infer=_sum_type,
+    flags=enum("none nusw nuw inbounds"),
+)
+define(
+    "ptr.ptr_diff",
+    "lhs: P, rhs: P -> T",
+    "{ @flags } $lhs , $rhs attrs : P -> T",
+    elementwise=True,
+    flags=bit_set(width=8, nuw=1, nsw=2),
+)
+define("ptr.constant", "-> R", "attrs @value", infer=_constant_type, value=ANY)
+define("ptr.type_offset", "-> T", "@elementType attrs : T", elementType=TYPE)
+define("ptr.to_ptr", "source: M -> P", "$source attrs : M -> &P")
+define("ptr.get_metadata", "source: M -> metadata(M)", "$source attrs : M")
+define("ptr.from_ptr", "ptr: P, metadata?: metadata(M) -> M", "$ptr { metadata $metadata } attrs : &P -> M")
+define("ptr.load", "ptr: P -> T", f"{VOLATILE} $ptr {_HINTS} attrs : P -> T", **_READ)
+define("ptr.store", "value: T, ptr: P", f"{VOLATILE} $value , $ptr {_HINTS} attrs : T , P", **_WRITE)
 for _name in ("masked_load", "gather"):
     define(
         f"ptr.{_name}",

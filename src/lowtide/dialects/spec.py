@@ -3,15 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 from xdsl.ir import OpTraits
 from xdsl.traits import IsTerminator, OpTrait
 
 from lowtide.dialects import types
-from lowtide.dialects.core import Operation, Value, walk
+from lowtide.dialects.core import Attribute, Operation, Type, Value, walk
 from lowtide.dialects.properties import I32_ARRAY, Codec
-from lowtide.dialects.signature import Slot, parse_slots
+from lowtide.dialects.signature import Bindings, Slot, parse_slots
 
 SEGMENTS = "operandSegmentSizes"
 Index = int | Value
@@ -39,10 +40,19 @@ class Spec:
     """On tensors and vectors, the op does to each element what it does to scalars."""
     properties: dict[str, Codec] = field(default_factory=dict)
     is_terminator: bool = False
+    regions: int | None = None
+    """How many it has; None for one of xDSL's own ops."""
+    infer: Callable[[Bindings, Any], Type] | None = None
+    """Gives the type `R` from the other variables and the properties. Raises TypeError if they make no sense."""
+    complete: Callable[[Operation], None] | None = None
+    """Adds to a parsed op what its text leaves out."""
 
-    @property
+    @cached_property
     def has_segments(self) -> bool:
         return sum(bool(slot.arity) for slot in self.operands) > 1
+
+    def short_form(self, name: str, attr: Attribute) -> Attribute:
+        return self.properties[name].shorten(attr) if name in self.properties else attr
 
 
 SPECS: dict[str, Spec] = {}
@@ -63,11 +73,15 @@ def define(
     name: str,
     signature: str,
     syntax: str | None = None,
+    /,
     *,
     effect: Effect = Effect.NONE,
     elementwise: bool = False,
     is_terminator: bool = False,
     base: type[Operation] | None = None,
+    regions: int | None = None,
+    infer: Callable[[Bindings, Any], Type] | None = None,
+    complete: Callable[[Operation], None] | None = None,
     **properties: Codec,
 ) -> None:
     """Add an op. See `signature.py` and `syntax.py` for the two strings; without a syntax it prints generically."""
@@ -76,7 +90,8 @@ def define(
     cls = type(name, (base,), {"name": name, "traits": OpTraits(traits)})
     operands, _, results = signature.partition("->")
     slots = parse_slots(operands), parse_slots(results)
-    SPECS[name] = Spec(cls, *slots, syntax, effect, elementwise, properties, is_terminator)
+    regions = (syntax or "").split().count("region") if regions is None else regions
+    SPECS[name] = Spec(cls, *slots, syntax, effect, elementwise, properties, is_terminator, regions, infer, complete)
 
 
 def adopt(cls: type[Operation], effect: Effect = Effect.NONE, **properties: Codec) -> None:
@@ -121,11 +136,20 @@ def mixed(op: Operation, name: str) -> list[Index]:
     return [next(dynamic) if entry == types.DYNAMIC else entry for entry in prop(op, f"static_{name}")]
 
 
+_WRITE_OUTPUTS = ("linalg.generic", "linalg.fill")
+"""An output that is a memref has no result."""
+_PLAIN = (None, False, "not_atomic")
+
+
 def own_effect(op: Operation) -> Effect:
     spec = SPECS.get(op.name)
     if spec is None:
         return Effect.WRITE
-    if spec.effect == Effect.READ and any(prop(op, name) for name in ("volatile_", "isVolatile", "ordering")):
+    if op.name in _WRITE_OUTPUTS and len(op.results) < len(operand_groups(op)["outputs"]):
+        return Effect.WRITE
+    if spec.effect == Effect.READ and any(
+        prop(op, name) not in _PLAIN for name in ("volatile_", "isVolatile", "ordering")
+    ):
         return Effect.WRITE
     return spec.effect
 

@@ -1,4 +1,4 @@
-"""The `tensor` dialect, and the two `bufferization` ops that join tensors to memory."""
+"""The `tensor` dialect, and the `bufferization` ops that join tensors to memory."""
 
 from lowtide.dialects.memref import SLICE, SLICE_LISTS
 from lowtide.dialects.properties import I64, I64_ARRAY, UNIT, array_of
@@ -7,14 +7,27 @@ from lowtide.dialects.spec import Effect, define
 _GROUPS = array_of(array_of(I64))
 
 define("tensor.empty", "sizes*: index -> T", "( $sizes ) attrs : T")
-define("tensor.splat", "value: element(T) -> T", "$value attrs : T")
+define("tensor.splat", "value: element(T), sizes*: index -> T", "$value { [ $sizes ] } attrs : T")
+define("tensor.dim", "source: S, axis: index -> index", "attrs $source , $axis : S")
+for _name in ("cast", "bitcast"):
+    define(f"tensor.{_name}", "source: S -> T", "$source attrs : S to T")
+define("tensor.from_elements", "elements*: element(T) -> T", "$elements attrs : T")
+define("tensor.reshape", "source: S, shape: I -> T", "$source ( $shape ) attrs : fn")
+define("tensor.concat", "inputs*: Ts -> T", "dim ( @dim ) $inputs attrs : fn", dim=I64)
+define("tensor.insert", "value: element(T), dest: T, indices*: index -> T", "$value into $dest [ $indices ] attrs : T")
+define(
+    "tensor.insert_slice",
+    SLICE.replace("source: S", "source: S, dest: T"),
+    "$source into $dest #offsets #sizes #strides attrs : S into T",
+    **SLICE_LISTS,
+)
 define("tensor.extract", "source: S, indices*: index -> element(S)", "$source [ $indices ] attrs : S")
 define("tensor.extract_slice", SLICE, "$source #offsets #sizes #strides attrs : S to T", **SLICE_LISTS)
 define("tensor.collapse_shape", "source: S -> T", "$source @reassociation attrs : S into T", reassociation=_GROUPS)
 define(
     "tensor.expand_shape",
     "source: S, output_shape*: index -> T",
-    "$source @reassociation output_shape #output_shape attrs : S into T",
+    "$source @reassociation output_shape _ #output_shape attrs : S into T",
     reassociation=_GROUPS,
     static_output_shape=I64_ARRAY,
 )
@@ -28,7 +41,20 @@ define(
 define("tensor.yield", "value: T", "$value attrs : T", is_terminator=True)
 
 # The tensor is what the memory holds at this op. Bufferization copies it only if a write gets in the way.
-define("bufferization.to_tensor", "buffer: M -> T", "$buffer attrs : M to T", effect=Effect.READ)
+define(
+    "bufferization.to_tensor",
+    "buffer: M -> T",
+    "$buffer { restrict @restrict } { writable @writable } attrs : M to T",
+    effect=Effect.READ,
+    restrict=UNIT,
+    writable=UNIT,
+)
+define(
+    "bufferization.alloc_tensor",
+    "sizes*: index, copy?: T, size_hint?: index -> T",
+    "( $sizes ) { copy ( $copy ) } attrs : T",
+    effect=Effect.READ,
+)
 define(
     "bufferization.materialize_in_destination",
     "source: T, dest: M",

@@ -1,51 +1,88 @@
 """MLIR text in and out."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
-from io import StringIO
 from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin, FileLineColLoc, IntAttr, StringAttr, UnknownLoc
+from xdsl.ir import OpTraits
 from xdsl.parser import Parser
-from xdsl.printer import Printer
-from xdsl.utils.exceptions import ParseError
+from xdsl.utils.exceptions import DiagnosticException, ParseError
 
-from lowtide.dialects import syntax, tt, types
-from lowtide.dialects.core import ModuleOp, Operation, call_stack
+from lowtide.dialects import arith, ptr, syntax, tt, types
+from lowtide.dialects.core import ModuleOp, Operation, Region, call_stack
 from lowtide.dialects.properties import ATTRIBUTES
 from lowtide.dialects.spec import SPECS
 from lowtide.errors import Error, Position, located
 
+MAX_NESTING = 64
+"""Of regions, and of types and attributes."""
+
 _LOCATION_ALIAS = re.compile(r"^#\w+ = loc\(.*$", re.MULTILINE)
 _NEXT_LOCATION = re.compile(r"loc\((#\w+)\)")
+_RESULTS = re.compile(r"(?:%[^=]*=\s*)?")
 
 
 @cache
-def _context() -> Context:
-    context = Context()
+def _context(unregistered: bool) -> Context:
+    context = Context(allow_unregistered=unregistered)
     context.load_dialect(Builtin)
-    for name, spec in SPECS.items():
-        if not name.startswith("builtin."):
-            context.load_op(spec.cls)
     for attribute in ATTRIBUTES:
         context.load_attr_or_type(attribute)
     return context
 
 
+@cache
+def _unregistered_op(name: str) -> type[Operation]:
+    return type(name, (Operation,), {"name": name, "traits": OpTraits(tuple)})
+
+
+class _Scope(dict[str, Any]):
+    """xDSL would copy the names in scope at every region; the parser drops a region's own instead."""
+
+    def copy(self) -> "_Scope":
+        return self
+
+
 class _Parser(Parser):
     """Adds the table's syntax, a location for every op, and location aliases that are defined after their use."""
 
-    def __init__(self, text: str, file: str) -> None:
-        super().__init__(_context(), text, file)
-        self._text, self._file = text, StringAttr(file)
-        self._counted = (0, 1)
+    def __init__(self, text: str, file: str, first_line: int, unregistered: bool) -> None:
+        super().__init__(_context(unregistered), text, file)
+        self._text, self._file, self._first_line = text, StringAttr(file), first_line
+        self._counted = (0, first_line)
+        self._depth = 0
         self._alias_ends: dict[int, int] = {}
-        for match in _LOCATION_ALIAS.finditer(text):
+        self.ssa_values = _Scope()
+        self._first_uses: dict[str, int] = {}
+
+    def read(self) -> ModuleOp:
+        for match in _LOCATION_ALIAS.finditer(self._text):
             self._resume_from(match.start())
             super()._parse_alias_def()  # type: ignore[no-untyped-call]
             self._alias_ends[match.start()] = match.end()
         self._resume_from(0)
+        ops = []
+        while (token := self._current_token).kind.name != "EOF":
+            if token.text[0] in "#!":
+                self._parse_alias_def()
+            elif token.kind.name == "FILE_METADATA_BEGIN":
+                self._parse_file_metadata_dictionary()
+            else:
+                ops.append(self.expect(self.parse_optional_operation, "expected an operation"))
+        for name in self.forward_ssa_references:
+            self.raise_error(f"use of undeclared SSA value name %{name}", self._first_uses[name])
+        return ops[0] if len(ops) == 1 and isinstance(ops[0], ModuleOp) else ModuleOp(ops)
+
+    def resolve_operand(self, operand: Any, type: Any) -> Any:
+        name = operand.operand_name
+        if (values := self.ssa_values.get(name)) is None:
+            self._first_uses.setdefault(name, operand.span.start)
+        elif operand.index < len(values) and values[operand.index].type is type:
+            return values[operand.index]
+        return super().resolve_operand(operand, type)
 
     def _parse_alias_def(self) -> None:
         if self.pos in self._alias_ends:
@@ -53,22 +90,59 @@ class _Parser(Parser):
         else:
             super()._parse_alias_def()  # type: ignore[no-untyped-call]
 
-    def _position(self, offset: int) -> Position:
-        start, line = self._counted if self._counted[0] <= offset else (0, 1)
+    def position(self, offset: int) -> Position:
+        start, line = self._counted if self._counted[0] <= offset else (0, self._first_line)
         self._counted = (offset, line + self._text.count("\n", start, offset))
         return Position(self._file.data, self._counted[1], offset - self._text.rfind("\n", 0, offset))
 
+    def _descend(self) -> None:
+        self._depth += 1
+        if self._depth > MAX_NESTING:
+            self.raise_error(f"this is nested more than {MAX_NESTING} deep")
+
+    def parse_optional_region(self, arguments: Sequence[Parser.Argument] | None = None) -> Region | None:
+        outer = len(self.ssa_values)
+        self._descend()
+        region = super().parse_optional_region(arguments)
+        self._depth -= 1
+        while len(self.ssa_values) > outer:
+            self.ssa_values.popitem()
+        return region
+
+    def parse_optional_attribute(self) -> Any:
+        self._descend()
+        attribute = super().parse_optional_attribute()
+        self._depth -= 1
+        return attribute
+
     def parse_operation(self) -> Operation:
-        _, line, column = self._position(self.pos)
+        results = _RESULTS.match(self._text, self.pos)
+        assert results is not None
+        _, line, column = self.position(results.end())
         op = super().parse_operation()
         if isinstance(op.location, UnknownLoc) and not self._alias_ends:
             op.location = FileLineColLoc(self._file, IntAttr(line), IntAttr(column))
         return op
 
+    def _parse_generic_operation(self, op_type: type[Operation]) -> Operation:
+        """Properties may be written among the attributes."""
+        op = super()._parse_generic_operation(op_type)
+        if spec := SPECS.get(op.name):
+            for name in [name for name in op.attributes if name in spec.properties or name == "operandSegmentSizes"]:
+                op.properties[name] = op.attributes.pop(name)
+            if op.name == "arith.constant" and "value" in op.properties:
+                op.properties["value"] = arith.compact(op.properties["value"])
+        return op
+
     def parse_optional_type(self) -> Any:
-        if self._current_token.text == "<":  # Triton leaves out the `!tt.ptr` of a type that can only be a pointer.
-            return types.intern(tt.PointerType.new(tt.PointerType.parse_parameters(self)))
-        type = super().parse_optional_type()
+        self._descend()
+        type: Any
+        if self._current_token.text == "<":  # A type that can only be a pointer is written without its name.
+            kind = ptr.PointerType if self._text.startswith("<#", self.pos) else tt.PointerType
+            type = kind.new(kind.parse_parameters(self))
+        else:
+            type = super().parse_optional_type()
+        self._depth -= 1
         return None if type is None else types.intern(type)
 
     def parse_optional_str_literal(self) -> str | None:
@@ -80,32 +154,54 @@ class _Parser(Parser):
         return syntax.parse_op(self, cls.name)
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
-        found = self.ctx.get_optional_op(name, dialect_stack=self._parser_state.dialect_stack)
-        if found is None:
-            raise Error(located(self.blame(self.pos - 1), f"the operation {name} is not supported"))
-        return found
+        for full in (name, f"func.{name}", f"builtin.{name}"):
+            if spec := SPECS.get(full):
+                return spec.cls
+        start = self._text.rfind(name, 0, self.pos)
+        is_generic = self._text[start - 1] == '"'
+        if is_generic and self.ctx.allow_unregistered:
+            return _unregistered_op(name)
+        hint = "; --allow-unregistered-dialect passes it through" * is_generic
+        self.raise_error(f"the operation {name} is not supported{hint}", max(start - is_generic, 0))
 
     def blame(self, offset: int) -> Position:
         """Where the text at `offset` came from: the location that follows it, or else the text itself."""
         alias = _NEXT_LOCATION.search(self._text, offset)
         stack = call_stack(self.attribute_aliases.get(alias[1], UnknownLoc())) if alias else []
-        return next((place for place in stack if place.file == stack[-1].file), self._position(offset))
+        return next((place for place in stack if place.file == stack[-1].file), self.position(offset))
 
 
-class _Printer(Printer):
-    def print_table_op(self, op: Operation) -> None:
-        syntax.print_op(self, op)
-
-
-def parse(text: str, file: str = "<text>") -> ModuleOp:
-    parser = _Parser(text, file)
+def parse(
+    text: str, file: str = "<text>", *, first_line: int = 1, unregistered: bool = False, generated: bool = False
+) -> ModuleOp:
+    """An error in `generated` text is blamed on the source line that its locations name."""
+    parser = None
     try:
-        return parser.parse_module()
+        parser = _Parser(text, file, first_line, unregistered)
+        return parser.read()
     except ParseError as error:
-        raise Error(located(parser.blame(error.span.start), error.msg)) from None
+        offset, message = error.span.start, error.msg
+    except (
+        DiagnosticException,
+        NotImplementedError,
+        ArithmeticError,
+        ValueError,
+        RecursionError,
+        MemoryError,
+    ) as error:
+        offset = parser.pos if parser else 0  # xDSL checks some attributes only as it constructs them.
+        message = (
+            "this is nested too deeply" if isinstance(error, RecursionError) else str(error) or "this is too large"
+        )
+    if parser is None:
+        place = Position(file, first_line + text.count("\n", 0, offset), offset - text.rfind("\n", 0, offset))
+    else:
+        place = parser.blame(offset) if generated else parser.position(offset)
+    raise Error(located(place, message[:1].lower() + message[1:]))
 
 
-def show(op: Operation, *, generic: bool = False, locations: bool = False) -> str:
-    stream = StringIO()
-    _Printer(stream=stream, print_generic_format=generic, print_debuginfo=locations).print_op(op)
-    return stream.getvalue()
+def show(op: Operation, *, generic: bool = False, locations: bool = False, aliases: bool = True) -> str:
+    """With `aliases`, affine maps get names at the top."""
+    from lowtide.dialects.printer import MlirPrinter  # A compile prints nothing.
+
+    return MlirPrinter(op, generic=generic, locations=locations, aliases=aliases).text()

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from xdsl.dialects import func
 from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Data, ParametrizedAttribute, TypeAttribute
-from xdsl.parser import AttrParser, Parser
+from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from lowtide.dialects import types
+from lowtide.dialects.control import Function, adopt_function
 from lowtide.dialects.core import Attribute, Operation, Type
 from lowtide.dialects.properties import ANY, BOOL, I32, I32_ARRAY, STRING, SYMBOL, UNIT, Codec, attribute, enum
 from lowtide.dialects.signature import TYPE_FUNCTIONS
-from lowtide.dialects.spec import SPECS, Effect, adopt, define
+from lowtide.dialects.spec import Effect, define
 
 
 @attribute
@@ -63,23 +63,23 @@ def pointee(type: Type) -> Type:
     return pointer.pointee
 
 
+def is_block_pointer(type: Type) -> bool:
+    return isinstance(type, PointerType) and types.is_tensor(type.pointee)
+
+
+def pointer_to(element: Type) -> Type:
+    return types.intern(PointerType(element))
+
+
+TYPE_FUNCTIONS["block_base"] = lambda type: pointer_to(types.element(pointee(type)))
 TYPE_FUNCTIONS["loaded"] = lambda type: types.like(type, pointee(type))
 
 
-class FuncOp(func.FuncOp):
+class FuncOp(Function):
     name = "tt.func"
 
-    def verify_(self) -> None:
-        """`func.func` would ask for `func.return`."""
 
-    @classmethod
-    def parse(cls, parser: Parser) -> Any:
-        parsed = func.FuncOp.parse(parser)
-        region = parsed.detach_region(0)
-        return cls.create(properties=parsed.properties, attributes=parsed.attributes, regions=[region])
-
-
-adopt(FuncOp, Effect.WRITE, **SPECS["func.func"].properties)
+adopt_function(FuncOp)
 
 READ, WRITE = Effect.READ, Effect.WRITE
 _AXIS = enum("x y z")
@@ -136,6 +136,8 @@ define(
     f"$ptr {{ , $mask }} {{ , $other }} {_HINTS} attrs : P",
     effect=READ,
     isVolatile=BOOL,
+    boundaryCheck=I32_ARRAY,
+    padding=enum("zero nan", 1),
     **_HINT_CODECS,
 )
 define(
@@ -143,8 +145,17 @@ define(
     "ptr: P, value: loaded(P), mask?: bool(P)",
     f"$ptr , $value {{ , $mask }} {_HINTS} attrs : P",
     effect=WRITE,
+    boundaryCheck=I32_ARRAY,
     **_HINT_CODECS,
 )
+# A block pointer: a window of its pointee's shape, at `offsets` in an array with that shape and those strides.
+define(
+    "tt.make_tensor_ptr",
+    "base: block_base(P), shape*: i64, strides*: i64, offsets*: i32 -> P",
+    "$base , [ $shape ] , [ $strides ] , [ $offsets ] attrs : &P",
+    order=I32_ARRAY,
+)
+define("tt.advance", "ptr: P, offsets*: i32 -> P", "$ptr , [ $offsets ] attrs : &P")
 define(
     "tt.atomic_rmw",
     "ptr: P, value: T, mask?: bool(P) -> T",
@@ -220,7 +231,7 @@ define(
     rhs_k_pack=BOOL,
 )
 define("tt.histogram", "x: T, mask?: bool(T) -> U", "$x { , $mask } attrs : T -> U")
-define("tt.map_elementwise", "inputs*: Ts -> Us", pack=I32)
+define("tt.map_elementwise", "inputs*: Ts -> Us", regions=1, pack=I32)
 define("tt.map_elementwise.return", "values*: Ts", "attrs { $values : Ts }", is_terminator=True)
 define(
     "tt.print",
@@ -233,8 +244,8 @@ define(
 )
 for _name in ("wait", "launch_dependents"):
     define(f"tt.grid_dependency_{_name}", "", "attrs", effect=WRITE)
-define("tt.reduce", "inputs*: Ts -> Us", axis=I32)
-define("tt.scan", "inputs*: Ts -> Ts", axis=I32, reverse=BOOL)
+define("tt.reduce", "inputs*: Ts -> Us", regions=1, axis=I32)
+define("tt.scan", "inputs*: Ts -> Ts", regions=1, axis=I32, reverse=BOOL)
 for _name in ("reduce.return", "scan.return"):
     define(f"tt.{_name}", "values*: Ts", "$values attrs : Ts", is_terminator=True)
 define("tt.return", "values*: Ts", "attrs { $values : Ts }", effect=WRITE, is_terminator=True)

@@ -65,6 +65,21 @@ def memref(shape: Shape, element: Type, strides: tuple[int | None, ...], offset:
     return intern(MemRefType(element, shape, StridedLayoutAttr(strides, offset)))
 
 
+def plain_memref(shape: Sequence[int], element: Type, like: Type | None = None) -> Type:
+    """A memref in row-major order, in the memory space of another."""
+    space = getattr(like, "memory_space", builtin.NoneAttr())
+    return intern(MemRefType(element, shape, builtin.NoneAttr(), space))
+
+
+def has_identity_layout(type: Type) -> bool:
+    return isinstance(type, MemRefType) and isinstance(type.layout, builtin.NoneAttr)
+
+
+def are_compatible(a: Sequence[int | None], b: Sequence[int | None]) -> bool:
+    """Whether two lists of sizes or strides agree wherever both are static."""
+    return len(a) == len(b) and all(x == y or not {x, y}.isdisjoint((DYNAMIC, None)) for x, y in zip(a, b))
+
+
 def unranked_memref(element: Type) -> Type:
     return intern(UnrankedMemRefType.from_type(element))
 
@@ -113,6 +128,8 @@ def like(type: Type, new_element: Type) -> Type:
         return intern(MemRefType(new_element, type.shape, type.layout, type.memory_space))
     if isinstance(type, UnrankedMemRefType):
         return intern(UnrankedMemRefType(new_element, type.memory_space))
+    if isinstance(type, VectorType) and type.get_num_scalable_dims():
+        return intern(VectorType(new_element, type.shape, type.scalable_dims))
     return _shaped(type.__class__, shape(type), new_element) if is_shaped(type) else new_element
 
 
@@ -150,6 +167,9 @@ def row_major(sizes: Sequence[int]) -> Shape:
 def strides(type: Type) -> tuple[int | None, ...]:
     """A memref's strides in elements; None where one is dynamic."""
     assert isinstance(type, MemRefType)
+    if has_identity_layout(type):
+        inner = [shape(type)[axis + 1 :] for axis in range(len(shape(type)))]
+        return tuple(None if DYNAMIC in sizes else prod(sizes) for sizes in inner)
     return tuple(type.get_strides() or ())
 
 
@@ -160,3 +180,16 @@ def offset(type: Type) -> int | None:
 
 def is_narrow_float(type: Type) -> bool:
     return is_float(type) and bits(type) < 32
+
+
+def can_cast(source: Type, result: Type) -> bool:
+    """Whether a `memref.cast` or `tensor.cast` between two types is valid."""
+    if element(source) != element(result) or getattr(source, "memory_space", 0) != getattr(result, "memory_space", 0):
+        return False
+    if not is_shaped(source) or not is_shaped(result):
+        return is_shaped(source) or is_shaped(result)
+    if is_memref(source):
+        layouts = ([offset(type), *strides(type)] for type in (source, result))
+        if not are_compatible(*layouts):
+            return False
+    return are_compatible(shape(source), shape(result))

@@ -1,8 +1,11 @@
-"""The `vector` dialect, for vectors of one dimension."""
+"""The `vector` dialect. Only vectors of one dimension reach machine code."""
 
 from dataclasses import replace
 
-from lowtide.dialects.properties import I64_ARRAY, flags
+from lowtide.dialects import types
+from lowtide.dialects.core import Type
+from lowtide.dialects.properties import ANY, I64_ARRAY, flags
+from lowtide.dialects.signature import Bindings
 from lowtide.dialects.spec import Effect, define
 
 _FLAG = flags("vector.kind")
@@ -18,19 +21,51 @@ _AT = "memref: M, indices*: index"
 define("vector.broadcast", "value: S -> V", "$value attrs : S to V")
 define("vector.step", "-> V", "attrs : V")
 define("vector.bitcast", "value: S -> V", "$value attrs : S to V")
-define("vector.shuffle", "a: A, b: B -> V", "$a , $b @mask attrs : fn", mask=I64_ARRAY)
+define(
+    "vector.shuffle",
+    "a: A, b: B -> R",
+    "$a , $b @mask attrs : A , B",
+    infer=lambda bindings, properties: types.vector(len(properties["mask"]), types.element(bindings["A"][0])),
+    mask=I64_ARRAY,
+)
 define(
     "vector.extract",
-    "source: V, position*: index -> element(V)",
-    "$source #position attrs : fn",
+    "source: V, position*: index -> T",
+    "$source #position attrs : T from V",
     static_position=I64_ARRAY,
 )
-define("vector.reduction", "source: V -> T", "@kind , $source attrs : V into T", kind=_KIND)
+define("vector.reduction", "source: V, acc?: T -> T", "@kind , $source { , $acc } attrs : V into T", kind=_KIND)
 define("vector.load", f"{_AT} -> V", "$memref [ $indices ] attrs : M , V", effect=Effect.READ)
 define("vector.store", f"value: V, {_AT}", "$value , $memref [ $indices ] attrs : M , V", effect=Effect.WRITE)
 define(
     "vector.insert",
-    "value: element(V), dest: V, position*: index -> V",
-    "$value , $dest #position attrs : fn",
+    "value: T, dest: V, position*: index -> V",
+    "$value , $dest _ #position attrs : T into V",
     static_position=I64_ARRAY,
+)
+define("vector.extractelement", "source: V, position?: I -> element(V)", "$source [ { $position : I } ] attrs : V")
+define("vector.shape_cast", "source: S -> V", "$source attrs : S to V")
+define("vector.transpose", "source: S -> V", "$source , @permutation attrs : S to V", permutation=I64_ARRAY)
+define("vector.fma", "x: V, y: V, z: V -> V", "$x , $y , $z attrs : V", elementwise=True)
+define(
+    "vector.contract",
+    "lhs: A, rhs: B, acc: C -> C",
+    "attrs $lhs , $rhs , $acc : A , B into C",
+    indexing_maps=ANY,
+    iterator_types=ANY,
+    kind=_KIND,
+)
+
+
+def _outer_product(bindings: Bindings, _: object) -> Type:
+    (rows,), (columns,) = bindings["A"], bindings["B"]
+    return types.intern(types.VectorType(types.element(rows), types.shape(rows) + types.shape(columns)))
+
+
+define(
+    "vector.outerproduct",
+    "lhs: A, rhs: B, acc?: R -> R",
+    "$lhs , $rhs { , $acc } attrs : A , B",
+    infer=_outer_product,
+    kind=_KIND,
 )

@@ -117,6 +117,10 @@ class Builder:
             with self.located(op):
                 mapping.update(zip(op.results, self.remake(op, [mapping.get(v, v) for v in op.operands])))
 
+    def move(self, op: Operation) -> None:
+        op.detach()
+        self.insert(op)
+
     def inline(self, block: Block, arguments: Sequence[Value], mapping: Mapping[Value, Value] = {}) -> list[Value]:
         """Copy a block's ops here, and give the values that it yields."""
         mapping = {**mapping, **dict(zip(block.args, arguments, strict=True))}

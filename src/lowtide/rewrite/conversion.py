@@ -43,7 +43,7 @@ class TypeConverter:
             for value in values:
                 if self(value.type) is not value.type:
                     return True
-        return False
+        return op.name in control.FUNCTIONS and any(self(t) is not t for side in control.signature(op) for t in side)
 
 
 def elements(convert: Callable[[Type], Type | None]) -> Callable[[Type], Type | None]:
@@ -62,10 +62,14 @@ class ConversionTarget:
 
     illegal: Collection[str] = ()
     legal: Collection[str] = ()
-    legal_if: Callable[[Operation], bool] | None = None
+    legal_if: Callable[[Operation], bool | None] | None = None
+    tolerated: Collection[str] = ()
+    """Ops that are converted where a rule can, and stay otherwise."""
 
     def is_legal(self, op: Operation) -> bool | None:
         """None if the target does not say."""
+        if op.name in self.tolerated:
+            return None
         for name in (op.name, op.name.partition(".")[0]):
             if name in self.illegal:
                 return False
@@ -112,17 +116,16 @@ class Conversion:
             old, uses = value.type, list(value.uses)
             if (new := self.convert(old)) is not old:
                 converted = retype(value, new)
-                stand_in = self._stand_in(Builder.after(converted), converted, old)
+                stand_in = self.stand_in(Builder.after(converted), converted, old)
                 for use in uses:
                     use.operation.operands[use.index] = stand_in
         if op.name in control.FUNCTIONS:
-            signature = op.properties["function_type"]
-            assert isinstance(signature, types.FunctionType)
-            inputs, outputs = ([*map(self.convert, side)] for side in (signature.inputs, signature.outputs))
+            inputs, outputs = ([*map(self.convert, side)] for side in control.signature(op))
             op.properties["function_type"] = types.function(inputs, outputs)
         return CHANGED
 
-    def _stand_in(self, b: Builder, value: Value, old: Type) -> Value:
+    def stand_in(self, b: Builder, value: Value, old: Type) -> Value:
+        """A converted value at its old type, for the users whose turn has not come."""
         if types.same(value.type, old):
             return value
         cast = self.convert.to_source(b, value, old)
@@ -153,6 +156,6 @@ class Conversion:
         if not isinstance(outcome, Changed):
             for old, new in zip(op.results, outcome, strict=True):
                 if old.uses:
-                    old.replace_all_uses_with(self._stand_in(b, new, old.type))
+                    old.replace_all_uses_with(self.stand_in(b, new, old.type))
             erase(op)
             self._convert_all(created, full, depth + 1)

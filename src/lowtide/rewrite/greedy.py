@@ -1,5 +1,7 @@
 """Applies rules until none does anything, folding ops and dropping dead ones along the way."""
 
+from collections.abc import Callable
+
 from lowtide.dialects.core import Operation, Value, erase, position, producer, replace, users, walk
 from lowtide.dialects.folds import fold
 from lowtide.dialects.spec import Effect, effect, is_terminator
@@ -7,6 +9,7 @@ from lowtide.errors import InternalError, located
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.rules import Changed, Declined, Rules, State
 
+Filter = Callable[[Operation], bool]
 REWRITES_PER_OP = 20
 """Rules that undo each other would run for ever; this many rewrites for each op is taken as proof of it."""
 
@@ -18,12 +21,13 @@ def is_dead(op: Operation) -> bool:
     return not is_terminator(op) and effect(op) != Effect.WRITE
 
 
-def apply_greedily(root: Operation, rules: Rules[State], state: State) -> None:
+def apply_greedily(root: Operation, rules: Rules[State], state: State, where: Filter = lambda op: True) -> None:
+    """Ops for which `where` is false are left alone."""
     pending = dict.fromkeys(reversed(walk(root)))  # An ordered set, taken from the end.
-    budget = REWRITES_PER_OP * (len(pending) + 1)
+    budget = REWRITES_PER_OP * (len(pending) + sum(len(op.operands) for op in pending) + 1)
     while pending:
         op, _ = pending.popitem()
-        if op.parent is None:
+        if op.parent is None or not where(op):
             continue
         touched = _visit(op, rules, state)
         if touched is not None:

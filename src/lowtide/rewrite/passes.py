@@ -26,6 +26,8 @@ class Context:
     """A multiplication and an addition may be fused."""
     assumptions: frozenset[str] = frozenset()
     """What the code may take for granted, so long as it tests each at launch."""
+    exporting: bool = False
+    """The result is text for other tools: an op that only they know may stay, and none may bend upstream's rules."""
 
     # What passes find out on the way.
     remarks: list[Remark] = field(default_factory=list)

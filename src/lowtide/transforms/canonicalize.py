@@ -3,7 +3,7 @@
 addi(splat(a), splat(b))   ->   splat(addi(a, b))
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from lowtide.dialects import control, tt, types
 from lowtide.dialects.arith import constant
@@ -12,7 +12,7 @@ from lowtide.dialects.core import (
     ModuleOp,
     Operation,
     Value,
-    blocks,
+    ancestors,
     body,
     erase,
     producer,
@@ -20,7 +20,7 @@ from lowtide.dialects.core import (
     terminator,
     walk,
 )
-from lowtide.dialects.spec import SPECS, Effect
+from lowtide.dialects.spec import SPECS, Effect, own_effect
 from lowtide.rewrite.builder import Builder, identity_key
 from lowtide.rewrite.greedy import apply_greedily, is_dead
 from lowtide.rewrite.passes import Context
@@ -42,26 +42,57 @@ def dce(module: ModuleOp, context: Context) -> None:
 
 
 def cse(module: ModuleOp, context: Context) -> None:
-    for function in control.functions(module):
-        for block in blocks(function):
-            _merge_twins(block, {})
+    _merge_twins(body(module), {})
 
 
-def _merge_twins(block: Block, known: dict[Hashable, Value]) -> None:
+def _merge_twins(block: Block, known: dict[Hashable, Value], dominated: Sequence[Block] = ()) -> None:
     added = []
     for op in block.ops:
         if op.regions:
-            for inner in blocks(op):
-                _merge_twins(inner, known)
-        elif len(op.results) == 1 and SPECS[op.name].effect == Effect.NONE:
-            key = identity_key(op.name, op.operands, op.results[0].type, op.properties)
+            for entry, *others in (list(region.blocks) for region in op.regions if region.first_block):
+                _merge_twins(entry, {} if op.name in control.ISOLATED else known, others)
+        elif len(op.results) == 1 and own_effect(op) == Effect.NONE:
+            key = identity_key(op.name, op.operands, op.results[0].type, op.properties | op.attributes)
             if key in known:
                 replace(op, [known[key]])
             else:
                 known[key] = op.results[0]
                 added.append(key)
+    for other in dominated:
+        _merge_twins(other, known)
     for key in added:
         del known[key]
+
+
+def hoist_constants(module: ModuleOp, context: Context) -> None:
+    """Leaves one of each constant, at the top of its function, as MLIR's canonicalizer does."""
+    known: dict[Hashable, Value] = {}
+    last: dict[Block, Operation] = {}
+    for op in walk(module, "arith.constant"):
+        home = body(next(each for each in ancestors(op) if each.name in control.ISOLATED))
+        key = home, identity_key(op.name, (), op.results[0].type, op.properties | op.attributes)
+        if known.setdefault(key, op.results[0]) is not op.results[0]:
+            replace(op, [known[key]])
+            continue
+        if (before := last[home].next_op if home in last else home.first_op) is not op:
+            Builder(home, before).move(op)
+        last[home] = op
+
+
+def reconcile_casts(module: ModuleOp, context: Context) -> None:
+    """Removes each chain of unrealized casts that comes back to the types it started from."""
+    casts = walk(module, control.CAST)
+    for op in casts:
+        source: Operation | None = op
+        while source and tuple(source.operand_types) != tuple(op.result_types):
+            values = tuple(source.operands)
+            source = producer(values[0], control.CAST) if values else None
+            source = source if source and tuple(source.results) == values else None
+        for old, new in zip(op.results, source.operands if source else ()):
+            old.replace_all_uses_with(new)
+    for op in reversed(casts):
+        if is_dead(op):
+            erase(op)
 
 
 @rules.on(*(name for name, spec in SPECS.items() if spec.elementwise and name.startswith(("arith.", "math.", "tt."))))
@@ -101,8 +132,7 @@ def known_branch(b: Builder, op: Operation, _: None) -> Outcome:
         return []
     taken = body(op, 0 if known else 1)
     for inner in list(taken.ops)[:-1]:
-        inner.detach()
-        b.insert(inner)
+        b.move(inner)
     return list(terminator(taken).operands)
 
 

@@ -1,0 +1,30 @@
+"""Passes on MLIR text, from Python. `lowtide-opt` is a thin command line over this; docs/api.md has examples."""
+
+from lowtide.dialects.core import Operation, Value, producer, walk
+from lowtide.dialects.text import show
+from lowtide.opt.registry import PASSES, run
+from lowtide.opt.source import parse, read
+from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.conversion import Conversion, ConversionTarget, TypeConverter
+from lowtide.rewrite.greedy import apply_greedily
+from lowtide.rewrite.rules import CHANGED, Declined, Rules
+
+__all__ = [
+    "CHANGED",
+    "PASSES",
+    "Builder",
+    "Conversion",
+    "ConversionTarget",
+    "Declined",
+    "Operation",
+    "Rules",
+    "TypeConverter",
+    "Value",
+    "apply_greedily",
+    "parse",
+    "producer",
+    "read",
+    "run",
+    "show",
+    "walk",
+]

@@ -1,0 +1,135 @@
+"""Calls a compiled function on Python values. `conversions/entry_points.py` has the other side."""
+
+import ctypes
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import ml_dtypes
+import numpy as np
+
+from lowtide.errors import Error
+from lowtide.runtime.loader import Library
+
+Array = np.ndarray[Any, Any]
+
+
+def as_array(argument: Any) -> Array:
+    """A NumPy array or a PyTorch tensor, without a copy."""
+    if hasattr(argument, "data_ptr") and hasattr(argument, "detach"):
+        name = str(argument.dtype).removeprefix("torch.")
+        integers = getattr(sys.modules["torch"], f"int{8 * argument.element_size()}")  # NumPy lacks its narrow floats.
+        return np.asarray(argument.detach().view(integers).numpy().view(getattr(ml_dtypes, name, name)))
+    if not isinstance(argument, np.ndarray):
+        raise TypeError(f"expected an array, not {type(argument).__name__}")
+    return argument
+
+
+class Kind(Protocol):
+    """How values of one type lie in memory."""
+
+    def pack(self, argument: Any) -> Array: ...
+    def blank(self) -> Array: ...
+    def unpack(self, memory: Array) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Plain:
+    """A number, vector or struct."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...] = ()
+
+    def pack(self, argument: Any) -> Array:
+        if self.dtype.kind == "i":  # Integers have no sign, so 255 is a fine i8.
+            given = np.asarray(argument)
+            half = 1 << 8 * self.dtype.itemsize - 1
+            if given.dtype.kind not in "biu" or int(given.min()) < -half or int(given.max()) >= 2 * half:
+                raise TypeError(f"{argument!r} is not an integer of {8 * self.dtype.itemsize} bits")
+            argument = given.astype(self.dtype)
+        memory = np.array(argument, self.dtype, order="C")
+        if memory.shape != self.shape or argument is None:
+            raise TypeError(f"expected {f'the shape {self.shape}' if self.shape else 'one value'}")
+        return memory
+
+    def blank(self) -> Array:
+        return np.zeros(self.shape, self.dtype)
+
+    def unpack(self, memory: Array) -> Any:
+        return memory if self.shape else memory.item()
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """Takes an array, an address or None; gives an address."""
+
+    def pack(self, argument: Any) -> Array:
+        is_address = argument is None or isinstance(argument, int | np.integer)
+        return np.array(argument or 0 if is_address else as_array(argument).ctypes.data, np.uint64)
+
+    def blank(self) -> Array:
+        return self.pack(0)
+
+    def unpack(self, memory: Array) -> Any:
+        return memory.item()
+
+
+@dataclass(frozen=True)
+class View:
+    """A memref. None stands for what is dynamic. As a result, it is copied into a new array."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int | None, ...]
+    strides: tuple[int | None, ...]
+    offset: int | None
+    is_row_major: bool
+
+    def pack(self, argument: Any) -> Array:
+        array, size = as_array(argument), self.dtype.itemsize
+        if array.dtype != self.dtype and not (self.dtype.kind == "i" and array.dtype == np.dtype(f"u{size}")):
+            raise TypeError(f"expected elements of {self.dtype}, not {array.dtype}")
+        if array.ndim != len(self.shape) or any(n not in (None, m) for n, m in zip(self.shape, array.shape)):
+            raise TypeError(f"expected the shape {self.shape}, not {array.shape}".replace("None", "?"))
+        strides = [stride // size for stride in array.strides]
+        differs = any(want not in (None, got) and n > 1 for want, got, n in zip(self.strides, strides, array.shape))
+        if (differs and array.size) or not array.flags.aligned or (self.is_row_major and not array.flags.c_contiguous):
+            raise TypeError(f"its strides {tuple(strides)} do not fit the memref's layout")
+        if not array.flags.writeable:
+            raise TypeError("it is a read-only array")
+        base = array.ctypes.data - (self.offset or 0) * size
+        return np.array([base, base, self.offset or 0, *array.shape, *strides], np.int64)
+
+    def blank(self) -> Array:
+        return np.zeros(3 + 2 * len(self.shape), np.int64)
+
+    def unpack(self, memory: Array) -> Any:
+        (_, base, offset, *rest), size, rank = memory.tolist(), self.dtype.itemsize, len(self.shape)
+        if min(rest[:rank], default=0) < 0:
+            raise Error("the result is a view of a pointer, and has no known length")
+        first = np.frombuffer((ctypes.c_char * size).from_address(base + offset * size), self.dtype)
+        return np.lib.stride_tricks.as_strided(first, rest[:rank], [stride * size for stride in rest[rank:]]).copy()
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    library: Library
+    symbol: str
+    inputs: Sequence[Kind]
+    outputs: Sequence[Kind]
+
+    def __call__(self, *arguments: Any) -> Any:
+        if len(arguments) != len(self.inputs):
+            raise Error(f"{self.name} takes {len(self.inputs)} arguments, not {len(arguments)}")
+        packed: list[Array] = []
+        try:
+            for kind, argument in zip(self.inputs, arguments):
+                packed.append(kind.pack(argument))
+        except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+            raise Error(f"{self.name}: cannot pass argument {len(packed)}: {error}") from None
+        places = [kind.blank() for kind in self.outputs]
+        slots = np.array([memory.ctypes.data for memory in (*packed, *places)], np.uint64)
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.library.address(self.symbol))(slots.ctypes.data)
+        results = tuple(kind.unpack(place) for kind, place in zip(self.outputs, places))
+        return results if len(results) > 1 else next(iter(results), None)
