@@ -50,7 +50,7 @@ def test_new_ops_get_the_location_of_the_old():
     rules, module = Rules(), text.parse(SOURCE, "f.mlir")
     rules.on("arith.muli")(lambda b, op, state: b.add(*op.operands))
     apply_greedily(module, rules, None)
-    assert [str(position(op)) for op in walk(module, "arith.addi")] == ["f.mlir:4:5"]
+    assert [str(position(op)) for op in walk(module, "arith.addi")] == ["f.mlir:4:10"]
 
 
 def test_rules_that_undo_each_other_are_stopped():
@@ -64,7 +64,7 @@ def test_rules_that_undo_each_other_are_stopped():
 def test_a_rule_that_crashes_is_blamed_with_its_line():
     rules = Rules()
     rules.on("arith.muli")(lambda b, op, state: 1 / 0)
-    with pytest.raises(InternalError, match=r"f\.mlir:4:5: the rule <lambda> failed on arith\.muli"):
+    with pytest.raises(InternalError, match=r"f\.mlir:4:10: the rule <lambda> failed on arith\.muli"):
         apply_greedily(text.parse(SOURCE, "f.mlir"), rules, None)
 
 
@@ -109,7 +109,7 @@ def test_folds_agree_with_8_bit_arithmetic(x, y):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("%x, %x : i16", "%x, %z : i16", "4:5: 'arith.muli' uses a value that is not defined before it"),
+        ("%x, %x : i16", "%x, %z : i16", "4:10: 'arith.muli' op operand #1 does not dominate this use"),
         ("arith.muli", "arith.frobnicate", "4:.*arith.frobnicate is not supported"),
         ("%x, %x : i16", "%x %x : i16", "4:"),
     ],

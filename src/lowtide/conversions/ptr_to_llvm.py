@@ -111,7 +111,7 @@ def access(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
     name, operands = _ACCESSES[op.name], conversion.operands(b, op)
     results = [conversion.convert(type) for type in op.result_types]
     kept = {key: prop(op, key) for key in op.properties if key in SPECS[name].properties}
-    kept.setdefault("alignment", llvm_types.alignment(types.element((results or [operands[0].type])[0])))
+    kept["alignment"] = kept.get("alignment") or llvm_types.alignment(types.element((results or [operands[0].type])[0]))
     return b.op(name, operands, results, **kept).results
 
 

@@ -228,8 +228,8 @@ def same_space(op: Operation) -> None:
 
 @_checks(*_names("ptr", _ACCESSES), *_names("llvm", "load store"))
 def alignment(op: Operation) -> None:
-    bytes = prop(op, "alignment", 1)
-    require(bytes > 0 and bytes & bytes - 1 == 0, "alignment must be a power of 2")
+    bytes = prop(op, "alignment")
+    require(bytes is None or (bytes > 0 and bytes & bytes - 1 == 0), "alignment must be a power of 2")
 
 
 @_checks("llvm.getelementptr")
@@ -249,8 +249,11 @@ def returned(op: Operation) -> None:
 
 @_checks(*control.FUNCTIONS)
 def entry_block(op: Operation) -> None:
+    inputs = control.signature(op)[0]
+    require(prop(op, "sym_name") is not None and len(op.regions) == 1, "needs a name and one region")
+    require(len(prop(op, "arg_attrs", inputs)) == len(inputs), "needs a dictionary for each argument")
     if op.regions[0].first_block:
-        require(tuple(body(op).arg_types) == tuple(control.signature(op)[0]), "has arguments that differ from its type")
+        require(tuple(body(op).arg_types) == tuple(inputs), "has arguments that differ from its type")
 
 
 @_checks(*control.STRUCTURED)

@@ -21,11 +21,21 @@ from lowtide.dialects.core import (
     terminator,
 )
 from lowtide.dialects.properties import ANY, STRING, SYMBOL, Codec
-from lowtide.dialects.spec import Effect, adopt, define
+from lowtide.dialects.spec import Effect, adopt, define, prop
 
 
 class WhileOp(scf.WhileOp):
     """xDSL's cannot read a loop that carries nothing, for which MLIR leaves out the parentheses."""
+
+    def print(self, printer: Any) -> None:
+        pairs = ", ".join(" = ".join(map(printer.name_of, pair)) for pair in zip(body(self).args, self.operands))
+        printer.print_string(f" ({pairs}) : " if pairs else " : ")
+        printer.print_function_type(self.operand_types, self.result_types)
+        printer.print_string(" ")
+        printer.print_region(self.regions[0], print_entry_block_args=False)
+        printer.print_string(" do ")
+        printer.print_region(self.regions[1])
+        printer.print_op_attributes(self.attributes, print_keyword=True)
 
     @classmethod
     def parse(cls, parser: Parser) -> Any:
@@ -37,10 +47,35 @@ class WhileOp(scf.WhileOp):
 
 
 class Function(func.FuncOp):
-    """The base of other dialects' functions, which have the text of `func.func`."""
+    """`func.func`, and the base of other dialects' functions. xDSL's differs from MLIR's in how it prints."""
 
-    def verify_(self) -> None:
-        """`func.func` would ask for `func.return`."""
+    name = "func.func"
+
+    def print(self, printer: Any) -> None:
+        rest, (inputs, outputs), entry = dict(self.properties), signature(self), self.regions[0].first_block
+        words = [prop(self, key) for key in ("linkage", "sym_visibility") if rest.pop(key, None)]
+        printer.print_string("".join(f" {word}" for word in words if word != "external") + " ")
+        printer.print_symbol_name(rest.pop("sym_name"))
+
+        def listed(kinds: Sequence[Type], key: str, values: Sequence[BlockArgument] = ()) -> str:
+            texts = [*map(printer.text_of, kinds)]
+            attributes: Any = rest.pop(key, ())
+            for n, attrs in enumerate(attributes):
+                texts[n] += f" {printer.text_of(attrs)}" * bool(attrs.data)
+            for n, value in enumerate(values):
+                location = f" {printer.text_of(value.location)}" * printer.print_debuginfo
+                texts[n] = f"{printer.name_of(value)}: {texts[n]}{location}"
+            return ", ".join(texts)
+
+        printer.print_string(f"({listed(inputs, 'arg_attrs', entry.args if entry else ())})")
+        if results := listed(outputs, "res_attrs"):
+            is_bare = len(outputs) == 1 and results[0] != "(" and results[-1] != "}"
+            printer.print_string(f" -> {results}" if is_bare else f" -> ({results})")
+        del rest["function_type"]
+        printer.print_op_attributes(rest | self.attributes, print_keyword=True)
+        if entry:
+            printer.print_string(" ")
+            printer.print_region(self.regions[0], print_entry_block_args=False)
 
     @classmethod
     def parse(cls, parser: Parser) -> Any:
@@ -59,7 +94,7 @@ for _cls in (builtin.UnrealizedConversionCastOp, scf.ForOp, scf.IfOp, scf.YieldO
     adopt(_cls)
 for _cls in (builtin.ModuleOp, WhileOp, func.ReturnOp, cf.BranchOp, cf.ConditionalBranchOp):
     adopt(_cls, Effect.WRITE)
-adopt_function(func.FuncOp)
+adopt_function(Function)
 adopt(func.CallOp, Effect.WRITE, callee=SYMBOL)
 define("cf.assert", "condition: i1", "$condition , @msg attrs", effect=Effect.WRITE, msg=STRING)
 define("ub.poison", "-> T", "attrs : T")

@@ -76,13 +76,6 @@ _UNNAMED = enum("none local_unnamed_addr unnamed_addr", width=64)
 class _Function(control.Function):
     name = "llvm.func"
 
-    def print(self, printer: Any) -> None:
-        linkage = self.properties.pop("linkage", None)
-        if linkage:
-            printer.print_string(f" {LINKAGE.decode(linkage)}")
-        super().print(printer)
-        self.properties.update({"linkage": linkage} if linkage else {})
-
     @classmethod
     def parse(cls, parser: Parser) -> Any:
         linkage = LINKAGE.parse(parser) if parser._current_token.text in LINKAGE.keywords else None

@@ -1,6 +1,7 @@
 """MLIR's `ptr` dialect: opaque pointers with offsets in bytes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from xdsl.dialects.builtin import IntAttr
@@ -11,7 +12,7 @@ from xdsl.printer import Printer
 from lowtide.dialects import types
 from lowtide.dialects.core import Attribute, Operation, Type
 from lowtide.dialects.llvm import ACCESS, ATOMIC, INVARIANT, VOLATILE
-from lowtide.dialects.properties import ANY, I64, TYPE, attribute, bit_set, enum
+from lowtide.dialects.properties import ANY, I64, TYPE, array_of, attribute, bit_set, enum
 from lowtide.dialects.signature import TYPE_FUNCTIONS, Bindings
 from lowtide.dialects.spec import Effect, define
 
@@ -83,7 +84,12 @@ def _constant_type(_: Bindings, properties: Any) -> Type:
     return types.intern(value.type)
 
 
-_READ: dict[str, Any] = {"effect": Effect.READ, **ACCESS}
+_LISTED = array_of(I64)
+_ALIGNMENT = replace(
+    I64, encode=lambda n: _LISTED.encode((n,)), decode=lambda attr: next(iter(_LISTED.decode(attr)), None)
+)
+"""Upstream keeps it as a list of one number or none."""
+_READ: dict[str, Any] = {"effect": Effect.READ, **ACCESS, "alignment": _ALIGNMENT}
 _WRITE: dict[str, Any] = _READ | {"effect": Effect.WRITE}
 _ALIGN = "{ alignment = @alignment }"
 _HINTS = f"{ATOMIC} {{ nontemporal @nontemporal }} {INVARIANT} {_ALIGN}"

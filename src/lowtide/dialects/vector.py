@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from lowtide.dialects import types
+from lowtide.dialects.arith import FASTMATH
 from lowtide.dialects.core import Type
 from lowtide.dialects.properties import ANY, I64_ARRAY, flags
 from lowtide.dialects.signature import Bindings
@@ -34,7 +35,13 @@ define(
     "$source #position attrs : T from V",
     static_position=I64_ARRAY,
 )
-define("vector.reduction", "source: V, acc?: T -> T", "@kind , $source { , $acc } attrs : V into T", kind=_KIND)
+define(
+    "vector.reduction",
+    "source: V, acc?: T -> T",
+    "@kind , $source { , $acc } { fastmath @fastmath } attrs : V into T",
+    kind=_KIND,
+    fastmath=FASTMATH,
+)
 define("vector.load", f"{_AT} -> V", "$memref [ $indices ] attrs : M , V", effect=Effect.READ)
 define("vector.store", f"value: V, {_AT}", "$value , $memref [ $indices ] attrs : M , V", effect=Effect.WRITE)
 define(

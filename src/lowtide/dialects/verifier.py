@@ -20,51 +20,51 @@ _REFERENCES = {
 
 
 def verify(module: Operation) -> None:
-    _Verifier().visit(module, set(), {})
+    _visit(module, set(), {})
 
 
-class _Verifier:
-    def visit(self, op: Operation, visible: set[Value], symbols: dict[str, Operation]) -> None:
-        try:
-            for n, operand in enumerate(op.operands):
-                if operand not in visible:
-                    raise Invalid(f"operand #{n} does not dominate this use")
-            if spec := SPECS.get(op.name):
-                _check_op(op, spec)
-            if op.name in _REFERENCES:
-                _check_reference(op, symbols)
-        except (Invalid, VerifyException) as problem:
-            raise _fail(op, str(problem).strip().splitlines()[-1].strip()) from None
-        except _MALFORMED as problem:
-            detail = str(problem) if isinstance(problem, TypeError) and "NoneType" not in str(problem) else ""
-            raise _fail(op, detail or "has a property or region that is missing or malformed") from None
-        if op.name == "builtin.module":
-            symbols = _symbol_table(op)
-        for region in op.regions:
-            self._visit_region(op, region, set() if op.name in control.ISOLATED else visible, symbols)
+def _visit(op: Operation, visible: set[Value], symbols: dict[str, Operation]) -> None:
+    try:
+        for n, operand in enumerate(op.operands):
+            if operand not in visible:
+                raise Invalid(f"operand #{n} does not dominate this use")
+        if spec := SPECS.get(op.name):
+            _check_op(op, spec)
+        if op.name in _REFERENCES:
+            _check_reference(op, symbols)
+    except (Invalid, VerifyException) as problem:
+        raise _fail(op, str(problem).strip().splitlines()[-1].strip()) from None
+    except _MALFORMED as problem:
+        detail = str(problem) if isinstance(problem, TypeError) and "NoneType" not in str(problem) else ""
+        raise _fail(op, detail or "has a property or region that is missing or malformed") from None
+    if op.name == "builtin.module":
+        symbols = _symbol_table(op)
+    for region in op.regions:
+        _visit_region(op, region, set() if op.name in control.ISOLATED else visible, symbols)
 
-    def _visit_region(self, op: Operation, region: Region, visible: set[Value], symbols: dict[str, Operation]) -> None:
-        """Goes down the dominator tree, with the values of the blocks above in sight."""
-        if region.first_block is None:
-            return
-        children = _dominator_tree(region)
-        pending = [(region.first_block, True)]
-        while pending:
-            block, is_entering = pending.pop()
-            if not is_entering:
-                visible.difference_update(block.args, *(inner.results for inner in block.ops))
-                continue
-            visible.update(block.args)
-            for inner in block.ops:
-                if inner.next_op is not None and is_terminator(inner):
-                    raise _fail(inner, "must be the last operation in its block")
-                self.visit(inner, visible, symbols)
-                visible.update(inner.results)
-            last = block.last_op
-            is_open = last is None or (last.name in SPECS and not is_terminator(last))
-            if is_open and op.name in SPECS and op.name != "builtin.module":
-                raise _fail(last or op, "ends a block, but is not a terminator" if last else "has an empty block")
-            pending += [(block, False), *((child, True) for child in children.get(block, ()))]
+
+def _visit_region(op: Operation, region: Region, visible: set[Value], symbols: dict[str, Operation]) -> None:
+    """Goes down the dominator tree, with the values of the blocks above in sight."""
+    if region.first_block is None:
+        return
+    children = _dominator_tree(region)
+    pending = [(region.first_block, True)]
+    while pending:
+        block, is_entering = pending.pop()
+        if not is_entering:
+            visible.difference_update(block.args, *(inner.results for inner in block.ops))
+            continue
+        visible.update(block.args)
+        for inner in block.ops:
+            if inner.next_op is not None and is_terminator(inner):
+                raise _fail(inner, "must be the last operation in its block")
+            _visit(inner, visible, symbols)
+            visible.update(inner.results)
+        last = block.last_op
+        is_open = last is None or (last.name in SPECS and not is_terminator(last))
+        if is_open and op.name in SPECS and op.name != "builtin.module":
+            raise _fail(last or op, "ends a block, but is not a terminator" if last else "has an empty block")
+        pending += [(block, False), *((child, True) for child in children.get(block, ()))]
 
 
 def _fail(op: Operation, message: str) -> Error:
@@ -120,7 +120,7 @@ def _check_reference(op: Operation, symbols: dict[str, Operation]) -> None:
 
 def _check_op(op: Operation, spec: Spec) -> None:
     if spec.regions is None:
-        if op.name not in ("func.call", "builtin.module"):  # These two would search the whole module each time.
+        if op.name not in (*control.ISOLATED, "func.call"):  # For these, xDSL would search what is searched here.
             op.get_irdl_definition().verify(op)  # type: ignore[attr-defined]
             op.verify_()
     else:
