@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -70,7 +70,7 @@ def _dtype(function: Operation, type: Type) -> np.dtype[Any]:
         if types.is_integer(type) and types.bits(type) in (1, 8, 16, 32, 64):
             return np.dtype(bool if types.is_bool(type) else f"i{types.size(type)}")
         if arith.has_dtype(type):
-            return np.dtype(arith.float_dtype(type))
+            return cast(np.dtype[Any], np.dtype(arith.float_dtype(type)))
     raise Error(located(position(function), f"a value of type {type} cannot be passed to or from Python"))
 
 

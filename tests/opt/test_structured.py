@@ -90,7 +90,8 @@ def test_a_loop_that_swaps_its_pointers(shape):
         make("%a"),
         make("%b", strides="20, 1", offsets="100, 0", shape=shape),
         f"%zero = arith.constant dense<0.0> : {VALUES}",
-        f"%r:3 = scf.for %i = %c0 to %n step %c1 iter_args(%p = %a, %q = %b, %sum = %zero) -> ({BLOCK}, {BLOCK}, {VALUES}) {{",
+        "%r:3 = scf.for %i = %c0 to %n step %c1 iter_args(%p = %a, %q = %b, %sum = %zero)",
+        f"-> ({BLOCK}, {BLOCK}, {VALUES}) {{",
         load("%v", "%p"),
         f"%next = arith.addf %sum, %v : {VALUES}",
         f"scf.yield %q, %p, %next : {BLOCK}, {BLOCK}, {VALUES} }}",
@@ -182,13 +183,15 @@ tt.func @k(%x: !tt.ptr<f32>, %out: !tt.ptr<f32>, %n: index) {
   %one = arith.constant 1 : i64
   %four = arith.constant 4 : i64
   %three = arith.constant 3 : i64
-  %p = tt.make_tensor_ptr %x, [%three, %three], [%one, %four], [%zero, %zero] {order = array<i32: 0, 1>} : <tensor<4x4xf32>>
+  %p = tt.make_tensor_ptr %x, [%three, %three], [%one, %four], [%zero, %zero] {order = array<i32: 0, 1>}
+    : <tensor<4x4xf32>>
   %moved = scf.for %i = %c0 to %n step %c1 iter_args(%q = %p) -> (!tt.ptr<tensor<4x4xf32>>) {
     %next = tt.advance %q, [%zero, %back] : <tensor<4x4xf32>>
     scf.yield %next : !tt.ptr<tensor<4x4xf32>>
   }
   %v = tt.load %moved {boundaryCheck = array<i32: 0, 1>, padding = 2 : i32} : !tt.ptr<tensor<4x4xf32>>
-  %o = tt.make_tensor_ptr %out, [%four, %four], [%four, %one], [%zero, %zero] {order = array<i32: 1, 0>} : <tensor<4x4xf32>>
+  %o = tt.make_tensor_ptr %out, [%four, %four], [%four, %one], [%zero, %zero] {order = array<i32: 1, 0>}
+    : <tensor<4x4xf32>>
   tt.store %o, %v : !tt.ptr<tensor<4x4xf32>>
   tt.return
 }"""

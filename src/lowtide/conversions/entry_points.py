@@ -39,7 +39,7 @@ def _is_external(op: Operation) -> bool:
 
 def _rename_symbols(module: ModuleOp) -> None:
     """A user's name may be any text, or that of a C function which the compiler calls."""
-    names = {}
+    names: dict[str, str] = {}
     for op in (op for op in body(module).ops if "sym_name" in op.properties and op.name != "builtin.module"):
         name = prop(op, "sym_name")
         if _is_external(op) and (op.name not in control.FUNCTIONS or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)):

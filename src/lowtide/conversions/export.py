@@ -122,7 +122,7 @@ def _generic(
     return b.op("linalg.generic", [inputs, outputs], results, block, indexing_maps=maps, iterator_types=kinds).results
 
 
-def _window(type: Type, axis: int, start: Index, length: int) -> tuple[list[Index], list[int], list[int]]:
+def _window(type: Type, axis: int, start: Index, length: int) -> tuple[Sequence[Index], Sequence[int], Sequence[int]]:
     shape = types.shape(type)
     return (
         [start if each == axis else 0 for each in range(len(shape))],
@@ -168,7 +168,7 @@ def scan(b: Builder, op: Operation, _: None) -> Outcome:
         at = b.sub(length - 1, loop.index) if backwards else loop.index
         previous = b.add(at, 1 if backwards else -1)
         layers = ([_layer(b, each, axis, index) for each in loop.carried] for index in (at, previous))
-        static, dynamic = zip(*map(mixed_list, _window(type, axis, at, 1)))
+        static, dynamic = zip(*(mixed_list(each) for each in _window(type, axis, at, 1)))
         lists = dict(zip(("static_offsets", "static_sizes", "static_strides"), static))
         pairs = zip(_combine(b, op, *layers), loop.carried)
         loop.next = [b.value("tensor.insert_slice", [*pair, *dynamic], pair[1].type, **lists) for pair in pairs]

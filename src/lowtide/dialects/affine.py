@@ -167,6 +167,7 @@ class _For(Operation):
     @classmethod
     def parse(cls, parser: Parser) -> Any:
         index = parser.parse_argument(expect_type=False).resolve(types.index)
+        index.location = parser.parse_optional_location()
         (lower, first), (upper, last) = _parse_bound(parser, "=", "max"), _parse_bound(parser, "to", "min")
         step = parser.parse_integer() if parser.parse_optional_keyword("step") else 1
         region = parser.parse_region([index])

@@ -16,7 +16,7 @@ def _parse_member(parser: AttrParser) -> Type:
     """Inside an `llvm` type, the others go without their prefix."""
     for kind in (PointerType, ArrayType, StructType):
         if parser.parse_optional_keyword(kind.name.removeprefix("llvm.")):
-            return types.intern(kind.new(kind.parse_parameter(parser)))  # type: ignore[arg-type]
+            return types.intern(kind.new(kind.parse_parameter(parser)))
     return parser.parse_type()
 
 

@@ -162,7 +162,9 @@ class _Symbols:
 I32, I64, INDEX = _integer(32), _integer(64), _integer(IndexType())
 I32_ARRAY, I64_ARRAY = _integers(i32), _integers(i64)
 BOOL = Codec(cache(IntegerAttr.from_bool), bool)
-UNIT = Codec(lambda _: UnitAttr(), lambda _: True, lambda _: True, lambda _: "")
+UNIT = Codec(
+    lambda _: UnitAttr(), lambda attr: isinstance(attr, UnitAttr) or bool(attr) or None, lambda _: True, lambda _: ""
+)
 STRING = Codec(StringAttr, lambda attr: attr.data, AttrParser.parse_str_literal, lambda text: str(StringAttr(text)))
 SYMBOL = Codec(
     SymbolRefAttr,

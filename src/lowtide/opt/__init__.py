@@ -1,7 +1,9 @@
 """Passes on MLIR text, from Python. `lowtide-opt` is a thin command line over this; docs/api.md has examples."""
 
+from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Operation, Value, producer, walk
 from lowtide.dialects.text import show
+from lowtide.dialects.verifier import verify
 from lowtide.opt.registry import PASSES, run
 from lowtide.opt.source import parse, read
 from lowtide.rewrite.builder import Builder
@@ -21,10 +23,12 @@ __all__ = [
     "TypeConverter",
     "Value",
     "apply_greedily",
+    "constant",
     "parse",
     "producer",
     "read",
     "run",
     "show",
+    "verify",
     "walk",
 ]

@@ -7,7 +7,7 @@ from lowtide.conversions.export import export, export_to_triton
 from lowtide.dialects.core import ModuleOp
 from lowtide.rewrite.passes import Context, run_passes
 from lowtide.runtime.abi import IN_RANGE
-from lowtide.transforms.canonicalize import canonicalize, hoist_constants, reconcile_casts
+from lowtide.transforms.canonicalize import canonicalize, dce, hoist_constants, reconcile_casts
 
 _CUT = [each.name for each in pipeline.TRITON_TO_TENSORS].index("structured-to-memref")
 
@@ -15,8 +15,8 @@ _CUT = [each.name for each in pipeline.TRITON_TO_TENSORS].index("structured-to-m
 def to_structured(module: ModuleOp, context: Context, assume_in_range: bool) -> None:
     context = replace(context, assumptions=frozenset([IN_RANGE] * assume_in_range))
     run_passes(pipeline.TRITON_TO_TENSORS[:_CUT], module, context)
-    export_to_triton(module, context)
-    hoist_constants(module, context)
+    for step in (export_to_triton, dce, hoist_constants):
+        step(module, context)
 
 
 def to_linalg(module: ModuleOp, context: Context, assume_in_range: bool) -> None:

@@ -29,7 +29,7 @@ def numbers(memref: Type) -> dict[Place, int | None]:
     """The place of the offset, and of each size and stride, with its value where that is static."""
     sizes = {(SIZES, axis): None if n == types.DYNAMIC else n for axis, n in enumerate(types.shape(memref))}
     strides = {(STRIDES, axis): stride for axis, stride in enumerate(types.strides(memref))}
-    return {(OFFSET,): types.offset(memref), **sizes, **strides}
+    return dict([((OFFSET,), types.offset(memref)), *sizes.items(), *strides.items()])
 
 
 def places(memref: Type) -> list[Place]:

@@ -107,7 +107,7 @@ class View:
         (_, base, offset, *rest), size, rank = memory.tolist(), self.dtype.itemsize, len(self.shape)
         if min(rest[:rank], default=0) < 0:
             raise Error("the result is a view of a pointer, and has no known length")
-        first = np.frombuffer((ctypes.c_char * size).from_address(base + offset * size), self.dtype)
+        first = np.asarray((ctypes.c_uint8 * size).from_address(base + offset * size)).view(self.dtype)
         return np.lib.stride_tricks.as_strided(first, rest[:rank], [stride * size for stride in rest[rank:]]).copy()
 
 

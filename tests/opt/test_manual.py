@@ -1,0 +1,31 @@
+"""The examples in docs/passes.md and docs/api.md."""
+
+import re
+from pathlib import Path
+
+import pytest
+from tools import command
+
+from lowtide import opt
+
+DOCS = Path(__file__).parents[2] / "docs"
+PASSES = (DOCS / "passes.md").read_text()
+PAIRS = re.findall(r"```mlir\n// lowtide-opt ([^\n]*)\n(.*?)```\s*```mlir\n(.*?)```", PASSES, re.DOTALL)
+
+
+@pytest.mark.parametrize(("flags", "before", "after"), PAIRS, ids=[flags for flags, *_ in PAIRS])
+def test_a_pass_prints_what_the_page_shows(flags, before, after):
+    assert command(*flags.split(), input=before).stdout.strip() == after.strip()
+
+
+def test_every_pass_is_on_the_page():
+    assert 2 * len(PAIRS) == PASSES.count("```mlir")
+    assert [name for name in opt.PASSES if f"`--{name}`" not in PASSES] == []
+
+
+@pytest.mark.parametrize(
+    "example", re.findall(r"```python\n(.*?)```", (DOCS / "api.md").read_text(), re.DOTALL), ids=len
+)
+def test_an_example_prints_what_it_says(example, capsys):
+    exec(example, {})
+    assert capsys.readouterr().out.strip() == example.rpartition("# ")[2].strip()
