@@ -25,6 +25,7 @@ from lowtide.transforms.contract import allow_contraction
 from lowtide.transforms.copies import lower_copies
 from lowtide.transforms.inline import inline
 from lowtide.transforms.microkernel import lower_matmul
+from lowtide.transforms.narrow_floats.conversions import expand_conversions
 from lowtide.transforms.pack_matmul import pack_matmul
 from lowtide.transforms.pointer_folds import canonicalize_pointers
 from lowtide.transforms.vector_math import expand_math
@@ -34,7 +35,7 @@ CANONICALIZE = Pass("canonicalize", canonicalize, optional=True)
 WIDEN_ARITHMETIC = Pass("narrow-float-arith-to-f32", narrow_floats.widen_arithmetic)
 STORE_AS_INTEGERS = Pass("narrow-float-buffers-to-integers", narrow_floats.store_as_integers)
 EXPAND_FLOATS = (
-    Pass("expand-narrow-float-conversions", narrow_floats.expand_conversions),
+    Pass("expand-narrow-float-conversions", expand_conversions),
     Pass("expand-math", expand_math),
     Pass("dce", dce),
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast
@@ -20,6 +20,8 @@ from lowtide.errors import Error, located
 from lowtide.frontends.triton.launcher import Launcher
 from lowtide.runtime import calls, host
 from lowtide.runtime.loader import Library
+
+_PLAIN_LAUNCH = SimpleNamespace(launch_cooperative_grid=False)
 
 
 class Program:
@@ -94,13 +96,17 @@ class Kernel:
     """What each pointer points to; None for a number."""
     launcher: Launcher
 
+    @cached_property
+    def _loaded(self) -> Any:
+        return self.source.load()
+
     def __getitem__(self, grid: int | Sequence[int]) -> Callable[..., None]:
         sizes = [grid] if isinstance(grid, int) else list(grid)
         if not 1 <= len(sizes) <= 3:
             raise Error(f"{self.source.name}: a grid has one to three sizes, not {len(sizes)}")
         x, y, z, *_ = *sizes, 1, 1
         return lambda *arguments: self.launcher(
-            x, y, z, 0, _load(self.source), None, None, None, None, *self._wrap(arguments)
+            x, y, z, 0, self._loaded, None, None, None, None, *self._wrap(arguments)
         )
 
     def __call__(self, *arguments: Any) -> None:
@@ -120,9 +126,6 @@ class Kernel:
         ]
 
 
-_load = lru_cache(64)(KernelSource.load)
-
-
 def _kernel(module: ModuleOp, function: Operation) -> Kernel:
     """A kernel's text has it as the only public function."""
     name, (inputs, outputs), own = prop(function, "sym_name"), control.signature(function), module.clone()
@@ -136,4 +139,4 @@ def _kernel(module: ModuleOp, function: Operation) -> Kernel:
     signature = {f"%arg{n}": "fp16" if each == "f16" else each for n, each in enumerate(names)}
     source = KernelSource(name, opt.show(own, locations=True), settings.checks_enabled(), True)
     elements = [dtype if points else None for dtype, points in zip(dtypes, is_pointer)]
-    return Kernel(source, elements, Launcher(SimpleNamespace(signature=signature), None))
+    return Kernel(source, elements, Launcher(SimpleNamespace(signature=signature), _PLAIN_LAUNCH))

@@ -28,6 +28,7 @@ MAY_IMPORT = {
     "driver": {"runtime", "compiler"},
     "frontends.triton": {"buffers", "runtime", "driver", "triton", "torch"},
     "frontends.__init__": set(),
+    "testing": {"frontends.triton", "triton", "torch"},
     "opt": IR | {"transforms", "conversions", "pipeline"},
     "program": IR | {"buffers", "compiler", "conversions", "driver", "frontends.triton", "opt", "runtime"},
     "cli": IR | {"buffers", "opt", "program", "runtime", "triton"},

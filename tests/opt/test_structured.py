@@ -237,3 +237,43 @@ def test_upstream_wraparound(passes):
     for step in range(2):
         want[:4, 4 * step : 4 * step + 4] = np.where(ROWS < 2, (2 + ROWS + 4 * step) * 10 + (6 + COLUMNS) % 7, -99)
     np.testing.assert_array_equal(out, want)
+
+
+EXPORTED = """
+tt.func @k(%x: !tt.ptr<f32>, %out: !tt.ptr<f32>, %n: index) {
+  MAKE
+  %id = tt.get_program_id y : i32
+  %shift = arith.sitofp %id : i32 to f32
+  %shifts = tt.splat %shift : f32 -> tensor<4x4xf32>
+  %product = tt.dot %v, %v, %shifts : tensor<4x4xf32> * tensor<4x4xf32> -> tensor<4x4xf32>
+  %sums = "tt.scan"(%product) <{axis = 1 : i32, reverse = true}> ({
+  ^bb0(%a: f32, %b: f32):
+    %c = arith.addf %a, %b : f32
+    tt.scan.return %c : f32
+  }) : (tensor<4x4xf32>) -> tensor<4x4xf32>
+  %tops = "tt.reduce"(%v) <{axis = 0 : i32}> ({
+  ^bb0(%a: f32, %b: f32):
+    %c = arith.maxnumf %a, %b : f32
+    tt.reduce.return %c : f32
+  }) : (tensor<4x4xf32>) -> tensor<4xf32>
+  %row = tt.expand_dims %tops {axis = 0 : i32} : tensor<4xf32> -> tensor<1x4xf32>
+  %rows = tt.broadcast %row : tensor<1x4xf32> -> tensor<4x4xf32>
+  %r = arith.subf %sums, %rows : tensor<4x4xf32>
+  STORE
+  tt.return
+}"""
+
+
+@needs_mlir
+def test_exported_ir_computes_the_same_when_mlir_bufferizes_it():
+    """The store to `%p` comes between the load and its uses."""
+    start = [make("%p"), "%other = arith.constant -1.0 : f32", load("%v", "%p", ": 3, 4")]
+    start += [f"%zeros = arith.constant dense<0.0> : {VALUES}", store("%p", "%zeros")]
+    source = EXPORTED.replace("MAKE", "\n".join(start))
+    source = source.replace("STORE", make("%q", "%out", "4, 1") + "\n" + store("%q", "%r"))
+    exported = after("triton-to-linalg-experimental", source).replace("memref<*x", "memref<?x")
+    steps = "--convert-elementwise-to-linalg", "--one-shot-bufferize"
+    steps += "--convert-linalg-to-loops", "--expand-strided-metadata", "--canonicalize"
+    out, v = np.zeros(16, np.float32), np.where(ROWS < 3, 8 * ROWS + COLUMNS, -1)
+    lowtide.compile(mlir_opt(exported, *steps)).k(X.copy(), out, 0, 1, 9, 1, 0, 5, 0)
+    np.testing.assert_array_equal(out.reshape(4, 4), (v @ v + 5)[:, ::-1].cumsum(1)[:, ::-1] - v.max(0))

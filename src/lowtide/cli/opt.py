@@ -14,7 +14,7 @@ import click
 from lowtide import opt
 from lowtide.cli.diagnostics import Source
 from lowtide.dialects.core import ModuleOp
-from lowtide.errors import Error
+from lowtide.errors import Error, InternalError
 from lowtide.opt import registry, source
 from lowtide.rewrite.passes import Pass
 
@@ -85,6 +85,8 @@ class _Job:
             self.lap("Output")
         except Error as error:
             failure = error
+        except InternalError as bug:
+            failure = Error(f"{bug} ({bug.__cause__!r})" if bug.__cause__ else bug)
         problems = piece.mismatches(failure) if self.flags["verify_diagnostics"] else filter(None, [failure])
         return output, [*map(piece.render, problems)]
 

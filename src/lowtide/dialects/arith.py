@@ -165,7 +165,7 @@ def with_same_bits(attr: Any, type: Any) -> Attribute:
     """A float constant's value as integers of the same width."""
     if isinstance(attr, DenseIntOrFPElementsAttr):
         return DenseIntOrFPElementsAttr(type, attr.data)
-    return constant_attribute(to_bits(attr.value.data, attr.type), type)
+    return constant_attribute(int.from_bytes(raw_bytes(attr), "little"), type)
 
 
 _FLOAT_DTYPES = {

@@ -3,6 +3,8 @@
 from lowtide.dialects.core import ModuleOp
 from lowtide.rewrite.passes import Context
 from lowtide.transforms import canonicalize
+from lowtide.transforms.narrow_floats.arithmetic import is_bf16, widen_arithmetic
+from lowtide.transforms.narrow_floats.storage import store_as_integers
 
 
 def cse(module: ModuleOp, context: Context) -> None:
@@ -11,14 +13,9 @@ def cse(module: ModuleOp, context: Context) -> None:
 
 
 def bf16_arithmetic(module: ModuleOp, context: Context) -> None:
-    from lowtide.transforms.narrow_floats.arithmetic import is_bf16, widen_arithmetic
-
     widen_arithmetic(module, context, is_bf16)
     canonicalize.dce(module, context)
 
 
 def bf16_storage(module: ModuleOp, context: Context) -> None:
-    from lowtide.transforms.narrow_floats.arithmetic import is_bf16
-    from lowtide.transforms.narrow_floats.storage import store_as_integers
-
     store_as_integers(module, context, is_bf16)

@@ -5,7 +5,6 @@ Three passes take them away: `arithmetic` computes in f32, `storage` keeps them 
 """
 
 from lowtide.transforms.narrow_floats.arithmetic import widen_arithmetic
-from lowtide.transforms.narrow_floats.conversions import expand_conversions
 from lowtide.transforms.narrow_floats.storage import store_as_integers
 
-__all__ = ["expand_conversions", "store_as_integers", "widen_arithmetic"]
+__all__ = ["store_as_integers", "widen_arithmetic"]
