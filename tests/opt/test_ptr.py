@@ -45,6 +45,12 @@ def test_the_output_is_that_of_mlir_opt(source):
     assert after("convert-to-llvm", source).split() == mlir_opt(source, "--convert-to-llvm").split()
 
 
+@pytest.mark.parametrize("memref", MEMREFS)
+def test_a_round_trip_is_the_memref_itself(memref):
+    lowered = after("convert-to-llvm", moved(memref).replace("from_ptr %q", "from_ptr %p"))
+    assert lowered.count("llvm.mlir.poison") == lowered.count("llvm.mlir.undef") == 1
+
+
 @needs_mlir
 def test_both_lowerings_compute_the_same():
     source, x = moved("?x?xf32"), np.arange(24, dtype=np.float32)

@@ -110,6 +110,8 @@ def test_generic_forms_cross_both_ways(sample):
             "cf.cond_br %c, ^a, ^b ^a: %y = arith.addi %i, %i : i32 cf.br ^b ^b: %z = arith.addi %y, %i : i32",
             "dominate",
         ),
+        ('"arith.addi(%i, %i) : (i32, i32) -> i32 ' + "and so on " * 20, "no closing quote"),
+        ("cf.br ^a ^a: cf.br ^a ^a:", "redefinition of block"),
         ("return", "must be the last operation"),
         ("func.func @g() { %y = arith.addi %i, %i : i32 return }", "does not dominate"),
         ("scf.if %c { " * 100 + "}" * 100, "nested more than 64 deep"),

@@ -12,7 +12,7 @@ from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from lowtide.dialects import arith, ptr, syntax, tt, types
-from lowtide.dialects.core import ModuleOp, Operation, Region, call_stack
+from lowtide.dialects.core import Block, ModuleOp, Operation, Region, call_stack
 from lowtide.dialects.properties import ATTRIBUTES
 from lowtide.dialects.spec import SPECS
 from lowtide.errors import Error, Position, located
@@ -22,6 +22,7 @@ MAX_NESTING = 64
 
 _LOCATION_ALIAS = re.compile(r"^#\w+ = loc\(.*$", re.MULTILINE)
 _NEXT_LOCATION = re.compile(r"loc\((#\w+)\)")
+_QUOTED = re.compile(r'//.*|"(?:[^"\\\n\v\f]|\\["nt\\]|\\[0-9a-fA-F]{2})*+("?)')
 _RESULTS = re.compile(r"(?:%[^=]*=\s*)?")
 
 
@@ -109,6 +110,13 @@ class _Parser(Parser):
             self.ssa_values.popitem()
         return region
 
+    def _parse_block(self) -> Block:
+        """xDSL misses a second definition of a block that was first used ahead of itself."""
+        name = self._current_token.text[1:]
+        if name in self.blocks and name not in self.forward_block_references:
+            self.raise_error(f"redefinition of block ^{name}")
+        return super()._parse_block()
+
     def parse_optional_attribute(self) -> Any:
         self._descend()
         attribute = super().parse_optional_attribute()
@@ -171,11 +179,19 @@ class _Parser(Parser):
         return next((place for place in stack if place.file == stack[-1].file), self.position(offset))
 
 
+def _position(text: str, offset: int, file: str, first_line: int) -> Position:
+    return Position(file, first_line + text.count("\n", 0, offset), offset - text.rfind("\n", 0, offset))
+
+
 def parse(
     text: str, file: str = "<text>", *, first_line: int = 1, unregistered: bool = False, generated: bool = False
 ) -> ModuleOp:
     """An error in `generated` text is blamed on the source line that its locations name."""
     parser = None
+    for match in _QUOTED.finditer(text):  # xDSL takes exponential time to find that a string is malformed.
+        if match[1] == "":
+            place = _position(text, match.start(), file, first_line)
+            raise Error(located(place, "this string has no closing quote, or an unknown escape"))
     try:
         parser = _Parser(text, file, first_line, unregistered)
         return parser.read()
@@ -194,7 +210,7 @@ def parse(
             "this is nested too deeply" if isinstance(error, RecursionError) else str(error) or "this is too large"
         )
     if parser is None:
-        place = Position(file, first_line + text.count("\n", 0, offset), offset - text.rfind("\n", 0, offset))
+        place = _position(text, offset, file, first_line)
     else:
         place = parser.blame(offset) if generated else parser.position(offset)
     raise Error(located(place, message[:1].lower() + message[1:]))
