@@ -1,6 +1,8 @@
 """Source in, loaded code out, through the cache. The compiler itself is imported only on a miss."""
 
-from collections.abc import Hashable
+import gc
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache as remember
 from weakref import WeakValueDictionary
@@ -27,7 +29,8 @@ class KernelSource:
         def compile() -> Executable:
             from lowtide.compiler import compile_ttir
 
-            return compile_ttir(self.ttir, target, self.checks, self.contract, assumptions)
+            with _without_collections():
+                return compile_ttir(self.ttir, target, self.checks, self.contract, assumptions)
 
         return cache.cached(cache.key(target, self.ttir, self.checks, self.contract, sorted(assumptions)), compile)
 
@@ -38,6 +41,18 @@ class KernelSource:
 
 _loaded: WeakValueDictionary[Hashable, Kernel] = WeakValueDictionary()
 """Triton loads a kernel again for each set of GPU options."""
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """The IR is many small objects. Making them would set off full collections, 0.1 s each with PyTorch loaded."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @remember

@@ -1,7 +1,7 @@
 """Every pipeline, as a table. A program is still right with all its optional passes left out."""
 
 from lowtide.conversions.affine_to_scf import lower_affine
-from lowtide.conversions.atomics_to_llvm import atomics_to_llvm
+from lowtide.conversions.atomics_to_llvm import atomics_to_llvm, vector_atomics_to_llvm
 from lowtide.conversions.block_pointers import expand_block_pointers
 from lowtide.conversions.cf_to_scf import cf_to_scf
 from lowtide.conversions.entry_points import add_entry_points
@@ -21,13 +21,16 @@ from lowtide.transforms.bounds_checks import insert_bounds_checks
 from lowtide.transforms.bufferize import bufferize
 from lowtide.transforms.canonicalize import canonicalize, dce
 from lowtide.transforms.carry_steps import carry_steps
+from lowtide.transforms.coarse_checks import coarse_checks
 from lowtide.transforms.contract import allow_contraction
 from lowtide.transforms.copies import lower_copies
+from lowtide.transforms.defer_matmul import defer_matmul
 from lowtide.transforms.inline import inline
 from lowtide.transforms.microkernel import lower_matmul
 from lowtide.transforms.narrow_floats.conversions import expand_conversions
 from lowtide.transforms.pack_matmul import pack_matmul
 from lowtide.transforms.pointer_folds import canonicalize_pointers
+from lowtide.transforms.prefetch import insert_prefetches
 from lowtide.transforms.vector_math import expand_math
 from lowtide.transforms.vectorize import lower_simd, vectorize
 
@@ -50,6 +53,7 @@ TRITON_TO_TENSORS = (
     Pass("assume", assume, optional=True),
     Pass("insert-bounds-checks", insert_bounds_checks),
     Pass("triton-to-structured", triton_to_structured, optional=True),
+    Pass("coarse-checks", coarse_checks, optional=True),
     CANONICALIZE,
     Pass("structured-to-memref", structured_to_memref, removes=("tts",)),
     Pass("triton-to-linalg", triton_to_linalg, removes=("tt",)),
@@ -60,8 +64,9 @@ TENSORS_TO_LOOPS = (
     CANONICALIZE,
     Pass("bufferize", bufferize, removes=("tensor", "bufferization", "linalg", "ptr.gather", "ptr.scatter")),
     Pass("describe-kernel", describe_kernel),
+    Pass("defer-matmul", defer_matmul, optional=True),
     Pass("plan-arena", plan_arena, removes=("memref.alloc",)),
-    Pass("atomics-to-llvm", atomics_to_llvm, removes=("rt.atomic_rmw", "rt.atomic_cas")),
+    Pass("atomics-to-llvm", atomics_to_llvm, removes=("rt.atomic_cas",)),
     WIDEN_ARITHMETIC,
     STORE_AS_INTEGERS,
     Pass("allow-contraction", allow_contraction, optional=True),
@@ -72,8 +77,10 @@ TENSORS_TO_LOOPS = (
 LOOPS_TO_LLVM = (
     Pass("memref-to-ptr", memref_to_ptr, removes=("memref",)),
     CANONICALIZE,
+    Pass("insert-prefetches", insert_prefetches, optional=True),
     Pass("vectorize", vectorize, optional=True),
     Pass("lower-simd", lower_simd, removes=("simd",)),
+    Pass("vector-atomics-to-llvm", vector_atomics_to_llvm, removes=("rt.atomic_rmw",)),
     Pass("rt-to-llvm", rt_to_llvm, removes=("rt.check_access", "rt.assert", "rt.program_id")),
     *EXPAND_FLOATS,
     Pass("convert-ptr-to-llvm", ptr_to_llvm, removes=("ptr",)),

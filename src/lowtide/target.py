@@ -39,5 +39,9 @@ class Target:
     def has_bf16_dot(self) -> bool:
         return self.has_avx512 and "avx512bf16" in self.features
 
+    @property
+    def has_int8_dot(self) -> bool:
+        return self.has_avx512 and "avx512vnni" in self.features
+
 
 _AVX512 = frozenset({"avx512f", "avx512vl", "avx512bw", "avx512dq"})

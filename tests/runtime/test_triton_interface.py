@@ -22,7 +22,7 @@ def test_torch_tensors_need_no_import_or_flag(tmp_path):
         tmp_path,
         """
         import sys, torch, triton, triton.language as tl
-        assert not {"xdsl", "llvmlite"} & set(sys.modules)
+        assert not {"xdsl", "llvmlite", "ml_dtypes"} & set(sys.modules)
 
         @triton.jit
         def kernel(X):

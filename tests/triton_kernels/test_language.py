@@ -141,3 +141,15 @@ def test_atomic_load_store_and_poll():
     data, seen = np.zeros(4, np.float32), np.ones(1, bool)
     launch(kernel, 100, np.r_[1, [0] * 100].astype(np.int32), data, seen)
     assert data.tolist() == [100, 100, 100, 0] and not seen[0]
+
+
+def test_loop_hints_change_nothing():
+    @triton.jit
+    def kernel(Out, n):
+        total = 0
+        for i in tl.range(n, num_stages=3, loop_unroll_factor=2, disable_licm=True, flatten=True):
+            total += i
+        tl.store(Out, total)
+
+    launch(kernel, 1, out := np.zeros(1, np.int32), 5)
+    assert out[0] == 10

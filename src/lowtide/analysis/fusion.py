@@ -9,6 +9,7 @@ of another tensor's buffer. A tensor gets a buffer if
 """
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from enum import IntEnum
 
 from lowtide.analysis import views
@@ -79,6 +80,9 @@ class FusionPlan:
     def is_spent(self, value: Value, now: int) -> bool:
         """Whether the op at that time may overwrite the buffer of `value` with a result, an element at a time."""
         return all(time < now or (time == now and read == Read.IN_STEP) for time, read in self._sites[value].items())
+
+    def is_cheap(self, values: Sequence[Value]) -> bool:
+        return all(value in self.stored or self._cost.get(value, 1) < 2 * DEAR for value in values)
 
     def _number(self, op: Operation) -> None:
         self.time[op] = self._clock = self._clock + 1

@@ -70,7 +70,7 @@ class Lanes:
 
     def _classify(self, may_cut: Callable[[Operation], bool]) -> None:
         def visit(op: Operation, is_conditional: bool) -> None:
-            inputs = _free_operands(op) if op.regions else op.operands
+            inputs = free_operands(op) if op.regions else op.operands
             limit = Effect.NONE if is_conditional else Effect.READ
             if op.results and all(self.step(value) == 0 for value in inputs) and effect(op) <= limit:
                 form = UNIFORM
@@ -99,11 +99,11 @@ class Lanes:
         while stack:
             if (value := stack.pop()) in self._forms and (op := producer(value)) and op not in found:
                 found.add(op)
-                stack += _free_operands(op)
+                stack += free_operands(op)
         return found
 
 
-def _free_operands(op: Operation) -> list[Value]:
+def free_operands(op: Operation) -> list[Value]:
     return [value for inner in (op, *walk(op)) for value in inner.operands if not is_inside(value, op)]
 
 

@@ -26,6 +26,10 @@ def check_supported(module: ModuleOp) -> None:
                 raise Error(located(position(op), f"{op.name} cannot be run on {value.type}"))
 
 
+MAX_OPTIMISED_LINES = 20_000
+"""The time of LLVM's loop passes grows with the square of a function's size, so longer IR gets only local ones."""
+
+
 def llvm_ir(module: ModuleOp, target: Target) -> str:
     declarations: dict[str, str] = {}
     functions = control.functions(module)
@@ -67,7 +71,13 @@ def optimise(text: str, target: Target) -> llvm.ModuleRef:
     tuning = llvm.create_pipeline_tuning_options(speed_level=1)
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
     builder = llvm.create_pass_builder(_machine(target), tuning)
-    builder.getModulePassManager().run(module, builder)
+    if text.count("\n") <= MAX_OPTIMISED_LINES:
+        builder.getModulePassManager().run(module, builder)
+    else:
+        passes = llvm.create_new_module_pass_manager()
+        for add in (passes.add_simplify_cfg_pass, passes.add_instruction_combine_pass, passes.add_loop_rotate_pass):
+            add()
+        passes.run(module, builder)
     return module
 
 

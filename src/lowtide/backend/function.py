@@ -64,6 +64,12 @@ class FunctionWriter:
         self.line(text)
         return None
 
+    def declare(self, line: str, name: str | None = None) -> str:
+        """Add a line to the module, with `{}` for its name. Gives the name, a fresh one if there is none."""
+        name = name or f"@global{len(self._declarations)}"
+        self._declarations[name] = line.format(name)
+        return name
+
     def labels(self, *stems: str) -> list[str]:
         number = next(self._numbers)
         return [f"{stem}{number}" for stem in stems]

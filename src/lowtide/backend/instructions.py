@@ -55,13 +55,6 @@ def _select(w: FunctionWriter, like: Value, condition: str, yes: str, no: str) -
     return w.compute(f"select {type_name(types.like(like.type, types.i1))} {condition}, {type} {yes}, {type} {no}")
 
 
-@writes("arith.constant")
-def constant_(w: FunctionWriter, op: Operation) -> str:
-    number = constant(op.results[0])
-    assert number is not None
-    return literal(number, op.results[0].type)
-
-
 @writes("ub.poison")
 def anything(w: FunctionWriter, op: Operation) -> str:
     return "zeroinitializer"
@@ -175,11 +168,6 @@ def reduction(w: FunctionWriter, op: Operation) -> str | None:
     return w.call(name, op.results[0].type, _arguments(w, op.operands))
 
 
-@writes("llvm.getelementptr")
-def address(w: FunctionWriter, op: Operation) -> str:
-    return w.compute(f"getelementptr {type_name(prop(op, 'elem_type'))}, {w.typed(*op.operands)}")
-
-
 def _access(op: Operation, operands: str) -> str:
     ordering = prop(op, "ordering", "")
     kind = "atomic " * bool(ordering) + "volatile " * bool(prop(op, "volatile_"))
@@ -247,16 +235,20 @@ def exit_unless(w: FunctionWriter, op: Operation) -> None:
 
 @writes("rt.variable")
 def variable(w: FunctionWriter, op: Operation) -> str:
-    name = f"@{prop(op, 'symbol')}"
-    w._declarations[name] = f"{name} = internal global ptr null"
-    return name
+    return w.declare("{} = internal global ptr null", f"@{prop(op, 'symbol')}")
 
 
 @writes("rt.print")
 def print_(w: FunctionWriter, op: Operation) -> None:
     """Straight to the file descriptor, so that each line comes out whole and at once."""
     text = prop(op, "format").encode() + b"\0"
-    name, escaped = f"@format{len(w._declarations)}", "".join(f"\\{byte:02X}" for byte in text)
-    w._declarations[name] = f'{name} = private constant [{len(text)} x i8] c"{escaped}"'
-    w._declarations["@dprintf"] = "declare i32 @dprintf(i32, ptr, ...)"
+    escaped = "".join(f"\\{byte:02X}" for byte in text)
+    name = w.declare(f'{{}} = private constant [{len(text)} x i8] c"{escaped}"')
+    w.declare("declare i32 {}(i32, ptr, ...)", "@dprintf")
     w.compute(f"call i32 (i32, ptr, ...) @dprintf(i32 1, ptr {name}, {w.typed(*op.operands)})")
+
+
+@writes("rt.prefetch")
+def prefetch(w: FunctionWriter, op: Operation) -> None:
+    hints = [("i32", str(int(prop(op, "write")))), ("i32", "3"), ("i32", "1")]  # Keep it close; it is data.
+    w.call("llvm.prefetch.p0", None, _arguments(w, op.operands) + hints)

@@ -30,6 +30,9 @@ class _Layouts:
             if op.name != control.CAST:
                 return self.of(b, source).through(b, op)
             return self.of(b, source) if types.is_memref(source.type) else Layout(source)
+        if op := producer(memref, "memref.view"):
+            start = self.of(b, op.operands[0]).address(b, op.operands[0].type, op.operands[1:2])
+            return Layout(start, 0, types.row_major(types.shape(memref.type)))
         if not feeders(memref):
             place = position(b.before) if b.before else None
             raise Error(located(place, "a memref in a kernel must be a view of a pointer"))
@@ -53,7 +56,7 @@ def memref_to_ptr(module: ModuleOp, context: Context) -> None:
     rewrite_each(walk(module, *ACCESSES), rules, layouts := _Layouts())
     if layouts.are_carried:
         sweep(module, types.is_memref)
-    for view in reversed(walk(module, *VIEWS, control.CAST)):
+    for view in reversed(walk(module, *VIEWS, "memref.view", control.CAST)):
         if not view.results[0].uses:
             erase(view)
 

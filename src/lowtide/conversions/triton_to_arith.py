@@ -1,12 +1,11 @@
 """The rules of `triton_to_linalg` for Triton's own elementwise ops."""
 
-import ml_dtypes
-
 from lowtide.conversions import libdevice
 from lowtide.conversions.libdevice.integers import high_product
 from lowtide.dialects import types
-from lowtide.dialects.arith import float_dtype
+from lowtide.dialects.arith import from_bits
 from lowtide.dialects.core import Operation
+from lowtide.dialects.formats import Format
 from lowtide.dialects.spec import prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.conversion import Conversion
@@ -43,7 +42,7 @@ def convert_float(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
     if types.bits(to) >= types.bits(x.type):
         return (x if types.bits(to) == types.bits(x.type) else x.convert("arith.extf", to)).value
     if types.bits(to) == 8:  # GPUs saturate.
-        largest = float(ml_dtypes.finfo(float_dtype(to)).max)
+        largest = from_bits(Format.of(to).largest, to)
         x = x.at_least(-largest).at_most(largest)
     return x.convert("arith.truncf", to, roundingmode="toward_zero" if prop(op, "rounding") == "rtz" else None).value
 

@@ -196,7 +196,8 @@ def from_bits(pattern: int, type: Type) -> float:
 
 
 def to_bits(number: float, type: Type) -> int:
-    return int.from_bytes(float_dtype(type)(number).tobytes(), "little")
+    element: Any = types.element(type)
+    return int.from_bytes(element.pack([number]), "little")
 
 
 def unsigned(number: int, type: Type) -> int:

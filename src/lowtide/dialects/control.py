@@ -224,3 +224,9 @@ def reverse_postorder(region: Region) -> list[Block]:
             seen.add(block)
             stack += [(block, False), *((each, True) for each in (block.last_op.successors if block.last_op else ()))]
     return order[::-1]
+
+
+def carry(loop: Operation, initial: Value) -> Channel:
+    """Make an `scf.for` carry one more value, which stays `initial` until the caller sets what it yields."""
+    pattern = Channel([(loop, 0), (terminator(body(loop)), 0)], [body(loop).args[0], OpResult(initial.type, loop, 0)])
+    return add_channel(pattern, initial.type, initial)

@@ -51,10 +51,11 @@ define("linalg_ext.scan", "inputs*: Ts -> Ts", "$inputs axis @axis region attrs 
 _MATMUL = "$a , $b , $c attrs : A , B , C"
 define("linalg_ext.matmul", "a: A, b: B, c: C -> C", _MATMUL, packed=STRING)
 # The same on buffers, into c. With `initial`, it starts from that value and does not read c.
+# With `count`, a and b have one more leading axis, and that many of their products are added.
 define(
     "linalg_ext.matmul_into",
-    "a: A, b: B, c: C, initial?: element(C)",
-    "$a , $b , $c { from $initial } attrs : A , B , C",
+    "a: A, b: B, c: C, initial?: element(C), count?: index",
+    "$a , $b , $c { from $initial } { terms $count } attrs : A , B , C",
     effect=Effect.WRITE,
     packed=STRING,
 )

@@ -107,3 +107,8 @@ define(
     constant=UNIT,
     alignment=I64,
 )
+define(
+    "memref.view",
+    "source: S, byte_shift: index, sizes*: index -> T",
+    "$source [ $byte_shift ] [ $sizes ] attrs : S to T",
+)

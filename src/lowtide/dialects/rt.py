@@ -7,7 +7,7 @@ from typing import Any
 
 from lowtide.dialects.core import Operation
 from lowtide.dialects.llvm import ATOMIC_OPERATION, ORDERING
-from lowtide.dialects.properties import I64, STRING, SYMBOL, UNIT
+from lowtide.dialects.properties import BOOL, I64, STRING, SYMBOL, UNIT
 from lowtide.dialects.spec import Effect, define
 
 _STATEMENT: dict[str, Any] = {"effect": Effect.WRITE, "elementwise": True}
@@ -105,3 +105,7 @@ MAY_SPIN = "lowtide.may_spin"
 def mark_may_spin(loop: Operation) -> None:
     """Say that only the user's data decides when a loop ends, so that it needs a way out."""
     loop.attributes[MAY_SPIN] = UNIT.encode(True)
+
+
+# A hint that the cache line at an address will be needed. It never faults.
+define("rt.prefetch", "ptr: P", "$ptr attrs : P", write=BOOL, **_STATEMENT)

@@ -4,7 +4,8 @@ The first region of each op runs for the indices 0 to `count` - 1. No iteration 
 writes, none reads what it has written itself, and nothing of type `index` overflows.
 """
 
-from lowtide.dialects.properties import I64
+from lowtide.dialects.core import Operation
+from lowtide.dialects.properties import I64, UNIT
 from lowtide.dialects.spec import define
 
 # `at_most` is a bound on a dynamic count.
@@ -16,3 +17,9 @@ define("simd.scan", "count: index", "$count region combine region then region at
 define("simd.yield", "values*: Ts", "{ $values : Ts } attrs", is_terminator=True)
 
 LOOPS = ("simd.map", "simd.reduce", "simd.scan")
+ROWS = "simd.rows"
+
+
+def mark_rows(loop: Operation) -> None:
+    """Say that an `scf.for` runs over the rows of a block, with a `simd` loop along each."""
+    loop.attributes[ROWS] = UNIT.encode(True)

@@ -51,6 +51,21 @@ class CachePolicy(Data[str]):
         printer.print_string(f"<{self.data}>")
 
 
+class _LoopHint(Data[str]):
+    """What `disable_licm=True` puts on a loop. It is read past and has no effect."""
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> str:
+        return parser._parse_dialect_symbol_body()
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data}>")
+
+
+for _name in ("llvm.loop_licm", "llvm.loop_annotation"):
+    attribute(type("LoopHint", (_LoopHint,), {"name": _name}))
+
+
 def is_pointer(type: Type) -> bool:
     return types.element(type).__class__ is PointerType
 

@@ -14,7 +14,6 @@ _V4 = _V3 | {"avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd"}
 _ICELAKE = _V4 | {"avx512vnni", "avx512vbmi", "avx512vbmi2"}
 CPUS: dict[str, dict[str, frozenset[str]]] = {
     "x86_64": {
-        "x86-64": frozenset({"sse2"}),
         "x86-64-v2": _V2,
         **dict.fromkeys(("x86-64-v3", "haswell", "skylake", "znver2", "znver3"), _V3),
         **dict.fromkeys(("x86-64-v4", "skylake-avx512"), _V4),

@@ -19,7 +19,8 @@ CHUNK_WORK = 2000
 """The least that pays for claiming a chunk."""
 MAX_GRID = 2**31 - 1
 
-_HEADER = struct.Struct(f"{Frame.SLOTS // 8}q")
+_ALL_MEMORY = struct.pack("3q", 0, *ALL_MEMORY)
+_pack_header = struct.Struct(f"{(Frame.SLOTS - Slot.SIZE) // 8}q").pack
 _arenas = threads.Arenas()
 _numbers = itertools.count()
 
@@ -104,11 +105,11 @@ class Kernel:
             if together and count < programs:
                 raise Error(f"{self.name}: a cooperative grid needs {programs} threads, but there can be only {count}")
             arenas, workers = _arenas.at_least(count * size), pool.memory.address if pool else 0
-            header = _HEADER.pack(
-                *(variant.entry, arenas.address, size, count, parallel, thread_number, workers, variant.grain),
-                *(programs, x, y, z, variant.may_spin and _wants_interrupts(), 0, *ALL_MEMORY),
-            )
-            if not self._scheduler.launch(header + slots):
+            header = _pack_header(
+                variant.entry, arenas.address, size, count, parallel, thread_number, workers, variant.grain,
+                programs, x, y, z, variant.may_spin and _wants_interrupts(),
+            )  # fmt: skip
+            if not self._scheduler.launch(header + _ALL_MEMORY + slots):
                 return None
         finally:
             if pool:

@@ -22,7 +22,7 @@ def plan_arena(module: ModuleOp, context: Context) -> None:
         places = {}
         for op in walk(function, "memref.alloc"):
             live = sorted(entry for entry in live if entry[2] >= time[op])
-            size, offset = _bytes(op.results[0]), 0
+            size, offset = buffer_size(op.results[0]), 0
             for start, end, _ in live:
                 offset = offset if offset + size <= start else max(offset, end)
             if offset + size > MAX_SCRATCH:
@@ -38,7 +38,7 @@ def plan_arena(module: ModuleOp, context: Context) -> None:
             replace(op, [b.view(whole, 0, types.shape(type), [stride or 0 for stride in types.strides(type)])])
 
 
-def _bytes(buffer: Value) -> int:
+def buffer_size(buffer: Value) -> int:
     axes = zip(types.shape(buffer.type), types.strides(buffer.type))
     elements = 1 + sum((size - 1) * (stride or 0) for size, stride in axes)
     return -(-elements * types.size(buffer.type) // CACHE_LINE) * CACHE_LINE

@@ -1,7 +1,8 @@
 """Lets the rest of the compiler take two things for granted, and tests both once at launch.
 
 DISJOINT: no argument that the kernel writes shares storage with another. Marks them `llvm.noalias`.
-IN_RANGE: the block arithmetic behind addresses and masks does not overflow. Marks it `overflow<nsw>`.
+IN_RANGE: the block arithmetic behind addresses and masks does not overflow. Marks it `overflow<nsw>`,
+and makes its divisions unsigned, which is cheaper, where that shows that nothing is negative.
 
 Both nearly always hold. A launch for which one does not is run by code compiled without it.
 """
@@ -10,14 +11,16 @@ from itertools import combinations
 
 from lowtide.analysis.magnitudes import Bound, Magnitudes, evaluate
 from lowtide.analysis.origins import NO_ALIAS, Origins, points
+from lowtide.analysis.signs import Signs
 from lowtide.dialects import control, tt, types
-from lowtide.dialects.core import ModuleOp, Operation, Value, body, producer, walk
+from lowtide.dialects.core import ModuleOp, Operation, Value, body, producer, replace, walk
 from lowtide.dialects.spec import optional, set_prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.runtime.abi import DISJOINT, IN_RANGE
 
 _MAY_OVERFLOW = ("arith.addi", "arith.subi", "arith.muli")
+_UNSIGNED = {"arith.divsi": "arith.divui", "arith.remsi": "arith.remui"}
 _ADDRESSING = (
     *_MAY_OVERFLOW,
     *tt.REARRANGEMENTS,
@@ -49,11 +52,15 @@ def _assume_disjoint(b: Builder, function: Operation) -> Value:
 def _assume_in_range(b: Builder, function: Operation) -> Value:
     magnitudes, conditions = Magnitudes(function), []
     emitted: dict[Bound, Value] = {}
-    for op in _address_arithmetic(function):
+    ops = _address_arithmetic(function)
+    for op in (op for op in ops if op.name in _MAY_OVERFLOW):
         bound, limit = magnitudes.of(op.results[0]), 2.0 ** min(types.bits(op.results[0].type) - 1, 52)
         if bound is not None and bound.least < limit:
             set_prop(op, "overflowFlags", ("nsw",))
             conditions.append(b.compare("olt", _emit(b, bound, emitted), limit))
+    signs = Signs(function)
+    for op in [op for op in ops if op.name in _UNSIGNED and all(map(signs.is_never_negative, op.operands))]:
+        replace(op, [Builder.at(op).apply(_UNSIGNED[op.name], *op.operands)])
     return b.all(*conditions)
 
 
@@ -66,7 +73,7 @@ def _address_arithmetic(function: Operation) -> list[Operation]:
         if types.is_tensor(value.type) and (op := producer(value, *_ADDRESSING)) and op not in seen:
             seen[op] = None
             stack += op.operands
-    return [op for op in seen if op.name in _MAY_OVERFLOW]
+    return list(seen)
 
 
 def _emit(b: Builder, bound: Bound, emitted: dict[Bound, Value]) -> Value:

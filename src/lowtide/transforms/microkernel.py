@@ -11,18 +11,22 @@
 The panel of b is reused by every strip, so it stays in the first-level cache.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle, product
 
 from lowtide.dialects import types
 from lowtide.dialects.core import ModuleOp, Operation, Type, Value, walk
-from lowtide.dialects.spec import optional, prop
+from lowtide.dialects.spec import Index, optional, prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
+from lowtide.rewrite.windows import window
 from lowtide.target import Target
 
+Vectors = Sequence[Value]
 rules = Rules[Target]()
+
 UNROLL = 2
 
 
@@ -56,37 +60,79 @@ def _strips(b: Builder, size: int, step: int) -> Iterator[tuple[Value, int]]:
 
 @rules.on("linalg_ext.matmul_into")
 def matmul(b: Builder, op: Operation, target: Target) -> Outcome:
-    *batch, rows, columns = types.shape(op.operands[2].type)
-    tile = choose_tile(target, rows, columns, op.operands[2].type)
-    with b.loops(batch) as outer, b.loop(0, columns, tile.vectors * tile.lanes) as panel:
-        starts = [b.add(panel.index, n * tile.lanes) for n in range(tile.vectors)]
+    left, right, result = op.operands[:3]
+    (*batch, rows, columns), depth = types.shape(result.type), types.shape(left.type)[-1]
+    tile = choose_tile(target, rows, columns, result.type)
+    width, count = tile.vectors * tile.lanes, optional(op, "count")
+    with b.loops(batch) as outer, b.loop(0, columns, width) as across:
+
+        def panel(term: Sequence[Value]) -> Value:
+            return window(b, right, [*term, *outer, 0, across.index], {-2: depth, -1: width})
+
+        excess = None
+        if prop(op, "packed") == "i8":
+            zeros = [b.zero(types.vector(tile.lanes, types.i32))] * tile.vectors
+            excess = _each_term(b, count, zeros, lambda term, totals: _excess(b, panel(term), totals))
         for top, height in _strips(b, rows, tile.rows):
-            _tile(b, op, outer, [b.add(top, n) for n in range(height)], starts, tile.lanes)
+
+            def multiply(term: Sequence[Value], totals: Vectors, top: Value = top, height: int = height) -> Vectors:
+                strip = window(b, left, [*term, *outer, top, 0], {-2: height, -1: depth})
+                return _multiply(b, strip, panel(term), totals, prop(op, "packed"))
+
+            place = window(b, result, [*outer, top, across.index], {-2: height, -1: width})
+            totals = _each_term(b, count, _start(b, op, place, tile.lanes, excess), multiply)
+            for total, at in zip(totals, product(range(height), range(0, width, tile.lanes))):
+                b.op("vector.store", [total, place, [*map(b.index, at)]])
     return []
 
 
-def _tile(
-    b: Builder, op: Operation, batch: Sequence[Value], rows: Sequence[Value], columns: Sequence[Value], lanes: int
-) -> None:
-    left, right, result = op.operands[:3]
-    initial, depth = optional(op, "initial"), types.shape(left.type)[-1]
-    places = [[*batch, row, column] for row in rows for column in columns]
-    total_type, operand_type = (types.vector(lanes, types.element(each.type)) for each in (result, right))
-    start = [
-        b.spread(initial, total_type) if initial else b.value("vector.load", [result, at], total_type) for at in places
-    ]
+def _each_term(
+    b: Builder, count: Value | None, start: Vectors, add: Callable[[Sequence[Value], Vectors], Vectors]
+) -> Vectors:
+    """Over the products of a sum. `add` gets the leading index of the operands, if they have one."""
+    if count is None:
+        return add([], start)
+    with b.loop(0, count, 1, start) as loop:
+        loop.next = add([loop.index], loop.carried)
+    return loop.results
+
+
+def _row(b: Builder, matrix: Value, row: Index, lanes: int) -> list[Value]:
+    width, type = types.shape(matrix.type)[1], types.vector(lanes, types.element(matrix.type))
+    return [b.value("vector.load", [matrix, [b.index(row), b.index(n)]], type) for n in range(0, width, lanes)]
+
+
+def _excess(b: Builder, panel: Value, totals: Vectors) -> Vectors:
+    """The int8 instruction takes a as unsigned, so packing added 128 to it. This is what that adds to each column."""
+    type = totals[0].type
+    with b.loop(0, types.shape(panel.type)[0], 1, totals) as loop:
+        pairs = zip(_row(b, panel, loop.index, types.count(type)), loop.carried)
+        loop.next = [_multiply_add(b, b.constant(0x80808080, type), y, total, "i8") for y, total in pairs]
+    return loop.results
+
+
+def _start(b: Builder, op: Operation, place: Value, lanes: int, excess: Vectors | None) -> Vectors:
+    if initial := optional(op, "initial"):
+        start = [b.spread(initial, types.vector(lanes, initial.type))] * (types.count(place.type) // lanes)
+    else:
+        start = [total for row in range(types.shape(place.type)[0]) for total in _row(b, place, row, lanes)]
+    return [*map(b.sub, start, cycle(excess))] if excess else start
+
+
+def _multiply(b: Builder, strip: Value, panel: Value, start: Vectors, packed: str | None) -> Vectors:
+    (height, depth), width = types.shape(strip.type), types.shape(panel.type)[1]
     unroll = UNROLL if depth % UNROLL == 0 else 1
     with b.loop(0, depth, unroll, start) as loop:
+        xs = window(b, strip, [0, loop.index], {0: height, 1: unroll})
+        ys = window(b, panel, [loop.index, 0], {0: unroll, 1: width})
         loop.next = loop.carried
-        for k in (b.add(loop.index, n) for n in range(unroll)):
-            ys = [b.value("vector.load", [right, [*batch, k, column]], operand_type) for column in columns]
-            totals, updated = iter(loop.next), []
-            for row in rows:
-                x = b.spread(b.load(left, [*batch, row, k]), operand_type)
-                updated += [_multiply_add(b, x, y, next(totals), prop(op, "packed")) for y in ys]
+        for k in range(unroll):
+            vectors, totals, updated = _row(b, ys, k, types.count(start[0].type)), iter(loop.next), []
+            for row in range(height):
+                x = b.spread(b.load(xs, [b.index(row), b.index(k)]), vectors[0].type)
+                updated += [_multiply_add(b, x, y, next(totals), packed) for y in vectors]
             loop.next = updated
-    for total, at in zip(loop.results, places):
-        b.op("vector.store", [total, result, at])
+    return loop.results
 
 
 def _multiply_add(b: Builder, x: Value, y: Value, total: Value, packed: str | None) -> Value:
@@ -95,4 +141,10 @@ def _multiply_add(b: Builder, x: Value, y: Value, total: Value, packed: str | No
         pairs = [b.value("vector.bitcast", [each], types.vector(2 * lanes, types.bf16)) for each in (x, y)]
         name = f"llvm.x86.avx512bf16.dpbf16ps.{32 * lanes}"
         return b.value("llvm.call_intrinsic", [total, *pairs], total.type, intrin=name)
+    if packed == "i8":
+        lanes = types.count(x.type)
+        quads = [b.value("vector.bitcast", [each], types.vector(4 * lanes, types.i8)) for each in (x, y)]
+        return b.value(
+            "llvm.call_intrinsic", [total, *quads], total.type, intrin=f"llvm.x86.avx512.vpdpbusd.{32 * lanes}"
+        )
     return b.apply("llvm.intr.fmuladd", x, y, total) if types.is_float(x.type) else b.add(total, b.mul(x, y))

@@ -4,6 +4,7 @@ Narrow operands are widened to the accumulator's type, unless the CPU has a dot 
 them. Then neighbours along k are packed into 32 bits:
 
     a: MxK bf16, b: KxN bf16   ->   a: Mx(K/2) i32, b: (K/2)xN i32, packed = "bf16"
+    a: MxK i8, b: KxN i8       ->   a + 128: Mx(K/4) i32, b: (K/4)xN i32, packed = "i8"
 
 The new ops stand right after the operand's definition, so an operand from outside a loop is packed
 once, and fusion folds them into the load.
@@ -37,16 +38,25 @@ def pack(b: Builder, op: Operation, state: tuple[Target, Layouts]) -> Outcome:
     wanted = types.element(accumulator.type)
     working = types.f32 if types.is_float(wanted) and types.bits(wanted) < 32 else wanted
     *_, depth, columns = types.shape(right.type)
-    all_bf16 = all(types.same(types.element(operand.type), types.bf16) for operand in (left, right))
-    if all_bf16 and target.has_bf16_dot and types.same(working, types.f32) and depth % 2 == 0 and columns % 4 == 0:
-        packed = "bf16"
-        operands = [_group(_near(left, op), left), _group_rows(_near(right, op), right, layouts)]
+    packed = _instruction(target, left.type, right.type, working)
+    if packed and depth * types.bits(right.type) % 32 == 0 and columns % 4 == 0:
+        near = _near(left, op)
+        unsigned = near.apply("arith.xori", left, 0x80) if packed == "i8" else left
+        operands = [_group(near, unsigned), _group_rows(_near(right, op), right, layouts)]
     else:
         packed = None
         operands = [_widen(_near(operand, op), operand, working) for operand in (left, right)]
     start = _widen(b, accumulator, working)
     product = b.value("linalg_ext.matmul", [*operands, start], start.type, packed=packed)
     return product if working is wanted else b.convert("arith.truncf", product, wanted)
+
+
+def _instruction(target: Target, left: Type, right: Type, total: Type) -> str | None:
+    """The element type, if the CPU has a dot instruction for it."""
+    elements = [types.element(each) for each in (left, right, total)]
+    if target.has_bf16_dot and elements == [types.bf16, types.bf16, types.f32]:
+        return "bf16"
+    return "i8" if target.has_int8_dot and elements == [types.i8, types.i8, types.i32] else None
 
 
 def _near(operand: Value, matmul: Operation) -> Builder:

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from lowtide.buffers import Buffer
@@ -22,15 +21,19 @@ if TYPE_CHECKING:
 _pointer_slot = struct.Struct("3Q").pack
 _integer_slot = struct.Struct("Q16x").pack
 _float_slot = struct.Struct("d16x").pack
-_NARROW_FLOATS = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16}
 
 
 def _pointer(argument: Any) -> bytes:
-    if hasattr(argument, "untyped_storage"):
-        if not argument.is_cpu:
-            raise TypeError(f"it is on the device '{argument.device}', not on the CPU")
+    try:
         storage = argument.untyped_storage()
-        return _pointer_slot(argument.data_ptr(), storage.data_ptr(), storage.nbytes())
+    except AttributeError:
+        return _other_pointer(argument)
+    if not argument.is_cpu:
+        raise TypeError(f"it is on the device '{argument.device}', not on the CPU")
+    return _pointer_slot(argument.data_ptr(), storage.data_ptr(), storage.nbytes())
+
+
+def _other_pointer(argument: Any) -> bytes:
     if isinstance(argument, Buffer):
         return _pointer_slot(argument.data_ptr(), *argument.storage)
     if hasattr(argument, "base") and hasattr(argument, "data_ptr"):  # From `triton.reinterpret`.
@@ -44,8 +47,11 @@ def _integer(argument: Any) -> bytes:
 
 
 def _packer(type: str) -> Callable[[Any], bytes]:
-    if type in _NARROW_FLOATS:
-        return lambda argument: _integer_slot(int(np.array(argument, _NARROW_FLOATS[type]).view(np.uint16)))
+    if type in ("fp16", "bf16"):
+        import ml_dtypes  # It takes half a second.
+
+        dtype = np.float16 if type == "fp16" else ml_dtypes.bfloat16
+        return lambda argument: _integer_slot(int(np.array(argument, dtype).view(np.uint16)))
     return _pointer if type.startswith("*") else _float_slot if type.startswith("f") else _integer
 
 
@@ -119,7 +125,7 @@ class Launcher:
         except (TypeError, RuntimeError, struct.error) as error:
             raise Error(f"{kernel.name}: cannot pass '{self._names[len(slots)]}': {error}") from None
         for index in kernel.written:
-            if isinstance(argument := self._steps[index][0](arguments), Buffer) and not argument.writable:
+            if type(argument := self._steps[index][0](arguments)) is Buffer and not argument.writable:
                 raise Error(f"{kernel.name}: it writes to '{self._names[index]}', which is a read-only array")
         if enter_hook:
             enter_hook(launch_metadata)

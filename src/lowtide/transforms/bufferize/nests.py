@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from lowtide.analysis import views
 from lowtide.analysis.layouts import SHORT, default_axis
-from lowtide.dialects import linalg, types
+from lowtide.dialects import linalg, simd, types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Block, Operation, Value, body, producer, terminator, work
 from lowtide.dialects.spec import Index, mixed, prop
@@ -37,6 +37,8 @@ class Nest:
 
         with self.b.loops(others) as outer:
             self._ends.update((index, size) for index, size in zip(outer, others) if size != 1)
+            if loop := self.b.block.parent_op():
+                simd.mark_rows(loop)
             yield complete
         for op in list(self.b.block.ops):  # Whatever had to be staged on the way is in place by now.
             op.detach()

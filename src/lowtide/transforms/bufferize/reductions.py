@@ -4,6 +4,7 @@ Along the axis of the vectors they become `simd.reduce` and `simd.scan`. Across 
 into the result an element at a time, so that memory is still read in order.
 """
 
+import functools
 from collections.abc import Sequence
 
 from lowtide.analysis.layouts import default_axis
@@ -14,6 +15,9 @@ from lowtide.rewrite.builder import Builder
 from lowtide.transforms.bufferize.buffers import Buffers, allocate
 from lowtide.transforms.bufferize.nests import Indices, Nest
 
+ROWS_AT_ONCE = 4
+"""Rows that are combined in registers, to save loading and storing the result for each."""
+
 
 def reduce(b: Builder, buffers: Buffers, op: Operation) -> Sequence[Value]:
     """Gives a buffer for each result, or the scalars themselves."""
@@ -21,9 +25,12 @@ def reduce(b: Builder, buffers: Buffers, op: Operation) -> Sequence[Value]:
     layout = None if lanes == axis else lanes - (lanes > axis)
     outputs = [allocate(b, type, layout) for type in op.result_types if types.is_tensor(type)]
     if lanes != axis:
-        with nest.each(shape, lanes) as at:
-            kept = [*at[:axis], *at[axis + 1 :]]
-            _accumulate(nest, op, at, nest.b.compare("eq", at[axis], 0), outputs, kept, kept)
+        together = ROWS_AT_ONCE if shape[axis] % ROWS_AT_ONCE == 0 and buffers.plan.is_cheap(op.operands) else 1
+        with nest.each([size // together if n == axis else size for n, size in enumerate(shape)], lanes) as at:
+            kept, first = [*at[:axis], *at[axis + 1 :]], nest.b.mul(at[axis], together)
+            rows = [_inputs(nest, op, [*at[:axis], nest.b.add(first, n), *at[axis + 1 :]]) for n in range(together)]
+            elements = functools.reduce(lambda x, y: nest.b.inline(body(op), [*x, *y]), rows)
+            _accumulate(nest, op, elements, nest.b.compare("eq", at[axis], 0), outputs, kept, kept)
         return outputs
     with nest.rows(shape, axis) as complete:
         elements = nest.b.region([types.index], "simd.yield", lambda lane: _inputs(nest, op, complete(lane)))
@@ -46,7 +53,7 @@ def scan(b: Builder, buffers: Buffers, op: Operation) -> Sequence[Value]:
         with nest.each(shape, lanes) as at:
             step = at[axis]
             now, before = ([*at[:axis], position(n), *at[axis + 1 :]] for n in (step, inner.max(inner.sub(step, 1), 0)))
-            _accumulate(nest, op, now, inner.compare("eq", step, 0), outputs, before, now)
+            _accumulate(nest, op, _inputs(nest, op, now), inner.compare("eq", step, 0), outputs, before, now)
         return outputs
 
     def record(step: Value, *totals: Value) -> list[Value]:
@@ -78,9 +85,15 @@ def _combiner(b: Builder, op: Operation) -> Block:
 
 
 def _accumulate(
-    nest: Nest, op: Operation, at: Indices, is_first: Value, outputs: Sequence[Value], old: Indices, new: Indices
+    nest: Nest,
+    op: Operation,
+    elements: list[Value],
+    is_first: Value,
+    outputs: Sequence[Value],
+    old: Indices,
+    new: Indices,
 ) -> None:
-    b, elements = nest.b, _inputs(nest, op, at)
+    b = nest.b
     totals = b.branch(
         b.negate(is_first),
         lambda: b.inline(body(op), [*(b.load(output, old) for output in outputs), *elements]),

@@ -4,60 +4,24 @@ Rounding is to nearest even unless the op says toward zero. NaNs and subnormals 
 """
 
 import math
-from dataclasses import dataclass
-
-import ml_dtypes
+from functools import partial, reduce
 
 from lowtide.dialects import types
-from lowtide.dialects.arith import float_dtype, from_bits, to_bits
-from lowtide.dialects.core import ModuleOp, Operation, Type, producer, walk
+from lowtide.dialects.core import ModuleOp, Operation, Type, Value, producer, walk
+from lowtide.dialects.formats import F32_BIAS, F32_MANTISSA, Format
 from lowtide.dialects.spec import prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
 from lowtide.rewrite.terms import Term
 from lowtide.target import Target
+from lowtide.transforms.vector_math.support import any_lane, per_register
 
 rules = Rules[Target]()
-F32_MANTISSA, F32_BIAS = 23, 127
 
 
 def expand_conversions(module: ModuleOp, context: Context) -> None:
     rewrite_each(walk(module), rules, context.target)
-
-
-@dataclass(frozen=True)
-class Format:
-    width: int
-    mantissa: int
-    bias: int
-    largest: int
-    """The bits of the largest finite number."""
-    has_infinity: bool
-    nan: int
-
-    @staticmethod
-    def of(type: Type) -> "Format":
-        info = ml_dtypes.finfo(float_dtype(type))
-        largest = to_bits(float(info.max), type)
-        has_infinity = math.isinf(from_bits(largest + 1, type))
-        return Format(info.bits, info.nmant, 1 - info.minexp, largest, has_infinity, to_bits(math.nan, type))
-
-    @property
-    def sign(self) -> int:
-        return 1 << self.width - 1
-
-    @property
-    def shift(self) -> int:
-        return F32_MANTISSA - self.mantissa
-
-    @property
-    def rebias(self) -> int:
-        return F32_BIAS - self.bias << F32_MANTISSA
-
-    @property
-    def tiniest(self) -> float:
-        return 2.0 ** (1 - self.bias - self.mantissa)
 
 
 def _is_native(type: Type, target: Target) -> bool:
@@ -102,6 +66,8 @@ def truncate(b: Builder, op: Operation, target: Target) -> Outcome:
             return chopped.bitcast(to).value
         x = is_inexact.choose(chopped | 1, chopped).bitcast(types.f32)  # Rounding to odd makes a second rounding safe.
     format = Format.of(to)
+    if format.bias == F32_BIAS and not toward_zero and target.has_bf16_dot and types.count(x.type) >= 16:
+        return _bf16_by_instruction(x).bitcast(to).value
     bits = _bf16(x, toward_zero) if format.bias == F32_BIAS else _from_f32(x, format, toward_zero)
     return bits.cast(types.integer(format.width)).bitcast(to).value
 
@@ -119,6 +85,30 @@ def _rounded(bits: Term, shift: int, toward_zero: bool) -> Term:
 
 def _bf16(x: Term, toward_zero: bool) -> Term:
     return x.is_nan().choose(0x7FC0, _rounded(x.bits(), 16, toward_zero))
+
+
+def _bf16_by_instruction(x: Term) -> Term:
+    """The instruction flushes subnormals to zero, so a vector that has one takes the long way."""
+    b, subnormal_class = x.b, 0x20
+
+    def is_subnormal(register: Value) -> Value:
+        operands, type = [register, b.constant(subnormal_class, types.i32)], types.like(register.type, types.i1)
+        return b.value("llvm.call_intrinsic", operands, type, intrin="llvm.x86.avx512.fpclass.ps.512")
+
+    registers = (b.shuffle(x.value, x.value, range(start, start + 16)) for start in range(0, types.count(x.type), 16))
+    has_subnormal = reduce(partial(b.apply, "arith.ori"), map(is_subnormal, registers))
+
+    def convert(register: Value) -> Value:
+        name = "llvm.x86.avx512bf16.cvtneps2bf16.512"
+        narrow = b.value("llvm.call_intrinsic", [register], types.like(register.type, types.bf16), intrin=name)
+        return b.value("vector.bitcast", [narrow], types.like(register.type, types.i16))
+
+    (bits,) = b.branch(
+        any_lane(b, has_subnormal),
+        lambda: [_bf16(x, False).cast(types.i16).value],
+        lambda: [per_register(b, 16, [x.value], convert)],
+    )
+    return Term(b, bits)
 
 
 def _from_f32(x: Term, format: Format, toward_zero: bool) -> Term:

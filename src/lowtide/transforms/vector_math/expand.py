@@ -2,7 +2,7 @@
 
 from lowtide.dialects import math, types
 from lowtide.dialects.arith import DIVISIONS, constant
-from lowtide.dialects.core import ModuleOp, Operation, walk
+from lowtide.dialects.core import ModuleOp, Operation, Value, walk
 from lowtide.dialects.spec import prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
@@ -10,7 +10,7 @@ from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
 from lowtide.rewrite.terms import Term
 from lowtide.target import Target
 from lowtide.transforms.vector_math import derived, elementary
-from lowtide.transforms.vector_math.support import call_libm
+from lowtide.transforms.vector_math.support import call_libm, per_register
 
 rules = Rules[Target]()
 FUNCTIONS = elementary.FUNCTIONS | derived.FUNCTIONS
@@ -51,3 +51,18 @@ def divide_as_floats(b: Builder, op: Operation, target: Target) -> Outcome:
     quotient = x.convert(f"arith.{sign}tofp", types.f64) / y.convert(f"arith.{sign}tofp", types.f64)
     whole = quotient.convert(f"arith.fpto{sign}", types.i32).cast(types.element(x.type))
     return (whole if "div" in op.name else x - whole * y).value
+
+
+@rules.on("arith.minnumf", "arith.maxnumf")
+def range_instruction(b: Builder, op: Operation, target: Target) -> Outcome:
+    """x86's own minimum and maximum do not skip NaN, so LLVM needs three instructions."""
+    type = op.results[0].type
+    if not target.has_avx512 or types.bits(type) != 32 or types.count(type) < 16:
+        return Declined("there is no such instruction")
+    control = [b.constant(n, t) for n, t in ((4 + ("max" in op.name), types.i32), (-1, types.i16), (4, types.i32))]
+
+    def pick(x: Value, y: Value) -> Value:
+        operands = [x, y, control[0], x, *control[1:]]
+        return b.value("llvm.call_intrinsic", operands, x.type, intrin="llvm.x86.avx512.mask.range.ps.512")
+
+    return per_register(b, 16, op.operands, pick)

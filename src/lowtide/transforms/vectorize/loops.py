@@ -21,6 +21,8 @@ State = Sequence[Value]
 
 MAX_STEP = 1 << 41
 """In bytes: further than any storage reaches, yet small enough that a run's span cannot overflow."""
+SHORT_ROW, LIGHT = 256, 2 * DEAR
+
 _SUPPORTED = ("scf.if", "ptr.store", "arith.constant", "ub.poison", "rt.arena")
 
 
@@ -48,6 +50,8 @@ class _Map:
         self.b, self.op, self.count = b, op, op.operands[0]
         self.blocks = [body(op, n) for n in range(0, len(op.regions), 2)]
         self.lanes = Lanes(self.blocks)
+        self.bound = bound
+        self.weight = total_cost(self.blocks[0], 1) - sum(map(cost, self.lanes.planned))
         self.width = min(target.lanes, bound)
         self.wide = min(target.lanes * self.unrolling(target), bound)
         planned, step = set(self.lanes.planned), self.lanes.step
@@ -65,9 +69,10 @@ class _Map:
 
     def unrolling(self, target: Target) -> int:
         """Light bodies need several vectors in flight; heavy ones would run out of registers."""
-        weight = total_cost(self.blocks[0], 1) - sum(map(cost, self.lanes.planned))
         most = target.registers // 8
-        return most if weight <= 6 * DEAR else max(most // 2, 1) if weight <= 16 * DEAR else 1
+        if walk(self.op, "rt.atomic_rmw"):
+            return 1
+        return most if self.weight <= 6 * DEAR else max(most // 2, 1) if self.weight <= 16 * DEAR else 1
 
     # What differs between maps, reductions and scans.
 
@@ -89,6 +94,21 @@ class _Map:
     # What they share.
 
     def emit(self) -> State:
+        """Along a short row, finding the runs could cost more than the work. So first try for one whole run."""
+        b, parent = self.b, self.op.parent_op()
+        is_short_row = parent is not None and simd.ROWS in parent.attributes and self.bound <= SHORT_ROW
+        if not (is_short_row and self.lanes.has_cuts and self.weight <= LIGHT):
+            return self.in_runs()
+        run = self.head(b.index(0))
+
+        def whole_row() -> State:
+            self.check_run(run)
+            return self.finish(self.sweep(run, b.index(self.bound), 1, self.start()))
+
+        is_whole = b.all(b.compare("eq", run.length, self.bound), *map(run.first, self.gates))
+        return b.branch(is_whole, whole_row, self.in_runs)
+
+    def in_runs(self) -> State:
         b, zero = self.b, self.b.index(0)
         if self.lanes.has_cuts:
             _, *state = b.repeat([zero, *self.start()], lambda at, *_: b.compare("slt", at, self.count), self.run)
@@ -96,20 +116,25 @@ class _Map:
             _, *state = self.run(zero, *self.start())
         return self.finish(state)
 
-    def run(self, start: Value, *initial: Value) -> State:
+    def head(self, start: Value) -> Run:
+        return Run(self.b, self.lanes, [block.args[0] for block in self.blocks], start, self.count)
+
+    def sweep(self, run: Run, stop: Value, is_on: int, initial: State) -> State:
+        """Wide vectors, with every gate known to be on or off."""
         b = self.b
-        run = Run(b, self.lanes, [block.args[0] for block in self.blocks], start, self.count)
-        for check in self.checks:
-            self.check_ends(run, check)
+        known = dict.fromkeys(self.gates, b.constant(is_on, types.i1))
+        with b.loop(0, stop, self.wide, self.enter_wide(initial)) as loop:
+            loop.next = self.step(Widener(b, self.wide, run, loop.index, known, self.checks), loop.carried, None)
+        return self.leave_wide(initial, loop.results)
+
+    def run(self, start: Value, *initial: Value) -> State:
+        b, run = self.b, self.head(start)
+        self.check_run(run)
         whole = b.apply("arith.andi", run.length, -self.wide)
         gates = [run.first(gate) for gate in self.gates]
 
         def sweep(is_on: int) -> State:
-            known = dict.fromkeys(self.gates, b.constant(is_on, types.i1))
-            with b.loop(0, whole, self.wide, self.enter_wide(initial)) as loop:
-                widener = Widener(b, self.wide, run, loop.index, known, self.checks)
-                loop.next = self.step(widener, loop.carried, None)
-            return [whole, *self.leave_wide(initial, loop.results)]
+            return [whole, *self.sweep(run, whole, is_on, initial)]
 
         def otherwise() -> State:
             all_off = b.all(*map(b.negate, gates)) if len(gates) > 1 else b.constant(1, types.i1)
@@ -124,12 +149,14 @@ class _Map:
             state = list(loop.results)
         return [b.add(start, run.length), *state]
 
-    def check_ends(self, run: Run, check: Operation) -> None:
-        b, (first, origin, mask) = self.b, map(run.first, check.operands)
-        with b.located(check):
-            step = b.max(b.min(run.step(check.operands[0]), MAX_STEP), -MAX_STEP)
-            for pointer in dict.fromkeys([first, b.advance(first, b.mul(step, b.sub(run.length, 1)))]):
-                b.remake(check, [pointer, origin, mask])
+    def check_run(self, run: Run) -> None:
+        b = self.b
+        for check in self.checks:
+            first, origin, mask = map(run.first, check.operands)
+            with b.located(check):
+                step = b.max(b.min(run.step(check.operands[0]), MAX_STEP), -MAX_STEP)
+                for pointer in dict.fromkeys([first, b.advance(first, b.mul(step, b.sub(run.length, 1)))]):
+                    b.remake(check, [pointer, origin, mask])
 
 
 class _Reduce(_Map):

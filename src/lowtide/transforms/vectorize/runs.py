@@ -91,6 +91,6 @@ class Run:
     def _until_next_quotient(self, op: Operation) -> None:
         b, (dividend, divisor) = self._b, map(self.first, op.operands)
         self._until_wrap(op.operands[0], signed=True)
-        room = b.sub(b.sub(divisor, 1), b.apply("arith.remsi", dividend, divisor))
+        room = b.sub(b.sub(divisor, 1), b.apply("arith.rem" + op.name[-2:], dividend, divisor))
         is_plain = b.all(b.compare("sge", dividend, 0), b.compare("sgt", divisor, 0))
         self._allow(b.select(is_plain, room, 0), op.operands[0])

@@ -7,6 +7,7 @@ from lowtide.dialects import types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Block, Operation, Value, blocks, terminator, work
 from lowtide.rewrite.builder import Builder
+from lowtide.target import CACHE_LINE
 from lowtide.transforms.vectorize.accesses import Access
 from lowtide.transforms.vectorize.runs import Run
 
@@ -67,7 +68,13 @@ class Widener:
         if op.name == "ptr.store":
             self._access(op.operands[1], op.operands[0], mask).store(self.vector(self._get(op.operands[0])))
             return []
+        if op.name == "rt.prefetch":
+            return self._prefetch(op)
         operands = [self._get(operand) for operand in op.operands]
+        if mask and op.name == "rt.atomic_rmw":
+            operands[2] = b.all(operands[2], mask)
+        if op.name == "rt.atomic_rmw":  # Even if every lane is the same, each one counts.
+            operands = [*map(self.vector, operands)]
         if mask and op.name == "rt.check_access":
             operands[2] = b.all(operands[2], mask)
         if mask and op.name == "rt.assert":
@@ -77,6 +84,14 @@ class Widener:
         if op.name != "ptr.ptr_add":  # A gather is quicker from one base.
             operands = [self.vector(operand) for operand in operands]
         return b.remake(op, operands, [types.vector(self.width, type) for type in op.result_types])
+
+    def _prefetch(self, op: Operation) -> Sequence[Value]:
+        b, run, (pointer,) = self.b, self._run, op.operands
+        if run and self._offset and isinstance(step := run.lanes.step(pointer), int):
+            first = run.advance(b, pointer, run.first(pointer), self._offset)
+            for offset in range(0, self.width * step, CACHE_LINE):
+                b.remake(op, [b.advance(first, offset)])
+        return []
 
     def _access(self, pointer: Value, data: Value, mask: Value | None) -> Access:
         b, run, type = self.b, self._run, types.vector(self.width, data.type)

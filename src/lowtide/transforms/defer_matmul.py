@@ -1,0 +1,82 @@
+"""Treats a loop that only adds products to one accumulator as a single, longer contraction.
+
+    for k: a, b = pack(...); c += a @ b    ->    for k: a[slot], b[slot] = pack(...)
+                                                   if the slots are full, or k is the last: c += sum(a @ b)
+
+Kernels step along k by what suits a GPU, often 32. The accumulator is too large for the first-level
+cache, and this way it is loaded and stored only once for several steps.
+"""
+
+from lowtide.dialects import control, types
+from lowtide.dialects.core import (
+    ModuleOp,
+    Operation,
+    Type,
+    Value,
+    body,
+    is_inside,
+    producer,
+    replace,
+    users,
+    walk,
+)
+from lowtide.dialects.spec import optional, prop
+from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.passes import Context
+from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
+from lowtide.transforms.arena import buffer_size
+from lowtide.transforms.bufferize.buffers import allocation
+
+DEPTH = 128
+"""The most 32-bit elements along k for which a panel of b still fits the first-level cache."""
+SMALL_ACCUMULATOR = 16 << 10
+
+rules = Rules[None]()
+
+
+def defer_matmul(module: ModuleOp, context: Context) -> None:
+    rewrite_each(walk(module, "linalg_ext.matmul_into"), rules, None)
+
+
+@rules.on("linalg_ext.matmul_into")
+def defer(b: Builder, op: Operation, _: None) -> Outcome:
+    loop, (left, right, total) = op.parent_op(), op.operands[:3]
+    slots = DEPTH * 4 // (types.shape(left.type)[-1] * types.size(left.type))
+    if loop is None or loop.name != "scf.for" or optional(op, "initial") or is_inside(total, loop):
+        return Declined("it does not accumulate across a loop")
+    if slots < 2 or buffer_size(total) <= SMALL_ACCUMULATOR:
+        return Declined("the accumulator costs little as it is")
+    if any(user is not op and (loop.is_ancestor(user) or _makes_view(user)) for user in users(total)):
+        return Declined("the loop, or a view, also uses the accumulator")
+    allocs = [producer(allocation(operand), "memref.alloc") for operand in (left, right)]
+    if allocs[0] is allocs[1] or not all(alloc and alloc.parent is op.parent for alloc in allocs):
+        return Declined("an operand is not packed afresh in each iteration")
+
+    before = Builder.at(loop)
+    counter = control.carry(loop, before.index(0))
+    slot, operands = counter.outputs[0], []
+    for operand, alloc in zip((left, right), allocs):
+        assert alloc is not None
+        size = buffer_size(alloc.results[0])
+        ring = before.value("memref.alloc", [], types.memref((slots * size,), types.i8, (1,)))
+        inner = Builder.at(alloc)
+        replace(alloc, [_view(inner, ring, inner.mul(slot, size), alloc.results[0].type, [], [])])
+        operands.append(_view(b, ring, b.index(0), operand.type, [slots], [size // types.size(operand.type)]))
+    filled = b.add(slot, 1)
+    is_last = b.compare("sge", b.add(body(loop).args[0], loop.operands[2]), loop.operands[1])
+    is_due = b.apply("arith.ori", b.compare("eq", filled, slots), is_last)
+    with b.when(is_due):
+        b.op(op.name, [*operands, total, None, filled], packed=prop(op, "packed"))
+    end, position = counter.inputs[1]
+    end.operands[position] = b.select(is_due, 0, filled)
+    return []
+
+
+def _makes_view(op: Operation) -> bool:
+    return any(types.is_memref(result.type) for result in op.results)
+
+
+def _view(b: Builder, ring: Value, shift: Value, like: Type, sizes: list[int], strides: list[int]) -> Value:
+    """A view like another at some bytes into the ring, with more axes in front."""
+    flat = b.value("memref.view", [ring, shift], types.memref((1,), types.element(like), (1,)))
+    return b.view(flat, 0, [*sizes, *types.shape(like)], [*strides, *(stride or 0 for stride in types.strides(like))])
