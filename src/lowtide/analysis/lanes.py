@@ -95,6 +95,10 @@ class Lanes:
         positions = {"ptr.load": (0,), "ptr.store": (1,), "scf.if": (0,), "rt.check_access": (0, 2)}
         ops = [op for block in self._blocks for op in walk(block, *positions)]
         stack = [op.operands[n] for op in ops for n in positions[op.name] if self.form(op.operands[n]) != VARYING]
+        if any(op.name == "scf.if" and self.step(op.operands[0]) == 0 for op in ops):
+            # A `where` mostly repeats the mask of a load, so it adds no runs.
+            conditions = (op.operands[0] for block in self._blocks for op in walk(block, "arith.select"))
+            stack += [condition for condition in conditions if self.step(condition) == 0]
         found: set[Operation] = set()
         while stack:
             if (value := stack.pop()) in self._forms and (op := producer(value)) and op not in found:
