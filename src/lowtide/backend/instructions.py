@@ -250,5 +250,9 @@ def print_(w: FunctionWriter, op: Operation) -> None:
 
 @writes("rt.prefetch")
 def prefetch(w: FunctionWriter, op: Operation) -> None:
-    hints = [("i32", str(int(prop(op, "write")))), ("i32", "3"), ("i32", "1")]  # Keep it close; it is data.
+    hints = [
+        ("i32", str(int(prop(op, "write")))),
+        ("i32", str(4 - prop(op, "level", 1))),
+        ("i32", "1"),
+    ]  # 1: it is data.
     w.call("llvm.prefetch.p0", None, _arguments(w, op.operands) + hints)

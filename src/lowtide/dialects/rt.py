@@ -107,5 +107,5 @@ def mark_may_spin(loop: Operation) -> None:
     loop.attributes[MAY_SPIN] = UNIT.encode(True)
 
 
-# A hint that the cache line at an address will be needed. It never faults.
-define("rt.prefetch", "ptr: P", "$ptr attrs : P", write=BOOL, **_STATEMENT)
+# A hint that the cache line at an address will be needed, for the cache of that `level` (default 1). It never faults.
+define("rt.prefetch", "ptr: P", "$ptr attrs : P", write=BOOL, level=I64, **_STATEMENT)

@@ -111,7 +111,8 @@ def _rows_ahead(stream: _Stream, siblings: int) -> None:
     row, rows, ops = body(stream.rows).args[0], stream.rows.operands[1], _slice(stream.address, stream.rows, {})
     if ops is None or not any(row in free_operands(op) for op in ops):
         return
-    if not _is_pure(ops) and constant_int(stream.loop.operands[0]) is None:
+    is_scattered = not _is_pure(ops)
+    if is_scattered and constant_int(stream.loop.operands[0]) is None:
         return  # The row may be empty, and then its loads are never made.
     distance = max(LINES_AHEAD // (stream.lines * siblings), 1)
 
@@ -119,11 +120,11 @@ def _rows_ahead(stream: _Stream, siblings: int) -> None:
         with b.when(b.compare("slt", number, rows)):
             start = _repeat(b, stream.address, ops, {row: number, stream.lane: b.index(0)})
             for line in range(stream.lines):
-                b.op("rt.prefetch", [b.advance(start, line * CACHE_LINE)], write=False)
+                b.op("rt.prefetch", [b.advance(start, line * CACHE_LINE)], write=False, level=1 + is_scattered)
 
     b = Builder.at(stream.loop)
     fetch(b, b.add(row, distance))
-    if not _is_pure(ops):  # Scattered rows: nothing else would fetch the first ones.
+    if is_scattered:  # Nothing else would fetch the first ones.
         with (b := Builder.at(stream.rows)).loop(0, distance) as first:
             fetch(b, first.index)
 

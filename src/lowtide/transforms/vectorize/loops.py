@@ -21,7 +21,9 @@ State = Sequence[Value]
 
 MAX_STEP = 1 << 41
 """In bytes: further than any storage reaches, yet small enough that a run's span cannot overflow."""
-SHORT_ROW, LIGHT = 256, 2 * DEAR
+SHORT_ROW = 256
+STREAMING, LIGHT = 12, 2 * DEAR
+"""Costs of a body, apart from its addresses."""
 
 _SUPPORTED = ("scf.if", "ptr.store", "arith.constant", "ub.poison", "rt.arena")
 
@@ -68,9 +70,9 @@ class _Map:
         """The checks for which a run's two ends are enough."""
 
     def unrolling(self, target: Target) -> int:
-        """Light bodies need several vectors in flight; heavy ones would run out of registers."""
+        """Arithmetic needs several vectors in flight, until it runs out of registers. Plain streaming is quickest in order."""
         most = target.registers // 8
-        if walk(self.op, "rt.atomic_rmw"):
+        if walk(self.op, "rt.atomic_rmw") or (self.op.name == "simd.map" and self.weight <= STREAMING):
             return 1
         return most if self.weight <= 6 * DEAR else max(most // 2, 1) if self.weight <= 16 * DEAR else 1
 
