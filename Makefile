@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: .venv/.installed
 	$(BIN)/lowtide demo
@@ -13,6 +13,10 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: .venv/.installed-dev
+	$(BIN)/python benchmarks/run.py --chart docs/speed.png
+	$(BIN)/python benchmarks/overheads.py
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -9,7 +9,7 @@ from lowtide.dialects import linalg, simd, types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Block, Operation, Value, body, producer, terminator, work
 from lowtide.dialects.spec import Index, mixed, prop
-from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.builder import Builder, simplest
 from lowtide.transforms.bufferize.buffers import Buffers, allocate
 
 Indices = Sequence[Value]
@@ -134,6 +134,8 @@ def write(b: Builder, buffers: Buffers, value: Value, destination: Value) -> Non
     shape, sizes = types.shape(value.type), views.sizes(destination)
     axis = default_axis(shape, views.unit_axis(destination))
     if _crosses(buffers, value, axis):
+        if _copy_from_memory(b, buffers, value, destination, axis):
+            return
         source = _as_memref(b, buffers, value)
         if source is None:
             source = allocate(b, value.type, own_axis(buffers, value))
@@ -164,6 +166,32 @@ def _as_memref(b: Builder, buffers: Buffers, value: Value) -> Value | None:
         return None
     strides = dict(zip(loops, types.strides(buffer.type)))
     return b.view(buffer, 0, types.shape(value.type), [strides[loop] or 0 for loop in sorted(loops)])
+
+
+def _copy_from_memory(b: Builder, buffers: Buffers, value: Value, destination: Value, axis: int) -> bool:
+    """If a tensor is a load, or a transpose of one, copy it straight from where it lies."""
+    shape, order = types.shape(value.type), list(range(len(types.shape(value.type))))
+    while not buffers.of(value) and (permuted := _permuted(value)):
+        value, order = permuted[0], [permuted[1].index(each) for each in order]
+    pad = producer(value, "tensor.pad")
+    load = producer(pad.operands[0] if pad else value, "bufferization.to_tensor")
+    if buffers.of(value) or load is None:
+        return False
+    part = producer(load.operands[0], "memref.subview")
+    whole = producer(part.operands[0] if part else load.operands[0], "memref.reinterpret_cast")
+    if whole is None or (part and any(mixed(part, "offsets"))):
+        return False
+    strides, live, sizes = mixed(whole, "strides"), views.sizes(load.operands[0]), views.sizes(destination)
+    source = b.view(whole.operands[0], mixed(whole, "offsets")[0], shape, [strides[each] for each in order])
+    common = [simplest(b.min(live[each], size)) for each, size in zip(order, sizes)]
+    if pad and common != list(sizes):
+        with b.when(b.negate(b.all(*(b.compare("eq", x, y) for x, y in zip(common, sizes))))):
+            nest = Nest(b, buffers)
+            with nest.each(sizes, axis, shape[axis]) as at:
+                nest.b.store(nest.b.inline(body(pad), at)[0], destination, at)
+    outer = producer(destination, "memref.subview")
+    b.op("memref.copy", [b.corner(source, common), b.corner(outer.operands[0] if outer else destination, common)])
+    return True
 
 
 def _constant(nest: Nest, op: Operation, at: Indices) -> Value:
