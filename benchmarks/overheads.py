@@ -1,4 +1,4 @@
-"""What Lowtide costs besides the kernels' own work: compiling, launching, checking, and sharing threads with PyTorch."""
+"""What Lowtide costs besides a kernel's own work: compiling, launching, checking, and sharing threads."""
 
 import os
 import statistics
@@ -24,12 +24,10 @@ def compiling():
         arguments = work.inputs()
         ours[work.name] = first_call(work.kernel, *arguments)
         theirs[work.name] = first_call(torch.compile(work.reference, dynamic=False), *arguments)
-    print(
-        f"first call: median {statistics.median(ours.values()):.2f} s, Inductor {statistics.median(theirs.values()):.2f} s"
-    )
-    print(
-        f"  the very first {next(iter(ours.values())):.2f} s, attention {max(ours[n] for n in ours if 'attention' in n):.2f} s"
-    )
+    median, their_median = (statistics.median(each.values()) for each in (ours, theirs))
+    attention = max(seconds for name, seconds in ours.items() if "attention" in name)
+    print(f"first call: median {median:.2f} s, Inductor {their_median:.2f} s")
+    print(f"  the very first {next(iter(ours.values())):.2f} s, attention {attention:.2f} s")
     small, large = (
         statistics.median(
             first_call(core_kernels.softmax, torch.ones(2, n).to(dtype))
@@ -45,9 +43,8 @@ def launching():
     ours, idle = core_kernels.add_kernel, triton.jit(core_kernels.add_kernel.fn)
     idle[(1,)](x, x, out, 16, 16)._run = lambda *_: None
     seconds = race({kernel: lambda kernel=kernel: kernel[(1,)](x, x, out, 16, 16) for kernel in (ours, idle)})
-    print(
-        f"a launch: Triton's own {seconds[idle] * 1e6:.1f} us, and Lowtide adds {(seconds[ours] - seconds[idle]) * 1e6:.1f} us"
-    )
+    own, added = seconds[idle] * 1e6, (seconds[ours] - seconds[idle]) * 1e6
+    print(f"a launch: Triton's own {own:.1f} us, and Lowtide adds {added:.1f} us")
 
 
 def alternating():

@@ -52,6 +52,7 @@ def insert_prefetches(module: ModuleOp, context: Context) -> None:
     for function in control.functions(module):
         origins = Origins(function)
         streams = list(_streams(function, origins))
+        writers = {stream.loop for stream in streams if stream.is_write}  # These keep memory busy as it is.
         readings: Counter[frozenset[int]] = Counter()
         for number, stream in enumerate(streams):
             if stream.is_write:
@@ -59,10 +60,10 @@ def insert_prefetches(module: ModuleOp, context: Context) -> None:
             readings[origin := origins.of(stream.address)] += 1
             if stream.rows and stream.lines * CACHE_LINE <= SHORT_ROW:
                 _rows_ahead(stream, siblings=sum(other.loop is stream.loop for other in streams))
-            elif not stream.rows and readings[origin] == 2:
+            elif not stream.rows and readings[origin] == 2 and stream.loop not in writers:
                 _next_program(stream, function)
                 for later in streams[number:]:
-                    if later.is_write and later.loop is not stream.loop and later.loop.parent is stream.loop.parent:
+                    if later.is_write and later.loop.parent is stream.loop.parent:
                         _output(stream, later, function)
 
 
@@ -146,6 +147,6 @@ def _next_program(stream: _Stream, function: Operation) -> None:
     ids = [op for op in ops or () if op.name == "rt.program_id" and prop(op, "axis") == 0]
     if ids and _is_pure(ops):
         b = Builder.at(stream.access)
-        following = {op.results[0]: b.add(op.results[0], 1) for op in ids}
+        following: dict[Value, Value] = {op.results[0]: b.add(op.results[0], 1) for op in ids}
         address = _repeat(b, stream.address, _slice(stream.address, function, following), following)
         b.op("rt.prefetch", [address], write=False)

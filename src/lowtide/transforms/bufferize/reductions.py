@@ -29,8 +29,8 @@ def reduce(b: Builder, buffers: Buffers, op: Operation) -> Sequence[Value]:
         with nest.each([size // together if n == axis else size for n, size in enumerate(shape)], lanes) as at:
             kept, first = [*at[:axis], *at[axis + 1 :]], nest.b.mul(at[axis], together)
             rows = [_inputs(nest, op, [*at[:axis], nest.b.add(first, n), *at[axis + 1 :]]) for n in range(together)]
-            elements = functools.reduce(lambda x, y: nest.b.inline(body(op), [*x, *y]), rows)
-            _accumulate(nest, op, elements, nest.b.compare("eq", at[axis], 0), outputs, kept, kept)
+            combined = functools.reduce(lambda x, y: nest.b.inline(body(op), [*x, *y]), rows)
+            _accumulate(nest, op, combined, nest.b.compare("eq", at[axis], 0), outputs, kept, kept)
         return outputs
     with nest.rows(shape, axis) as complete:
         elements = nest.b.region([types.index], "simd.yield", lambda lane: _inputs(nest, op, complete(lane)))

@@ -70,7 +70,7 @@ class _Map:
         """The checks for which a run's two ends are enough."""
 
     def unrolling(self, target: Target) -> int:
-        """Arithmetic needs several vectors in flight, until it runs out of registers. Plain streaming is quickest in order."""
+        """Arithmetic needs several vectors in flight, as registers allow. Plain streaming is quickest in order."""
         most = target.registers // 8
         if walk(self.op, "rt.atomic_rmw") or (self.op.name == "simd.map" and self.weight <= STREAMING):
             return 1
