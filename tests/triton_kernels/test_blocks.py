@@ -46,6 +46,11 @@ def test_scans(shape, axis, reverse, path):
     check(expression, want, a, b, combine=compose)
 
 
+def test_reductions_of_a_whole_block(path):
+    x = integers(-999, 999, 4, 8, 32)
+    check("tl.sum(x) + tl.max(x * 3)", x.sum() + x.max() * 3, x)
+
+
 def test_padding_counts_in_reductions_and_scans(path):
     @triton.jit
     def kernel(X, Out, n):

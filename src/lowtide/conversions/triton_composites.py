@@ -18,18 +18,8 @@ rules = Rules[Conversion](triton_combiners.rules)
 
 @rules.on("tt.histogram")
 def histogram(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    """Each bin counts its matches. A value that fits no bin is left out."""
-    values, type = op.operands[0], op.results[0].type
-    mask, count = optional(op, "mask") or b.constant(1, types.like(values.type, types.i1)), types.element(type)
-
-    def matches(value: Value, is_live: Value) -> Value:
-        is_match = b.compare("eq", b.cast(value, types.index, signed=False), loop_index(b, 0))
-        return b.cast(b.all(is_match, is_live), count, signed=False)
-
-    table = types.tensor([types.count(type), types.count(values.type)], count)
-    ones = generate(b, table, [(values, [1]), (mask, [1])], matches)
-    add = b.region([count, count], "linalg.yield", lambda x, y: [b.add(x, y)])
-    return b.op("linalg_ext.reduce", [[ones]], [type], add, axis=1).results
+    values, mask = op.operands[0], optional(op, "mask")
+    return b.value("linalg_ext.histogram", [b.select(mask, values, -1) if mask else values], op.results[0].type)
 
 
 @rules.on("tt.map_elementwise")

@@ -59,6 +59,8 @@ define(
     effect=Effect.WRITE,
     packed=STRING,
 )
+# How often each index of the result occurs among the values. Other values are left out.
+define("linalg_ext.histogram", "values: S -> T", "$values attrs : S to T")
 # Neighbours along the last axis as one wider element, the first in the low bits.
 define("linalg_ext.group", "source: S -> T", "$source attrs : S to T")
 

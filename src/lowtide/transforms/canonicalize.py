@@ -123,6 +123,20 @@ def cast_pointer_before_offset(b: Builder, op: Operation, _: None) -> Outcome:
     return b.remake(inner, [base, *inner.operands[1:]], [type])
 
 
+@rules.on("linalg_ext.reduce")
+def reduce_before_flattening(b: Builder, op: Operation, _: None) -> Outcome:
+    """One axis after another, so that the block is never laid out flat."""
+    reshapes = [producer(operand, "tensor.collapse_shape") for operand in op.operands]
+    values: Sequence[Value] = [reshape.operands[0] for reshape in reshapes if reshape]
+    if types.is_tensor(op.results[0].type) or None in reshapes or len({types.shape(x.type) for x in values}) != 1:
+        return Declined("it is not a reduction of whole blocks of one shape")
+    while shape := types.shape(values[0].type):
+        results = [types.tensor(shape[1:], type) if shape[1:] else type for type in op.result_types]
+        combiner = b.region(body(op).arg_types, "linalg.yield", lambda *pair: b.inline(body(op), pair))
+        values = b.op(op.name, [values], results, combiner, axis=0).results
+    return values
+
+
 @rules.on("scf.if")
 def known_branch(b: Builder, op: Operation, _: None) -> Outcome:
     known = constant(op.operands[0])

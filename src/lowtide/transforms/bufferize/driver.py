@@ -81,6 +81,8 @@ class _Bufferizer:
                 self.define(op, [nest.element(op.operands[0], op.operands[1:])])
         elif op.name in ("linalg_ext.reduce", "linalg_ext.scan"):
             self.define(op, (reductions.reduce if op.name.endswith("reduce") else reductions.scan)(b, buffers, op))
+        elif op.name == "linalg_ext.histogram":
+            self.define(op, [reductions.histogram(b, self.in_rows(b, op.operands[0]), op.results[0].type)])
         elif op.name == "linalg_ext.matmul":
             self.matmul(b, op)
         elif op.name in (*_RESHAPES, "linalg_ext.group"):

@@ -1,4 +1,4 @@
-"""Loops for reductions and scans.
+"""Loops for reductions, scans and histograms.
 
 Along the axis of the vectors they become `simd.reduce` and `simd.scan`. Across it, each row is combined
 into the result an element at a time, so that memory is still read in order.
@@ -13,7 +13,7 @@ from lowtide.dialects.core import Block, Operation, Type, Value, body
 from lowtide.dialects.spec import prop
 from lowtide.rewrite.builder import Builder
 from lowtide.transforms.bufferize.buffers import Buffers, allocate
-from lowtide.transforms.bufferize.nests import Indices, Nest
+from lowtide.transforms.bufferize.nests import Indices, Nest, each_lane
 
 ROWS_AT_ONCE = 4
 """Rows that are combined in registers, to save loading and storing the result for each."""
@@ -66,6 +66,17 @@ def scan(b: Builder, buffers: Buffers, op: Operation) -> Sequence[Value]:
         recorder = inner.region([types.index, *_scalar_types(op)], "simd.yield", record)
         inner.op("simd.scan", [inner.index(shape[axis])], [], elements, _combiner(inner, op), recorder)
     return outputs
+
+
+def histogram(b: Builder, values: Value, type: Type) -> Value:
+    counts, bins = allocate(b, type), types.count(type)
+    with each_lane(b, bins) as index:
+        b.store(b.zero(types.element(type)), counts, [index])
+    with b.loops(types.shape(values.type)) as at:
+        index = b.cast(b.load(values, at), types.index)
+        with b.when(b.compare("ult", index, bins)):
+            b.store(b.add(b.load(counts, [index]), 1), counts, [index])
+    return counts
 
 
 def _lanes(buffers: Buffers, op: Operation) -> int:
