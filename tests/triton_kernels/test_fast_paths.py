@@ -35,6 +35,31 @@ def test_a_loop_of_products_for_any_number_of_steps(dtype, peeks):
     assert (" terms " in stages(compiled)[0]["defer-matmul"]) != peeks
 
 
+@pytest.mark.parametrize("in_loop", [False, True])
+def test_a_loop_of_products_whose_operand_is_then_updated(in_loop):
+    @triton.jit
+    def kernel(A, B, C, steps, IN_LOOP: tl.constexpr):
+        m, n, k = tl.arange(0, 128)[:, None], tl.arange(0, 64)[None, :], tl.arange(0, 32)
+        total = tl.zeros([128, 64], tl.float32)
+        for step in range(steps):
+            tile = A + step * 4096 + m * 32 + k[None, :]
+            a = tl.load(tile)
+            total += tl.dot(a, tl.load(B + step * 2048 + k[:, None] * 64 + n))
+            if IN_LOOP:
+                for _ in range(steps):
+                    a += 1
+            else:
+                a = tl.dot(tl.full([128, 16], 1, tl.float32), tl.full([16, 32], steps / 16, tl.float32), a)
+            tl.store(tile, a)
+        tl.store(C + m * 64 + n, total)
+
+    a, b = integers(-9, 9, 3, 128, 32).astype(np.float32), integers(-9, 9, 3, 32, 64).astype(np.float32)
+    updated, c = a.copy(), np.zeros((128, 64), np.float32)
+    launch(kernel, 1, updated, b, c, 3, in_loop)
+    np.testing.assert_array_equal(c, (a @ b).sum(0))
+    np.testing.assert_array_equal(updated, a + 3)
+
+
 @pytest.mark.parametrize(
     "offset",
     [

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from xdsl.dialects.builtin import CallSiteLoc, FileLineColLoc, FusedLoc, ModuleOp, NameLoc, UnknownLoc
 from xdsl.dialects.builtin import LocationAttr as Location
-from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, Region, SSAValue
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, Region, SSAValue, Use
 from xdsl.ir.affine import AffineExpr, AffineMap
 from xdsl.rewriter import Rewriter
 
@@ -23,6 +23,7 @@ __all__ = [
     "Operation",
     "Region",
     "Type",
+    "Use",
     "Value",
 ]
 

@@ -6,11 +6,12 @@ Buffers whose lifetimes do not meet share a place, which keeps the scratch memor
 """
 
 from lowtide.dialects import control, ptr, types
-from lowtide.dialects.core import ModuleOp, Operation, Value, position, replace, users, walk
+from lowtide.dialects.core import ModuleOp, Operation, Value, position, replace, walk
 from lowtide.errors import Error, located
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.target import CACHE_LINE
+from lowtide.transforms.bufferize.buffers import accesses
 
 MAX_SCRATCH = 1 << 30
 
@@ -47,11 +48,9 @@ def buffer_size(buffer: Value) -> int:
 def _last_use(alloc: Operation, time: dict[Operation, int]) -> int:
     """The end of the last op in the allocation's own block that uses it or a view of it."""
     assert alloc.parent is not None
-    last, stack = alloc, list[Value](alloc.results)
-    while stack:
-        for user in users(stack.pop()):
-            stack += [result for result in user.results if types.is_memref(result.type)]
-            outer = alloc.parent.find_ancestor_op_in_block(user)
-            assert outer is not None
-            last = max(last, outer, key=time.__getitem__)
+    last = alloc
+    for use in accesses(alloc.results[0]):
+        outer = alloc.parent.find_ancestor_op_in_block(use.operation)
+        assert outer is not None
+        last = max(last, outer, key=time.__getitem__)
     return time[(walk(last) or [last])[-1]]

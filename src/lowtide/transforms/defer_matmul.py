@@ -12,12 +12,12 @@ from lowtide.dialects.core import (
     ModuleOp,
     Operation,
     Type,
+    Use,
     Value,
     body,
     is_inside,
     producer,
     replace,
-    users,
     walk,
 )
 from lowtide.dialects.spec import optional, prop
@@ -25,11 +25,12 @@ from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
 from lowtide.transforms.arena import buffer_size
-from lowtide.transforms.bufferize.buffers import allocation
+from lowtide.transforms.bufferize.buffers import accesses, allocation
 
 DEPTH = 128
 """The most 32-bit elements along k for which a panel of b still fits the first-level cache."""
 SMALL_ACCUMULATOR = 16 << 10
+READ_OPERANDS = {"memref.load": (0,), "memref.copy": (0,), "linalg_ext.matmul_into": (0, 1)}
 
 rules = Rules[None]()
 
@@ -46,11 +47,13 @@ def defer(b: Builder, op: Operation, _: None) -> Outcome:
         return Declined("it does not accumulate across a loop")
     if slots < 2 or buffer_size(total) <= SMALL_ACCUMULATOR:
         return Declined("the accumulator costs little as it is")
-    if any(user is not op and (loop.is_ancestor(user) or _makes_view(user)) for user in users(total)):
-        return Declined("the loop, or a view, also uses the accumulator")
+    if sum(loop.is_ancestor(use.operation) for use in accesses(total)) > 1:
+        return Declined("the loop also uses the accumulator")
     allocs = [producer(allocation(operand), "memref.alloc") for operand in (left, right)]
     if allocs[0] is allocs[1] or not all(alloc and alloc.parent is op.parent for alloc in allocs):
         return Declined("an operand is not packed afresh in each iteration")
+    if any(_may_write_after(op, use) for operand in (left, right) for use in accesses(operand)):
+        return Declined("an operand's buffer is used again before the product is due")
 
     before = Builder.at(loop)
     counter = control.carry(loop, before.index(0))
@@ -72,8 +75,11 @@ def defer(b: Builder, op: Operation, _: None) -> Outcome:
     return []
 
 
-def _makes_view(op: Operation) -> bool:
-    return any(types.is_memref(result.type) for result in op.results)
+def _may_write_after(op: Operation, use: Use) -> bool:
+    assert op.parent is not None
+    outer = op.parent.find_ancestor_op_in_block(use.operation)
+    assert outer is not None
+    return op.is_before_in_block(outer) and use.index not in READ_OPERANDS.get(use.operation.name, ())
 
 
 def _view(b: Builder, ring: Value, shift: Value, like: Type, sizes: list[int], strides: list[int]) -> Value:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from lowtide.analysis.fusion import FusionPlan
 from lowtide.analysis.layouts import Layouts, default_axis
 from lowtide.dialects import control, types
-from lowtide.dialects.core import Operation, Type, Value, producer
+from lowtide.dialects.core import Operation, Type, Use, Value, producer
 from lowtide.rewrite.builder import Builder
 from lowtide.target import CACHE_LINE
 
@@ -31,6 +31,16 @@ def allocation(buffer: Value) -> Value:
     while op := producer(buffer, "memref.reinterpret_cast", control.CAST):
         buffer = op.operands[0]
     return buffer
+
+
+def accesses(buffer: Value) -> list[Use]:
+    """Every use of a buffer's allocation, directly or through views."""
+    found, stack = [], [allocation(buffer)]
+    while stack:
+        for use in stack.pop().uses:
+            stack += [result for result in use.operation.results if types.is_memref(result.type)]
+            found.append(use)
+    return found
 
 
 class Buffers:
