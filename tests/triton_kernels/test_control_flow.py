@@ -100,3 +100,27 @@ def test_counting_down_and_three_grid_axes():
     out = np.zeros(3 * 5 * 7, np.int32)
     launch(kernel, (3, 5, 7), out, 5)
     assert_same(out, 531 + np.arange(105) * 7)
+
+
+@pytest.mark.parametrize("n", [0, 1, 2, 5])
+def test_loop_variables_that_start_as_one_value(n):
+    @triton.jit
+    def kernel(X, n):
+        p = X + tl.arange(0, 4)
+        current = tl.load(p)
+        previous, older, untouched = current, current, current
+        for _ in range(n):
+            older, previous, current = previous, current, current + 1
+        count = n
+        last = count
+        while count > 0:
+            if count > 1:
+                last = count
+            count -= 1
+        tl.store(p + 4, previous)
+        tl.store(p + 8, older)
+        tl.store(p + 12, untouched + last)
+
+    x = np.zeros((4, 4), np.int32)
+    launch(kernel, 1, x, n)
+    assert x[1:].T.tolist() == [[max(n - 1, 0), max(n - 2, 0), min(n, 2)]] * 4

@@ -38,8 +38,10 @@ class CPUBackend(BaseBackend):
         return ()
 
     def get_codegen_implementation(self, options: Options) -> dict[str, Any]:
+        from lowtide.frontends.triton import loop_carries
         from lowtide.frontends.triton.float8e4b15 import convert
 
+        loop_carries.install()
         return {"min_dot_size": lambda lhs, rhs: (1, 1, 1), "convert_custom_types": convert}
 
     def get_module_map(self) -> dict[str, ModuleType]:
