@@ -1,3 +1,5 @@
+import gc
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -71,6 +73,26 @@ def test_launches_from_many_python_threads():
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(work, range(6)))
+
+
+def test_threads_may_parse_kernels_while_garbage_is_collected():
+    @triton.jit
+    def kernel(X):
+        tl.store(X, 1 + 2 * tl.program_id(0))
+
+    def parse(depth):
+        return parse(depth - 1) if depth else [kernel.parse().body[0].name for _ in range(20)]
+
+    launch(kernel, 1, np.zeros(1))
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(lambda *_: time.sleep(1e-5))
+    gc.set_threshold(10, 1 << 20, 1 << 20)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(parse, range(4))) == [["kernel"] * 20] * 4
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.pop()
 
 
 def test_programs_of_a_cooperative_grid_may_wait_for_any_other():

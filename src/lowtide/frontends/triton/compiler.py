@@ -15,6 +15,13 @@ from lowtide.frontends.triton.options import Options
 class CPUBackend(BaseBackend):
     binary_ext = "lowtide"
 
+    def __init__(self, target: GPUTarget) -> None:
+        from lowtide.frontends.triton import loop_carries, parse_lock  # Not while Triton itself is being imported.
+
+        super().__init__(target)
+        loop_carries.install()
+        parse_lock.install()
+
     @staticmethod
     def supports_target(target: GPUTarget) -> bool:
         return bool(target.backend == "cpu")
@@ -38,10 +45,8 @@ class CPUBackend(BaseBackend):
         return ()
 
     def get_codegen_implementation(self, options: Options) -> dict[str, Any]:
-        from lowtide.frontends.triton import loop_carries
         from lowtide.frontends.triton.float8e4b15 import convert
 
-        loop_carries.install()
         return {"min_dot_size": lambda lhs, rhs: (1, 1, 1), "convert_custom_types": convert}
 
     def get_module_map(self) -> dict[str, ModuleType]:
