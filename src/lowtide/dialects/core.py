@@ -90,6 +90,14 @@ def ancestors(op: Operation) -> Iterator[Operation]:
         parent = parent.parent_op()
 
 
+def level_with(op: Operation, sibling: Operation) -> Operation:
+    """`op`, or the op around it, that is in the same block as `sibling`."""
+    assert sibling.parent is not None
+    found = sibling.parent.find_ancestor_op_in_block(op)
+    assert found is not None
+    return found
+
+
 def is_inside(value: Value, op: Operation) -> bool:
     """Whether `value` is defined in one of the regions of `op`."""
     return value.owner is not op and op.is_ancestor(value.owner)

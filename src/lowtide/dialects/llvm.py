@@ -4,7 +4,7 @@ from typing import Any
 
 from xdsl.parser import Parser
 
-from lowtide.dialects import llvm_types, types
+from lowtide.dialects import llvm_types
 from lowtide.dialects.core import Operation, Value
 from lowtide.dialects.properties import (
     ANY,
@@ -20,6 +20,7 @@ from lowtide.dialects.properties import (
     enum,
 )
 from lowtide.dialects.spec import Effect, define, prop
+from lowtide.dialects.vector import shuffle_result
 
 POINTER = llvm_types.pointer()
 DYNAMIC_INDEX = -(2**31)
@@ -157,8 +158,8 @@ define("llvm.insertelement", "vector: V, value: element(V), at: I -> V", "$value
 define("llvm.extractelement", "vector: V, at: I -> element(V)", "$vector [ $at : I ] attrs : V")
 define(
     "llvm.shufflevector",
-    "a: V, b: V -> R",
-    "$a , $b @mask attrs : V",
-    infer=lambda bindings, properties: types.vector(len(properties["mask"]), types.element(bindings["V"][0])),
+    "a: A, b: A -> R",
+    "$a , $b @mask attrs : A",
+    infer=shuffle_result,
     mask=I32_ARRAY,
 )

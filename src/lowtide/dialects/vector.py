@@ -1,6 +1,8 @@
 """The `vector` dialect. Only vectors of one dimension reach machine code."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from lowtide.dialects import types
 from lowtide.dialects.arith import FASTMATH
@@ -19,6 +21,12 @@ _KIND = replace(
 )
 _AT = "memref: M, indices*: index"
 
+
+def shuffle_result(bindings: Bindings, properties: Mapping[str, Any]) -> Type:
+    """One element of the operands' type `A` for each entry of the mask."""
+    return types.vector(len(properties["mask"]), types.element(bindings["A"][0]))
+
+
 define("vector.broadcast", "value: S -> V", "$value attrs : S to V")
 define("vector.step", "-> V", "attrs : V")
 define("vector.bitcast", "value: S -> V", "$value attrs : S to V")
@@ -26,7 +34,7 @@ define(
     "vector.shuffle",
     "a: A, b: B -> R",
     "$a , $b @mask attrs : A , B",
-    infer=lambda bindings, properties: types.vector(len(properties["mask"]), types.element(bindings["A"][0])),
+    infer=shuffle_result,
     mask=I64_ARRAY,
 )
 define(

@@ -6,7 +6,7 @@ Buffers whose lifetimes do not meet share a place, which keeps the scratch memor
 """
 
 from lowtide.dialects import control, ptr, types
-from lowtide.dialects.core import ModuleOp, Operation, Value, position, replace, walk
+from lowtide.dialects.core import ModuleOp, Operation, Value, level_with, position, replace, walk
 from lowtide.errors import Error, located
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
@@ -47,10 +47,6 @@ def buffer_size(buffer: Value) -> int:
 
 def _last_use(alloc: Operation, time: dict[Operation, int]) -> int:
     """The end of the last op in the allocation's own block that uses it or a view of it."""
-    assert alloc.parent is not None
-    last = alloc
-    for use in accesses(alloc.results[0]):
-        outer = alloc.parent.find_ancestor_op_in_block(use.operation)
-        assert outer is not None
-        last = max(last, outer, key=time.__getitem__)
+    ops = (level_with(use.operation, alloc) for use in accesses(alloc.results[0]))
+    last = max(ops, key=time.__getitem__, default=alloc)
     return time[(walk(last) or [last])[-1]]

@@ -16,6 +16,7 @@ from lowtide.dialects.core import (
     Value,
     body,
     is_inside,
+    level_with,
     producer,
     replace,
     walk,
@@ -76,10 +77,8 @@ def defer(b: Builder, op: Operation, _: None) -> Outcome:
 
 
 def _may_write_after(op: Operation, use: Use) -> bool:
-    assert op.parent is not None
-    outer = op.parent.find_ancestor_op_in_block(use.operation)
-    assert outer is not None
-    return op.is_before_in_block(outer) and use.index not in READ_OPERANDS.get(use.operation.name, ())
+    is_later = op.is_before_in_block(level_with(use.operation, op))
+    return is_later and use.index not in READ_OPERANDS.get(use.operation.name, ())
 
 
 def _view(b: Builder, ring: Value, shift: Value, like: Type, sizes: list[int], strides: list[int]) -> Value:

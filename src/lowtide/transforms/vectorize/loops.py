@@ -161,11 +161,13 @@ class _Map:
                     b.remake(check, [pointer, origin, mask])
 
 
-class _Reduce(_Map):
+class _Combining(_Map):
     def __init__(self, b: Builder, op: Operation, target: Target, bound: int) -> None:
         super().__init__(b, op, target, bound)
         self.combiner = Combiner(b, body(op, 1))
 
+
+class _Reduce(_Combining):
     def start(self) -> State:
         return self.combiner.empty(self.width)
 
@@ -182,12 +184,8 @@ class _Reduce(_Map):
         return [self.b.lane(total, 0) for total in self.combiner.values(self.combiner.narrow(state, 1))]
 
 
-class _Scan(_Map):
+class _Scan(_Combining):
     """The state is the result so far, in every lane."""
-
-    def __init__(self, b: Builder, op: Operation, target: Target, bound: int) -> None:
-        super().__init__(b, op, target, bound)
-        self.combiner = Combiner(b, body(op, 1))
 
     def unrolling(self, target: Target) -> int:
         return 1
