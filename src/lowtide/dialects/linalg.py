@@ -9,7 +9,7 @@ from xdsl.ir.affine import AffineDimExpr
 
 from lowtide.dialects import affine, types
 from lowtide.dialects.core import AffineExpr, AffineMap, Attribute, Block, Operation, Region, Value
-from lowtide.dialects.properties import BOOL, I64, MAP, STRING, array_of, keyword
+from lowtide.dialects.properties import BOOL, I64, MAP, STRING, UNIT, array_of, keyword
 from lowtide.dialects.spec import SPECS, Effect, define, operand_groups, prop
 
 T = TypeVar("T")
@@ -52,12 +52,14 @@ _MATMUL = "$a , $b , $c attrs : A , B , C"
 define("linalg_ext.matmul", "a: A, b: B, c: C -> C", _MATMUL, packed=STRING)
 # The same on buffers, into c. With `initial`, it starts from that value and does not read c.
 # With `count`, a and b have one more leading axis, and that many of their products are added.
+# Each element takes its terms in order. With `unfused`, every product is rounded before it is added.
 define(
     "linalg_ext.matmul_into",
     "a: A, b: B, c: C, initial?: element(C), count?: index",
     "$a , $b , $c { from $initial } { terms $count } attrs : A , B , C",
     effect=Effect.WRITE,
     packed=STRING,
+    unfused=UNIT,
 )
 # How often each index of the result occurs among the values. Other values are left out.
 define("linalg_ext.histogram", "values: S -> T", "$values attrs : S to T")

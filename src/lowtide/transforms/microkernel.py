@@ -77,7 +77,7 @@ def matmul(b: Builder, op: Operation, target: Target) -> Outcome:
 
             def multiply(term: Sequence[Value], totals: Vectors, top: Value = top, height: int = height) -> Vectors:
                 strip = window(b, left, [*term, *outer, top, 0], {-2: height, -1: depth})
-                return _multiply(b, strip, panel(term), totals, prop(op, "packed"))
+                return _multiply(b, strip, panel(term), totals, prop(op, "packed"), prop(op, "unfused"))
 
             place = window(b, result, [*outer, top, across.index], {-2: height, -1: width})
             totals = _each_term(b, count, _start(b, op, place, tile.lanes, excess), multiply)
@@ -119,7 +119,7 @@ def _start(b: Builder, op: Operation, place: Value, lanes: int, excess: Vectors 
     return [*map(b.sub, start, cycle(excess))] if excess else start
 
 
-def _multiply(b: Builder, strip: Value, panel: Value, start: Vectors, packed: str | None) -> Vectors:
+def _multiply(b: Builder, strip: Value, panel: Value, start: Vectors, packed: str | None, unfused: bool) -> Vectors:
     (height, depth), width = types.shape(strip.type), types.shape(panel.type)[1]
     unroll = UNROLL if depth % UNROLL == 0 else 1
     with b.loop(0, depth, unroll, start) as loop:
@@ -130,12 +130,12 @@ def _multiply(b: Builder, strip: Value, panel: Value, start: Vectors, packed: st
             vectors, totals, updated = _row(b, ys, k, types.count(start[0].type)), iter(loop.next), []
             for row in range(height):
                 x = b.spread(b.load(xs, [b.index(row), b.index(k)]), vectors[0].type)
-                updated += [_multiply_add(b, x, y, next(totals), packed) for y in vectors]
+                updated += [_multiply_add(b, x, y, next(totals), packed, unfused) for y in vectors]
             loop.next = updated
     return loop.results
 
 
-def _multiply_add(b: Builder, x: Value, y: Value, total: Value, packed: str | None) -> Value:
+def _multiply_add(b: Builder, x: Value, y: Value, total: Value, packed: str | None, unfused: bool = False) -> Value:
     if packed == "bf16":
         lanes = types.count(x.type)
         pairs = [b.value("vector.bitcast", [each], types.vector(2 * lanes, types.bf16)) for each in (x, y)]
@@ -147,4 +147,5 @@ def _multiply_add(b: Builder, x: Value, y: Value, total: Value, packed: str | No
         return b.value(
             "llvm.call_intrinsic", [total, *quads], total.type, intrin=f"llvm.x86.avx512.vpdpbusd.{32 * lanes}"
         )
-    return b.apply("llvm.intr.fmuladd", x, y, total) if types.is_float(x.type) else b.add(total, b.mul(x, y))
+    is_fused = types.is_float(x.type) and not unfused
+    return b.apply("llvm.intr.fmuladd", x, y, total) if is_fused else b.add(total, b.mul(x, y))
