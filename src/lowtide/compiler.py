@@ -2,7 +2,7 @@
 
 from lowtide import pipeline
 from lowtide.backend.codegen import check_supported, object_code
-from lowtide.backend.scheduler import scheduler_module
+from lowtide.backend.support import add_support
 from lowtide.dialects import text
 from lowtide.dialects.core import ModuleOp
 from lowtide.rewrite.passes import Context, run_passes
@@ -23,5 +23,5 @@ def compile_program(module: ModuleOp, target: Target) -> bytes:
     return object_code(module, target)
 
 
-def compile_scheduler(target: Target) -> Executable:
-    return Executable(object_code(scheduler_module(target), target))
+def compile_support(target: Target) -> bytes:
+    return object_code(add_support(ModuleOp([]), target), target)

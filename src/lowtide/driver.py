@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from lowtide import settings
 from lowtide.runtime import cache, host
 from lowtide.runtime.abi import ASSUMPTIONS, Executable
-from lowtide.runtime.kernel import Kernel, Scheduler
+from lowtide.runtime.kernel import Kernel, Support
 from lowtide.target import Target
 
 
@@ -29,14 +29,14 @@ class KernelSource:
         def compile() -> Executable:
             from lowtide.compiler import compile_ttir
 
-            with _without_collections():
+            with without_collections():
                 return compile_ttir(self.ttir, target, self.checks, self.contract, assumptions)
 
         return cache.cached(cache.key(target, self.ttir, self.checks, self.contract, sorted(assumptions)), compile)
 
     def load(self) -> Kernel:
         key = self, host.target(), settings.cache_folder()
-        return _loaded.get(key) or _loaded.setdefault(key, Kernel(self.name, self.build, _scheduler(key[1])))
+        return _loaded.get(key) or _loaded.setdefault(key, Kernel(self.name, self.build, support(key[1])))
 
 
 _loaded: WeakValueDictionary[Hashable, Kernel] = WeakValueDictionary()
@@ -44,7 +44,7 @@ _loaded: WeakValueDictionary[Hashable, Kernel] = WeakValueDictionary()
 
 
 @contextmanager
-def _without_collections() -> Iterator[None]:
+def without_collections() -> Iterator[None]:
     """The IR is many small objects. Making them would set off full collections, 0.1 s each with PyTorch loaded."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -56,10 +56,10 @@ def _without_collections() -> Iterator[None]:
 
 
 @remember
-def _scheduler(target: Target) -> Scheduler:
-    def compile() -> Executable:
-        from lowtide.compiler import compile_scheduler
+def support(target: Target) -> Support:
+    def compile() -> bytes:
+        from lowtide.compiler import compile_support
 
-        return compile_scheduler(target)
+        return compile_support(target)
 
-    return Scheduler(cache.cached(cache.key(target, "scheduler"), compile))
+    return Support(cache.cached(cache.key(target, "support"), compile))

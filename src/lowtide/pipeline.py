@@ -7,6 +7,7 @@ from lowtide.conversions.cf_to_scf import cf_to_scf
 from lowtide.conversions.entry_points import add_entry_points
 from lowtide.conversions.llvm_to_arith import llvm_to_arith
 from lowtide.conversions.memref_to_ptr import memref_to_ptr
+from lowtide.conversions.parallel_to_llvm import parallel_to_llvm
 from lowtide.conversions.ptr_to_llvm import ptr_to_llvm
 from lowtide.conversions.rt_to_llvm import describe_kernel, rt_to_llvm
 from lowtide.conversions.structured_to_memref import structured_to_memref
@@ -65,28 +66,40 @@ TENSORS_TO_LOOPS = (
     Pass("bufferize", bufferize, removes=("tensor", "bufferization", "linalg", "ptr.gather", "ptr.scatter")),
     Pass("describe-kernel", describe_kernel),
     Pass("defer-matmul", defer_matmul, optional=True),
-    Pass("plan-arena", plan_arena, removes=("memref.alloc",)),
     Pass("atomics-to-llvm", atomics_to_llvm, removes=("rt.atomic_cas",)),
+)
+
+LOOPS_TO_POINTERS = (
+    Pass("plan-arena", plan_arena, removes=("memref.alloc",)),
     WIDEN_ARITHMETIC,
     STORE_AS_INTEGERS,
     Pass("allow-contraction", allow_contraction, optional=True),
     Pass("lower-matmul", lower_matmul, removes=("linalg_ext",)),
     Pass("lower-copies", lower_copies, removes=("memref.copy",)),
+    Pass("memref-to-ptr", memref_to_ptr, removes=("memref",)),
+    CANONICALIZE,
+)
+VECTORIZE = (Pass("vectorize", vectorize, optional=True), Pass("lower-simd", lower_simd, removes=("simd",)))
+POINTERS_TO_LLVM = (*EXPAND_FLOATS, Pass("convert-ptr-to-llvm", ptr_to_llvm, removes=("ptr",)))
+
+TRITON = (
+    *TRITON_TO_TENSORS,
+    *TENSORS_TO_LOOPS,
+    *LOOPS_TO_POINTERS,
+    Pass("insert-prefetches", insert_prefetches, optional=True),
+    *VECTORIZE,
+    Pass("vector-atomics-to-llvm", vector_atomics_to_llvm, removes=("rt.atomic_rmw",)),
+    Pass("rt-to-llvm", rt_to_llvm, removes=("rt.check_access", "rt.assert", "rt.program_id")),
+    *POINTERS_TO_LLVM,
 )
 
 LOOPS_TO_LLVM = (
-    Pass("memref-to-ptr", memref_to_ptr, removes=("memref",)),
-    CANONICALIZE,
-    Pass("insert-prefetches", insert_prefetches, optional=True),
-    Pass("vectorize", vectorize, optional=True),
-    Pass("lower-simd", lower_simd, removes=("simd",)),
-    Pass("vector-atomics-to-llvm", vector_atomics_to_llvm, removes=("rt.atomic_rmw",)),
-    Pass("rt-to-llvm", rt_to_llvm, removes=("rt.check_access", "rt.assert", "rt.program_id")),
-    *EXPAND_FLOATS,
-    Pass("convert-ptr-to-llvm", ptr_to_llvm, removes=("ptr",)),
+    *LOOPS_TO_POINTERS,
+    *VECTORIZE,
+    Pass("parallel-to-llvm", parallel_to_llvm, removes=("rt.parallel", "rt.assert", "rt.allocate", "rt.release")),
+    *POINTERS_TO_LLVM,
 )
-
-TRITON = (*TRITON_TO_TENSORS, *TENSORS_TO_LOOPS, *LOOPS_TO_LLVM)
+"""For the loops of a whole program, which run on a team of threads."""
 
 PROGRAM = (
     Pass("canonicalize", canonicalize_pointers, optional=True),

@@ -8,6 +8,7 @@ from platformdirs import user_cache_path
 from lowtide.errors import Error
 
 MAX_THREADS = 1024
+THREADS_VARIABLE = "LOWTIDE_NUM_THREADS"
 
 
 def checks_enabled() -> bool:
@@ -28,7 +29,7 @@ def cache_folder() -> Path:
 
 def thread_count() -> int | None:
     """The number of threads that the user asked for, if any."""
-    text = os.environ.get("LOWTIDE_NUM_THREADS")
+    text = os.environ.get(THREADS_VARIABLE)
     if not text:
         return None
     if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:

@@ -27,7 +27,7 @@ def test_a_hit_does_not_import_the_compiler(tmp_path, fresh_caches):
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda data: data[:-9], lambda data: b"", lambda data: data.replace(b"b2xk", b"b2xl")]
+    "damage", [lambda data: data[:-9], lambda data: b"", lambda data: data.replace(b"old", b"odd")]
 )
 def test_a_damaged_entry_is_rebuilt(damage, fresh_caches):
     cache.cached("entry", lambda: Executable(b"old"))

@@ -27,7 +27,7 @@ def check_supported(module: ModuleOp) -> None:
 
 
 MAX_OPTIMISED_LINES = 20_000
-"""The time of LLVM's loop passes grows with the square of a function's size, so longer IR gets only local ones."""
+"""The time of LLVM's loop passes grows with the square of a function's size, so a longer one gets only local ones."""
 
 
 def llvm_ir(module: ModuleOp, target: Target) -> str:
@@ -71,7 +71,7 @@ def optimise(text: str, target: Target) -> llvm.ModuleRef:
     tuning = llvm.create_pipeline_tuning_options(speed_level=1)
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
     builder = llvm.create_pass_builder(_machine(target), tuning)
-    if text.count("\n") <= MAX_OPTIMISED_LINES:
+    if max(function.count("\n") for function in text.split("\ndefine ")) <= MAX_OPTIMISED_LINES:
         builder.getModulePassManager().run(module, builder)
     else:
         passes = llvm.create_new_module_pass_manager()

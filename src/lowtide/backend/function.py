@@ -13,6 +13,8 @@ Instruction = Callable[["FunctionWriter", Operation], str | None]
 """Writes an op's instructions, and gives the operand text for its result."""
 LIKELY = "!0"
 """Branch weights that favour the first successor."""
+_LINKAGES = {"private": "internal", "nested": "weak hidden"}
+"""By visibility. A `nested` function is shared by the object files of one library, and not seen outside it."""
 
 
 class FunctionWriter:
@@ -30,7 +32,8 @@ class FunctionWriter:
             for each in body(function).args
         ]
         self._region(function)
-        head = f"define {results_name(control.signature(function)[1])} @{prop(function, 'sym_name')}"
+        linkage = _LINKAGES.get(prop(function, "sym_visibility"), "")
+        head = f"define {linkage} {results_name(control.signature(function)[1])} @{prop(function, 'sym_name')}"
         return "\n".join([f"{head}({', '.join(arguments)}) #0 {{", "entry:", *self._lines, "}"])
 
     # For instructions

@@ -233,17 +233,37 @@ def exit_unless(w: FunctionWriter, op: Operation) -> None:
     w.start(onward)
 
 
+@writes("rt.exit_with")
+def exit_with(w: FunctionWriter, op: Operation) -> None:
+    status, (onward, out) = w.typed(op.operands[0]), w.labels("ok", "exit")
+    w.line(f"br i1 {w.compute(f'icmp eq {status}, 0')}, label %{onward}, label %{out}, !prof {LIKELY}")
+    w.start(out)
+    w.line(f"ret {status}")
+    w.start(onward)
+
+
 @writes("rt.variable")
 def variable(w: FunctionWriter, op: Operation) -> str:
-    return w.declare("{} = internal global ptr null", f"@{prop(op, 'symbol')}")
+    return w.declare(
+        f"{{}} = internal global [{prop(op, 'size')} x i8] zeroinitializer, align 64", f"@{prop(op, 'symbol')}"
+    )
+
+
+@writes("rt.string")
+def string(w: FunctionWriter, op: Operation) -> str:
+    return _c_string(w, prop(op, "text"))
+
+
+def _c_string(w: FunctionWriter, characters: str) -> str:
+    text = characters.encode() + b"\0"
+    escaped = "".join(f"\\{byte:02X}" for byte in text)
+    return w.declare(f'{{}} = private constant [{len(text)} x i8] c"{escaped}"')
 
 
 @writes("rt.print")
 def print_(w: FunctionWriter, op: Operation) -> None:
     """Straight to the file descriptor, so that each line comes out whole and at once."""
-    text = prop(op, "format").encode() + b"\0"
-    escaped = "".join(f"\\{byte:02X}" for byte in text)
-    name = w.declare(f'{{}} = private constant [{len(text)} x i8] c"{escaped}"')
+    name = _c_string(w, prop(op, "format"))
     w.declare("declare i32 {}(i32, ptr, ...)", "@dprintf")
     w.compute(f"call i32 (i32, ptr, ...) @dprintf(i32 1, ptr {name}, {w.typed(*op.operands)})")
 

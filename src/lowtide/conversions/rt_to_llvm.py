@@ -33,11 +33,8 @@ class _Launch:
 
     def exit_unless(self, b: Builder, condition: Value, site: Site, details: Sequence[Value] = ()) -> None:
         if not constant(condition):
-            sites = self.context.sites
-            sites += [site] if site not in sites else []
-            status = ABANDONED if site.kind == "loop" else sites.index(site) + 1
-            report = b.advance(self.arena, Arena.DETAILS)
-            b.op("rt.exit_unless", [condition, report, details], status=status)
+            status, report = self.context.status_of(site), b.advance(self.arena, Arena.DETAILS)
+            b.op("rt.exit_unless", [condition, report, details], status=ABANDONED if site.kind == "loop" else status)
 
 
 rules = Rules[_Launch]()

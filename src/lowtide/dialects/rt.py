@@ -96,8 +96,21 @@ define(
 define("rt.clock", "-> i64", "attrs", effect=Effect.WRITE)
 # `printf` to standard output, once for each element.
 define("rt.print", "values*: Ts", "@format { , $values : Ts } attrs", format=STRING, **_STATEMENT)
-# The address of a pointer-sized variable that all threads share.
-define("rt.variable", "-> P", "@symbol attrs : P", symbol=SYMBOL)
+# The address of a variable of `size` bytes that all threads share. It starts as zeros.
+define("rt.variable", "-> P", "@symbol attrs : P", symbol=SYMBOL, size=I64)
+define("rt.string", "-> P", "@text attrs : P", text=STRING)
+
+# What a whole program has, and a kernel does not.
+
+# Runs its region for the indices 0 to `count` - 1, in any order and on any threads. `work` is the rough cost of one.
+define("rt.parallel", "count: index, work: index", "$count work $work region attrs", effect=Effect.WRITE)
+define("rt.yield", "", "attrs", is_terminator=True)
+# Memory until it is released or the call ends. Neither op may be inside `rt.parallel`.
+define("rt.allocate", "bytes: index -> P", "$bytes attrs : P", effect=Effect.WRITE)
+# With `to_caller`, the memory lives on until the caller frees it.
+define("rt.release", "ptr: P", "$ptr attrs : P", effect=Effect.WRITE, to_caller=UNIT)
+# Returns the status from the function, unless it is 0.
+define("rt.exit_with", "status: index", "$status attrs", effect=Effect.WRITE)
 
 MAY_SPIN = "lowtide.may_spin"
 

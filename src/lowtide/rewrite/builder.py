@@ -217,6 +217,15 @@ class Builder:
             with self.loop(0, sizes[0]) as loop, self.loops(sizes[1:]) as inner:
                 yield [loop.index, *inner]
 
+    @contextmanager
+    def parallel(self, count: Index, work: Index) -> Iterator[Value]:
+        """A loop that may run on threads. Gives its index."""
+        block = Block(arg_types=[types.index])
+        self.op("rt.parallel", [self.index(count), self.index(work)], [], block)
+        with self.inside(block) as (index,):
+            yield index
+            self.op("rt.yield")
+
     def repeat(
         self, initial: Sequence[Value], test: Callable[..., Value], step: Callable[..., Sequence[Value]]
     ) -> Sequence[Value]:
@@ -361,6 +370,10 @@ class Builder:
 
     def store(self, value: Value, memref: Value, indices: Sequence[Value]) -> None:
         self.op("memref.store", [value, memref, indices])
+
+    def buffer_at(self, pointer: Value, element: Type) -> Value:
+        """The memory at a pointer as a memref without a shape, for `view`."""
+        return self.unrealized_cast(pointer, types.unranked_memref(element))
 
     def slice(
         self,

@@ -40,6 +40,10 @@ class Context:
     sites: list[Site] = field(default_factory=list)
     """The places where the code can stop; a status of n is the nth."""
 
+    def status_of(self, site: Site) -> int:
+        self.sites += [site] if site not in self.sites else []
+        return self.sites.index(site) + 1
+
     def remark(self, op: Operation, text: str) -> None:
         self.remarks.append(Remark(position(op), text))
 

@@ -6,6 +6,8 @@ A kernel is one function, which runs the programs from `begin` to `end` and give
 
 The *frame* is read-only and shared by all threads. It holds a header and then a slot for each
 argument, all in 8-byte fields. An *arena* belongs to one thread: a header, then its scratch memory.
+
+A function of a whole program takes a record of `Threads`, or null, before its own arguments, and gives a status too.
 """
 
 from dataclasses import dataclass
@@ -14,6 +16,13 @@ from enum import IntEnum
 from lowtide.errors import Position
 
 ENTRY = "lowtide_run"
+SUPPORT = tuple(f"lowtide_{name}" for name in ("launch", "enter", "leave", "allocate", "release", "parallel"))
+"""The functions that `backend.support` exports."""
+
+THREAD_WORK = 6000
+"""The least work, in the units of `analysis.costs`, that pays for waking one more thread."""
+CHUNK_WORK = 2000
+"""The least that pays for claiming a chunk."""
 
 DISJOINT, IN_RANGE = "disjoint", "in_range"
 ASSUMPTIONS = frozenset({DISJOINT, IN_RANGE})
@@ -29,7 +38,8 @@ class Frame(IntEnum):
     GOMP_PARALLEL = 32
     """0 to use the workers instead."""
     OMP_THREAD_NUMBER = 40
-    WORKERS = 48
+    TOGETHER = 48
+    """Whether every program needs a thread of its own."""
     GRAIN = 56
     """The fewest programs that are worth claiming at a time."""
     PROGRAMS = 64
@@ -73,6 +83,41 @@ INTERRUPTED = -1
 """`Arena.STOP` after Ctrl-C."""
 ABANDONED = -1
 """The status of a program that gave up, because another failed or the launch was interrupted."""
+OUT_OF_MEMORY, SHORT_OF_THREADS = -2, -3
+"""Other statuses."""
+
+
+class Threads(IntEnum):
+    COUNT = 0
+    GOMP_PARALLEL = 8
+    OMP_THREAD_NUMBER = 16
+
+
+class Team(IntEnum):
+    """It starts with a frame that has one slot."""
+
+    THREADS = 192
+    DEFAULT_THREADS = 200
+    BLOCKS = 208
+    SIZE = 256
+
+
+class Chunk(IntEnum):
+    """One of a team's blocks of memory."""
+
+    NEXT = 0
+    DATA = 8
+    SIZE = 16
+    IN_USE = 24
+    RECORD = 32
+
+
+class Pool(IntEnum):
+    LOCK = 0
+    PROCESS = 8
+    """The one in which the workers were started."""
+    STARTED = 16
+    WORKERS = 128
 
 
 class Worker(IntEnum):
@@ -80,6 +125,7 @@ class Worker(IntEnum):
     """0 when idle, a frame that is on offer, or `BUSY`."""
     ASLEEP = 8
     NUMBER = 16
+    HANDLE = 24
     MUTEX = 128
     CONDITION = 256
     SIZE = 384

@@ -1,22 +1,22 @@
 """Compiled code on disk. The cache is disposable: an entry that is missing, damaged or unwritable is rebuilt."""
 
-import base64
 import hashlib
 import json
 import os
+import pickle
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
 from functools import cache
 from pathlib import Path
+from typing import TypeVar, cast
 
 import llvmlite
 
 from lowtide import settings
-from lowtide.errors import Position
-from lowtide.runtime.abi import Executable, Site
 from lowtide.target import Target
+
+T = TypeVar("T")
 
 
 @cache
@@ -33,32 +33,21 @@ def key(target: Target, *inputs: object) -> str:
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()
 
 
-def cached(name: str, build: Callable[[], Executable]) -> Executable:
+def cached(name: str, build: Callable[[], T]) -> T:
     path = settings.cache_folder() / name
     with suppress(OSError):
         checksum, _, content = path.read_bytes().partition(b"\n")
         if checksum == _checksum(name, content):
-            return _decode(content)
-    executable = build()
-    content = _encode(executable)
+            return cast(T, pickle.loads(content))
+    built = build()
+    content = pickle.dumps(built)
     with suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             (draft := Path(folder, name)).write_bytes(_checksum(name, content) + b"\n" + content)
             os.replace(draft, path)
-    return executable
+    return built
 
 
 def _checksum(name: str, content: bytes) -> bytes:
     return hashlib.sha256(name.encode() + content).hexdigest().encode()
-
-
-def _encode(executable: Executable) -> bytes:
-    return json.dumps(asdict(executable) | {"code": base64.b64encode(executable.code).decode()}).encode()
-
-
-def _decode(content: bytes) -> Executable:
-    fields = json.loads(content)
-    sites = (Site(**site | {"position": site["position"] and Position(*site["position"])}) for site in fields["sites"])
-    changed = {"code": base64.b64decode(fields["code"]), "written": tuple(fields["written"]), "sites": tuple(sites)}
-    return Executable(**fields | changed)

@@ -9,14 +9,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from lowtide.errors import Error, located
-from lowtide.runtime import threads
+from lowtide.runtime import abi, threads
 from lowtide.runtime.abi import ALL_MEMORY, ASSUMPTIONS, ENTRY, INTERRUPTED, Arena, Executable, Frame, Site, Slot
 from lowtide.runtime.loader import Library
+from lowtide.settings import MAX_THREADS
 
-THREAD_WORK = 6000
-"""The least work, in the units of `analysis.costs`, that pays for waking one more thread."""
-CHUNK_WORK = 2000
-"""The least that pays for claiming a chunk."""
 MAX_GRID = 2**31 - 1
 
 _ALL_MEMORY = struct.pack("3q", 0, *ALL_MEMORY)
@@ -31,12 +28,14 @@ def _wants_interrupts() -> bool:
     return is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
-class Scheduler:
-    def __init__(self, executable: Executable) -> None:
-        library = Library(executable.code, "lowtide_launch", "lowtide_worker")
+class Support:
+    """`backend.support`, loaded."""
+
+    def __init__(self, code: bytes) -> None:
+        library = Library(code, *abi.SUPPORT)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # The workers outlive the interpreter.
-        self.launch = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(library.address("lowtide_launch"))
-        self.worker = library.address("lowtide_worker")
+        self.addresses = {name: library.address(name) for name in abi.SUPPORT}
+        self.launch = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(self.addresses["lowtide_launch"])
 
 
 class _Variant:
@@ -49,7 +48,7 @@ class _Variant:
         self.arena_size = threads.arena_size(executable.scratch)
         self.work = max(executable.work, 1)
         self.may_spin = any(site.kind == "loop" for site in executable.sites)
-        self.grain = max(CHUNK_WORK // self.work, 1)
+        self.grain = max(abi.CHUNK_WORK // self.work, 1)
 
 
 @dataclass(frozen=True)
@@ -60,9 +59,9 @@ class _Failure:
 
 
 class Kernel:
-    def __init__(self, name: str, build: Callable[[frozenset[str]], Executable], scheduler: Scheduler) -> None:
+    def __init__(self, name: str, build: Callable[[frozenset[str]], Executable], support: Support) -> None:
         """`build` compiles the kernel under some assumptions. It is called again if a launch breaks one."""
-        self.name, self._build, self._scheduler = name, build, scheduler
+        self.name, self._build, self._support = name, build, support
         self.number = next(_numbers)
         self._variants: dict[frozenset[str], _Variant] = {}
         self._first = self._variant(ASSUMPTIONS)
@@ -90,30 +89,23 @@ class Kernel:
 
     def _run(self, variant: _Variant, x: int, y: int, z: int, slots: bytes, together: bool) -> _Failure | None:
         programs, size = x * y * z, variant.arena_size
-        count, parallel, thread_number, pool = min(programs, programs * variant.work // THREAD_WORK), 0, 0, None
+        count, parallel, thread_number = max(min(programs, programs * variant.work // abi.THREAD_WORK), 1), 0, 0
         if together:
             count = programs
         elif count > 1:
             available, parallel, thread_number = threads.provider()
             count = min(count, available)
-        if count > 1 and not parallel:
-            pool = threads.workers()
-            if not pool.lock.acquire(blocking=together):  # Another Python thread has the workers.
-                count, pool = 1, None
-        try:
-            count = pool.start(count - 1, self._scheduler.worker) + 1 if pool else max(count, 1)
-            if together and count < programs:
-                raise Error(f"{self.name}: a cooperative grid needs {programs} threads, but there can be only {count}")
-            arenas, workers = _arenas.at_least(count * size), pool.memory.address if pool else 0
+        status = abi.SHORT_OF_THREADS
+        if count <= MAX_THREADS:
+            arenas = _arenas.at_least(count * size)
             header = _pack_header(
-                variant.entry, arenas.address, size, count, parallel, thread_number, workers, variant.grain,
+                variant.entry, arenas.address, size, count, parallel, thread_number, together, variant.grain,
                 programs, x, y, z, variant.may_spin and _wants_interrupts(),
             )  # fmt: skip
-            if not self._scheduler.launch(header + _ALL_MEMORY + slots):
+            if not (status := self._support.launch(header + _ALL_MEMORY + slots)):
                 return None
-        finally:
-            if pool:
-                pool.lock.release()
+        if status == abi.SHORT_OF_THREADS:
+            raise Error(f"{self.name}: a cooperative grid needs {programs} threads, which is more than there can be")
         if arenas.word(Arena.STOP) == INTERRUPTED:
             raise KeyboardInterrupt
         return min(

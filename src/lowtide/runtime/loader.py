@@ -1,5 +1,6 @@
 """Links object code into this process."""
 
+from collections.abc import Mapping
 from functools import cache
 from itertools import count
 
@@ -18,8 +19,10 @@ def _linker() -> llvm.LLJIT:
 class Library:
     """Loaded code. It is unloaded when this object goes."""
 
-    def __init__(self, code: bytes, *symbols: str) -> None:
+    def __init__(self, code: bytes, *symbols: str, imports: Mapping[str, int] = {}) -> None:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
         for symbol in symbols:
             builder.export_symbol(symbol)
         self._linker = _linker()

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from lowtide import settings
 from lowtide.errors import Error
-from lowtide.runtime.abi import Arena, Worker
+from lowtide.runtime.abi import Arena
 
 _process = ctypes.CDLL(None)
 _FORKED_WITHOUT_EXEC = 0x40
@@ -52,35 +52,6 @@ def arena_size(scratch: int) -> int:
     return -(-(Arena.SCRATCH + scratch) // mmap.PAGESIZE) * mmap.PAGESIZE
 
 
-class Workers:
-    """Native threads that wait for launches. One launch has them at a time."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.memory = Memory(settings.MAX_THREADS * Worker.SIZE)
-        self._started = 0
-
-    def start(self, count: int, function: int) -> int:
-        """Gives how many of the `count` workers there are; the system may refuse some."""
-        count = min(count, settings.MAX_THREADS - 1)
-        while self._started < count:
-            record, handle = self.memory.address + self._started * Worker.SIZE, ctypes.c_void_p()
-            ctypes.c_int64.from_address(record + Worker.NUMBER).value = self._started + 1
-            _process.pthread_mutex_init(ctypes.c_void_p(record + Worker.MUTEX), None)
-            _process.pthread_cond_init(ctypes.c_void_p(record + Worker.CONDITION), None)
-            if _process.pthread_create(ctypes.byref(handle), None, ctypes.c_void_p(function), ctypes.c_void_p(record)):
-                return self._started
-            if self._started == 0:
-                ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.memory))  # The workers outlive the interpreter.
-            self._started += 1
-        return count
-
-
-@cache
-def workers() -> Workers:
-    return Workers()
-
-
 def _is_forked() -> bool:
     """Asks the kernel, since the fork may have come before Lowtide was imported."""
     with suppress(OSError):
@@ -109,5 +80,5 @@ def provider() -> tuple[int, int, int]:
     return min(count(), settings.MAX_THREADS), parallel, thread_number
 
 
-for _cached in (workers, _provider, _cores):
+for _cached in (_provider, _cores):
     os.register_at_fork(after_in_child=_cached.cache_clear)

@@ -35,7 +35,7 @@ def plan_arena(module: ModuleOp, context: Context) -> None:
         for op, offset in places.items():
             b, type = Builder.at(op), op.results[0].type
             first = b.advance(b.value("rt.arena", [], ptr.POINTER), offset)
-            whole = b.unrealized_cast(first, types.unranked_memref(types.element(type)))
+            whole = b.buffer_at(first, types.element(type))
             replace(op, [b.view(whole, 0, types.shape(type), [stride or 0 for stride in types.strides(type)])])
 
 

@@ -1,0 +1,158 @@
+"""Gives the functions of a whole program a team of threads and a status, and outlines their parallel loops.
+
+    func @f(%x) {                      func @f.task0(%frame, %arena, %begin, %end) -> status {
+      rt.parallel %n { body }    ->      %x = load from the closure;  for %i in %begin .. %end { body }  }
+    }                                  func @f.body(%team, %x) -> status { lowtide_parallel(%team, @f.task0, ..) }
+                                       func @f(%threads, %x) -> status { lowtide_enter;  @f.body;  lowtide_leave }
+
+Functions give their results through pointers. `backend.support.teams` has the other side.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+from lowtide.analysis.lanes import free_operands
+from lowtide.dialects import control, ptr, types
+from lowtide.dialects.core import (
+    Block,
+    ModuleOp,
+    Operation,
+    Type,
+    Value,
+    body,
+    position,
+    producer,
+    terminator,
+    walk,
+    work,
+)
+from lowtide.dialects.spec import prop, set_prop
+from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.passes import Context
+from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
+from lowtide.runtime.abi import OUT_OF_MEMORY, Arena, Frame, Site
+
+STATUS = types.index
+
+
+@dataclass(frozen=True)
+class _Scope:
+    context: Context
+    function: Operation
+    record: Value
+    """The team, or in a task its thread's arena."""
+    numbers: "count[int]"
+
+
+rules = Rules[_Scope]()
+
+
+def parallel_to_llvm(module: ModuleOp, context: Context) -> None:
+    numbers = count()
+    for function in control.functions(module):
+        team = body(function).insert_arg(ptr.POINTER, 0)
+        end = terminator(body(function))
+        end.operands = [Builder.at(end).index(0)]
+        control.update_function_type(function)
+        rewrite_each(walk(function, "rt.parallel"), rules, scope := _Scope(context, function, team, numbers))
+        rewrite_each(walk(function), rules, scope)
+        if prop(function, "sym_visibility") != "private":
+            _add_entry(function, context)
+
+
+def _define(before: Operation, name: str, inputs: Sequence[Type], fill: Callable[..., Value], **more: str) -> Operation:
+    """`fill` gets a builder and the arguments, and gives the status."""
+    b = Builder(block := Block(arg_types=inputs), None, before.location)
+    b.op("func.return", [fill(b, *block.args)])
+    type = types.function(inputs, [STATUS])
+    return Builder.at(before).op("func.func", [], [], block, sym_name=name, function_type=type, **more)
+
+
+def _call(b: Builder, name: str, arguments: Sequence[Value], *results: Type) -> Sequence[Value]:
+    return b.op("llvm.call", [arguments], results, callee=name).results
+
+
+def _is_null(b: Builder, pointer: Value) -> Value:
+    return b.compare("eq", b.convert("rt.to_address", pointer, types.i64), 0)
+
+
+def _add_entry(function: Operation, context: Context) -> None:
+    name = prop(function, "sym_name")
+    set_prop(function, "sym_name", f"{name}.body")
+    set_prop(function, "sym_visibility", "private")
+
+    def fill(b: Builder, threads: Value, *arguments: Value) -> Value:
+        (team,) = _call(b, "lowtide_enter", [threads, b.index(context.scratch)], ptr.POINTER)
+        b.op("rt.exit_with", [b.select(_is_null(b, team), OUT_OF_MEMORY, 0)])
+        (status,) = _call(b, f"{name}.body", [team, *arguments], STATUS)
+        _call(b, "lowtide_leave", [team])
+        return status
+
+    _define(function, name, body(function).arg_types, fill)
+
+
+@rules.on("rt.parallel")
+def outline(b: Builder, op: Operation, scope: _Scope) -> Outcome:
+    outer = dict.fromkeys(value for inner in work(body(op)) for value in free_operands(inner))
+    needed = [value for value in outer if not op.is_ancestor(value.owner)]
+    known = [each for value in needed if (each := producer(value, "arith.constant", "ub.poison"))]
+    captured = [value for value in needed if value.owner not in known]
+
+    def fill(task: Builder, frame: Value, arena: Value, begin: Value, end: Value) -> Value:
+        closure = task.value("ptr.load", [task.advance(frame, Frame.SLOTS)], ptr.POINTER)
+        mapping = {x: task.value("ptr.load", [task.advance(closure, 8 * n)], x.type) for n, x in enumerate(captured)}
+        for each in known:
+            task.clone(each, mapping)
+        task.op("ptr.store", [begin, task.advance(arena, Arena.PROGRAM)])
+        with task.loop(begin, end) as loop:
+            body(op).args[0].replace_all_uses_with(loop.index)
+            for inner in work(body(op)):
+                task.move(inner)
+        for inner in walk(task.block):
+            if any(operand in mapping for operand in inner.operands):
+                inner.operands = [mapping.get(operand, operand) for operand in inner.operands]
+        return task.index(0)
+
+    name = f"{prop(scope.function, 'sym_name')}.task{next(scope.numbers)}"
+    task = _define(scope.function, name, [ptr.POINTER] * 2 + [types.index] * 2, fill, sym_visibility="private")
+    rewrite_each(walk(task), rules, _Scope(scope.context, task, body(task).args[1], scope.numbers))
+    top = Builder.after(scope.record)
+    closure = top.value("llvm.alloca", [top.index(len(captured))], ptr.POINTER, elem_type=types.i64)
+    for n, value in enumerate(captured):
+        b.op("ptr.store", [value, b.advance(closure, 8 * n)])
+    address = b.value("llvm.mlir.addressof", [], ptr.POINTER, global_name=name)
+    b.op("rt.exit_with", _call(b, "lowtide_parallel", [scope.record, address, closure, *op.operands], STATUS))
+    return []
+
+
+@rules.on("rt.arena")
+def arena(b: Builder, op: Operation, scope: _Scope) -> Outcome:
+    return b.advance(scope.record, Arena.SCRATCH)
+
+
+@rules.on("func.call")
+def call(b: Builder, op: Operation, scope: _Scope) -> Outcome:
+    b.op("rt.exit_with", _call(b, prop(op, "callee"), [scope.record, *op.operands], STATUS))
+    return []
+
+
+@rules.on("rt.assert")
+def assertion(b: Builder, op: Operation, scope: _Scope) -> Outcome:
+    holds, status = op.operands[0], scope.context.status_of(Site("assertion", prop(op, "message"), position(op)))
+    if types.is_vector(holds.type):
+        holds = b.value("vector.reduction", [holds], types.i1, kind="and")
+    b.op("rt.exit_unless", [holds, scope.record, []], status=status)
+    return []
+
+
+@rules.on("rt.allocate")
+def allocate(b: Builder, op: Operation, scope: _Scope) -> Outcome:
+    (memory,) = _call(b, "lowtide_allocate", [scope.record, op.operands[0]], ptr.POINTER)
+    b.op("rt.exit_unless", [b.negate(_is_null(b, memory)), scope.record, []], status=OUT_OF_MEMORY)
+    return memory
+
+
+@rules.on("rt.release")
+def release(b: Builder, op: Operation, scope: _Scope) -> Outcome:
+    return _call(b, "lowtide_release", [scope.record, op.operands[0], b.index(int(bool(prop(op, "to_caller"))))])
