@@ -2,7 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from xdsl.dialects.builtin import CallSiteLoc, FileLineColLoc, FusedLoc, ModuleOp, NameLoc, UnknownLoc
+from xdsl.dialects.builtin import (
+    CallSiteLoc,
+    FileLineColLoc,
+    FusedLoc,
+    IntAttr,
+    ModuleOp,
+    NameLoc,
+    StringAttr,
+    UnknownLoc,
+)
 from xdsl.dialects.builtin import LocationAttr as Location
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, Region, SSAValue, Use
 from xdsl.ir.affine import AffineExpr, AffineMap
@@ -139,6 +148,14 @@ def position(op: Operation) -> Position | None:
         parent = op.parent_op()
         return position(parent) if parent else None
     return next(place for place in stack if place.file == stack[-1].file)
+
+
+def location_at(place: Position | None) -> Location:
+    return (
+        FileLineColLoc(StringAttr(place.file), IntAttr(place.line), IntAttr(place.column))
+        if place
+        else UNKNOWN_LOCATION
+    )
 
 
 def called_from(callee: Location, caller: Location) -> Location:

@@ -1,7 +1,8 @@
 """The `simd` dialect: innermost loops with scalar bodies, which the vectorizer may run many lanes at a time.
 
 The first region of each op runs for the indices 0 to `count` - 1. No iteration reads what another
-writes, none reads what it has written itself, and nothing of type `index` overflows.
+writes, and nothing of type `index` overflows. One may read what it has written itself, if that is at an address
+of its own.
 """
 
 from lowtide.dialects.core import Operation
