@@ -38,7 +38,8 @@ def path(request, monkeypatch, fresh_caches):
     Triton remembers compiled code in the kernel object, so such a test defines its kernels itself.
     """
     if request.param == "general":
-        monkeypatch.setattr(pipeline, "TRITON", tuple(each for each in pipeline.TRITON if not each.optional))
+        for table in ("TRITON", "TENSORS_TO_FLOW", "FLOW_TO_LLVM"):
+            monkeypatch.setattr(pipeline, table, tuple(each for each in getattr(pipeline, table) if not each.optional))
     elif request.param != "tuned":
         needs = host.CPUS.get(platform.machine(), {}).get(request.param)
         if needs is None or not needs <= host.target().features:

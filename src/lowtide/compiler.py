@@ -1,13 +1,22 @@
 """Runs a pipeline and the back end."""
 
+from collections.abc import Sequence
+
 from lowtide import pipeline
 from lowtide.backend.codegen import check_supported, object_code
 from lowtide.backend.support import add_support
 from lowtide.dialects import text
 from lowtide.dialects.core import ModuleOp
-from lowtide.rewrite.passes import Context, run_passes
+from lowtide.progress import Progress
+from lowtide.rewrite.passes import Context, Pass, run_passes
 from lowtide.runtime.abi import Executable
 from lowtide.target import Target
+
+
+def run(passes: Sequence[Pass], module: ModuleOp, context: Context, progress: Progress) -> None:
+    for each in passes:
+        progress.step(each.name)
+        run_passes([each], module, context)
 
 
 def compile_ttir(ttir: str, target: Target, checks: bool, contract: bool, assumptions: frozenset[str]) -> Executable:

@@ -1,16 +1,21 @@
 """Every pipeline, as a table. A program is still right with all its optional passes left out."""
 
+from functools import partial
+
 from lowtide.conversions.affine_to_scf import lower_affine
 from lowtide.conversions.atomics_to_llvm import atomics_to_llvm, vector_atomics_to_llvm
 from lowtide.conversions.block_pointers import expand_block_pointers
 from lowtide.conversions.cf_to_scf import cf_to_scf
 from lowtide.conversions.entry_points import add_entry_points
+from lowtide.conversions.flow_to_memory import flow_to_memory
 from lowtide.conversions.llvm_to_arith import llvm_to_arith
 from lowtide.conversions.memref_to_ptr import memref_to_ptr
 from lowtide.conversions.parallel_to_llvm import parallel_to_llvm
 from lowtide.conversions.ptr_to_llvm import ptr_to_llvm
 from lowtide.conversions.rt_to_llvm import describe_kernel, rt_to_llvm
+from lowtide.conversions.simplify_scf import simplify_scf
 from lowtide.conversions.structured_to_memref import structured_to_memref
+from lowtide.conversions.tensor_to_flow import convert_linalg_tensor_ops
 from lowtide.conversions.to_llvm import memory_to_llvm
 from lowtide.conversions.triton_to_linalg import triton_to_linalg
 from lowtide.conversions.triton_to_structured import triton_to_structured
@@ -20,15 +25,23 @@ from lowtide.transforms.arena import plan_arena
 from lowtide.transforms.assume import assume
 from lowtide.transforms.bounds_checks import insert_bounds_checks
 from lowtide.transforms.bufferize import bufferize
-from lowtide.transforms.canonicalize import canonicalize, dce
+from lowtide.transforms.canonicalize import canonicalize, cse, dce
 from lowtide.transforms.carry_steps import carry_steps
+from lowtide.transforms.check_shapes import check_shapes, tie_shapes
+from lowtide.transforms.check_types import check_types
 from lowtide.transforms.coarse_checks import coarse_checks
 from lowtide.transforms.contract import allow_contraction
 from lowtide.transforms.copies import lower_copies
 from lowtide.transforms.defer_matmul import defer_matmul
+from lowtide.transforms.dispatches import form_dispatches
+from lowtide.transforms.expand_arith import expand_arith
+from lowtide.transforms.generalize import generalize
+from lowtide.transforms.generalize.structured import linalg_to_loops
+from lowtide.transforms.hoist_constants import constants_to_arguments, hoist_constants
 from lowtide.transforms.inline import inline
 from lowtide.transforms.microkernel import lower_matmul
 from lowtide.transforms.narrow_floats.conversions import expand_conversions
+from lowtide.transforms.outline_dispatches import outline_dispatches
 from lowtide.transforms.pack_matmul import pack_matmul
 from lowtide.transforms.pointer_folds import canonicalize_pointers
 from lowtide.transforms.prefetch import insert_prefetches
@@ -36,6 +49,11 @@ from lowtide.transforms.vector_math import expand_math
 from lowtide.transforms.vectorize import lower_simd, vectorize
 
 CANONICALIZE = Pass("canonicalize", canonicalize, optional=True)
+LIFT_BRANCHES = Pass("lift-cf-to-scf", cf_to_scf, removes=("cf.br", "cf.cond_br"))
+INLINE = Pass("inline", inline, removes=("tt.call", "func.call"))
+SIMPLIFY_SCF = Pass("simplify-scf", simplify_scf, removes=("scf.forall", "scf.parallel", "scf.index_switch"))
+LOWER_AFFINE = Pass("lower-affine", lower_affine, removes=("affine",))
+EXPAND_ARITH = Pass("expand-arith", expand_arith)
 WIDEN_ARITHMETIC = Pass("narrow-float-arith-to-f32", narrow_floats.widen_arithmetic)
 STORE_AS_INTEGERS = Pass("narrow-float-buffers-to-integers", narrow_floats.store_as_integers)
 EXPAND_FLOATS = (
@@ -45,8 +63,8 @@ EXPAND_FLOATS = (
 )
 
 TRITON_TO_TENSORS = (
-    Pass("lift-cf-to-scf", cf_to_scf, removes=("cf",)),
-    Pass("inline", inline, removes=("tt.call",)),
+    LIFT_BRANCHES,
+    INLINE,
     Pass("expand-block-pointers", expand_block_pointers, removes=("tt.make_tensor_ptr", "tt.advance")),
     CANONICALIZE,
     Pass("carry-steps", carry_steps, optional=True),
@@ -94,6 +112,7 @@ TRITON = (
 )
 
 LOOPS_TO_LLVM = (
+    EXPAND_ARITH,
     *LOOPS_TO_POINTERS,
     *VECTORIZE,
     Pass("parallel-to-llvm", parallel_to_llvm, removes=("rt.parallel", "rt.assert", "rt.allocate", "rt.release")),
@@ -101,9 +120,40 @@ LOOPS_TO_LLVM = (
 )
 """For the loops of a whole program, which run on a team of threads."""
 
+_TO_FLOW = "iree-flow-convert-linalg-tensor-ops"
+TENSORS_TO_FLOW = (
+    LIFT_BRANCHES,
+    INLINE,
+    Pass("check-types", check_types),
+    SIMPLIFY_SCF,
+    LOWER_AFFINE,
+    Pass("generalize", generalize, removes=("tm_tensor", "tensor.pad", "tensor.extract_slice", "linalg.matmul")),
+    LOWER_AFFINE,
+    Pass(_TO_FLOW, partial(convert_linalg_tensor_ops, run_before_dispatch_region_formation=True)),
+    Pass("constants-to-arguments", constants_to_arguments),
+    CANONICALIZE,
+    Pass("tie-shapes", tie_shapes),
+    Pass("check-shapes", check_shapes),
+    EXPAND_ARITH,
+    Pass("cse", cse),
+    Pass("form-dispatches", form_dispatches, optional=True),
+    Pass("form-plain-dispatches", partial(form_dispatches, fuse=False)),
+    Pass(_TO_FLOW, partial(convert_linalg_tensor_ops, run_before_dispatch_region_formation=False)),
+    Pass("outline-dispatches", outline_dispatches, removes=("flow.dispatch.workgroups",)),
+    Pass("hoist-constants", hoist_constants),
+)
+FLOW_TO_LLVM = (
+    Pass("flow-to-memory", flow_to_memory, removes=("flow", "linalg", "tensor", "util", "cf")),
+    *LOOPS_TO_LLVM,
+)
+"""For each of the two functions that `TENSORS_TO_FLOW` leaves."""
+
 PROGRAM = (
     Pass("canonicalize", canonicalize_pointers, optional=True),
-    Pass("lower-affine", lower_affine, removes=("affine",)),
+    SIMPLIFY_SCF,
+    Pass("linalg-to-loops", linalg_to_loops, removes=("linalg",)),
+    LOWER_AFFINE,
+    EXPAND_ARITH,
     Pass("llvm-to-arith", llvm_to_arith),
     WIDEN_ARITHMETIC,
     STORE_AS_INTEGERS,

@@ -8,19 +8,21 @@ import pytest
 import lowtide
 
 ROOT = Path(lowtide.__file__).parent
-EVERYONE = {"errors", "settings", "target", "runtime.abi"}
+EVERYONE = {"errors", "progress", "settings", "target", "runtime.abi"}
 IR = {"dialects", "rewrite"}
 MAY_IMPORT = {
     "__init__": {"buffers", "program"},
     "errors": set(),
+    "progress": set(),
     "settings": set(),
     "target": set(),
     "buffers": set(),
     "dialects": {"xdsl"},
     "rewrite": {"dialects"},
     "analysis": IR,
-    "transforms": IR | {"analysis"},
-    "conversions": IR | {"analysis", "transforms"},
+    "formulas": IR | {"analysis"},
+    "transforms": IR | {"analysis", "formulas"},
+    "conversions": IR | {"analysis", "formulas", "transforms"},
     "pipeline": IR | {"transforms", "conversions"},
     "backend": IR | {"llvmlite"},
     "compiler": IR | {"pipeline", "backend"},
@@ -28,10 +30,12 @@ MAY_IMPORT = {
     "driver": {"runtime", "compiler"},
     "frontends.triton": {"buffers", "runtime", "driver", "triton", "torch"},
     "frontends.__init__": set(),
+    "frontends.tensor": IR | {"analysis", "backend", "compiler", "conversions", "driver", "opt", "pipeline", "runtime"},
+    "frontends.pytorch": {"frontends.tensor", "torch"},
     "testing": {"frontends.triton", "triton", "torch"},
     "opt": IR | {"transforms", "conversions", "pipeline"},
-    "program": IR | {"buffers", "compiler", "conversions", "driver", "frontends.triton", "opt", "runtime"},
-    "cli": IR | {"buffers", "opt", "program", "runtime", "triton"},
+    "program": IR | {"buffers", "compiler", "conversions", "driver", "frontends", "opt", "runtime", "triton"},
+    "cli": IR | {"buffers", "frontends", "opt", "program", "runtime", "triton"},
 }
 GUARDED = {"lowtide", "xdsl", "llvmlite", "triton", "torch"}
 

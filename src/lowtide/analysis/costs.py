@@ -23,7 +23,11 @@ def cost(op: Operation) -> int:
     """Of one element of an op, without its regions."""
     if op.name == "ptr.gather":
         return 2 * DEAR if ptr.unit_axis(op) is None else 3
-    return _COSTS.get(op.name, 2 * DEAR if op.name.startswith("math.") else int(not is_terminator(op)))
+    return 0 if is_terminator(op) else cost_of(op.name)
+
+
+def cost_of(name: str) -> int:
+    return _COSTS.get(name, 2 * DEAR if name.startswith("math.") else 1)
 
 
 def total_cost(block: Block, lanes: int) -> int:

@@ -81,9 +81,14 @@ def optimise(text: str, target: Target) -> llvm.ModuleRef:
     return module
 
 
-def object_code(module: ModuleOp, target: Target) -> bytes:
-    return bytes(_machine(target).emit_object(optimise(llvm_ir(module, target), target)))
+def object_code(module: ModuleOp | str, target: Target) -> bytes:
+    """Of a module, or of LLVM IR."""
+    return bytes(_machine(target).emit_object(_optimised(module, target)))
 
 
-def assembly(module: ModuleOp, target: Target) -> str:
-    return str(_machine(target).emit_assembly(optimise(llvm_ir(module, target), target)))
+def assembly(module: ModuleOp | str, target: Target) -> str:
+    return str(_machine(target).emit_assembly(_optimised(module, target)))
+
+
+def _optimised(module: ModuleOp | str, target: Target) -> llvm.ModuleRef:
+    return optimise(module if isinstance(module, str) else llvm_ir(module, target), target)

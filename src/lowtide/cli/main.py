@@ -19,7 +19,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands)
 @click.version_option(package_name="lowtide")
 def main() -> None:
-    """Lowtide compiles Triton kernels for the CPU."""
+    """Lowtide compiles Triton kernels, tensor programs and C loops for the CPU."""
 
 
 @main.command()
@@ -38,11 +38,39 @@ def demo() -> None:
 @click.option(
     "--save", type=click.Path(file_okay=False, path_type=Path), help="A folder for the outputs, as .npy files."
 )
-def run(file: str, arguments: tuple[str, ...], function: str | None, grid: str | None, save: Path | None) -> None:
+@click.option("--input", "inputs", multiple=True, metavar="VALUE", help="An argument, such as 2x3xf32=1.5 or @x.npy.")
+@click.option(
+    "--output", "outputs", multiple=True, metavar="WHERE", help="For each result: @FILE, +FILE, - or nothing."
+)
+def run(
+    file: str,
+    arguments: tuple[str, ...],
+    function: str | None,
+    grid: str | None,
+    save: Path | None,
+    inputs: tuple[str, ...],
+    outputs: tuple[str, ...],
+) -> None:
     """Compile a .mlir or .ttir FILE and call a function; print its results and the arrays that it changed.
 
-    An argument is a number, a list such as [1,2,3], zeros:4x8, or a .npy file.
+    An argument is a number, a list such as [1,2,3], zeros:4x8, 2x3xf32=1.5, or a .npy file.
     """
     from lowtide.cli.run import run
 
-    run(file, function, grid, arguments, save)
+    if arguments and inputs:
+        raise Error(f"'{arguments[0]}' is not an option; give the arguments either all with --input or all without")
+    run(file, function, grid, arguments or inputs, outputs, save)
+
+
+@main.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.option(
+    "-o", "output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="A .so, .o, .s or .ll."
+)
+@click.option("--target", metavar="CPU", help="Such as x86-64-v3 or aarch64. By default, this machine's.")
+def compile(file: Path, output: Path, target: str | None) -> None:
+    """Compile the functions on tensors in FILE for a C program, and write a header beside the output."""
+    from lowtide.frontends.tensor.library import write_library
+    from lowtide.runtime import host
+
+    write_library(file, output, host.named(target) if target else host.target())

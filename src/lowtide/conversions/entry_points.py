@@ -4,6 +4,8 @@ void entry(ptr slots)      slots[n] points to argument n; the places for the res
 """
 
 import re
+from collections.abc import Callable
+from itertools import count
 
 from lowtide.dialects import control, llvm_module, ptr, types
 from lowtide.dialects.core import ModuleOp, Operation, Value, body, position, walk
@@ -26,7 +28,10 @@ def entry_name(number: int) -> str:
 
 
 def add_entry_points(module: ModuleOp, context: Context) -> None:
-    _rename_symbols(module)
+    """A user's name may be any text, or that of a C function which the compiler calls, so each is replaced."""
+    _check_symbols(module)
+    numbers = count()
+    rename_symbols(module, lambda _: f"lowtide_symbol{next(numbers)}")
     for number, function in enumerate(control.functions(module)):
         _add_entry(Builder(body(module), None, function.location), function, entry_name(number))
 
@@ -37,19 +42,28 @@ def _is_external(op: Operation) -> bool:
     return llvm_module.is_declaration(op) if op.name == "llvm.mlir.global" else "initial_value" not in op.properties
 
 
-def _rename_symbols(module: ModuleOp) -> None:
-    """A user's name may be any text, or that of a C function which the compiler calls."""
-    names: dict[str, str] = {}
-    for op in (op for op in body(module).ops if "sym_name" in op.properties and op.name != "builtin.module"):
-        name = prop(op, "sym_name")
-        if _is_external(op) and (op.name not in control.FUNCTIONS or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)):
+def _check_symbols(module: ModuleOp) -> None:
+    symbols = {prop(op, "sym_name"): op for op in _symbols(module)}
+    for name, op in symbols.items():
+        is_function = op.name in control.FUNCTIONS and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)
+        if _is_external(op) and not is_function:
             raise Error(located(position(op), f"@{name} is not defined here, and is not a C function"))
-        names[name] = name if _is_external(op) else f"lowtide_symbol{len(names)}"
-        set_prop(op, "sym_name", names[name])
     for op in walk(module, *_REFERENCES):
-        if (name := prop(op, _REFERENCES[op.name])) is not None:
-            if name not in names:
-                raise Error(located(position(op), f"@{name} is not defined"))
+        if (name := prop(op, _REFERENCES[op.name])) is not None and name not in symbols:
+            raise Error(located(position(op), f"@{name} is not defined"))
+
+
+def _symbols(module: ModuleOp) -> list[Operation]:
+    return [op for op in body(module).ops if "sym_name" in op.properties and op.name != "builtin.module"]
+
+
+def rename_symbols(module: ModuleOp, rename: Callable[[str], str]) -> None:
+    """Those that the module defines."""
+    names: dict[str, str] = {}
+    for op in (op for op in _symbols(module) if not _is_external(op)):
+        set_prop(op, "sym_name", names.setdefault(old := prop(op, "sym_name"), rename(old)))
+    for op in walk(module, *_REFERENCES):
+        if (name := prop(op, _REFERENCES[op.name])) in names:
             set_prop(op, _REFERENCES[op.name], names[name])
 
 

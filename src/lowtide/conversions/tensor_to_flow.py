@@ -19,6 +19,7 @@ from lowtide.rewrite.greedy import apply_greedily
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules
 from lowtide.transforms.canonicalize import hoist_constants
+from lowtide.transforms.sizes import all_sizes, dims_of, dynamic, known_size, reshaped, size_of
 
 folds, reshapes, fills, constants, others = (Rules[None]() for _ in range(5))
 
@@ -44,48 +45,10 @@ def _apply(module: ModuleOp, context: Context, rules: Rules[None]) -> None:
 # Sizes
 
 
-def _known_size(b: Builder, tensor: Value, axis: int) -> Index | None:
-    shape, op = types.shape(tensor.type), producer(tensor)
-    if shape[axis] != types.DYNAMIC:
-        return shape[axis]
-    if op is None or not op.name.startswith(("tensor.", "flow.tensor.", "linalg.fill")):
-        return None
-    if op.name == "tensor.collapse_shape":
-        factors = [_size(b, op.operands[0], each) for each in prop(op, "reassociation")[axis]]
-        return reduce(b.mul, factors, b.index(1))
-    if op.name == "tensor.expand_shape":
-        return mixed(op, "output_shape")[axis]
-    if op.name == "linalg.fill":
-        return _size(b, op.operands[1], axis)
-    listed = operand_groups(op).get("sizes" if op.name in ("tensor.empty", "tensor.splat") else "result_dims")
-    return listed[shape[:axis].count(types.DYNAMIC)] if listed else None
-
-
-def _size(b: Builder, tensor: Value, axis: int) -> Index:
-    known = _known_size(b, tensor, axis)
-    return b.value("tensor.dim", [tensor, b.index(axis)], types.index) if known is None else known
-
-
-def _sizes(b: Builder, tensor: Value) -> list[Index]:
-    return [_size(b, tensor, axis) for axis in range(len(types.shape(tensor.type)))]
-
-
-def _dynamic(b: Builder, type: Type, sizes: Sequence[Index]) -> list[Value]:
-    return [b.index(size) for size, static in zip(sizes, types.shape(type)) if static == types.DYNAMIC]
-
-
-def _dims(b: Builder, tensor: Value) -> list[Value]:
-    return _dynamic(b, tensor.type, _sizes(b, tensor))
-
-
-def _reshape(b: Builder, source: Value, type: Type, sizes: Sequence[Index]) -> Value:
-    return b.value("flow.tensor.reshape", [source, _dims(b, source), _dynamic(b, type, sizes)], type)
-
-
 @folds.on("tensor.dim")
 def resolve_dim(b: Builder, op: Operation, _: None) -> Outcome:
     tensor, axis = op.operands[0], constant_int(op.operands[1])
-    known = _known_size(b, tensor, axis) if axis in range(len(types.shape(tensor.type))) and axis is not None else None
+    known = known_size(b, tensor, axis) if axis in range(len(types.shape(tensor.type))) and axis is not None else None
     return Declined("the size is not known") if known is None else b.index(known)
 
 
@@ -109,7 +72,7 @@ def flatten(b: Builder, op: Operation, _: None) -> Outcome:
 
 @reshapes.on("tensor.collapse_shape", "tensor.expand_shape")
 def regroup(b: Builder, op: Operation, _: None) -> Outcome:
-    return _reshape(b, op.operands[0], op.results[0].type, _sizes(b, op.results[0]))
+    return reshaped(b, op.operands[0], op.results[0].type, all_sizes(b, op.results[0]))
 
 
 @fills.on("linalg.fill")
@@ -117,7 +80,7 @@ def fill(b: Builder, op: Operation, _: None) -> Outcome:
     value, output = op.operands
     if not op.results or value.type != types.element(output.type):
         return Declined("it fills a memref, or converts its value")
-    return b.value("flow.tensor.splat", [value, _dims(b, output)], output.type)
+    return b.value("flow.tensor.splat", [value, dims_of(b, output)], output.type)
 
 
 @constants.on("arith.constant")
@@ -131,16 +94,16 @@ def splat(b: Builder, op: Operation, _: None) -> Outcome:
 @others.on("tensor.cast", "tensor.bitcast")
 def cast(b: Builder, op: Operation, _: None) -> Outcome:
     source, type = op.operands[0], op.results[0].type
-    sizes = [_size(b, source, axis) if n == types.DYNAMIC else n for axis, n in enumerate(types.shape(type))]
+    sizes = [size_of(b, source, axis) if n == types.DYNAMIC else n for axis, n in enumerate(types.shape(type))]
     name = "flow.tensor.reshape" if op.name == "tensor.cast" else "flow.tensor.bitcast"
-    return b.value(name, [source, _dynamic(b, source.type, sizes), _dynamic(b, type, sizes)], type)
+    return b.value(name, [source, dynamic(b, source.type, sizes), dynamic(b, type, sizes)], type)
 
 
 @others.on("tensor.reshape")
 def reshape(b: Builder, op: Operation, _: None) -> Outcome:
     (source, listed), type = op.operands, op.results[0].type
     sizes = [_load(b, listed, [axis]) if n == types.DYNAMIC else n for axis, n in enumerate(types.shape(type))]
-    return _reshape(b, source, type, sizes)
+    return reshaped(b, source, type, sizes)
 
 
 # Elements
@@ -156,11 +119,11 @@ def _load(b: Builder, source: Value, at: Sequence[Index]) -> Value:
         if None in place:
             break
         current = store.operands[1]
-    return b.value("flow.tensor.load", [source, _dims(b, source), [*map(b.index, at)]], types.element(source.type))
+    return b.value("flow.tensor.load", [source, dims_of(b, source), [*map(b.index, at)]], types.element(source.type))
 
 
 def _store(b: Builder, value: Value, target: Value, at: Sequence[Index]) -> Value:
-    return b.value("flow.tensor.store", [value, target, _dims(b, target), [*map(b.index, at)]], target.type)
+    return b.value("flow.tensor.store", [value, target, dims_of(b, target), [*map(b.index, at)]], target.type)
 
 
 @others.on("tensor.extract")
@@ -221,16 +184,16 @@ def slice(b: Builder, op: Operation, _: None) -> Outcome:
     if isinstance(window := _window(op, source), Declined):
         return window
     offsets, sizes, type = window
-    dims = _dynamic(b, type, sizes)
+    dims = dynamic(b, type, sizes)
     part = b.value(
-        "flow.tensor.slice", [source, _dims(b, source), *([*map(b.index, x)] for x in (offsets, sizes)), dims], type
+        "flow.tensor.slice", [source, dims_of(b, source), *([*map(b.index, x)] for x in (offsets, sizes)), dims], type
     )
     return part if type == result else b.value("flow.tensor.reshape", [part, dims, dims], result)
 
 
 def _update(b: Builder, target: Value, offsets: Sequence[Index], source: Value, dims: Sequence[Value]) -> Value:
     return b.value(
-        "flow.tensor.update", [target, _dims(b, target), [*map(b.index, offsets)], source, dims], target.type
+        "flow.tensor.update", [target, dims_of(b, target), [*map(b.index, offsets)], source, dims], target.type
     )
 
 
@@ -240,7 +203,7 @@ def update(b: Builder, op: Operation, _: None) -> Outcome:
     if isinstance(window := _window(op, target), Declined):
         return window
     offsets, sizes, type = window
-    dims = _dynamic(b, type, sizes)
+    dims = dynamic(b, type, sizes)
     if type != source.type:
         source = b.value("flow.tensor.reshape", [source, dims, dims], type)
     return _update(b, target, offsets, source, dims)
@@ -262,9 +225,9 @@ def concatenate(b: Builder, op: Operation, _: None) -> Outcome:
     type, starts, shapes = op.results[0].type, [], list[list[Index]]()
     for piece in op.operands:
         starts.append(_sum(b, [shape[0] for shape in shapes]))
-        shapes.append(_sizes(b, piece))
+        shapes.append(all_sizes(b, piece))
     length = _sum(b, [shape[0] for shape in shapes])
-    result = b.value("tensor.empty", [_dynamic(b, type, [length, *shapes[0][1:]])], type)
+    result = b.value("tensor.empty", [dynamic(b, type, [length, *shapes[0][1:]])], type)
     for piece, start in zip(op.operands, starts):
-        result = _update(b, result, [start, *[0] * len(shapes[0][1:])], piece, _dims(b, piece))
+        result = _update(b, result, [start, *[0] * len(shapes[0][1:])], piece, dims_of(b, piece))
     return result

@@ -6,6 +6,7 @@ traps, and a shift by the width or more shifts every bit out.
 
 import struct
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from importlib import import_module
 from typing import Any, cast
@@ -17,6 +18,7 @@ from xdsl.printer import Printer
 from lowtide.dialects import types
 from lowtide.dialects.core import Attribute, Operation, OpResult, Type, Value
 from lowtide.dialects.properties import ANY, enum, flags
+from lowtide.dialects.resources import Resource
 from lowtide.dialects.spec import define, prop
 
 Number = int | float
@@ -53,6 +55,11 @@ _define("trunci", "x: T -> U", f"$x {_WRAPS} attrs : T to U", overflowFlags=OVER
 _define(
     "truncf", "x: T -> U", f"$x {{ @roundingmode }} {_FAST} attrs : T to U", fastmath=FASTMATH, roundingmode=ROUNDING
 )
+for _name in ("mulsi_extended", "mului_extended"):
+    _define(_name, "lhs: T, rhs: T -> T, T", "$lhs , $rhs attrs : T")
+_define("addui_extended", "lhs: T, rhs: T -> T, B", "$lhs , $rhs attrs : T , B")
+for _name in ("scaling_extf", "scaling_truncf"):
+    _define(_name, "x: T, scale: S -> U", "$x , $scale attrs : T , S to U")
 _define(
     "cmpi",
     _COMPARE,
@@ -101,15 +108,23 @@ class _Constant(Operation):
     @classmethod
     def parse(cls, parser: Parser) -> Any:
         attributes = parser.parse_optional_attr_dict()
-        start, attr = parser.pos, _parse_splat(parser)
-        if attr is None:
-            parser._resume_from(start)
-            attr = compact(parser.parse_attribute())
-        if not isinstance(attr, IntegerAttr | FloatAttr | DenseIntOrFPElementsAttr):
-            parser.raise_error("expected a number or dense elements", start)
+        attr = _parse_value(parser)
         type = types.intern(attr.get_type())
         return cls.create(properties={"value": attr}, result_types=[type], attributes=attributes)
 
+
+def _parse_value(parser: Any) -> Any:
+    start, attr = parser.pos, _parse_splat(parser)
+    if attr is None:
+        parser._resume_from(start)
+        attr = compact(parser.parse_attribute())
+    if not isinstance(attr, IntegerAttr | FloatAttr | DenseIntOrFPElementsAttr | Resource):
+        parser.raise_error("expected a number or dense elements", start)
+    return attr
+
+
+VALUE = replace(ANY, parse=_parse_value)
+"""A constant with its type."""
 
 define("arith.select", "condition: C, yes: T, no: T -> T", base=_Select, elementwise=True)
 define("arith.constant", "-> T", base=_Constant, value=ANY)
@@ -156,6 +171,8 @@ def elements(attr: Any) -> Sequence[Number]:
 
 def raw_bytes(attr: Any) -> bytes:
     """A number, dense elements or a string, as it lies in memory."""
+    if isinstance(attr, Resource):
+        return attr.data.content
     if isinstance(attr, DenseIntOrFPElementsAttr):
         return attr.data.data * (types.count(attr.type) // max(len(attr), 1))
     return attr.data.encode() if isinstance(attr, StringAttr) else bytes(attr.type.pack(elements(attr)))
@@ -163,12 +180,14 @@ def raw_bytes(attr: Any) -> bytes:
 
 def with_same_bits(attr: Any, type: Any) -> Attribute:
     """A float constant's value as integers of the same width."""
+    if isinstance(attr, Resource):
+        return Resource(replace(attr.data, type=type))
     if isinstance(attr, DenseIntOrFPElementsAttr):
         return DenseIntOrFPElementsAttr(type, attr.data)
     return constant_attribute(int.from_bytes(raw_bytes(attr), "little"), type)
 
 
-_FLOAT_DTYPES = {
+FLOAT_DTYPES = {
     "f16": "float16",
     "f32": "float32",
     "f64": "float64",
@@ -177,16 +196,19 @@ _FLOAT_DTYPES = {
     "f8E4M3FN": "float8_e4m3fn",
     "f8E5M2FNUZ": "float8_e5m2fnuz",
     "f8E4M3FNUZ": "float8_e4m3fnuz",
+    "f8E4M3": "float8_e4m3",
+    "f8E3M4": "float8_e3m4",
+    "f8E4M3B11FNUZ": "float8_e4m3b11fnuz",
 }
 
 
 def has_dtype(type: Type) -> bool:
-    return types.element(type).name in _FLOAT_DTYPES
+    return types.element(type).name in FLOAT_DTYPES
 
 
 def float_dtype(type: Type) -> Any:
     """The libraries are imported here because they take longer to load than the rest of `lowtide-opt`."""
-    name = _FLOAT_DTYPES[types.element(type).name]
+    name = FLOAT_DTYPES[types.element(type).name]
     return getattr(import_module("numpy" if name in ("float16", "float32", "float64") else "ml_dtypes"), name)
 
 
@@ -233,6 +255,8 @@ def constant(value: Value) -> Number | None:
         if len(attr) != 1:
             return None
         number = attr.get_values()[0]
+    elif attr.__class__ is Resource:
+        return None
     else:
         number = attr.value.data
     return -1 if number == 1 and types.is_bool(value.type) else number

@@ -24,14 +24,14 @@ def require(condition: object, problem: str) -> None:
         raise Invalid(problem)
 
 
-def _names(dialect: str, names: str | Sequence[str]) -> list[str]:
-    found = [f"{dialect}.{name}" for name in (names.split() if isinstance(names, str) else names)]
+def names(dialect: str, listed: str | Sequence[str]) -> list[str]:
+    found = [f"{dialect}.{name}" for name in (listed.split() if isinstance(listed, str) else listed)]
     return found + [COUNTERPARTS[name] for name in found if name in COUNTERPARTS]
 
 
-def _checks(*names: str) -> Callable[[Check], Check]:
+def checks(*ops: str) -> Callable[[Check], Check]:
     def add(check: Check) -> Check:
-        for name in names:
+        for name in ops:
             CHECKS[name].append(check)
         return check
 
@@ -52,10 +52,10 @@ _KINDS: dict[str, Callable[[Type], bool]] = {
 }
 
 
-def _constrain(names: Sequence[str], **kinds: str) -> None:
+def _constrain(ops: Sequence[str], **kinds: str) -> None:
     """Say what kind of type some variables of the ops' signatures stand for."""
 
-    @_checks(*names)
+    @checks(*ops)
     def check(op: Operation) -> None:
         bindings = bindings_of(op)
         for variable, kind in kinds.items():
@@ -64,31 +64,35 @@ def _constrain(names: Sequence[str], **kinds: str) -> None:
                     raise Invalid(f"expects {kind}, not {type}")
 
 
-_INTEGER_MATH = ("absi", "ctlz", "ctpop", "cttz")
+_INTEGER_MATH = ("absi", "ctlz", "ctpop", "cttz", "ipowi")
 _FLOAT_MATH = [name[5:] for name in SPECS if name.startswith("math.") and name[5:] not in _INTEGER_MATH]
 _ACCESSES = "load store masked_load masked_store gather scatter"
-_constrain(_names("arith", (*arith.WRAPPING, *arith.INTEGER, "cmpi")) + _names("math", _INTEGER_MATH), T="an integer")
-_constrain(_names("arith", (*arith.FLOAT, "negf", "cmpf")) + _names("math", _FLOAT_MATH), T="a float")
-_constrain(_names("arith", "extsi extui trunci index_cast index_castui"), T="an integer", U="an integer")
-_constrain(_names("arith", "extf truncf"), T="a float", U="a float")
-_constrain(_names("arith", "sitofp uitofp"), T="an integer", U="a float")
-_constrain(_names("arith", "fptosi fptoui"), T="a float", U="an integer")
-_constrain(_names("arith", "select"), C="i1")
+_constrain(names("arith", (*arith.WRAPPING, *arith.INTEGER, "cmpi")) + names("math", _INTEGER_MATH), T="an integer")
+_constrain(names("arith", (*arith.FLOAT, "negf", "cmpf")) + names("math", _FLOAT_MATH), T="a float")
+_constrain(names("arith", "extsi extui trunci index_cast index_castui"), T="an integer", U="an integer")
+_constrain(names("arith", "extf truncf"), T="a float", U="a float")
+_constrain(names("arith", "sitofp uitofp"), T="an integer", U="a float")
+_constrain(names("arith", "fptosi fptoui"), T="a float", U="an integer")
 _constrain(
-    _names("ptr", f"{_ACCESSES} to_ptr from_ptr") + _names("llvm", "load store getelementptr alloca"), P="a pointer"
+    names("arith", "floordivsi ceildivsi ceildivui mulsi_extended mului_extended addui_extended"), T="an integer"
 )
-_constrain(_names("ptr", "ptr_add ptr_diff type_offset"), P="a pointer", T="an integer")
-_constrain(_names("ptr", "to_ptr from_ptr get_metadata") + _names("memref", "load store"), M="a ranked memref")
-_constrain(_names("affine", "load store") + _names("vector", "load store"), M="a ranked memref", V="a vector")
-_constrain(_names("polygeist", "memref2pointer pointer2memref"), P="a pointer", M="a ranked memref")
-_constrain(_names("memref", "alloc alloca reinterpret_cast subview get_global"), T="a ranked memref", S="a memref")
-_constrain(_names("memref", "cast copy dim dealloc extract_strided_metadata"), S="a memref", T="a memref", M="a memref")
-_constrain(_names("vector", "broadcast bitcast extract insert reduction fma step"), V="a vector")
-_constrain(_names("tt", "load store addptr"), P="a Triton pointer")
-_constrain(_names("tt", "addptr make_range get_program_id get_num_programs"), T="an integer")
-_constrain(_names("tt", "make_tensor_ptr advance"), P="a block pointer")
-_constrain(_names("tt", "broadcast expand_dims trans reshape"), T="a tensor", U="a tensor")
-_constrain(_names("tts", "make_tptr make_gather_scatter_tptr"), P="a Triton pointer", T="a Triton pointer")
+_constrain(names("math", "fpowi"), I="an integer")
+_constrain(names("arith", "select"), C="i1")
+_constrain(
+    names("ptr", f"{_ACCESSES} to_ptr from_ptr") + names("llvm", "load store getelementptr alloca"), P="a pointer"
+)
+_constrain(names("ptr", "ptr_add ptr_diff type_offset"), P="a pointer", T="an integer")
+_constrain(names("ptr", "to_ptr from_ptr get_metadata") + names("memref", "load store"), M="a ranked memref")
+_constrain(names("affine", "load store") + names("vector", "load store"), M="a ranked memref", V="a vector")
+_constrain(names("polygeist", "memref2pointer pointer2memref"), P="a pointer", M="a ranked memref")
+_constrain(names("memref", "alloc alloca reinterpret_cast subview get_global"), T="a ranked memref", S="a memref")
+_constrain(names("memref", "cast copy dim dealloc extract_strided_metadata"), S="a memref", T="a memref", M="a memref")
+_constrain(names("vector", "broadcast bitcast extract insert reduction fma step"), V="a vector")
+_constrain(names("tt", "load store addptr"), P="a Triton pointer")
+_constrain(names("tt", "addptr make_range get_program_id get_num_programs"), T="an integer")
+_constrain(names("tt", "make_tensor_ptr advance"), P="a block pointer")
+_constrain(names("tt", "broadcast expand_dims trans reshape"), T="a tensor", U="a tensor")
+_constrain(names("tts", "make_tptr make_gather_scatter_tptr"), P="a Triton pointer", T="a Triton pointer")
 _constrain(
     [name for name in SPECS if name.startswith(("tensor.", "flow.tensor.")) and name != "tensor.yield"],
     S="a tensor",
@@ -96,18 +100,18 @@ _constrain(
 )
 
 
-def _ends(op: Operation) -> tuple[Type, Type]:
+def ends(op: Operation) -> tuple[Type, Type]:
     return op.operands[0].type, op.results[0].type
 
 
-@_checks("arith.constant")
+@checks("arith.constant")
 def constant(op: Operation) -> None:
     require(prop(op, "value").get_type() == op.results[0].type, "does not have the type of its value")
 
 
-@_checks(*_names("arith", "extsi extui extf trunci truncf bitcast index_cast index_castui sitofp uitofp fptosi fptoui"))
+@checks(*names("arith", "extsi extui extf trunci truncf bitcast index_cast index_castui sitofp uitofp fptosi fptoui"))
 def cast(op: Operation) -> None:
-    source, result = _ends(op)
+    source, result = ends(op)
     is_compatible = types.is_shaped(source) == types.is_shaped(result)
     if "index_cast" in op.name:
         is_compatible &= types.is_index(source) != types.is_index(result)
@@ -118,7 +122,7 @@ def cast(op: Operation) -> None:
     require(is_compatible, f"operand type '{source}' and result type '{result}' are cast incompatible")
 
 
-@_checks(*_names("memref", "load store"), *_names("vector", "load store"), *_names("tensor", "extract insert"))
+@checks(*names("memref", "load store"), *names("vector", "load store"), *names("tensor", "extract insert"))
 def subscripts(op: Operation) -> None:
     groups = operand_groups(op)
     (whole,) = groups.get("memref") or groups.get("source") or groups["dest"]
@@ -126,7 +130,7 @@ def subscripts(op: Operation) -> None:
     require(len(groups["indices"]) == rank, f"needs {rank} indices, not {len(groups['indices'])}")
 
 
-@_checks(*_names("affine", "apply load store"))
+@checks(*names("affine", "apply load store"))
 def affine_operands(op: Operation) -> None:
     groups, map = operand_groups(op), prop(op, "map")
     require(len(groups["indices"]) == map.num_dims + map.num_symbols, "needs an operand for each input of its map")
@@ -134,35 +138,28 @@ def affine_operands(op: Operation) -> None:
     require(len(map.results) == wanted, f"needs a map with {wanted} result(s)")
 
 
-@_checks("affine.for")
+@checks("affine.for")
 def affine_loop(op: Operation) -> None:
     require(prop(op, "step") > 0, "needs a positive step")
 
 
-@_checks(*_names("memref", "alloc alloca"), *_names("tensor", "empty splat"))
+@checks(*names("memref", "alloc alloca"), *names("tensor", "empty splat generate"))
 def dynamic_sizes(op: Operation) -> None:
     wanted = shape(op.results[0].type).count(DYNAMIC)
     require(len(operand_groups(op)["sizes"]) == wanted, f"needs {wanted} dynamic size(s)")
 
 
-@_checks(*(name for name in SPECS if name.startswith("flow.tensor.")))
-def flow_sizes(op: Operation) -> None:
-    groups = operand_groups(op)
-    for name, values in (("source_dims", groups.get("source")), ("result_dims", op.results)):
-        if values and name in groups:
-            wanted = shape(values[0].type).count(DYNAMIC)
-            require(len(groups[name]) == wanted, f"needs {wanted} dynamic size(s) for {values[0].type}")
-
-
-@_checks("memref.cast", "tensor.cast")
+@checks("memref.cast", "tensor.cast")
 def shape_cast(op: Operation) -> None:
-    source, result = _ends(op)
+    source, result = ends(op)
     require(types.can_cast(source, result), f"operand type '{source}' and result type '{result}' are cast incompatible")
 
 
-@_checks(*_names("memref", "reinterpret_cast subview"), *_names("tensor", "extract_slice insert_slice"))
+@checks(
+    *names("memref", "reinterpret_cast subview"), *names("tensor", "extract_slice insert_slice parallel_insert_slice")
+)
 def slice(op: Operation) -> None:
-    whole, part = _ends(op)[:: -1 if op.name == "tensor.insert_slice" else 1]
+    whole, part = op.operand_types[1::-1] if "insert" in op.name else ends(op)
     offsets, sizes, strides = (prop(op, f"static_{name}") for name in ("offsets", "sizes", "strides"))
     require(element(whole) == element(part), "changes the element type")
     if op.name == "memref.reinterpret_cast":
@@ -180,66 +177,27 @@ def slice(op: Operation) -> None:
             require(0 <= entries[0] + (entries[1] - 1) * entries[2] < extent, "runs out of bounds")
 
 
-@_checks(*_names("tensor", "collapse_shape expand_shape"))
-def reassociation(op: Operation) -> None:
-    many, few = map(shape, _ends(op)[:: 1 if op.name == "tensor.collapse_shape" else -1])
-    groups = prop(op, "reassociation")
-    axes = [axis for group in groups for axis in group]
-    require(
-        len(groups) == len(few) and (axes == [*range(len(many))] or not few), "needs one run of axes for each group"
-    )
-    for group, size in zip(groups, few):
-        sizes = [many[axis] for axis in group]
-        require(size == (DYNAMIC if DYNAMIC in sizes else prod(sizes)), f"has a group {list(group)} of the wrong size")
-
-
-@_checks("tensor.from_elements")
-def element_count(op: Operation) -> None:
-    require(len(op.operands) == types.count(op.results[0].type), "needs an operand for each element")
-
-
-@_checks("tensor.concat")
-def concatenation(op: Operation) -> None:
-    axis, result = prop(op, "dim"), shape(op.results[0].type)
-    require(op.operands and 0 <= axis < len(result), "needs inputs, and an axis that they have")
-    others = (*result[:axis], DYNAMIC, *result[axis + 1 :])
-    require(all(types.are_compatible(shape(type), others) for type in op.operand_types), "mixes shapes")
-
-
-@_checks("linalg.generic", "linalg.fill")
-def structured(op: Operation) -> None:
-    tensors = [value.type for value in operand_groups(op)["outputs"] if types.is_tensor(value.type)]
-    require(tensors == list(op.result_types), "needs a result for each output that is a tensor")
-    require(list(body(op).arg_types) == [*map(element, op.operand_types)], "needs a block argument for each operand")
-    if op.name == "linalg.fill":
-        require([*map(len, operand_groups(op).values())] == [1, 1], "needs one input and one output")
-        return
-    loops, maps = len(prop(op, "iterator_types")), prop(op, "indexing_maps")
-    wanted = [(loops, len(shape(type))) for type in op.operand_types]
-    require([(map.num_dims, len(map.results)) for map in maps] == wanted, "needs a map from its loops to each operand")
-
-
-@_checks(*_names("ptr", "to_ptr from_ptr"))
+@checks(*names("ptr", "to_ptr from_ptr"))
 def same_space(op: Operation) -> None:
     bindings = bindings_of(op)
     spaces = getattr(bindings["M"][0], "memory_space", 0), getattr(bindings["P"][0], "space", None)
     require(spaces[0] == spaces[1] or spaces[1] is None, "expects the memref and the pointer in one memory space")
 
 
-@_checks(*_names("ptr", _ACCESSES), *_names("llvm", "load store"))
+@checks(*names("ptr", _ACCESSES), *names("llvm", "load store"))
 def alignment(op: Operation) -> None:
     bytes = prop(op, "alignment")
     require(bytes is None or (bytes > 0 and bytes & bytes - 1 == 0), "alignment must be a power of 2")
 
 
-@_checks("llvm.getelementptr")
+@checks("llvm.getelementptr")
 def element_pointer(op: Operation) -> None:
     dynamic = prop(op, "rawConstantIndices").count(llvm.DYNAMIC_INDEX)
     require(dynamic == len(op.operands) - 1 and prop(op, "elem_type"), "needs an operand for each dynamic index")
     require(all(map(types.is_integer, op.operand_types[1:])), "needs integer indices")
 
 
-@_checks(*(f"{name.partition('.')[0]}.return" for name in control.FUNCTIONS))
+@checks(*(f"{name.partition('.')[0]}.return" for name in control.FUNCTIONS))
 def returned(op: Operation) -> None:
     function = op.parent_op()
     require(function and function.name == op.name.replace("return", "func"), "must end a function of its dialect")
@@ -247,7 +205,7 @@ def returned(op: Operation) -> None:
     require(tuple(op.operand_types) == tuple(control.signature(function)[1]), "does not match its function's results")
 
 
-@_checks(*control.FUNCTIONS)
+@checks(*control.FUNCTIONS)
 def entry_block(op: Operation) -> None:
     inputs = control.signature(op)[0]
     require(prop(op, "sym_name") is not None and len(op.regions) == 1, "needs a name and one region")
@@ -256,29 +214,29 @@ def entry_block(op: Operation) -> None:
         require(tuple(body(op).arg_types) == tuple(inputs), "has arguments that differ from its type")
 
 
-@_checks(*control.STRUCTURED)
+@checks(*control.STRUCTURED)
 def carried_types(op: Operation) -> None:
     require(op.name != "scf.if" or not op.results or op.regions[1].first_block, "needs an else region")
     for channel in control.channels(op):
         require(len({value.type for value in (*channel.sources, *channel.outputs)}) == 1, "changes a carried type")
 
 
-@_checks("cf.br", "cf.cond_br", "llvm.br", "llvm.cond_br")
+@checks("cf.br", "cf.cond_br", "llvm.br", "llvm.cond_br")
 def branch(op: Operation) -> None:
     for block, values in control.successors(op):
         require([value.type for value in values] == list(block.arg_types), "does not match its successor's arguments")
         require(block.prev_block is not None, "jumps to an entry block")
 
 
-@_checks("tt.make_range")
+@checks("tt.make_range")
 def make_range(op: Operation) -> None:
     require(shape(op.results[0].type) == (prop(op, "end") - prop(op, "start"),), "needs end - start elements")
 
 
-@_checks("tt.splat", *tt.REARRANGEMENTS)
+@checks("tt.splat", *tt.REARRANGEMENTS)
 def rearrangement(op: Operation) -> None:
     require(element(op.operands[0].type) == element(op.results[0].type), "changes the element type")
-    source, result = map(shape, _ends(op))
+    source, result = map(shape, ends(op))
     if op.name == "tt.broadcast":
         fits = len(source) == len(result) and all(a in (1, b) for a, b in zip(source, result))
     elif op.name == "tt.trans":
@@ -289,7 +247,7 @@ def rearrangement(op: Operation) -> None:
     require(fits, f"cannot make {op.results[0].type} from {op.operands[0].type}")
 
 
-@_checks("tt.reduce", "tt.scan")
+@checks("tt.reduce", "tt.scan")
 def combination(op: Operation) -> None:
     sizes, axis, scalars = shape(op.operands[0].type), prop(op, "axis"), [*map(element, op.operand_types)]
     require(0 <= axis < len(sizes), "has an axis that its operands lack")
@@ -299,19 +257,19 @@ def combination(op: Operation) -> None:
     require(is_combiner, "needs a region that combines two elements of each operand into one")
 
 
-@_checks("tt.dot")
+@checks("tt.dot")
 def dot(op: Operation) -> None:
     (*first, m, k), (*second, depth, n), result = map(shape, op.operand_types)
     require(first == second and k == depth and result == (*first, m, n), "has shapes that do not multiply")
 
 
-@_checks("tt.make_tensor_ptr", "tt.advance")
+@checks("tt.make_tensor_ptr", "tt.advance")
 def block_pointer(op: Operation) -> None:
     rank, (_, *lists) = len(shape(tt.pointee(op.results[0].type))), operand_groups(op).values()
     require(all(len(values) == rank for values in lists), f"needs lists of {rank}")
 
 
-@_checks("tts.make_tptr", "tts.make_gather_scatter_tptr")
+@checks("tts.make_tptr", "tts.make_gather_scatter_tptr")
 def structured_pointer(op: Operation) -> None:
     sizes, type = prop(op, "sizes"), op.results[0].type
     require(sizes == shape(tt.pointee(type) if tt.is_block_pointer(type) else type), "has sizes unlike its result's")
@@ -323,7 +281,7 @@ def structured_pointer(op: Operation) -> None:
         )
 
 
-@_checks("tts.load", "tts.store")
+@checks("tts.load", "tts.store")
 def structured_access(op: Operation) -> None:
     rank = len(shape((op.results or op.operands[1:])[0].type))
     require(len(prop(op, "static_mask_dims")) in (0, rank), f"needs {rank} mask sizes, or none")

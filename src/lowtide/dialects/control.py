@@ -112,6 +112,10 @@ def functions(module: Operation) -> list[Operation]:
     return [op for op in body(module).ops if op.name in FUNCTIONS and op.regions[0].first_block]
 
 
+def public_functions(module: Operation) -> dict[str, Operation]:
+    return {prop(each, "sym_name"): each for each in functions(module) if prop(each, "sym_visibility") != "private"}
+
+
 def signature(function: Operation) -> tuple[Sequence[Type], Sequence[Type]]:
     """The types of a function's arguments and results."""
     type: Any = function.properties["function_type"]

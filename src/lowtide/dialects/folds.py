@@ -108,6 +108,8 @@ _REVERSIBLE = frozenset(
 
 def fold(name: str, operands: Sequence[Value], type: Type, properties: Mapping[str, Attribute]) -> Folded:
     """What an op with one result comes to, or None if it has to be computed."""
+    if types.is_tensor(type) and types.DYNAMIC in types.shape(type) and name not in _REVERSIBLE:
+        return None  # No constant has such a type.
     if name in _EVALUATE or name in _NEUTRAL:
         return _binary(name, operands[0], operands[1], type)
     if name == "arith.cmpi":
@@ -121,5 +123,5 @@ def fold(name: str, operands: Sequence[Value], type: Type, properties: Mapping[s
     if name in ("ptr.ptr_add", "tt.addptr") and constant(operands[1]) == 0 and types.same(operands[0].type, type):
         return operands[0]
     if name in ("vector.broadcast", "tensor.splat", "tt.splat", "tt.broadcast", "tt.reshape", "tt.expand_dims"):
-        return None if types.DYNAMIC in types.shape(type) else constant(operands[0])
+        return constant(operands[0])
     return None

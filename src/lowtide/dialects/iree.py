@@ -9,9 +9,10 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.parser import Parser
 
 from lowtide.dialects import types
+from lowtide.dialects.arith import VALUE
 from lowtide.dialects.control import Function, adopt_function
 from lowtide.dialects.core import Operation, Type, body
-from lowtide.dialects.properties import I32_ARRAY, INDEX, enum, flags, keyword
+from lowtide.dialects.properties import I32_ARRAY, INDEX, SYMBOL, enum, flags, keyword
 from lowtide.dialects.spec import SEGMENTS, Effect, define, operand_groups
 from lowtide.dialects.syntax import parse_sizes, print_operands
 
@@ -23,6 +24,8 @@ for _name in ("reshape", "bitcast"):
         "$source : S ^source_dims -> T ^result_dims attrs",
     )
 define("flow.tensor.splat", f"value: element(T), {_RESULT} -> T", "$value : T ^result_dims attrs")
+define("flow.tensor.tie_shape", f"source: T, {_RESULT} -> T", "$source : T ^result_dims attrs")
+define("flow.tensor.dynamic_constant", "-> T", "@value -> T attrs", value=VALUE)
 define(
     "flow.tensor.load",
     f"source: S, {_SOURCE}, indices*: index -> element(S)",
@@ -106,6 +109,13 @@ define(
     base=_Workgroups,
     regions=1,
 )
+define(
+    "flow.dispatch",
+    f"arguments*: Ts, {_RESULT} -> Rs",
+    "@callee ( $arguments ) ^result_dims attrs : fn",
+    effect=Effect.READ,
+    callee=SYMBOL,
+)
 define("flow.return", "values*: Ts", "attrs { $values : Ts }", is_terminator=True)
 
 
@@ -120,7 +130,15 @@ class _UtilFunction(Function):
 
 
 adopt_function(_UtilFunction)
+define("util.call", "operands*: Ts -> Rs", "@callee ( $operands ) attrs : fn", effect=Effect.WRITE, callee=SYMBOL)
 define("util.return", "values*: Ts", "attrs { $values : Ts }", effect=Effect.WRITE, is_terminator=True)
+define(
+    "util.unfoldable_constant",
+    "-> R",
+    "@value attrs",
+    infer=lambda bindings, properties: types.intern(properties["value"].get_type()),
+    value=VALUE,
+)
 define("util.optimization_barrier", "values*: Ts -> Ts", "attrs $values : Ts", effect=Effect.WRITE)
 
 define(

@@ -7,16 +7,17 @@ from typing import Any, TypeVar, cast
 from xdsl.dialects.builtin import ArrayAttr, StringAttr
 from xdsl.ir.affine import AffineDimExpr
 
-from lowtide.dialects import affine, types
-from lowtide.dialects.core import AffineExpr, AffineMap, Attribute, Block, Operation, Region, Value
-from lowtide.dialects.properties import BOOL, I64, MAP, STRING, UNIT, array_of, keyword
-from lowtide.dialects.spec import SPECS, Effect, define, operand_groups, prop
+from lowtide.dialects import affine
+from lowtide.dialects.core import AffineExpr, AffineMap, Attribute, Operation, Value
+from lowtide.dialects.properties import BOOL, I64, I64_ARRAY, MAP, STRING, UNIT, array_of, keyword
+from lowtide.dialects.spec import Effect, define, operand_groups, prop
 
 T = TypeVar("T")
+MAX_LOOPS = 64
 _ITERATOR = keyword("linalg.iterator_type", "parallel reduction")
 _ITERATORS, _WORDS = array_of(_ITERATOR), array_of(STRING)
-_STRUCTURED = "inputs*: Ts, outputs*: Us -> Rs"
-_OPERANDS = "attrs { ins ( $inputs : Ts ) } { outs ( $outputs : Us ) }"
+STRUCTURED = "inputs*: Ts, outputs*: Us -> Rs"
+OPERANDS = "attrs { ins ( $inputs : Ts ) } { outs ( $outputs : Us ) }"
 
 
 def _from_words(attr: Any) -> Attribute:
@@ -24,24 +25,33 @@ def _from_words(attr: Any) -> Attribute:
     return _ITERATORS.encode(_WORDS.decode(attr)) if is_words else cast(Attribute, attr)
 
 
-def _add_fill_body(op: Operation) -> None:
-    block = Block(arg_types=[types.element(type) for type in op.operand_types])
-    block.add_op(SPECS["linalg.yield"].cls.create(operands=block.args[:1]))
-    op.add_region(Region(block))
-
-
 define(
     "linalg.generic",
-    _STRUCTURED,
-    f"{_OPERANDS} region results",
+    STRUCTURED,
+    f"{OPERANDS} region results",
     indexing_maps=array_of(MAP),
     iterator_types=replace(
         _ITERATORS, shorten=lambda attr: _WORDS.encode(_ITERATORS.decode(attr)), lengthen=_from_words
     ),
 )
-define("linalg.fill", _STRUCTURED, f"{_OPERANDS} results", regions=1, complete=_add_fill_body)
 define("linalg.index", "-> T", "@dim attrs : T", effect=Effect.READ, dim=I64)
 define("linalg.yield", "values*: Ts", "attrs { $values : Ts }", is_terminator=True)
+define(
+    "linalg.softmax",
+    "input: S, output: T -> Rs",
+    "attrs dimension ( @dimension ) ins ( $input : S ) outs ( $output : T ) results",
+    dimension=I64,
+)
+_TILES = "inner_dims_pos = @inner_dims_pos inner_tiles = #inner_tiles into $dest attrs : S -> T"
+_ORDER = "{ outer_dims_perm = @outer_dims_perm }"
+_TILING: dict[str, Any] = dict.fromkeys(("outer_dims_perm", "inner_dims_pos", "static_inner_tiles"), I64_ARRAY)
+define(
+    "linalg.pack",
+    "source: S, dest: T, padding_value?: E, inner_tiles*: index -> T",
+    f"$source {{ padding_value ( $padding_value : E ) }} {_ORDER} {_TILES}",
+    **_TILING,
+)
+define("linalg.unpack", "source: S, dest: T, inner_tiles*: index -> T", f"$source {_ORDER} {_TILES}", **_TILING)
 
 # These take any associative combiner, so they have no initial value. A reduction may also reorder its operands.
 define("linalg_ext.reduce", "inputs*: Ts -> Us", "$inputs axis @axis region attrs : fn", axis=I64)
@@ -67,6 +77,21 @@ define("linalg_ext.histogram", "values: S -> T", "$values attrs : S to T")
 define("linalg_ext.group", "source: S -> T", "$source attrs : S to T")
 
 
+IN_BOUNDS = "lowtide.in_bounds"
+"""Marks a generic of the compiler's own, whose subscripts need no check."""
+WRITTEN_AS = "lowtide.written_as"
+"""The name of the op that a generic was, for messages."""
+
+
+def mark(generic: Any, name: str, number: int | None = None) -> None:
+    generic.attributes[name] = UNIT.encode(True) if number is None else I64.encode(number)
+
+
+def marked(generic: Operation, name: str) -> int | None:
+    attr = generic.attributes.get(name)
+    return None if attr is None else int(I64.decode(attr))
+
+
 def indexing(rank: int, *results: AffineExpr | int | None) -> AffineMap:
     """A map from `rank` loop indices. An integer stands for that loop's index, and None for 0."""
     return AffineMap(rank, 0, tuple(_expression(result) for result in results))
@@ -81,6 +106,17 @@ def _expression(result: AffineExpr | int | None) -> AffineExpr:
 def loop_of(subscript: AffineExpr) -> int | None:
     """The loop whose index a subscript is, if it is just that."""
     return subscript.position if isinstance(subscript, AffineDimExpr) else None
+
+
+def is_linear(subscript: AffineExpr) -> bool:
+    """Whether it has no division."""
+    return affine.evaluate(
+        subscript,
+        indexing(0),
+        [True] * MAX_LOOPS,
+        lambda _: True,
+        lambda kind, x, y: x and y and kind in ("Add", "Mul"),
+    )
 
 
 def inputs(generic: Operation) -> list[tuple[Value, tuple[AffineExpr, ...]]]:

@@ -17,3 +17,14 @@ for _names, _operands in ((f"{_EXACT} {_UNARY}", "x"), (f"{_BINARY} copysign", "
             elementwise=True,
             fastmath=FASTMATH,
         )
+
+_OTHERS = {
+    "fpowi": ("x: T, y: I -> T", "$x , $y", "T , I"),
+    "ipowi": ("x: T, y: T -> T", "$x , $y", "T"),
+    "sincos": ("x: T -> T, T", "$x", "T"),
+    "clampf": ("x: T, low: T, high: T -> T", "$x to _ [ $low , $high ]", "T"),
+    **dict.fromkeys(("isfinite", "isinf", "isnan", "isnormal"), ("x: T -> bool(T)", "$x", "T")),
+}
+for _name, (_signature, _head, _types) in _OTHERS.items():
+    _syntax = f"{_head} {{ fastmath @fastmath }} attrs : {_types}"
+    define(f"math.{_name}", _signature, _syntax, elementwise=True, fastmath=FASTMATH)

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import AffineMapAttr, DenseIntOrFPElementsAttr
 from xdsl.ir import TypeAttribute
 from xdsl.printer import Printer
 
-from lowtide.dialects import affine, syntax
+from lowtide.dialects import affine, resources, syntax
 from lowtide.dialects.core import Attribute, Block, Operation, Value, body
 from lowtide.dialects.names import Names
 from lowtide.dialects.spec import SPECS
@@ -24,11 +24,16 @@ class MlirPrinter(Printer):
         super().__init__(stream=self._out, print_generic_format=generic, print_debuginfo=locations)
         self._root, self._names = root, Names(root, generic=generic)
         self._maps: dict[str, str] | None = {} if aliases else None
+        self._blobs: dict[str, resources.Blob] = {}
         self._types: dict[int, tuple[Attribute, str]] = {}
 
     def text(self) -> str:
         self.print_op(self._root)
-        return "".join(f"{alias} = {map}\n" for map, alias in (self._maps or {}).items()) + self._out.getvalue()
+        return (
+            "".join(f"{alias} = {map}\n" for map, alias in (self._maps or {}).items())
+            + self._out.getvalue()
+            + resources.section(self._blobs.values())
+        )
 
     def print_string(self, text: str, *, indent: int | None = None) -> None:
         self._out.write(text.replace("\n", "\n" + "  " * (self._indent if indent is None else indent)))
@@ -47,6 +52,9 @@ class MlirPrinter(Printer):
             text = f"affine_map<{affine.show_map(attribute.data)}>"
             if self._maps is not None:
                 text = self._maps.setdefault(text, f"#map{len(self._maps) or ''}")
+        elif isinstance(attribute, resources.Resource):
+            blob = self._blobs[attribute.data.name] = attribute.data
+            text = f'dense_resource<"{blob.name}"> : {self.text_of(blob.type)}'
         else:
             super().print_attribute(attribute)
             text = self._out.getvalue()

@@ -1,7 +1,7 @@
 """Codecs between an op's properties and plain Python values, with their text."""
 
 from collections.abc import Callable, Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, reduce
 from operator import or_
 from typing import Any, TypeVar
@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import (
     AffineMapAttr,
     ArrayAttr,
     DenseArrayBase,
+    FloatAttr,
     IndexType,
     IntegerAttr,
     StringAttr,
@@ -147,11 +148,27 @@ class _SpacedWord(_Words, SpacedOpaqueSyntaxAttribute):
         printer.print_string(self.data[0])
 
 
-def keyword(name: str, keywords: str, *, opaque: bool = False) -> Codec:
-    """One keyword in an attribute of its own: `#llvm.linkage<internal>`, or with `opaque`, `#gpu<dim x>`."""
+def keyword(name: str, keywords: str, *, opaque: bool = False, whole: bool = False) -> Codec:
+    """One keyword in an attribute of its own: `#llvm.linkage<internal>`, or with `opaque`, `#gpu<dim x>`.
+
+    Its short form is the keyword, or with `whole` the attribute.
+    """
     cls: type[_Words] = attribute(type("Keyword", (_SpacedWord if opaque else _Words,), {"name": name}))
-    plain = enum(keywords)
-    return Codec(cache(lambda word: cls((word,))), lambda attr: attr.data[0], plain.parse, keywords=plain.keywords)
+    plain, encode = enum(keywords), cache(lambda word: cls((word,)))
+
+    def parse_whole(parser: AttrParser) -> str:
+        found = parser.parse_attribute()
+        if not isinstance(found, cls) or next(iter(found.data), "") not in plain.keywords:
+            parser.raise_error(f"expected #{name}<...> with one of: {keywords}")
+        return found.data[0]
+
+    codec = Codec(encode, lambda attr: attr.data[0], plain.parse, keywords=plain.keywords)
+    return replace(codec, parse=parse_whole, show=lambda word: str(encode(word))) if whole else codec
+
+
+def _parse_map(parser: AttrParser) -> Any:
+    found = parser.parse_attribute()
+    return found.data if isinstance(found, AffineMapAttr) else parser.raise_error("expected an affine map")
 
 
 class _Symbols:
@@ -161,7 +178,7 @@ class _Symbols:
 
 I32, I64, INDEX = _integer(32), _integer(64), _integer(IndexType())
 I32_ARRAY, I64_ARRAY = _integers(i32), _integers(i64)
-BOOL = Codec(cache(IntegerAttr.from_bool), bool)
+BOOL = Codec(cache(IntegerAttr.from_bool), bool, AttrParser.parse_boolean, lambda truth: str(truth).lower())
 UNIT = Codec(
     lambda _: UnitAttr(), lambda attr: isinstance(attr, UnitAttr) or bool(attr) or None, lambda _: True, lambda _: ""
 )
@@ -173,6 +190,9 @@ SYMBOL = Codec(
     lambda name: str(SymbolRefAttr(name)),
     _Symbols(),
 )
-MAP = Codec(AffineMapAttr, lambda attr: attr.data)
+MAP = Codec(AffineMapAttr, lambda attr: attr.data, _parse_map, lambda map: str(AffineMapAttr(map)))
+FLOAT = Codec(
+    lambda x: FloatAttr(x, 32), lambda attr: attr.value.data, lambda parser: float(parser.parse_number()), "{:e}".format
+)
 ANY = Codec(lambda attr: attr, lambda attr: attr, AttrParser.parse_attribute)
 TYPE = Codec(lambda type: type, lambda type: type, lambda parser: parser.parse_type())

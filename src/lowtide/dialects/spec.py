@@ -46,6 +46,8 @@ class Spec:
     """Gives the type `R` from the other variables and the properties. Raises TypeError if they make no sense."""
     complete: Callable[[Operation], None] | None = None
     """Adds to a parsed op what its text leaves out."""
+    adapt: Callable[[Operation], None] | None = None
+    """The same for its generic form."""
 
     @cached_property
     def has_segments(self) -> bool:
@@ -82,6 +84,7 @@ def define(
     regions: int | None = None,
     infer: Callable[[Bindings, Any], Type] | None = None,
     complete: Callable[[Operation], None] | None = None,
+    adapt: Callable[[Operation], None] | None = None,
     **properties: Codec,
 ) -> None:
     """Add an op. See `signature.py` and `syntax.py` for the two strings; without a syntax it prints generically."""
@@ -91,7 +94,9 @@ def define(
     operands, _, results = signature.partition("->")
     slots = parse_slots(operands), parse_slots(results)
     regions = (syntax or "").split().count("region") if regions is None else regions
-    SPECS[name] = Spec(cls, *slots, syntax, effect, elementwise, properties, is_terminator, regions, infer, complete)
+    SPECS[name] = Spec(
+        cls, *slots, syntax, effect, elementwise, properties, is_terminator, regions, infer, complete, adapt
+    )
 
 
 def adopt(cls: type[Operation], effect: Effect = Effect.NONE, **properties: Codec) -> None:
@@ -136,8 +141,6 @@ def mixed(op: Operation, name: str) -> list[Index]:
     return [next(dynamic) if entry == types.DYNAMIC else entry for entry in prop(op, f"static_{name}")]
 
 
-_WRITE_OUTPUTS = ("linalg.generic", "linalg.fill")
-"""An output that is a memref has no result."""
 _PLAIN = (None, False, "not_atomic")
 
 
@@ -145,8 +148,8 @@ def own_effect(op: Operation) -> Effect:
     spec = SPECS.get(op.name)
     if spec is None:
         return Effect.WRITE
-    if op.name in _WRITE_OUTPUTS and len(op.results) < len(operand_groups(op)["outputs"]):
-        return Effect.WRITE
+    if op.name.startswith("linalg.") and op.operands and types.is_memref(op.operands[-1].type):
+        return Effect.WRITE  # Its output is a memref.
     if spec.effect == Effect.READ and any(
         prop(op, name) not in _PLAIN for name in ("volatile_", "isVolatile", "ordering")
     ):

@@ -34,9 +34,33 @@ define(
 define(
     "tensor.pad",
     "source: S, low*: index, high*: index -> T",
-    "$source low #low high #high region attrs : S to T",
+    "$source { nofold @nofold } low #low high #high region attrs : S to T",
+    nofold=UNIT,
     static_low=I64_ARRAY,
     static_high=I64_ARRAY,
+)
+define("tensor.generate", "sizes*: index -> T", "$sizes region attrs : T")
+define("tensor.rank", "source: S -> index", "$source attrs : S")
+define(
+    "tensor.gather",
+    "source: S, indices: I -> T",
+    "$source [ $indices ] gather_dims ( @gather_dims ) { unique @unique } attrs : fn",
+    gather_dims=I64_ARRAY,
+    unique=UNIT,
+)
+define(
+    "tensor.scatter",
+    "source: S, dest: T, indices: I -> T",
+    "$source into $dest [ $indices ] scatter_dims ( @scatter_dims ) { unique @unique } attrs : fn",
+    scatter_dims=I64_ARRAY,
+    unique=UNIT,
+)
+define(
+    "tensor.parallel_insert_slice",
+    SLICE.replace("source: S", "source: S, dest: T").removesuffix(" -> T"),
+    "$source into $dest #offsets #sizes #strides attrs : S into T",
+    effect=Effect.WRITE,
+    **SLICE_LISTS,
 )
 define("tensor.yield", "value: T", "$value attrs : T", is_terminator=True)
 

@@ -1,7 +1,7 @@
 """MLIR text in and out."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -14,6 +14,7 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from lowtide.dialects import arith, ptr, syntax, tt, types
 from lowtide.dialects.core import Block, ModuleOp, Operation, Region, call_stack
 from lowtide.dialects.properties import ATTRIBUTES
+from lowtide.dialects.resources import Blob, Resource
 from lowtide.dialects.spec import SPECS
 from lowtide.errors import Error, Position, located
 
@@ -47,11 +48,22 @@ class _Scope(dict[str, Any]):
         return self
 
 
+class _Element(Parser._TensorLiteralElement):
+    """In a list of floats, a number in hex is a bit pattern. xDSL would take it for the value."""
+
+    def to_type(self, parser: Any, type: Any) -> Any:
+        is_bits = types.is_float(type) and isinstance(self.value, int) and self.span.text.startswith("0x")
+        return arith.from_bits(int(self.span.text, 16), type) if is_bits else super().to_type(parser, type)
+
+
 class _Parser(Parser):
     """Adds the table's syntax, a location for every op, and location aliases that are defined after their use."""
 
-    def __init__(self, text: str, file: str, first_line: int, unregistered: bool) -> None:
+    def __init__(
+        self, text: str, file: str, first_line: int, unregistered: bool, contents: Mapping[str, bytes]
+    ) -> None:
         super().__init__(_context(unregistered), text, file)
+        self._contents = contents
         self._text, self._file, self._first_line = text, StringAttr(file), first_line
         self._counted = (0, first_line)
         self._depth = 0
@@ -70,7 +82,9 @@ class _Parser(Parser):
             if token.text[0] in "#!":
                 self._parse_alias_def()
             elif token.kind.name == "FILE_METADATA_BEGIN":
-                self._parse_file_metadata_dictionary()
+                while self._consume_token().kind.name != "FILE_METADATA_END":
+                    if self._current_token.kind.name == "EOF":
+                        self.raise_error("this section has no end; the file may have been cut short", token.span)
             else:
                 ops.append(self.expect(self.parse_optional_operation, "expected an operation"))
         for name in self.forward_ssa_references:
@@ -138,6 +152,8 @@ class _Parser(Parser):
         if spec := SPECS.get(op.name):
             for name in [name for name in op.attributes if name in spec.properties or name == "operandSegmentSizes"]:
                 op.properties[name] = op.attributes.pop(name)
+            if spec.adapt:
+                spec.adapt(op)
             if op.name == "arith.constant" and "value" in op.properties:
                 op.properties["value"] = arith.compact(op.properties["value"])
         return op
@@ -157,6 +173,29 @@ class _Parser(Parser):
         """MLIR escapes each byte of a non-ASCII character, which xDSL takes for a literal of another kind."""
         literal = self.parse_optional_bytes_literal()
         return super().parse_optional_str_literal() if literal is None else literal.decode(errors="replace")
+
+    def _parse_builtin_dense_resource_attr(self) -> Any:
+        start = self.pos
+        with self.in_angle_brackets():
+            name = self.parse_optional_str_literal() or self.parse_identifier()
+        self.parse_punctuation(":")
+        type = self.parse_type()
+        if name not in self._contents:
+            self.raise_error(f"the file has no hex bytes for the resource {name}", start)
+        if not types.is_tensor(type) or len(self._contents[name]) != types.count(type) * types.size(type):
+            self.raise_error(f"the resource {name} has {len(self._contents[name])} bytes, which is not a {type}", start)
+        return Resource(Blob(name, type, self._contents[name]))
+
+    def parse_comma_separated_list(self, delimiter: Any, parse: Any, context_msg: str = "") -> list[Any]:
+        """After an arrow, one type needs no parentheses. xDSL's `scf` ops do not know that."""
+        is_bare = delimiter is self.Delimiter.PAREN and self._current_token.text != "("
+        if is_bare and self._text[max(self.pos - 256, 0) : self.pos].rstrip().endswith("->"):
+            return [parse()]
+        return super().parse_comma_separated_list(delimiter, parse, context_msg)
+
+    def _parse_tensor_literal_element(self) -> Any:
+        element = super()._parse_tensor_literal_element()
+        return _Element(element.is_negative, element.value, element.span)
 
     def parse_table_op(self, cls: type[Operation]) -> Operation:
         return syntax.parse_op(self, cls.name)
@@ -184,16 +223,25 @@ def _position(text: str, offset: int, file: str, first_line: int) -> Position:
 
 
 def parse(
-    text: str, file: str = "<text>", *, first_line: int = 1, unregistered: bool = False, generated: bool = False
+    text: str,
+    file: str = "<text>",
+    *,
+    first_line: int = 1,
+    unregistered: bool = False,
+    generated: bool = False,
+    contents: Mapping[str, bytes] = {},
 ) -> ModuleOp:
-    """An error in `generated` text is blamed on the source line that its locations name."""
+    """An error in `generated` text is blamed on the source line that its locations name.
+
+    `contents` has the bytes that `resources.lift` took out of the text.
+    """
     parser = None
     for match in _QUOTED.finditer(text):  # xDSL takes exponential time to find that a string is malformed.
         if match[1] == "":
             place = _position(text, match.start(), file, first_line)
             raise Error(located(place, "this string has no closing quote, or an unknown escape"))
     try:
-        parser = _Parser(text, file, first_line, unregistered)
+        parser = _Parser(text, file, first_line, unregistered, contents)
         return parser.read()
     except ParseError as error:
         offset, message = error.span.start, error.msg

@@ -2,7 +2,7 @@
 
 from xdsl.utils.exceptions import VerifyException
 
-from lowtide.dialects import control, types
+from lowtide.dialects import control, tensor_checks, types  # noqa: F401
 from lowtide.dialects.checks import CHECKS, Invalid, require
 from lowtide.dialects.core import Block, Operation, Region, Value, position
 from lowtide.dialects.properties import I32_ARRAY, UNIT
@@ -15,6 +15,8 @@ _MALFORMED = (AttributeError, LookupError, TypeError, ValueError, AssertionError
 _REFERENCES = {
     "func.call": "callee",
     "tt.call": "callee",
+    "util.call": "callee",
+    "flow.dispatch": "callee",
     "memref.get_global": "name",
 }
 
@@ -62,7 +64,7 @@ def _visit_region(op: Operation, region: Region, visible: set[Value], symbols: d
             visible.update(inner.results)
         last = block.last_op
         is_open = last is None or (last.name in SPECS and not is_terminator(last))
-        if is_open and op.name in SPECS and op.name != "builtin.module":
+        if is_open and op.name in SPECS and op.name not in ("builtin.module", "scf.forall.in_parallel"):
             raise _fail(last or op, "ends a block, but is not a terminator" if last else "has an empty block")
         pending += [(block, False), *((child, True) for child in children.get(block, ()))]
 
@@ -115,12 +117,20 @@ def _check_reference(op: Operation, symbols: dict[str, Operation]) -> None:
     else:
         require(symbols[name].name in control.FUNCTIONS, f"calls @{name}, which is not a function")
         wanted = tuple(map(tuple, control.signature(symbols[name])))
-        require(wanted == (tuple(op.operand_types), tuple(op.result_types)), f"does not match the type of @{name}")
+        arguments = operand_groups(op).get("arguments", op.operands)
+        require(
+            wanted == (tuple(each.type for each in arguments), tuple(op.result_types)),
+            f"does not match the type of @{name}",
+        )
 
 
 def _check_op(op: Operation, spec: Spec) -> None:
     if spec.regions is None:
-        if op.name not in (*control.ISOLATED, "func.call"):  # For these, xDSL would search what is searched here.
+        if op.name not in (
+            *control.ISOLATED,
+            "func.call",
+            "scf.reduce",
+        ):  # For these, xDSL would search what is searched here.
             op.get_irdl_definition().verify(op)  # type: ignore[attr-defined]
             op.verify_()
     else:

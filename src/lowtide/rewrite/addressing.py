@@ -30,7 +30,7 @@ class Layout:
         offsets, sizes, strides = (mixed(view, name) for name in ("offsets", "sizes", "strides"))
         if view.name == "memref.reinterpret_cast":
             return Layout(self.base, offsets[0], strides, sizes)
-        offset, kept = _dot(b, self.offset, offsets, self.strides), _kept_axes(view)
+        offset, kept = _dot(b, self.offset, offsets, self.strides), kept_axes(view, view.results[0].type)
         steps = [b.mul(self.strides[axis], strides[axis]) for axis in kept]
         return replace(self, offset=offset, strides=steps, sizes=[sizes[axis] for axis in kept])
 
@@ -57,10 +57,10 @@ def _dot(b: Builder, start: Index, indices: Sequence[Index], strides: Sequence[I
     return reduce(b.add, map(b.mul, indices, strides), b.index(start))
 
 
-def _kept_axes(subview: Operation) -> list[int]:
-    """A subview may drop axes of size 1. Which of them it drops changes no address."""
-    wanted, kept = types.shape(subview.results[0].type), list[int]()
-    for axis, size in enumerate(prop(subview, "static_sizes")):
+def kept_axes(slice: Operation, part: Type) -> list[int]:
+    """A slice may drop axes of size 1. Which of them it drops changes no address."""
+    wanted, kept = types.shape(part), list[int]()
+    for axis, size in enumerate(prop(slice, "static_sizes")):
         if wanted[len(kept) : len(kept) + 1] == (size,):
             kept.append(axis)
     return kept

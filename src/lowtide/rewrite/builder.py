@@ -9,7 +9,7 @@ the integer or float op by type. Every op gets the builder's current location.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -98,7 +98,7 @@ class Builder:
 
     def value(self, name: str, groups: Sequence[Group], type: Type, **properties: Any) -> Value:
         """The result of an op that has one, which is inserted only if it does not fold and has no twin in scope."""
-        return self._value(name, *self._encode(name, groups, properties), type)
+        return self.encoded(name, *self._encode(name, groups, properties), type)
 
     def remake(
         self, op: Operation, operands: Sequence[Value], results: Sequence[Type] | None = None
@@ -106,7 +106,7 @@ class Builder:
         """An op like `op`, which has no regions, on other operands."""
         results = op.result_types if results is None else results
         if len(results) == 1:
-            return [self._value(op.name, operands, op.properties, results[0])]
+            return [self.encoded(op.name, operands, op.properties, results[0])]
         return self._create(op.name, operands, op.properties, results).results
 
     def clone(self, op: Operation, mapping: dict[Value, Value]) -> None:
@@ -155,7 +155,8 @@ class Builder:
             )
         )
 
-    def _value(self, name: str, operands: Sequence[Value], properties: Mapping[str, Attribute], type: Type) -> Value:
+    def encoded(self, name: str, operands: Sequence[Value], properties: Mapping[str, Attribute], type: Type) -> Value:
+        """As `value`, with the properties as an op keeps them."""
         if SPECS[name].effect != Effect.NONE:
             return self._create(name, operands, properties, [type]).results[0]
         key = identity_key(name, operands, type, properties)
@@ -168,9 +169,12 @@ class Builder:
         result = self._scopes[-1][key] = self._create(name, operands, properties, [type]).results[0]
         return result
 
+    def located(self, op: Operation) -> AbstractContextManager[None]:
+        return self.placed(op.location)
+
     @contextmanager
-    def located(self, op: Operation) -> Iterator[None]:
-        saved, self.location = self.location, op.location
+    def placed(self, location: Location) -> Iterator[None]:
+        saved, self.location = self.location, location
         yield
         self.location = saved
 
@@ -257,7 +261,7 @@ class Builder:
     # Arithmetic
 
     def constant(self, number: Number, type: Type) -> Value:
-        return self._value("arith.constant", (), {"value": constant_attribute(number, type)}, type)
+        return self.encoded("arith.constant", (), {"value": constant_attribute(number, type)}, type)
 
     def index(self, value: Index) -> Value:
         return self.cast(value, types.index)
@@ -288,7 +292,7 @@ class Builder:
 
     def _numeric(self, integer: str, float: str, x: Operand, y: Operand) -> Value:
         values = self._alike(x, y)
-        return self._value(float if types.is_float(values[0].type) else integer, values, {}, values[0].type)
+        return self.encoded(float if types.is_float(values[0].type) else integer, values, {}, values[0].type)
 
     def add(self, x: Operand, y: Operand) -> Value:
         return self._numeric("arith.addi", "arith.addf", x, y)

@@ -39,6 +39,8 @@ class Context:
     """The arguments that may be written through."""
     sites: list[Site] = field(default_factory=list)
     """The places where the code can stop; a status of n is the nth."""
+    constants: list[str | bytes] = field(default_factory=list)
+    """Those that have become a function's last arguments: the name of a resource, or the bytes themselves."""
 
     def status_of(self, site: Site) -> int:
         self.sites += [site] if site not in self.sites else []

@@ -152,3 +152,39 @@ class Executable:
     work: int = 0
     written: tuple[int, ...] = ()
     sites: tuple[Site, ...] = ()
+
+
+@dataclass(frozen=True)
+class Parameter:
+    dtype: str
+    """NumPy's name."""
+    shape: tuple[int | None, ...] | None
+    """None for a scalar, and for each size that is dynamic."""
+
+    @property
+    def is_dynamic(self) -> bool:
+        return None in (self.shape or ())
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A function on tensors, in row-major order: `i64 ENTRY(ptr threads, ptr slots)`, with 8 bytes to a slot.
+
+    A scalar argument has one slot. A tensor has one for its address, and then one for each dynamic size. Then each
+    result has one, which says where to write it. For a result with a dynamic size, what is written there is the
+    address of memory that the caller must `free`, and then every size.
+    """
+
+    code: bytes
+    inputs: tuple[Parameter, ...]
+    outputs: tuple[Parameter, ...]
+    sites: tuple[Site, ...]
+
+
+@dataclass(frozen=True)
+class TensorCode:
+    main: Routine
+    prepare: Routine | None
+    """It takes the frozen arguments and then the constants. Its results are the last arguments of `main`."""
+    constants: tuple[str | bytes, ...]
+    """Each is the name of a resource, or the bytes themselves."""

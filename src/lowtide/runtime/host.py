@@ -42,3 +42,11 @@ def _target(name: str | None) -> Target:
     if missing := known[name] - has:
         raise Error(f"LOWTIDE_TARGET={name} needs {', '.join(sorted(missing))}, which this CPU does not have")
     return Target(triple, name, known[name], frozenset(features) - has)
+
+
+def named(cpu: str) -> Target:
+    """Any CPU that Lowtide knows, for code that will run elsewhere."""
+    machine, name = ("aarch64", "generic") if cpu == "aarch64" else ("x86_64", cpu)
+    if name not in CPUS[machine]:
+        raise Error(f"{cpu} is not a CPU that Lowtide knows; choose from {', '.join(CPUS['x86_64'])}, aarch64")
+    return Target(f"{machine}-unknown-linux-gnu", name, CPUS[machine][name])

@@ -25,8 +25,7 @@ from lowtide.dialects.spec import optional, prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
-from lowtide.transforms.arena import buffer_size
-from lowtide.transforms.bufferize.buffers import accesses, allocation
+from lowtide.transforms.bufferize.buffers import accesses, allocation, buffer_size, static_strides
 
 DEPTH = 128
 """The most 32-bit elements along k for which a panel of b still fits the first-level cache."""
@@ -84,4 +83,4 @@ def _may_write_after(op: Operation, use: Use) -> bool:
 def _view(b: Builder, ring: Value, shift: Value, like: Type, sizes: list[int], strides: list[int]) -> Value:
     """A view like another at some bytes into the ring, with more axes in front."""
     flat = b.value("memref.view", [ring, shift], types.memref((1,), types.element(like), (1,)))
-    return b.view(flat, 0, [*sizes, *types.shape(like)], [*strides, *(stride or 0 for stride in types.strides(like))])
+    return b.view(flat, 0, [*sizes, *types.shape(like)], [*strides, *static_strides(like)])

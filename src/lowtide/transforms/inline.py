@@ -7,7 +7,7 @@ from lowtide.errors import Error, located
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 
-CALLS = ("tt.call", "func.call")
+CALLS = ("tt.call", "func.call", "util.call", "flow.dispatch")
 
 
 def inline(module: ModuleOp, context: Context) -> None:
@@ -21,7 +21,7 @@ def inline(module: ModuleOp, context: Context) -> None:
                 raise Error(located(position(call), f"the function {prop(call, 'callee')} {problem}"))
             inline_calls(callee, (*callers, callee))
             b = Builder.at(call)
-            replace(call, b.inline(body(callee), call.operands))
+            replace(call, b.inline(body(callee), call.operands[: len(body(callee).args)]))
             for op in (inner for outer in b.created for inner in (outer, *walk(outer))):
                 op.location = called_from(op.location, call.location)
 

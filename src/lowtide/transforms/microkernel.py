@@ -12,11 +12,11 @@ The panel of b is reused by every strip, so it stays in the first-level cache.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import cycle, product
 
+from lowtide.analysis.tiles import block_tile
 from lowtide.dialects import types
-from lowtide.dialects.core import ModuleOp, Operation, Type, Value, walk
+from lowtide.dialects.core import ModuleOp, Operation, Value, walk
 from lowtide.dialects.spec import Index, optional, prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
@@ -34,21 +34,6 @@ def lower_matmul(module: ModuleOp, context: Context) -> None:
     rewrite_each(walk(module, "linalg_ext.matmul_into"), rules, context.target)
 
 
-@dataclass(frozen=True)
-class Tile:
-    rows: int
-    vectors: int
-    lanes: int
-
-
-def choose_tile(target: Target, rows: int, columns: int, element: Type) -> Tile:
-    """Enough accumulators to hide the latency of a multiply-add, leaving registers for the operands."""
-    lanes = min(target.lanes * 32 // max(types.bits(element), 32), columns & -columns)
-    accumulators, wide = (16, 4) if target.registers == 32 else (12, 2)
-    vectors = min(max(wide, 8 // rows), columns // lanes & -(columns // lanes))
-    return Tile(min(rows, accumulators // vectors, 8), vectors, lanes)
-
-
 def _strips(b: Builder, size: int, step: int) -> Iterator[tuple[Value, int]]:
     """Runs the caller's loop body inside a loop over the whole strips, and once more for what is left."""
     whole = size - size % step
@@ -62,8 +47,8 @@ def _strips(b: Builder, size: int, step: int) -> Iterator[tuple[Value, int]]:
 def matmul(b: Builder, op: Operation, target: Target) -> Outcome:
     left, right, result = op.operands[:3]
     (*batch, rows, columns), depth = types.shape(result.type), types.shape(left.type)[-1]
-    tile = choose_tile(target, rows, columns, result.type)
-    width, count = tile.vectors * tile.lanes, optional(op, "count")
+    tile = block_tile(target, rows, columns, result.type)
+    width, count = tile.width, optional(op, "count")
     with b.loops(batch) as outer, b.loop(0, columns, width) as across:
 
         def panel(term: Sequence[Value]) -> Value:
@@ -75,12 +60,12 @@ def matmul(b: Builder, op: Operation, target: Target) -> Outcome:
             excess = _each_term(b, count, zeros, lambda term, totals: _excess(b, panel(term), totals))
         for top, height in _strips(b, rows, tile.rows):
 
-            def multiply(term: Sequence[Value], totals: Vectors, top: Value = top, height: int = height) -> Vectors:
+            def add_term(term: Sequence[Value], totals: Vectors, top: Value = top, height: int = height) -> Vectors:
                 strip = window(b, left, [*term, *outer, top, 0], {-2: height, -1: depth})
                 return _multiply(b, strip, panel(term), totals, prop(op, "packed"), prop(op, "unfused"))
 
             place = window(b, result, [*outer, top, across.index], {-2: height, -1: width})
-            totals = _each_term(b, count, _start(b, op, place, tile.lanes, excess), multiply)
+            totals = _each_term(b, count, _start(b, op, place, tile.lanes, excess), add_term)
             for total, at in zip(totals, product(range(height), range(0, width, tile.lanes))):
                 b.op("vector.store", [total, place, [*map(b.index, at)]])
     return []
@@ -97,7 +82,7 @@ def _each_term(
     return loop.results
 
 
-def _row(b: Builder, matrix: Value, row: Index, lanes: int) -> list[Value]:
+def row_of(b: Builder, matrix: Value, row: Index, lanes: int) -> list[Value]:
     width, type = types.shape(matrix.type)[1], types.vector(lanes, types.element(matrix.type))
     return [b.value("vector.load", [matrix, [b.index(row), b.index(n)]], type) for n in range(0, width, lanes)]
 
@@ -106,7 +91,7 @@ def _excess(b: Builder, panel: Value, totals: Vectors) -> Vectors:
     """The int8 instruction takes a as unsigned, so packing added 128 to it. This is what that adds to each column."""
     type = totals[0].type
     with b.loop(0, types.shape(panel.type)[0], 1, totals) as loop:
-        pairs = zip(_row(b, panel, loop.index, types.count(type)), loop.carried)
+        pairs = zip(row_of(b, panel, loop.index, types.count(type)), loop.carried)
         loop.next = [_multiply_add(b, b.constant(0x80808080, type), y, total, "i8") for y, total in pairs]
     return loop.results
 
@@ -115,21 +100,43 @@ def _start(b: Builder, op: Operation, place: Value, lanes: int, excess: Vectors 
     if initial := optional(op, "initial"):
         start = [b.spread(initial, types.vector(lanes, initial.type))] * (types.count(place.type) // lanes)
     else:
-        start = [total for row in range(types.shape(place.type)[0]) for total in _row(b, place, row, lanes)]
+        start = [total for row in range(types.shape(place.type)[0]) for total in row_of(b, place, row, lanes)]
     return [*map(b.sub, start, cycle(excess))] if excess else start
 
 
 def _multiply(b: Builder, strip: Value, panel: Value, start: Vectors, packed: str | None, unfused: bool) -> Vectors:
-    (height, depth), width = types.shape(strip.type), types.shape(panel.type)[1]
-    unroll = UNROLL if depth % UNROLL == 0 else 1
+    height, depth = types.shape(strip.type)
+
+    def left(k: Value, unroll: int) -> Callable[[int, int], Value]:
+        xs = window(b, strip, [0, k], {0: height, 1: unroll})
+        return lambda row, step: b.load(xs, [b.index(row), b.index(step)])
+
+    return multiply(b, left, panel, depth, start, packed, unfused)
+
+
+def multiply(
+    b: Builder,
+    left: Callable[[Value, int], Callable[[int, int], Value]],
+    panel: Value,
+    depth: Index,
+    start: Vectors,
+    packed: str | None,
+    unfused: bool = False,
+) -> Vectors:
+    """Adds a strip times a panel to a tile, whose vectors are given row by row.
+
+    `left` is called in each turn of the loop, with k and the number of steps in a turn. It gives what loads the
+    element of a row at one of those steps.
+    """
+    width, lanes = types.shape(panel.type)[1], types.count(start[0].type)
+    unroll = UNROLL if isinstance(depth, int) and depth % UNROLL == 0 else 1
     with b.loop(0, depth, unroll, start) as loop:
-        xs = window(b, strip, [0, loop.index], {0: height, 1: unroll})
-        ys = window(b, panel, [loop.index, 0], {0: unroll, 1: width})
+        element, ys = left(loop.index, unroll), window(b, panel, [loop.index, 0], {0: unroll, 1: width})
         loop.next = loop.carried
-        for k in range(unroll):
-            vectors, totals, updated = _row(b, ys, k, types.count(start[0].type)), iter(loop.next), []
-            for row in range(height):
-                x = b.spread(b.load(xs, [b.index(row), b.index(k)]), vectors[0].type)
+        for step in range(unroll):
+            vectors, totals, updated = row_of(b, ys, step, lanes), iter(loop.next), []
+            for row in range(len(start) // len(vectors)):
+                x = b.spread(element(row, step), vectors[0].type)
                 updated += [_multiply_add(b, x, y, next(totals), packed, unfused) for y in vectors]
             loop.next = updated
     return loop.results

@@ -26,6 +26,17 @@ def allocate(b: Builder, type: Type, axis: int | None = None, *, dense: bool = F
     return b.value("memref.alloc", [], types.memref(shape, types.element(type), tuple(strides)))
 
 
+def static_strides(type: Type) -> list[int]:
+    """Of an allocation."""
+    return [stride or 0 for stride in types.strides(type)]
+
+
+def buffer_size(buffer: Value) -> int:
+    axes = zip(types.shape(buffer.type), static_strides(buffer.type))
+    elements = 1 + sum((size - 1) * stride for size, stride in axes)
+    return -(-elements * types.size(buffer.type) // CACHE_LINE) * CACHE_LINE
+
+
 def allocation(buffer: Value) -> Value:
     """The allocation that a buffer is a view of."""
     while op := producer(buffer, "memref.reinterpret_cast", control.CAST):

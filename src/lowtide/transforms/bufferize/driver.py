@@ -13,7 +13,7 @@ from lowtide.dialects.spec import is_terminator, prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.transforms.bufferize import reductions
-from lowtide.transforms.bufferize.buffers import Buffers, allocate, allocation
+from lowtide.transforms.bufferize.buffers import Buffers, allocate, allocation, static_strides
 from lowtide.transforms.bufferize.nests import Nest, own_axis, scalar_op, write
 
 _RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape")
@@ -127,7 +127,7 @@ class _Bufferizer:
         strides = types.row_major(shape)
         if op.name == "linalg_ext.group":
             members = types.size(type) // types.size(source.type)
-            strides = (*((stride or 0) // members for stride in types.strides(source.type)[:-1]), 1)
+            strides = (*(stride // members for stride in static_strides(source.type)[:-1]), 1)
             source = b.unrealized_cast(source, types.unranked_memref(types.element(type)))
         self.define(op, [b.view(source, 0, shape, strides)])
 

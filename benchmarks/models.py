@@ -1,0 +1,115 @@
+"""The models that `run_models.py` times: four with their published weights, and three small ones."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+TOKENS = 128
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.conv1, self.bn1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)
+        self.conv2, self.bn2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False), nn.BatchNorm2d(outputs)
+        shortcut = [nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)]
+        self.downsample = nn.Sequential(*shortcut * (stride > 1))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return (self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())) + self.downsample(x)).relu()
+
+
+class ResNet18(nn.Module):
+    """Its parts have the names that the published weights use."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv1, self.bn1, self.fc = nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64), nn.Linear(512, 1000)
+        for n, (inputs, outputs) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1):
+            blocks = Residual(inputs, outputs, outputs // inputs), Residual(outputs, outputs, 1)
+            self.add_module(f"layer{n}", nn.Sequential(*blocks))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = functional.max_pool2d(self.bn1(self.conv1(x)).relu(), 3, 2, 1)
+        return self.fc(self.layer4(self.layer3(self.layer2(self.layer1(x)))).mean((2, 3)))
+
+
+def resnet18() -> nn.Module:
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+
+    (model := ResNet18()).load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
+    return model
+
+
+class Text(nn.Module):
+    """Token ids in; hidden states out, or for a language model its logits."""
+
+    def __init__(self, name: str, is_language_model: bool = False) -> None:
+        import transformers
+
+        super().__init__()
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        kind = transformers.AutoModelForCausalLM if is_language_model else transformers.AutoModel
+        self.model = kind.from_pretrained(name)
+        self.model.config.use_cache = False
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        return self.model(tokens)[0]
+
+
+class Block(nn.Module):
+    def __init__(self, width: int = 512, heads: int = 8) -> None:
+        super().__init__()
+        self.heads, self.first, self.second = heads, nn.LayerNorm(width), nn.LayerNorm(width)
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        q, k, v = self.qkv(self.first(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        weights = (q @ k.mT * q.shape[-1] ** -0.5).softmax(-1)
+        x = x + self.out((weights @ v).transpose(1, 2).flatten(2))
+        return x + self.mlp(self.second(x))
+
+
+def mlp() -> nn.Module:
+    return nn.Sequential(nn.Linear(784, 1024), nn.ReLU(), nn.Linear(1024, 1024), nn.ReLU(), nn.Linear(1024, 10))
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    build: Callable[[], nn.Module]
+    shape: tuple[int, ...]
+    """Of one sample."""
+    batch: int
+    dtype: torch.dtype = torch.float32
+
+    def module(self) -> nn.Module:
+        torch.manual_seed(0)
+        return self.build().eval().to(self.dtype).requires_grad_(False)
+
+    def input(self, module: nn.Module, batch: int) -> torch.Tensor:
+        if isinstance(module, Text):
+            return torch.randint(1000, 30000, (batch, *self.shape))
+        return torch.randn(batch, *self.shape).to(self.dtype)
+
+
+_SMALL = [
+    ("mlp", mlp, (784,), 256),
+    ("softmax", partial(nn.Softmax, -1), (128, 1000), 16),
+    ("block", Block, (TOKENS, 512), 8),
+]
+MODELS = [
+    Model("resnet18", resnet18, (3, 224, 224), 8),
+    Model("distilbert", partial(Text, "distilbert/distilbert-base-uncased"), (TOKENS,), 8),
+    Model("minilm", partial(Text, "sentence-transformers/all-MiniLM-L6-v2"), (TOKENS,), 8),
+    Model("gpt2", partial(Text, "openai-community/gpt2", True), (TOKENS,), 4),
+    *(Model(*each) for each in _SMALL),
+    *(Model(f"{name}-bf16", *rest, torch.bfloat16) for name, *rest in _SMALL),
+]

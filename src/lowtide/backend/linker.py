@@ -1,0 +1,33 @@
+"""Links an object file into a shared library, with a C compiler."""
+
+import importlib.util
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from lowtide.errors import Error
+from lowtide.target import Target
+
+LIBRARIES = ("-lm", "-lpthread")
+STAY_LOADED = "-Wl,-z,nodelete"
+"""The workers outlive `dlclose`."""
+
+
+def _compiler(target: Target) -> list[str]:
+    machine = target.triple.partition("-")[0]
+    if machine == platform.machine() and shutil.which("cc"):
+        return ["cc"]
+    if importlib.util.find_spec("ziglang"):
+        return [sys.executable, "-P", "-m", "ziglang", "cc", "-target", f"{machine}-linux-gnu"]
+    raise Error(
+        f"linking needs a `cc` for {machine} or Lowtide's extra `c`, and neither is installed; a .o needs neither"
+    )
+
+
+def link_library(code: Path, library: Path, target: Target) -> None:
+    command = [*_compiler(target), "-shared", str(code), "-o", str(library), STAY_LOADED, *LIBRARIES]
+    finished = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if finished.returncode:
+        raise Error(f"linking failed: {finished.stderr.strip()}")

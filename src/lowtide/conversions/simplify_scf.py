@@ -1,0 +1,75 @@
+"""Turns the rest of `scf` into `for` and `if`. The iterations of a parallel loop run in order."""
+
+from collections.abc import Sequence
+
+from lowtide.dialects import scf, types
+from lowtide.dialects.core import ModuleOp, Operation, Value, body, terminator, walk, work
+from lowtide.dialects.spec import operand_groups, prop
+from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.passes import Context
+from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
+
+rules = Rules[None]()
+
+
+def simplify_scf(module: ModuleOp, context: Context) -> None:
+    rewrite_each(walk(module)[::-1], rules, None)
+
+
+def _take(b: Builder, op: Operation, region: int = 0, arguments: Sequence[Value] = ()) -> list[Value]:
+    """Moves a region's ops to the builder, and gives what it yields."""
+    block = body(op, region)
+    for old, new in zip(block.args, arguments, strict=True):
+        old.replace_all_uses_with(new)
+    for inner in work(block):
+        b.move(inner)
+    return [*terminator(block).operands]
+
+
+@rules.on("scf.execute_region")
+def region(b: Builder, op: Operation, _: None) -> Outcome:
+    return _take(b, op)
+
+
+@rules.on("scf.index_switch")
+def switch(b: Builder, op: Operation, _: None) -> Outcome:
+    """A search in halves, so that many cases do not nest deeply. The default is reached if none of them ran."""
+    cases, key = sorted((number, n + 1) for n, number in enumerate(prop(op, "cases"))), op.operands[0]
+
+    def among(part: Sequence[tuple[int, int]]) -> Sequence[Value]:
+        if len(part) == 1:
+            return _take(b, op, part[0][1])
+        half = len(part) // 2
+        return b.branch(b.compare("slt", key, part[half][0]), lambda: among(part[:half]), lambda: among(part[half:]))
+
+    is_default = b.all(*(b.compare("ne", key, number) for number, _ in cases))
+    return b.branch(is_default, lambda: _take(b, op), lambda: among(cases))
+
+
+@rules.on("scf.forall", "scf.parallel")
+def nest(b: Builder, op: Operation, _: None) -> Outcome:
+    ranges, end = [*zip(*scf.bounds(op))], terminator(body(op))
+
+    def step(at: list[Value], carried: Sequence[Value]) -> Sequence[Value]:
+        if op.name == "scf.parallel":
+            pairs = enumerate(zip(carried, _take(b, op, 0, at)))
+            return [_take(b, end, n, pair)[0] for n, pair in pairs]
+        _take(b, op, 0, [*at, *carried])
+        latest = dict(zip(carried, carried))
+        for insert in walk(end):
+            source, shared, *rest = insert.operands
+            with b.located(insert):
+                latest[shared] = b.encoded(
+                    "tensor.insert_slice", [source, latest[shared], *rest], insert.properties, shared.type
+                )
+        return [*latest.values()]
+
+    def loops(at: list[Value], carried: Sequence[Value]) -> Sequence[Value]:
+        if len(at) == len(ranges):
+            return step(at, carried)
+        start, stop, stride = (b.cast(bound, types.index) for bound in ranges[len(at)])
+        with b.loop(start, stop, stride, carried) as loop:
+            loop.next = loops([*at, loop.index], loop.carried)
+        return loop.results
+
+    return loops([], operand_groups(op)["inits"])

@@ -1,0 +1,97 @@
+"""The back end as Dynamo sees it. AOTAutograd gives it graphs without mutation, whose weights are arguments."""
+
+import importlib.util
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._guards import TracingContext
+
+from lowtide.errors import Error
+
+MAX_SHAPES = 16
+"""For one graph. Each is compiled by itself."""
+Runner = Callable[[Sequence[Any]], Sequence[Any]]
+
+
+def backend(
+    graph: Any, inputs: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Any:
+    if unknown := sorted(set(options or ()) - {"freezing"}) + [f"mode={mode}"] * (mode not in (None, "default")):
+        raise Error(f"the lowtide back end has no option {unknown[0]}; it has only freezing")
+    if importlib.util.find_spec("torch_mlir") is None:
+        raise Error("torch.compile with Lowtide needs torch-mlir: install Lowtide with its extra `torch`")
+    inference = partial(Graph, may_freeze=bool((options or {}).get("freezing")))
+    return aot_autograd(fw_compiler=_training, bw_compiler=_training, inference_compiler=inference)(graph, inputs)
+
+
+def _training(graph: Any, inputs: Sequence[Any]) -> "Graph":
+    return Graph(graph, inputs, may_freeze=False)
+
+
+def _weights() -> list[int]:
+    """The parameters and buffers among the inputs, but for those that the graph changes."""
+    metadata = TracingContext.get().fw_metadata
+    return [n for n in metadata.static_input_indices if not metadata.input_info[n].mutates_data]
+
+
+class Graph:
+    """It is compiled when it is first called with each set of shapes, and frozen for each set of weights."""
+
+    _boxed_call = True
+
+    def __init__(self, graph: Any, inputs: Sequence[Any], may_freeze: bool) -> None:
+        self._graph, self._frozen = graph, _weights() if may_freeze else []
+        examples = (node.meta.get("val") for node in graph.graph.find_nodes(op="placeholder"))
+        self._varying = [n for n, x in enumerate(examples) if not _is_fixed(x)]
+        self._compiled: dict[Hashable, Callable[[Sequence[Any]], Runner] | None] = {}
+        self._runners: dict[Hashable, Runner] = {}
+        self._lock, self._has_warned = threading.RLock(), False
+
+    def __call__(self, arguments: list[Any]) -> Sequence[Any]:
+        shapes = tuple(_description(arguments[n]) for n in self._varying) if self._varying else ()
+        key = shapes, *[id(arguments[n]) for n in self._frozen]
+        return (self._runners.get(key) or self._runner(key, shapes, arguments))(arguments)
+
+    def _runner(self, key: Hashable, shapes: Hashable, arguments: Sequence[Any]) -> Runner:
+        from lowtide.frontends.pytorch.graphs import Unsupported, compile_graph
+
+        with self._lock:
+            if shapes not in self._compiled:
+                if len(self._compiled) >= MAX_SHAPES:
+                    return self._in_pytorch(f"it has been compiled for {MAX_SHAPES} other shapes already")
+                try:
+                    self._compiled[shapes] = compile_graph(self._graph, arguments, self._frozen)
+                except Unsupported as reason:
+                    self._compiled[shapes] = None
+                    self._in_pytorch(str(reason))
+            bind = self._compiled[shapes]
+            self._runners[key] = runner = bind(arguments) if bind else self._in_pytorch("")
+            for n in self._frozen:
+                weakref.finalize(arguments[n], _forget, weakref.ref(self), key).atexit = False
+            return runner
+
+    def _in_pytorch(self, reason: str) -> Runner:
+        if not self._has_warned:
+            self._has_warned = True
+            warnings.warn(f"Lowtide leaves a graph to PyTorch, because {reason}", stacklevel=2)
+        graph = self._graph
+        return lambda arguments: graph(*arguments)
+
+
+def _forget(owner: "weakref.ref[Graph]", key: Hashable) -> None:
+    if graph := owner():
+        graph._runners.pop(key, None)
+
+
+def _is_fixed(example: Any) -> bool:
+    return isinstance(example, torch.Tensor) and all(isinstance(n, int) for n in (*example.shape, *example.stride()))
+
+
+def _description(argument: Any) -> Hashable:
+    return (argument.shape, argument.stride()) if isinstance(argument, torch.Tensor) else argument

@@ -1,0 +1,1 @@
+"""Tensor programs: functions of `linalg` on tensors, from a file or from PyTorch."""

@@ -1,0 +1,144 @@
+"""`lowtide compile`: a tensor program as a library that needs no Python.
+
+It holds each function's code, a C entry for each, the prepared constants, and `backend.support`.
+"""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from lowtide import driver
+from lowtide.backend import codegen
+from lowtide.backend.linker import link_library
+from lowtide.backend.support import add_support
+from lowtide.backend.support.writer import POINTER, WORD, Writer
+from lowtide.conversions.entry_points import rename_symbols
+from lowtide.dialects import control, types
+from lowtide.dialects.core import Block, ModuleOp, Type, Value, body
+from lowtide.dialects.spec import set_prop
+from lowtide.errors import Error, located
+from lowtide.frontends.tensor.compiler import compile_function
+from lowtide.frontends.tensor.header import Function, header, identifier
+from lowtide.frontends.tensor.source import Source, read
+from lowtide.runtime import host, tensors
+from lowtide.runtime.abi import ENTRY, OUT_OF_MEMORY, Parameter
+from lowtide.runtime.calls import Array
+from lowtide.target import Target
+
+SUFFIXES = (".so", ".o", ".s", ".ll")
+_MARKER = "Lowtide's constants number {:05}."
+"""Starts the place that LLVM leaves for them in an object file, since it would be slow to pass them through it."""
+
+
+def _argument_types(parameter: Parameter) -> list[Type]:
+    if parameter.shape is not None:
+        return [POINTER, *[WORD] * parameter.shape.count(None)]
+    return [
+        {"float32": types.f32, "float64": types.f64}.get(parameter.dtype)
+        or types.integer(8 * np.dtype(parameter.dtype).itemsize)
+    ]
+
+
+class _Library:
+    def __init__(self, prefix: str, target: Target) -> None:
+        self.prefix, self.target, self.module = prefix, target, ModuleOp([])
+        self.functions: dict[str, Function] = {}
+        self.constants: list[Array] = []
+        self.messages: list[str] = []
+
+    def add(self, source: Source, name: str) -> None:
+        number, symbol = len(self.functions), f"{self.prefix}_{identifier(name)}"
+        if symbol in (*self.functions, f"{self.prefix}_error") or symbol.startswith("lowtide_"):
+            raise Error(f"the function {name} would be {symbol} in C, which is taken; rename it or the output")
+
+        def adopt(module: ModuleOp, target: Target) -> bytes:
+            rename_symbols(module, lambda old: f"part{number}.{old}")
+            for function in control.functions(module):
+                set_prop(function, "sym_visibility", "private")
+                Writer(body(self.module)).move(function)
+            return b""
+
+        code = compile_function(source.module, name, (), self.target, adopt)
+        memory, offsets = tensors.prepare(name, code, (), source.resources, driver.support(host.target()))
+        function = self.functions[symbol] = Function(
+            code.main.inputs[: len(code.main.inputs) - len(offsets)], code.main.outputs
+        )
+        inputs, first = [type for each in function.inputs for type in _argument_types(each)], len(self.messages)
+
+        def enter(b: Writer, *arguments: Value) -> Value:
+            prepared = [b.field(b.function(f"{self.prefix}.constants{number}"), offset) for offset in offsets]
+            words = [*arguments[: len(inputs)], *prepared, *arguments[len(inputs) :]]
+            slots = b.value("llvm.alloca", [b.index(len(words))], POINTER, elem_type=types.i64)
+            for n, word in enumerate(words):
+                b.set(slots, 8 * n, word)
+            (status,) = b.call(f"part{number}.{ENTRY}", b.zero(POINTER), slots, results=[WORD])
+            return b.cast(b.select(b.compare("sgt", status, 0), b.add(status, first), status), types.i32)
+
+        self._define(symbol, [*inputs, *[POINTER] * len(function.outputs)], types.i32, enter)
+        self.constants.append(memory)
+        self.messages += [located(site.position, f"in {name}: {site.text}") for site in code.main.sites]
+
+    def _define(self, name: str, inputs: Sequence[Type], output: Type, fill: Callable[..., Value]) -> None:
+        b = Writer(block := Block(arg_types=inputs))
+        b.op("func.return", [fill(b, *block.args)])
+        Writer(body(self.module)).op(
+            "func.func", [], [], block, sym_name=name, function_type=types.function(inputs, [output])
+        )
+
+    def finish(self, *, with_data: bool) -> str:
+        """Gives LLVM IR. Without the data, it has a marker and then zeros for each function's constants."""
+
+        def explain(b: Writer, status: Value) -> Value:
+            result = b.value("rt.string", [], POINTER, text="no error")
+            for number, text in [(OUT_OF_MEMORY, "there is not enough memory"), *enumerate(self.messages, 1)]:
+                result = b.select(b.compare("eq", status, number), b.value("rt.string", [], POINTER, text=text), result)
+            return result
+
+        self._define(f"{self.prefix}_error", [types.i32], POINTER, explain)
+        lines = [codegen.llvm_ir(add_support(self.module, self.target), self.target)]
+        for number, memory in enumerate(self.constants):
+            head = memory.tobytes() if with_data else _MARKER.format(number).encode()[: memory.size]
+            kinds, text = (
+                (f"[{len(head)} x i8]", f"[{memory.size - len(head)} x i8]"),
+                "\\" * bool(head) + head.hex("\\"),
+            )
+            value = f'<{{ {", ".join(kinds)} }}> <{{ {kinds[0]} c"{text}", {kinds[1]} zeroinitializer }}>'
+            lines.append(f"@{self.prefix}.constants{number} = hidden externally_initialized global {value}, align 64")
+        return "\n".join(lines) + "\n"
+
+    def write_object(self, path: Path) -> None:
+        code = codegen.object_code(self.finish(with_data=False), self.target)
+        with path.open("wb") as file:
+            file.write(code)
+            for number, memory in enumerate(self.constants):
+                if memory.size:
+                    file.seek(code.index(_MARKER.format(number).encode() + bytes(16)))
+                    file.write(memory.data)
+
+
+def write_library(file: Path, output: Path, target: Target) -> None:
+    if output.suffix not in SUFFIXES:
+        raise Error(f"cannot tell what to write to {output}: its name must end in one of {', '.join(SUFFIXES)}")
+    source, library = read(file), _Library(identifier(output.stem.removeprefix("lib") or "lib"), target)
+    if not (names := control.public_functions(source.module)):
+        raise Error(f"{file} has no public function")
+    with driver.without_collections():
+        for name in names:
+            library.add(source, name)
+    del source
+    try:
+        with tempfile.TemporaryDirectory(dir=output.parent) as folder:
+            draft = Path(folder).absolute() / f"draft{output.suffix}"
+            if output.suffix in (".s", ".ll"):
+                text = library.finish(with_data=True)
+                draft.write_text(text if output.suffix == ".ll" else codegen.assembly(text, target), encoding="utf-8")
+            else:
+                library.write_object(draft.with_suffix(".o"))
+            if output.suffix == ".so":
+                link_library(draft.with_suffix(".o"), draft, target)
+            output.with_suffix(".h").write_text(header(library.functions, f"{library.prefix}_error"))
+            draft.replace(output)
+    except OSError as error:
+        raise Error(f"cannot write {output}: {error.strerror}") from None

@@ -1,0 +1,47 @@
+"""A module as the user gave it, and its functions on tensors: compiled through the cache, and loaded."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lowtide import driver, opt
+from lowtide.dialects.core import ModuleOp
+from lowtide.frontends.tensor.compiler import compile_function
+from lowtide.opt.source import without_resources
+from lowtide.runtime import cache, host
+from lowtide.runtime.abi import TensorCode
+from lowtide.runtime.tensors import TensorFunction
+
+
+@dataclass(frozen=True)
+class Source:
+    module: ModuleOp
+    digest: str
+    """Of its name and text, but not of the bytes of its resources, on which the code does not depend."""
+    resources: Mapping[str, bytes]
+
+    def code(self, name: str, frozen: Sequence[int] = ()) -> TensorCode:
+        def compile() -> TensorCode:
+            with driver.without_collections():
+                return compile_function(self.module, name, frozen, host.target())
+
+        return cache.cached(cache.key(host.target(), self.digest, name, [*frozen]), compile)
+
+    def load(self, name: str) -> TensorFunction:
+        return load(name, self.code(name), (), self.resources)
+
+
+def load(name: str, code: TensorCode, frozen: Sequence[Any], resources: Mapping[str, bytes]) -> TensorFunction:
+    return TensorFunction(name, code, frozen, resources, driver.support(host.target()))
+
+
+def read(source: str | Path, title: str = "<text>") -> Source:
+    """MLIR text, or the file at a path."""
+    is_text, resources = isinstance(source, str) and ("{" in source or "\n" in source), dict[str, bytes]()
+    file = title if is_text else str(source)
+    text = without_resources(str(source).removeprefix("\ufeff"), resources) if is_text else opt.read(source, resources)
+    with driver.without_collections():
+        module = opt.parse(text, file, contents=resources)
+    return Source(module, hashlib.sha256(f"{file}\0{text}".encode(errors="replace")).hexdigest(), resources)

@@ -1,0 +1,54 @@
+"""Functions on memrefs, pointers and scalars, which run as they are written."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+
+from lowtide import compiler
+from lowtide.conversions.entry_points import entry_name
+from lowtide.dialects import arith, control, llvm_types, ptr, types
+from lowtide.dialects.core import ModuleOp, Operation, Type, position
+from lowtide.errors import Error, located
+from lowtide.runtime import calls, host
+from lowtide.runtime.loader import Library
+
+
+def dtype_of(function: Operation, type: Type) -> np.dtype[Any]:
+    if isinstance(type, llvm_types.StructType):
+        return np.dtype([(f"f{n}", dtype_of(function, field)) for n, field in enumerate(type.data)], align=True)
+    if isinstance(type, llvm_types.ArrayType):
+        return np.dtype((dtype_of(function, type.data[1]), type.data[0]))
+    if not types.is_shaped(type) and not types.is_memref(type):
+        if ptr.is_pointer(type) or llvm_types.is_pointer(type):
+            return np.dtype(np.uint64)
+        if types.is_integer(type) and types.bits(type) in (1, 8, 16, 32, 64):
+            return np.dtype(bool if types.is_bool(type) else f"i{types.size(type)}")
+        if arith.has_dtype(type):
+            return cast(np.dtype[Any], np.dtype(arith.float_dtype(type)))
+    raise Error(located(position(function), f"a value of type {type} cannot be passed to or from Python"))
+
+
+def _kind(function: Operation, type: Type) -> calls.Kind:
+    if isinstance(type, types.MemRefType):
+        shape = tuple(None if size == types.DYNAMIC else size for size in types.shape(type))
+        layout = types.strides(type), types.offset(type), types.has_identity_layout(type)
+        return calls.View(dtype_of(function, types.element(type)), shape, *layout)
+    if types.is_vector(type) and not types.is_bool(type):
+        return calls.Plain(dtype_of(function, types.element(type)), types.shape(type))
+    dtype = dtype_of(function, type)
+    return calls.Pointer() if dtype == np.uint64 else calls.Plain(dtype)
+
+
+def as_written(module: ModuleOp, public: Mapping[str, Operation]) -> dict[str, calls.Function]:
+    functions = control.functions(module)
+    kinds = {
+        each: [[_kind(each, type) for type in side] for side in control.signature(each)] for each in public.values()
+    }
+    symbols = {each: entry_name(number) for number, each in enumerate(functions)}
+    code = compiler.compile_program(module, host.target())
+    try:
+        library = Library(code, *symbols.values())
+    except RuntimeError as error:
+        raise Error(f"the program calls a function that this process does not have: {error}") from None
+    return {name: calls.Function(name, library, symbols[each], *kinds[each]) for name, each in public.items()}

@@ -1,0 +1,179 @@
+"""Calls a function on tensors. `abi.Routine` has the other side."""
+
+import ctypes
+import struct
+import sys
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from lowtide.errors import Error, located
+from lowtide.runtime import threads
+from lowtide.runtime.abi import ENTRY, OUT_OF_MEMORY, Parameter, Routine, TensorCode
+from lowtide.runtime.calls import Array, Plain, as_array
+from lowtide.runtime.kernel import Support
+from lowtide.runtime.loader import Library
+from lowtide.target import CACHE_LINE
+
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_char_p)
+_free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
+_pack_threads = struct.Struct("3q").pack
+_NOWHERE = np.zeros(CACHE_LINE, np.uint8)
+"""Stands in for an empty tensor, which PyTorch gives no address."""
+ALIGNED_FROM = 1 << 14
+"""The size from which a result starts on a cache line."""
+
+
+def describe(shape: Sequence[int | None] | None, dtype: object) -> str:
+    sizes = "x".join("?" if size is None else str(size) for size in shape or ())
+    return f"one {dtype}" if shape is None else f"a {sizes or '0-d'} array of {dtype}"
+
+
+def _address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def _aligned(size: int) -> Array:
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    start = -_address(memory) % CACHE_LINE
+    return memory[start : start + size]
+
+
+class _Passing:
+    """How the values of one parameter get in or out."""
+
+    def __init__(self, parameter: Parameter) -> None:
+        self.shape, self.dtype, self.is_dynamic = parameter.shape, np.dtype(parameter.dtype), parameter.is_dynamic
+        self.size = 0 if self.is_dynamic else prod(self.shape or ()) * self.dtype.itemsize  # type: ignore[arg-type]
+
+    @cached_property
+    def torch_dtype(self) -> Any:
+        return getattr(sys.modules["torch"], self.dtype.name, None)
+
+    def slots(self, argument: Any, keep: list[Any]) -> list[int]:
+        """`keep` holds any copy that had to be made."""
+        if self.shape is None:
+            return [int.from_bytes(Plain(self.dtype).pack(argument).tobytes(), sys.byteorder)]
+        array = np.asarray(argument) if isinstance(argument, np.generic) else as_array(argument)
+        fits = array.ndim == len(self.shape) and all(n in (None, m) for n, m in zip(self.shape, array.shape))
+        if not fits or array.dtype not in (
+            self.dtype,
+            np.dtype(f"u{self.dtype.itemsize}") if self.dtype.kind == "i" else self.dtype,
+        ):
+            raise TypeError(f"it is {describe(array.shape, array.dtype)}")
+        keep.append(np.require(array, requirements=["C", "A"]) if array.size else _NOWHERE)
+        return [_address(keep[-1]), *(m for n, m in zip(self.shape, array.shape) if n is None)]
+
+    def blank(self) -> Array:
+        if self.is_dynamic:
+            return np.empty(1 + len(self.shape or ()), np.int64)
+        if self.size < ALIGNED_FROM:
+            return np.empty(self.shape or (), self.dtype)
+        return _aligned(self.size).view(self.dtype).reshape(self.shape)
+
+    def result(self, memory: Array, torch: Any) -> Any:
+        if self.shape is None:
+            return memory.item()
+        if self.is_dynamic:
+            address, *shape = memory.tolist()
+            owner = (ctypes.c_uint8 * (prod(shape) * self.dtype.itemsize)).from_address(address)
+            weakref.finalize(owner, _free, address).atexit = False
+            memory = np.frombuffer(memoryview(owner), self.dtype).reshape(shape)
+        if torch is None or self.torch_dtype is None:
+            return memory
+        return torch.from_numpy(memory.view(f"i{self.dtype.itemsize}")).view(self.torch_dtype)
+
+
+class Native:
+    """A loaded routine."""
+
+    def __init__(self, name: str, routine: Routine, support: Support) -> None:
+        self.name, self._sites = name, routine.sites
+        self._library = Library(routine.code, ENTRY, imports=support.addresses)
+        self._entry = _Entry(self._library.address(ENTRY))
+
+    def __call__(self, slots: bytes) -> None:
+        if status := self._entry(_pack_threads(*threads.provider()), slots):
+            if status == OUT_OF_MEMORY:
+                raise Error(f"{self.name}: there is not enough memory for its tensors")
+            site = self._sites[status - 1]
+            raise Error(located(site.position, f"in {self.name}: {site.text}"))
+
+
+def _words(slots: Sequence[int]) -> bytes:
+    return struct.pack(f"{len(slots)}Q", *slots)
+
+
+def prepare(
+    name: str, code: TensorCode, frozen: Sequence[Any], resources: Mapping[str, bytes], support: Support
+) -> tuple[Array, list[int]]:
+    """Gives the memory with all that `main` needs of its constants, and the offset of each."""
+    offsets, keep = [0], list[Any]()
+    for parameter in code.prepare.outputs if code.prepare else ():
+        offsets.append(offsets[-1] + -(-max(_Passing(parameter).size, 1) // CACHE_LINE) * CACHE_LINE)
+    memory = _aligned(offsets.pop())
+    if code.prepare:
+        contents = (resources[each] if isinstance(each, str) else each for each in code.constants)
+        slots = [slot for each, x in zip(code.prepare.inputs, frozen) for slot in _Passing(each).slots(x, keep)]
+        slots += [_address(np.frombuffer(content, np.uint8)) for content in contents]
+        Native(name, code.prepare, support)(_words([*slots, *(_address(memory) + offset for offset in offsets)]))
+    return memory, offsets
+
+
+class TensorFunction:
+    """Its results are PyTorch tensors if an argument is one, and otherwise NumPy arrays."""
+
+    def __init__(
+        self, name: str, code: TensorCode, frozen: Sequence[Any], resources: Mapping[str, bytes], support: Support
+    ) -> None:
+        self._constants, offsets = prepare(name, code, frozen, resources, support)
+        self._prepared = [_address(self._constants) + offset for offset in offsets]
+        self.name, self._native = name, Native(name, code.main, support)
+        self.inputs, self.outputs = code.main.inputs[: len(code.main.inputs) - len(offsets)], code.main.outputs
+        self._in, self._out = ([*map(_Passing, side)] for side in (self.inputs, self.outputs))
+        self._pack: Callable[..., bytes] = struct.Struct(
+            f"{sum(1 + (each.shape or ()).count(None) for each in code.main.inputs) + len(self.outputs)}Q"
+        ).pack
+
+    def __call__(self, *arguments: Any) -> Any:
+        results = self.call(arguments)
+        return tuple(results) if len(results) > 1 else next(iter(results), None)
+
+    def call(self, arguments: Sequence[Any], torch: Any = None) -> list[Any]:
+        if len(arguments) != len(self._in):
+            raise Error(f"{self.name} takes {len(self._in)} arguments, not {len(arguments)}")
+        slots, keep, module = list[int](), list[Any](), sys.modules.get("torch")
+        for number, (passing, x) in enumerate(zip(self._in, arguments)):
+            if module and isinstance(x, module.Tensor):
+                torch = module
+                if (
+                    x.dtype is passing.torch_dtype
+                    and x.shape == passing.shape
+                    and x.is_cpu
+                    and x.is_contiguous()
+                    and not x.is_neg()
+                ):
+                    slots.append(x.data_ptr() or _address(_NOWHERE))
+                    continue
+                x = x.resolve_neg()
+            try:
+                slots += passing.slots(x, keep)
+            except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+                raise Error(
+                    f"{self.name}: argument {number} must be {describe(passing.shape, passing.dtype)}; {error}"
+                ) from None
+        slots += self._prepared
+        results = []
+        for passing in self._out:
+            if torch and passing.size and passing.shape is not None and passing.torch_dtype:
+                results.append(result := torch.empty(passing.shape, dtype=passing.torch_dtype, device="cpu"))
+                slots.append(result.data_ptr())
+            else:
+                results.append(result := passing.blank())
+                slots.append(_address(result))
+        self._native(self._pack(*slots))
+        return [passing.result(x, torch) if isinstance(x, np.ndarray) else x for passing, x in zip(self._out, results)]

@@ -1,0 +1,108 @@
+"""Named ops and elementwise ops as generics, and loops for the generics that no stage can express."""
+
+from collections.abc import Callable, Sequence
+
+from lowtide.analysis.shapes import loop_lengths
+from lowtide.dialects import linalg, linalg_named, types
+from lowtide.dialects.core import AffineMap, ModuleOp, Operation, Value, ancestors, body, producer, replace, walk
+from lowtide.dialects.properties import STRING
+from lowtide.dialects.spec import SPECS, Index, operand_groups, prop
+from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.passes import Context
+from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
+from lowtide.transforms.sizes import all_sizes, empty, extract, filled, insert
+
+rules, on_memrefs = Rules[None](), Rules[None]()
+
+
+def linalg_to_loops(module: ModuleOp, context: Context) -> None:
+    rewrite_each(walk(module, *linalg_named.STRUCTURED_OPS), on_memrefs, None)
+
+
+@rules.on(*linalg_named.NAMED)
+def named(b: Builder, op: Operation, _: None) -> Outcome:
+    if op.name == "linalg.fill" and op.operands[0].type == types.element(op.operands[1].type):
+        if producer(op.operands[1], "tensor.empty"):
+            return Declined("a plain fill stays")
+        return filled(b, op.operands[0], all_sizes(b, op.operands[1]), op.operands[1].type)
+    maps = linalg_named.maps(op)
+    kept = {linalg.loop_of(each) for each in maps[-1].results}
+    kinds = tuple("parallel" if loop in kept else "reduction" for loop in range(maps[0].num_dims))
+    groups, block = [*operand_groups(op).values()], op.regions[0].detach_block(0)
+    new = b.op("linalg.generic", groups, op.result_types, block, indexing_maps=maps, iterator_types=kinds)
+    new.attributes[linalg.WRITTEN_AS] = STRING.encode(op.name)
+    return new.results
+
+
+@rules.on(*(name for name, spec in SPECS.items() if spec.elementwise and name.startswith(("arith.", "math."))))
+def elementwise(b: Builder, op: Operation, _: None) -> Outcome:
+    if not types.is_tensor(op.results[0].type):
+        return Declined("it works on scalars")
+    if op.name == "arith.select" and not types.is_tensor(op.operands[0].type):
+        return b.branch(op.operands[0], lambda: [op.operands[1]], lambda: [op.operands[2]])
+    sizes, scalars = all_sizes(b, op.operands[-1]), [*map(types.element, op.result_types)]
+    outputs = [empty(b, type, sizes) for type in op.result_types]
+    arguments = [*map(types.element, op.operand_types), *scalars]
+    block = b.region(arguments, "linalg.yield", lambda *xs: b.remake(op, xs[: len(op.operands)], scalars))
+    maps, kinds = (linalg.indexing(len(sizes), *range(len(sizes))),) * len(arguments), ("parallel",) * len(sizes)
+    new = b.op(
+        "linalg.generic", [op.operands, outputs], op.result_types, block, indexing_maps=maps, iterator_types=kinds
+    )
+    new.attributes[linalg.WRITTEN_AS] = STRING.encode(op.name)
+    return new.results
+
+
+def nest(
+    b: Builder, lengths: Sequence[Index], start: Sequence[Value], step: Callable[..., Sequence[Value]]
+) -> Sequence[Value]:
+    """Loops that carry values. `step` gets the list of indices and then those values."""
+    if not lengths:
+        return step([], *start)
+    with b.loop(0, lengths[0], 1, start) as loop:
+        loop.next = nest(b, lengths[1:], loop.carried, lambda at, *values: step([loop.index, *at], *values))
+    return loop.results
+
+
+def _writes_each_element_once(op: Operation) -> bool:
+    """Whether the subscripts of the outputs are the same loops, but for axes of size 1."""
+    kept = set()
+    for output, map in zip(reversed(op.results), reversed(prop(op, "indexing_maps"))):
+        pairs = zip(map.results, types.shape(output.type))
+        loops = [linalg.loop_of(x) for x, size in pairs if (x, size) != (linalg.indexing(0, None).results[0], 1)]
+        if None in loops or len(set(loops)) < len(loops):
+            return False
+        kept.add(frozenset(loops))
+    return len(kept) == 1
+
+
+@rules.on("linalg.generic")
+def irregular(b: Builder, op: Operation, _: None) -> Outcome:
+    return Declined("it can be a stage") if _writes_each_element_once(op) else element_by_element(b, op, None)
+
+
+@on_memrefs.on(*linalg_named.STRUCTURED_OPS)
+def element_by_element(b: Builder, op: Operation, _: None) -> Outcome:
+    outputs = linalg_named.outputs(op)
+    first = len(op.operands) - len(outputs)
+
+    def step(at: list[Value], *carried: Value) -> list[Value]:
+        def subscripts(map: AffineMap) -> list[Value]:
+            return [b.value("affine.apply", [at], types.index, map=linalg.indexing(len(at), x)) for x in map.results]
+
+        def read(value: Value, place: list[Value]) -> Value:
+            if not types.is_shaped(value.type):
+                return value
+            return extract(b, value, place) if types.is_tensor(value.type) else b.load(value, place)
+
+        operands, places = [*op.operands[:first], *(carried or outputs)], [*map(subscripts, linalg_named.maps(op))]
+        for index in walk(op, "linalg.index"):
+            if next(each for each in ancestors(index) if each.name in linalg_named.STRUCTURED_OPS) is op:
+                replace(index, [at[prop(index, "dim")]])
+        results = b.inline(body(op), [*map(read, operands, places)])
+        if carried:
+            return [insert(b, *parts) for parts in zip(results, carried, places[first:])]
+        for result, output, place in zip(results, outputs, places[first:]):
+            b.store(result, output, place)
+        return []
+
+    return nest(b, loop_lengths(op, lambda value: all_sizes(b, value)), outputs if op.results else [], step)

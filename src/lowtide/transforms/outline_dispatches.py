@@ -1,0 +1,48 @@
+"""Makes each dispatch a call. Those that differ only in their arguments, as a model's layers do, share a function.
+
+%y = flow.dispatch.workgroups(%x) { .. }   ->   %y = flow.dispatch @dispatch0(%x)
+"""
+
+from collections.abc import Hashable
+
+from lowtide.dialects import types
+from lowtide.dialects.core import ModuleOp, Operation, Value, blocks, body, replace, terminator, walk
+from lowtide.dialects.iree import DISPATCH
+from lowtide.dialects.spec import operand_groups
+from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.passes import Context
+
+
+def outline_dispatches(module: ModuleOp, context: Context) -> None:
+    names: dict[Hashable, str] = {}
+    for op in walk(module, DISPATCH):
+        if (key := _structure(op)) not in names:
+            names[key], block = f"lowtide.dispatch{len(names)}", op.regions[0].detach_block(0)
+            end = terminator(block)
+            replace(end, Builder.at(end).op("func.return", [end.operands]).results)
+            type = types.function(block.arg_types, op.result_types)
+            function = Builder(body(module), None, op.location).op(
+                "func.func", [], [], block, sym_name=names[key], function_type=type, sym_visibility="private"
+            )
+            function.attributes = dict(op.attributes)
+        groups = operand_groups(op)
+        call = Builder.at(op).op(
+            "flow.dispatch", [groups["arguments"], groups["result_dims"]], op.result_types, callee=names[key]
+        )
+        call.attributes = dict(op.attributes)
+        replace(op, call.results)
+
+
+def _structure(dispatch: Operation) -> Hashable:
+    """An assertion's line is part of it, since a failure names that."""
+    numbers: dict[Value, int] = {}
+    parts: list[Hashable] = []
+    for op in (dispatch, *walk(dispatch)):
+        defined = [*op.results, *(argument for block in blocks(op) for argument in block.args)]
+        numbers.update({value: len(numbers) + n for n, value in enumerate(defined)})
+        uses = () if op is dispatch else tuple(numbers[operand] for operand in op.operands)
+        named = (*map(id, op.properties.values()), *op.properties, *op.attributes.items()) * (op is not dispatch)
+        parts += [
+            (op.name, uses, tuple(id(value.type) for value in defined), named, op.name == "rt.assert" and op.location)
+        ]
+    return (*parts, *dispatch.attributes.items())
