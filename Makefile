@@ -15,8 +15,10 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 
 bench: .venv/.installed-dev
+	$(BIN)/pip install -q -e '.[bench]'
 	$(BIN)/python benchmarks/run.py --chart docs/speed.png
 	$(BIN)/python benchmarks/overheads.py
+	$(BIN)/python benchmarks/run_models.py
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -58,6 +58,8 @@ class Text(nn.Module):
         kind = transformers.AutoModelForCausalLM if is_language_model else transformers.AutoModel
         self.model = kind.from_pretrained(name)
         self.model.config.use_cache = False
+        for each in self.modules():  # torch-mlir exports only the buffers that are in the state dict.
+            each._non_persistent_buffers_set.clear()
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         return self.model(tokens)[0]

@@ -20,6 +20,10 @@ class Error(Exception):
     __module__ = "lowtide"
 
 
+class RunError(Error):
+    """A tensor program has stopped: an assertion failed, or memory ran out."""
+
+
 class InternalError(Exception):
     """A bug in Lowtide."""
 

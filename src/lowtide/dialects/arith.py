@@ -4,6 +4,7 @@ Where upstream leaves a result undefined, Lowtide gives some value and carries o
 traps, and a shift by the width or more shifts every bit out.
 """
 
+import math
 import struct
 from collections.abc import Sequence
 from dataclasses import replace
@@ -275,3 +276,25 @@ MIRRORED = {"eq": "eq", "ne": "ne"} | {
     sign + a: sign + b for sign in "su" for a, b in (("lt", "gt"), ("gt", "lt"), ("le", "ge"), ("ge", "le"))
 }
 """For each integer predicate, the one that means the same with the operands swapped."""
+
+_IDENTITIES: dict[str, Number] = {
+    "arith.addf": -0.0,
+    "arith.mulf": 1.0,
+    "arith.maxnumf": math.nan,
+    "arith.minnumf": math.nan,
+    "arith.maximumf": -math.inf,
+    "arith.minimumf": math.inf,
+    "arith.addi": 0,
+    "arith.muli": 1,
+    "arith.andi": -1,
+    "arith.ori": 0,
+    "arith.xori": 0,
+    "arith.maxui": 0,
+    "arith.minui": -1,
+}
+
+
+def identity(name: str, type: Type) -> Number | None:
+    """Of an op whose operands may be reordered and regrouped; None for any other."""
+    lowest = 1 << types.bits(type) - 1
+    return (_IDENTITIES | {"arith.maxsi": -lowest, "arith.minsi": lowest - 1}).get(name)

@@ -6,14 +6,10 @@ from itertools import product
 
 from lowtide.analysis.layouts import SHORT
 from lowtide.dialects import types
+from lowtide.dialects.arith import identity
 from lowtide.formulas.indices import count, digits, estimate, place, reach, substitute
 from lowtide.formulas.loops import Loops, refine
 from lowtide.formulas.nodes import Buffer, Formula, apply, index, load, loads, loop, variable
-
-_REORDERABLE = frozenset(
-    f"arith.{name}"
-    for name in "addf mulf maximumf minimumf maxnumf minnumf addi muli andi ori xori maxsi minsi maxui minui".split()  # noqa: SIM905
-)
 
 
 @dataclass(frozen=True)
@@ -82,7 +78,11 @@ class Stage:
         found = []
         for value, total in zip(self.values, self.totals):
             term = next((x for x in value.operands if x is not total), total)
-            if value.kind not in _REORDERABLE or total not in value.operands or any(map(term.uses, self.totals)):
+            if (
+                identity(value.kind, value.type) is None
+                or total not in value.operands
+                or any(map(term.uses, self.totals))
+            ):
                 return None
             found.append(term)
         return found

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lowtide.errors import Error, located
+from lowtide.errors import Error, RunError, located
 from lowtide.runtime import threads
 from lowtide.runtime.abi import ENTRY, OUT_OF_MEMORY, Parameter, Routine, TensorCode
 from lowtide.runtime.calls import Array, Plain, as_array
@@ -99,9 +99,9 @@ class Native:
     def __call__(self, slots: bytes) -> None:
         if status := self._entry(_pack_threads(*threads.provider()), slots):
             if status == OUT_OF_MEMORY:
-                raise Error(f"{self.name}: there is not enough memory for its tensors")
+                raise RunError(f"{self.name}: there is not enough memory for its tensors")
             site = self._sites[status - 1]
-            raise Error(located(site.position, f"in {self.name}: {site.text}"))
+            raise RunError(located(site.position, f"in {self.name}: {site.text}"))
 
 
 def _words(slots: Sequence[int]) -> bytes:

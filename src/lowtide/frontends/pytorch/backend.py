@@ -12,7 +12,7 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 
-from lowtide.errors import Error
+from lowtide.errors import Error, RunError
 
 MAX_SHAPES = 16
 """For one graph. Each is compiled by itself."""
@@ -43,20 +43,24 @@ def _weights() -> list[int]:
 class Graph:
     """It is compiled when it is first called with each set of shapes, and frozen for each set of weights."""
 
-    _boxed_call = True
-
     def __init__(self, graph: Any, inputs: Sequence[Any], may_freeze: bool) -> None:
         self._graph, self._frozen = graph, _weights() if may_freeze else []
         examples = (node.meta.get("val") for node in graph.graph.find_nodes(op="placeholder"))
         self._varying = [n for n, x in enumerate(examples) if not _is_fixed(x)]
         self._compiled: dict[Hashable, Callable[[Sequence[Any]], Runner] | None] = {}
         self._runners: dict[Hashable, Runner] = {}
+        self._boxed_call = True  # AOTAutograd then passes the arguments as one list.
         self._lock, self._has_warned = threading.RLock(), False
 
     def __call__(self, arguments: list[Any]) -> Sequence[Any]:
         shapes = tuple(_description(arguments[n]) for n in self._varying) if self._varying else ()
         key = shapes, *[id(arguments[n]) for n in self._frozen]
-        return (self._runners.get(key) or self._runner(key, shapes, arguments))(arguments)
+        try:
+            return (self._runners.get(key) or self._runner(key, shapes, arguments))(arguments)
+        except RunError as error:  # Such as an index out of range. If PyTorch agrees, it raises its own error.
+            results: Sequence[Any] = self._graph(*arguments)
+            self._in_pytorch(f"it failed for these arguments: {error}")
+            return results
 
     def _runner(self, key: Hashable, shapes: Hashable, arguments: Sequence[Any]) -> Runner:
         from lowtide.frontends.pytorch.graphs import Unsupported, compile_graph

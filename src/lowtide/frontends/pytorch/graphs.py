@@ -37,8 +37,6 @@ def _check(graph: Any) -> None:
     for node in graph.graph.nodes:
         if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
             raise Unsupported(f"{node.target} draws from PyTorch's random numbers")
-        if "as_strided" in str(node.target):
-            raise Unsupported(f"{node.target} depends on where PyTorch keeps a tensor")
         if isinstance(value := node.meta.get("val"), torch.Tensor) and not value.is_cpu:
             raise Unsupported(f"{node.target} makes a tensor that is not on the CPU")
 
@@ -88,6 +86,9 @@ def compile_graph(
     """Gives a function that takes the frozen arguments from one call's, and gives the function to call."""
     if any(not x.is_cpu or x.layout != torch.strided or x.is_complex() for x in arguments if torch.is_tensor(x)):
         raise Unsupported("it has a tensor that is complex, sparse, or not on the CPU")
+    for node in graph.graph.nodes:
+        if "as_strided" in str(node.target):
+            raise Unsupported(f"{node.target} depends on where PyTorch keeps a tensor")
     plan = _Plan(graph, arguments)
     if not all(x is None or isinstance(x, int | float) for x in plan.fixed):
         raise Unsupported("one of its results is a number that depends on the data")

@@ -28,6 +28,8 @@ def to_linalg(graph: Any) -> str:
     command = [sys.executable, "-P", "-m", "torch_mlir.tools.opt", f"--pass-pipeline={_PIPELINE}"]
     finished = subprocess.run(command, input=str(importer.module), capture_output=True, text=True, check=False)
     if finished.returncode or not finished.stdout:
+        if op := re.search(r"(?:name = \"|failed to legalize operation ')torch\.(aten\.[\w.]+)", finished.stderr):
+            raise Unsupported(f"torch-mlir cannot lower {op[1]}")
         said = re.search(r"error: (.{1,200})", finished.stderr)
         raise Unsupported(f"torch-mlir cannot lower it: {said[1] if said else 'it crashed'}")
     return finished.stdout

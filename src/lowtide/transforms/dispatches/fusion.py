@@ -15,6 +15,7 @@ from lowtide.rewrite.passes import Context
 from lowtide.transforms.dispatches import operands
 from lowtide.transforms.dispatches.groups import Groups, Job
 from lowtide.transforms.dispatches.outline import Outliner
+from lowtide.transforms.dispatches.partial_sums import in_parts
 from lowtide.transforms.dispatches.reads import FUSIBLE, Reads, is_view
 
 MAX_NODES = 300
@@ -125,7 +126,9 @@ class _Fuser:
         is_small = (
             steps is not None and steps <= UNROLLED_WINDOW and steps * len(in_order(stage.values)) <= 8 * MAX_NODES
         )
-        return stage.unrolled() if is_small and ordered.lane() in ordered.loops else self._store(stage, reorder=True)
+        if is_small and ordered.lane() in ordered.loops:
+            return stage.unrolled()
+        return self._store(in_parts(stage, lambda first: self._store(first, reorder=True)), reorder=True)
 
 
 def _only(stage: Stage, used: Sequence[int]) -> Stage:

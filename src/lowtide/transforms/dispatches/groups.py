@@ -63,6 +63,8 @@ class Groups:
         job.outputs = [Buffer(value.type, count(stage.loops), fixed, len(self._homes) + 1) for value in stage.values]
         read = sorted({each.data for each in job.loads if each.data in self._homes}, key=lambda each: -each.age)
         candidates = dict.fromkeys(self._homes[each][0] for each in read if each.is_constant == fixed)
+        if (latest := next(reversed(self._pending), None)) and _are_siblings(job, latest):
+            candidates[latest] = None
         group = next((each for each in candidates if each.is_open and self._joins(job, each)), None) or Group(
             [], is_open=self._may_join
         )
@@ -106,6 +108,13 @@ class Groups:
             if any(map(offset.uses, stage.loops[:outer])) or not is_below(offset, length):
                 return False
         return True
+
+
+def _are_siblings(job: Job, group: Group) -> bool:
+    """Whether they reduce the same data, as a mean and a variance do."""
+    first = group.jobs[0]
+    is_alike = _own_rows(job) is group.rows is not None and job.outputs[0].is_constant == first.outputs[0].is_constant
+    return is_alike and not {each.data for each in job.loads}.isdisjoint(each.data for each in first.loads)
 
 
 def _own_rows(job: Job) -> Formula | None:

@@ -1,37 +1,19 @@
 """Reductions and scans in vectors, for any combiner."""
 
-import math
 from collections.abc import Sequence
 
 from lowtide.dialects import types
-from lowtide.dialects.arith import Number
+from lowtide.dialects.arith import Number, identity
 from lowtide.dialects.core import Block, Value, terminator, work
 from lowtide.rewrite.builder import Builder
 from lowtide.transforms.vectorize.widen import Widener
-
-_IDENTITIES: dict[str, Number] = {
-    "arith.addf": -0.0,
-    "arith.mulf": 1.0,
-    "arith.maxnumf": math.nan,
-    "arith.minnumf": math.nan,
-    "arith.maximumf": -math.inf,
-    "arith.minimumf": math.inf,
-    "arith.addi": 0,
-    "arith.muli": 1,
-    "arith.andi": -1,
-    "arith.ori": 0,
-    "arith.xori": 0,
-    "arith.maxui": 0,
-    "arith.minui": -1,
-}
 
 
 def _identity(block: Block) -> Number | None:
     ops = work(block)
     if len(ops) != 1 or set(ops[0].operands) != set(block.args) or terminator(block).operands[0].owner is not ops[0]:
         return None
-    lowest = 1 << types.bits(block.args[0].type) - 1
-    return (_IDENTITIES | {"arith.maxsi": -lowest, "arith.minsi": lowest - 1}).get(ops[0].name)
+    return identity(ops[0].name, block.args[0].type)
 
 
 class Combiner:

@@ -54,9 +54,10 @@ class _Map:
         self.lanes = Lanes(self.blocks)
         self.bound = bound
         self.weight = total_cost(self.blocks[0], 1) - sum(map(cost, self.lanes.planned))
-        self.width = min(target.lanes, bound)
-        self.wide = min(target.lanes * self.unrolling(target), bound)
         planned, step = set(self.lanes.planned), self.lanes.step
+        data = (x for inner in walk(op) if inner not in planned for x in inner.results or inner.operands[:1])
+        lanes = target.lanes * 32 // min(max((types.size(x.type) for x in data), default=4) * 8, 32)
+        self.width, self.wide = min(lanes, bound), min(lanes * self.unrolling(target), bound)
         top = [inner for inner in self.blocks[0].ops if inner not in planned]
         self.gates = list(dict.fromkeys(i.operands[0] for i in top if i.name == "scf.if" and step(i.operands[0]) == 0))
         """The masks that are on or off for a whole run."""

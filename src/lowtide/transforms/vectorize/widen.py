@@ -8,6 +8,7 @@ from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Block, Operation, Value, blocks, terminator, work
 from lowtide.rewrite.builder import Builder
 from lowtide.target import CACHE_LINE
+from lowtide.transforms.vector_math.support import any_lane
 from lowtide.transforms.vectorize.accesses import Access
 from lowtide.transforms.vectorize.runs import Run
 
@@ -63,6 +64,11 @@ class Widener:
         b = self.b
         if op.name == "scf.if":
             return self._branch(op, mask)
+        if op.name == "ptr.load" and self._run and self._run.lanes.step(op.operands[0]) == 0:
+            is_wanted = any_lane(b, mask) if mask else b.constant(1, types.i1)
+            return b.branch(
+                is_wanted, lambda: b.remake(op, [self._get(op.operands[0])]), lambda: [b.zero(op.results[0].type)]
+            )
         if op.name == "ptr.load":
             return [self._access(op.operands[0], op.results[0], mask).load()]
         if op.name == "ptr.store":
