@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint fuzz bench
 
 demo: .venv/.installed
 	$(BIN)/lowtide demo
@@ -13,6 +13,9 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+fuzz: .venv/.installed-dev
+	$(BIN)/python tests/fuzz/fuzz.py
 
 bench: .venv/.installed-dev
 	$(BIN)/pip install -q -e '.[bench]'

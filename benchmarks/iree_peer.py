@@ -19,6 +19,8 @@ _HOST = [
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
+    "--iree-input-demote-f64-to-f32",
+    "--iree-llvmcpu-fail-on-out-of-bounds-stack-allocation=false",  # Or else it refuses the text models.
 ]
 
 

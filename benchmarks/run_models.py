@@ -13,6 +13,7 @@ from models import MODELS
 from rich.console import Console
 from rich.table import Table
 from timing import race
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch_mlir import fx
 
 import lowtide
@@ -26,8 +27,11 @@ def exported(model, module, x, folder):
     """The file that IREE and `lowtide.compile` are both given."""
     path = folder / f"{model.name}-{len(x)}.mlir"
     if not path.exists():
-        with path.open("w") as file:
-            fx.export_and_import(module, x, output_type="linalg-on-tensors").operation.print(file=file)
+        with sdpa_kernel(SDPBackend.MATH):  # torch-mlir's own expansion of attention breaks a later view in GPT-2.
+            program = fx.export_and_import(module, x, output_type="linalg-on-tensors")
+        with path.with_suffix(".draft").open("w") as file:
+            program.operation.print(file=file)
+        path.with_suffix(".draft").replace(path)
     return path
 
 

@@ -1,8 +1,9 @@
 import platform
 
 import pytest
+from fuzz import optional_passes
 
-from lowtide import compiler, pipeline
+from lowtide import compiler
 from lowtide.dialects.verifier import verify
 from lowtide.rewrite.passes import check_removed, run_passes
 from lowtide.runtime import host
@@ -37,12 +38,10 @@ def path(request, monkeypatch, fresh_caches):
 
     Triton remembers compiled code in the kernel object, so such a test defines its kernels itself.
     """
-    if request.param == "general":
-        for table in ("TRITON", "TENSORS_TO_FLOW", "FLOW_TO_LLVM"):
-            monkeypatch.setattr(pipeline, table, tuple(each for each in getattr(pipeline, table) if not each.optional))
-    elif request.param != "tuned":
+    if request.param not in ("tuned", "general"):
         needs = host.CPUS.get(platform.machine(), {}).get(request.param)
         if needs is None or not needs <= host.target().features:
             pytest.skip(f"this CPU cannot run {request.param}")
         monkeypatch.setenv("LOWTIDE_TARGET", request.param)
-    return request.param
+    with optional_passes(request.param != "general"):
+        yield request.param

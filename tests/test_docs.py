@@ -15,4 +15,6 @@ def test_the_readme_example_prints_what_it_says(tmp_path):
 
 def test_the_architecture_page_names_only_passes_that_exist():
     named = set(re.findall(r"`([a-z]+(?:-[a-z0-9]+)+)`", (ROOT / "docs/architecture.md").read_text()))
-    assert named and named <= {each.name for each in pipeline.TRITON}
+    assert named and named <= {
+        each.name for each in (*pipeline.TRITON, *pipeline.TENSORS_TO_FLOW, *pipeline.FLOW_TO_LLVM)
+    }

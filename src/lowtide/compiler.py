@@ -8,8 +8,9 @@ from lowtide.backend.support import add_support
 from lowtide.dialects import text
 from lowtide.dialects.core import ModuleOp
 from lowtide.progress import Progress
+from lowtide.reproducers import reproducible
 from lowtide.rewrite.passes import Context, Pass, run_passes
-from lowtide.runtime.abi import Executable
+from lowtide.runtime.abi import ASSUMPTIONS, Executable
 from lowtide.target import Target
 
 
@@ -20,16 +21,26 @@ def run(passes: Sequence[Pass], module: ModuleOp, context: Context, progress: Pr
 
 
 def compile_ttir(ttir: str, target: Target, checks: bool, contract: bool, assumptions: frozenset[str]) -> Executable:
-    module, context = text.parse(ttir, "<ttir>", generated=True), Context(target, checks, contract, assumptions)
+    options = {"checks": checks, "contract": contract} | {
+        name.replace("_", "-"): name in assumptions for name in sorted(ASSUMPTIONS)
+    }
+    with reproducible(f"lowtide-compile-kernel={' '.join(f'{key}={on}' for key, on in options.items())}", lambda: ttir):
+        return compile_kernel(
+            text.parse(ttir, "<ttir>", generated=True), Context(target, checks, contract, assumptions)
+        )
+
+
+def compile_kernel(module: ModuleOp, context: Context) -> Executable:
     run_passes(pipeline.TRITON, module, context)
-    code = object_code(module, target)
+    code = object_code(module, context.target)
     return Executable(code, context.scratch, context.work, tuple(sorted(context.written)), tuple(context.sites))
 
 
 def compile_program(module: ModuleOp, target: Target) -> bytes:
-    run_passes(pipeline.PROGRAM, module, Context(target, contract=False))
-    check_supported(module)
-    return object_code(module, target)
+    with reproducible("lowtide-compile-functions", lambda: text.show(module, locations=True)):
+        run_passes(pipeline.PROGRAM, own := module.clone(), Context(target, contract=False))
+        check_supported(own)
+        return object_code(own, target)
 
 
 def compile_support(target: Target) -> bytes:

@@ -27,6 +27,13 @@ class RunError(Error):
 class InternalError(Exception):
     """A bug in Lowtide."""
 
+    def describe(self) -> str:
+        """With the exception that was its first cause."""
+        cause: BaseException = self
+        while cause.__cause__:
+            cause = cause.__cause__
+        return str(self) if repr(cause) in str(self) or cause is self else f"{self} ({cause!r})"
+
 
 def located(position: Position | None, message: str) -> str:
     return f"{position}: {message}" if position else message

@@ -28,7 +28,7 @@ from lowtide.transforms.bufferize import bufferize
 from lowtide.transforms.canonicalize import canonicalize, cse, dce
 from lowtide.transforms.carry_steps import carry_steps
 from lowtide.transforms.check_shapes import check_shapes, tie_shapes
-from lowtide.transforms.check_types import check_types
+from lowtide.transforms.check_types import check_blocks, check_types
 from lowtide.transforms.coarse_checks import coarse_checks
 from lowtide.transforms.contract import allow_contraction
 from lowtide.transforms.copies import lower_copies
@@ -101,6 +101,7 @@ VECTORIZE = (Pass("vectorize", vectorize, optional=True), Pass("lower-simd", low
 POINTERS_TO_LLVM = (*EXPAND_FLOATS, Pass("convert-ptr-to-llvm", ptr_to_llvm, removes=("ptr",)))
 
 TRITON = (
+    Pass("check-blocks", check_blocks),
     *TRITON_TO_TENSORS,
     *TENSORS_TO_LOOPS,
     *LOOPS_TO_POINTERS,

@@ -8,12 +8,14 @@ import pytest
 import lowtide
 
 ROOT = Path(lowtide.__file__).parent
-EVERYONE = {"errors", "progress", "settings", "target", "runtime.abi"}
+EVERYONE = {"errors", "progress", "recording", "reproducers", "settings", "target", "runtime.abi"}
 IR = {"dialects", "rewrite"}
 MAY_IMPORT = {
     "__init__": {"buffers", "program"},
     "errors": set(),
     "progress": set(),
+    "recording": set(),
+    "reproducers": set(),
     "settings": set(),
     "target": set(),
     "buffers": set(),
@@ -33,9 +35,10 @@ MAY_IMPORT = {
     "frontends.tensor": IR | {"analysis", "backend", "compiler", "conversions", "driver", "opt", "pipeline", "runtime"},
     "frontends.pytorch": {"frontends.tensor", "torch"},
     "testing": {"frontends.triton", "triton", "torch"},
-    "opt": IR | {"transforms", "conversions", "pipeline"},
+    "explain": IR | {"compiler", "driver", "frontends", "program", "runtime"},
+    "opt": IR | {"compiler", "frontends.tensor", "runtime", "transforms", "conversions", "pipeline"},
     "program": IR | {"buffers", "compiler", "conversions", "driver", "frontends", "opt", "runtime", "triton"},
-    "cli": IR | {"buffers", "frontends", "opt", "program", "runtime", "triton"},
+    "cli": IR | {"buffers", "explain", "frontends", "opt", "program", "runtime", "triton"},
 }
 GUARDED = {"lowtide", "xdsl", "llvmlite", "triton", "torch"}
 

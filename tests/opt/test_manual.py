@@ -1,4 +1,4 @@
-"""The examples in docs/passes.md and docs/api.md."""
+"""The examples in the docs."""
 
 import re
 from pathlib import Path
@@ -24,7 +24,13 @@ def test_every_pass_is_on_the_page():
 
 
 @pytest.mark.parametrize(
-    "example", re.findall(r"```python\n(.*?)```", (DOCS / "api.md").read_text(), re.DOTALL), ids=len
+    "example",
+    re.findall(
+        r"```python\n(.*?)```",
+        "".join((DOCS / name).read_text() for name in ("api.md", "tensor-programs.md")),
+        re.DOTALL,
+    ),
+    ids=len,
 )
 def test_an_example_prints_what_it_says(example, capsys):
     exec(example, {})

@@ -32,7 +32,7 @@ class Program:
     def __init__(self, dynamic=()):
         """An axis is dynamic if its size is one of `dynamic`."""
         self.dynamic, self.arguments, self.lines, self._numbers = set(dynamic), [], [], count()
-        self._sizes = []
+        self.sizes = []
 
     def type(self, shape, element):
         return "tensor<" + "".join(f"{'?' if n in self.dynamic else n}x" for n in shape) + f"{element}>"
@@ -67,8 +67,8 @@ class Program:
 
     def size(self, n):
         """As a list of sizes has it."""
-        if n in self.dynamic and n not in self._sizes:
-            self._sizes.append(n)
+        if n in self.dynamic and n not in self.sizes:
+            self.sizes.append(n)
         return f"%n{n}" if n in self.dynamic else str(n)
 
     def empty(self, shape, element):
@@ -101,7 +101,7 @@ class Program:
         return self.op(np.asarray(array).astype(output[0].array.dtype), f"{head} {lists} {region} -> {{}}")
 
     def text(self, *results):
-        parameters = [f"{each.name}: {each.type}" for each in self.arguments] + [f"%n{n}: index" for n in self._sizes]
+        parameters = [f"{each.name}: {each.type}" for each in self.arguments] + [f"%n{n}: index" for n in self.sizes]
         types, body = ", ".join(each.type for each in results), "\n  ".join(self.lines)
         names = ", ".join(each.name for each in results)
         return f"func.func @main({', '.join(parameters)}) -> ({types}) {{\n  {body}\n  return {names} : {types}\n}}"
@@ -109,7 +109,7 @@ class Program:
     def run(self, *results, through=lambda text: text):
         function = lowtide.compile(through(self.text(*results))).main
         given = [each.array.copy() for each in self.arguments]
-        got = function(*given, *self._sizes)
+        got = function(*given, *self.sizes)
         for after, before in zip(given, self.arguments):
             assert after.tobytes() == before.array.tobytes(), "an input has changed"
         return got if len(results) > 1 else [got]

@@ -1,10 +1,13 @@
 """From a module of `llvm`, `arith`, `vector` and `scf` ops to machine code."""
 
+import time
 from functools import cache
 
 import llvmlite.binding as llvm
 
+from lowtide import recording
 from lowtide.backend.data import global_definition
+from lowtide.backend.debug_lines import DebugLines
 from lowtide.backend.function import LIKELY, FunctionWriter
 from lowtide.backend.instructions import INSTRUCTIONS
 from lowtide.backend.spelling import can_spell
@@ -30,10 +33,10 @@ MAX_OPTIMISED_LINES = 20_000
 """The time of LLVM's loop passes grows with the square of a function's size, so a longer one gets only local ones."""
 
 
-def llvm_ir(module: ModuleOp, target: Target) -> str:
+def llvm_ir(module: ModuleOp, target: Target, debug: DebugLines | None = None) -> str:
     declarations: dict[str, str] = {}
     functions = control.functions(module)
-    definitions = [FunctionWriter(INSTRUCTIONS, declarations).write(function) for function in functions]
+    definitions = [FunctionWriter(INSTRUCTIONS, declarations, debug).write(function) for function in functions]
     for function in functions:
         declarations.pop(f'@"{prop(function, "sym_name")}"', None)
     width = 32 * target.lanes
@@ -46,6 +49,7 @@ def llvm_ir(module: ModuleOp, target: Target) -> str:
             *declarations.values(),
             f'attributes #0 = {{ nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}" }}',
             f'{LIKELY} = !{{!"branch_weights", i32 1048576, i32 1}}',
+            *(debug.metadata() if debug else ()),
         ]
     )
 
@@ -83,7 +87,17 @@ def optimise(text: str, target: Target) -> llvm.ModuleRef:
 
 def object_code(module: ModuleOp | str, target: Target) -> bytes:
     """Of a module, or of LLVM IR."""
-    return bytes(_machine(target).emit_object(_optimised(module, target)))
+    start = time.perf_counter()
+    code = bytes(_machine(target).emit_object(_optimised(module, target)))
+    if not isinstance(module, str):
+        record(module, target, time.perf_counter() - start)
+    return code
+
+
+def record(module: ModuleOp, target: Target, seconds: float = 0) -> None:
+    if recording.listener and recording.listener.wants_assembly:
+        debug = DebugLines()
+        recording.listener.emitted(seconds, debug.listing(assembly(llvm_ir(module, target, debug), target)))
 
 
 def assembly(module: ModuleOp | str, target: Target) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 
+from lowtide.backend.debug_lines import DebugLines
 from lowtide.backend.spelling import results_name, type_name
 from lowtide.dialects import control
 from lowtide.dialects.core import Block, Operation, Type, Value, blocks, body, position, terminator
@@ -18,8 +19,12 @@ _LINKAGES = {"private": "internal", "nested": "weak hidden"}
 
 
 class FunctionWriter:
-    def __init__(self, instructions: Mapping[str, Instruction], declarations: dict[str, str]) -> None:
-        self._instructions, self._declarations = instructions, declarations
+    def __init__(
+        self, instructions: Mapping[str, Instruction], declarations: dict[str, str], debug: DebugLines | None
+    ) -> None:
+        self._instructions, self._declarations, self._debug = instructions, declarations, debug
+        self._starts: dict[int, Operation] = {}
+        """The op whose lines start at each number."""
         self._lines: list[str] = []
         self._names: dict[Value, str] = {}
         self._numbers = count()
@@ -34,7 +39,18 @@ class FunctionWriter:
         self._region(function)
         linkage = _LINKAGES.get(prop(function, "sym_visibility"), "")
         head = f"define {linkage} {results_name(control.signature(function)[1])} @{prop(function, 'sym_name')}"
-        return "\n".join([f"{head}({', '.join(arguments)}) #0 {{", "entry:", *self._lines, "}"])
+        return "\n".join(
+            [f"{head}({', '.join(arguments)}) #0{self._add_debug(function)} {{", "entry:", *self._lines, "}"]
+        )
+
+    def _add_debug(self, function: Operation) -> str:
+        if self._debug is None:
+            return ""
+        scope, op = self._debug.function(prop(function, "sym_name")), function
+        for number, line in enumerate(self._lines):
+            op = self._starts.get(number, op)
+            self._lines[number] += f", !dbg {self._debug.place(scope, position(op))}" * line.startswith(" ")
+        return f" !dbg {scope}"
 
     # For instructions
 
@@ -124,6 +140,7 @@ class FunctionWriter:
         for op in block.ops:
             if op is end:
                 break
+            self._starts[len(self._lines)] = op
             if op.name in control.STRUCTURED:
                 {"scf.if": self._branch, "scf.for": self._counted_loop, "scf.while": self._loop}[op.name](op)
             elif op.name not in self._instructions:

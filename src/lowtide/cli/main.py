@@ -5,14 +5,20 @@ from typing import Any
 
 import click
 
-from lowtide.errors import Error
+from lowtide.errors import Error, InternalError
 
 
 class _Commands(click.Group):
+    def add_command(self, command: click.Command, name: str | None = None) -> None:
+        """`cc` answers these options itself, as a C compiler."""
+        super().add_command(
+            click.version_option(package_name="lowtide")(command) if command.add_help_option else command, name
+        )
+
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)
-        except Error as error:
+        except (Error, InternalError) as error:
             raise click.ClickException(str(error)) from None
 
 
@@ -74,3 +80,26 @@ def compile(file: Path, output: Path, target: str | None) -> None:
     from lowtide.runtime import host
 
     write_library(file, output, host.named(target) if target else host.target())
+
+
+@main.command(context_settings={"ignore_unknown_options": True})
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("arguments", nargs=-1)
+@click.option("-o", "output", type=click.Path(dir_okay=False, path_type=Path), help="By default, FILE's name + .html.")
+def explain(file: Path, arguments: tuple[str, ...], output: Path | None) -> None:
+    """Show what the compiler does with a .py, .mlir or .c FILE, as a page and in short. A script is run."""
+    from lowtide.explain import record, report, subjects
+
+    output = (output or Path(f"{file.name}.html")).absolute()
+    if output.exists() and file.exists() and output.samefile(file):
+        raise Error(f"the page would replace {file}")
+    with record.recorded() as compilations:
+        subjects.compile_file(file.absolute(), arguments)
+    if not compilations:
+        raise Error(f"{file} gave the compiler nothing to do")
+    click.echo("\n".join(report.summary(compilations)))
+    try:
+        output.write_text(report.page(file.name, compilations), encoding="utf-8")
+    except OSError as error:
+        raise Error(f"cannot write {output}: {error.strerror}") from None
+    click.echo(f"The page is {output}")

@@ -58,6 +58,7 @@ class _Command(click.Command):
 class _Job:
     passes: Sequence[Pass]
     flags: dict[str, bool]
+    contents: dict[str, bytes] = field(default_factory=dict)
     seconds: Counter[str] = field(default_factory=Counter)
     clock: float = field(default_factory=time.perf_counter)
 
@@ -79,14 +80,16 @@ class _Job:
         output, failure = "", None
         try:
             unregistered = self.flags["allow_unregistered_dialect"]
-            module = opt.parse(piece.text, piece.file, first_line=piece.first_line, unregistered=unregistered)
+            module = opt.parse(
+                piece.text, piece.file, first_line=piece.first_line, unregistered=unregistered, contents=self.contents
+            )
             self.lap("Parser")
             output = self.show(opt.run(module, self.passes, self.observe)) + "\n\n"
             self.lap("Output")
         except Error as error:
             failure = error
         except InternalError as bug:
-            failure = Error(f"{bug} ({bug.__cause__!r})" if bug.__cause__ else bug)
+            failure = Error(bug.describe())
         problems = piece.mismatches(failure) if self.flags["verify_diagnostics"] else filter(None, [failure])
         return output, [*map(piece.render, problems)]
 
@@ -126,7 +129,9 @@ def main(file: str, output: str, pass_pipeline: Sequence[str], **flags: bool) ->
     gc.set_threshold(1_000_000)  # IR lives to the end, so looking for garbage in it is time that grows with its size.
     try:
         job = _Job([each for pipeline in pass_pipeline for each in registry.parse_pipeline(pipeline)], flags)
-        text = source.decode(sys.stdin.buffer.read(), name) if file == "-" else source.read(file)
+        text = (
+            source.read_stream(sys.stdin.buffer, name, job.contents) if file == "-" else source.read(file, job.contents)
+        )
         outputs, complaints = zip(*map(job.process, _pieces(name, text, flags["split_input_file"])))
         failures = [complaint for each in complaints for complaint in each]
         if output == "-" or not failures:

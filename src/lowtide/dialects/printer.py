@@ -19,7 +19,8 @@ _DEFAULT_DIALECTS = {"builtin.module": "builtin.", "func.func": "func."}
 
 
 class MlirPrinter(Printer):
-    def __init__(self, root: Operation, *, generic: bool, locations: bool, aliases: bool) -> None:
+    def __init__(self, root: Operation, *, generic: bool, locations: bool, aliases: bool, elide: bool = False) -> None:
+        self._elide, self.starts = elide, list[tuple[int, Operation]]()
         self._out = StringIO()
         super().__init__(stream=self._out, print_generic_format=generic, print_debuginfo=locations)
         self._root, self._names = root, Names(root, generic=generic)
@@ -29,11 +30,8 @@ class MlirPrinter(Printer):
 
     def text(self) -> str:
         self.print_op(self._root)
-        return (
-            "".join(f"{alias} = {map}\n" for map, alias in (self._maps or {}).items())
-            + self._out.getvalue()
-            + resources.section(self._blobs.values())
-        )
+        aliases = "".join(f"{alias} = {map}\n" for map, alias in (self._maps or {}).items())
+        return aliases + self._out.getvalue() + resources.section(self._blobs.values())
 
     def print_string(self, text: str, *, indent: int | None = None) -> None:
         self._out.write(text.replace("\n", "\n" + "  " * (self._indent if indent is None else indent)))
@@ -53,8 +51,9 @@ class MlirPrinter(Printer):
             if self._maps is not None:
                 text = self._maps.setdefault(text, f"#map{len(self._maps) or ''}")
         elif isinstance(attribute, resources.Resource):
-            blob = self._blobs[attribute.data.name] = attribute.data
-            text = f'dense_resource<"{blob.name}"> : {self.text_of(blob.type)}'
+            blob, is_elided = attribute.data, self._elide or attribute.data.name == resources.ELIDED
+            name = resources.ELIDED if is_elided else f'"{self._blobs.setdefault(blob.name, blob).name}"'
+            text = f"dense_resource<{name}> : {self.text_of(blob.type)}"
         else:
             super().print_attribute(attribute)
             text = self._out.getvalue()
@@ -86,6 +85,7 @@ class MlirPrinter(Printer):
         syntax.print_op(self, op)
 
     def print_op(self, op: Operation) -> None:
+        self.starts.append((self._out.tell(), op))
         if op.results:
             self._out.write(f"{self._names.results[op]} = ")
         if self.print_generic_format or op.name not in SPECS or type(op).print is Operation.print:

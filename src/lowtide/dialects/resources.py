@@ -13,6 +13,8 @@ from xdsl.ir import Data
 
 from lowtide.dialects.core import Type
 
+ELIDED = "__elided__"
+"""The name of a resource whose bytes have been left out. Its program compiles, but cannot run."""
 _ENTRY = re.compile(rb'(?:"([^"]*)"|([\w$.-]+))\s*:\s*"0x')
 _ALIGNMENT = 8
 """The hex digits before the bytes themselves."""

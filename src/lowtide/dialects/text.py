@@ -1,8 +1,10 @@
 """MLIR text in and out."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 from xdsl.context import Context
@@ -12,11 +14,12 @@ from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from lowtide.dialects import arith, ptr, syntax, tt, types
-from lowtide.dialects.core import Block, ModuleOp, Operation, Region, call_stack
+from lowtide.dialects.core import Block, ModuleOp, Operation, Region, call_stack, position
 from lowtide.dialects.properties import ATTRIBUTES
-from lowtide.dialects.resources import Blob, Resource
+from lowtide.dialects.resources import ELIDED, Blob, Resource
 from lowtide.dialects.spec import SPECS
 from lowtide.errors import Error, Position, located
+from lowtide.recording import Listing
 
 MAX_NESTING = 64
 """Of regions, and of types and attributes."""
@@ -180,6 +183,8 @@ class _Parser(Parser):
             name = self.parse_optional_str_literal() or self.parse_identifier()
         self.parse_punctuation(":")
         type = self.parse_type()
+        if name == ELIDED:
+            return Resource(Blob(name, type, b""))
         if name not in self._contents:
             self.raise_error(f"the file has no hex bytes for the resource {name}", start)
         if not types.is_tensor(type) or len(self._contents[name]) != types.count(type) * types.size(type):
@@ -264,8 +269,20 @@ def parse(
     raise Error(located(place, message[:1].lower() + message[1:]))
 
 
-def show(op: Operation, *, generic: bool = False, locations: bool = False, aliases: bool = True) -> str:
-    """With `aliases`, affine maps get names at the top."""
+def show(
+    op: Operation, *, generic: bool = False, locations: bool = False, aliases: bool = True, elide: bool = False
+) -> str:
+    """With `aliases`, affine maps get names at the top. With `elide`, the bytes of resources are left out."""
     from lowtide.dialects.printer import MlirPrinter  # A compile prints nothing.
 
-    return MlirPrinter(op, generic=generic, locations=locations, aliases=aliases).text()
+    return MlirPrinter(op, generic=generic, locations=locations, aliases=aliases, elide=elide).text()
+
+
+def listing(op: Operation) -> Listing:
+    from lowtide.dialects.printer import MlirPrinter
+
+    printer = MlirPrinter(op, generic=False, locations=False, aliases=False, elide=True)
+    lines = printer.text().split("\n")
+    ends = list(accumulate(len(line) + 1 for line in lines))
+    ops = {bisect_right(ends, offset): each for offset, each in printer.starts}
+    return [(line, position(ops[n]) if n in ops else None) for n, line in enumerate(lines)]

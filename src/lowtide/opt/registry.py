@@ -49,6 +49,14 @@ PASSES = {
     ),
     "convert-ptr-to-llvm": Entry("ptr to llvm", "conversions.ptr_to_llvm:ptr_to_llvm"),
     "convert-to-llvm": Entry("ptr, memref, arith, math, cf and func to llvm", "conversions.to_llvm:to_llvm"),
+    "lowtide-form-dispatches": Entry("fuse linalg on tensors into dispatches", "opt.whole:form_dispatches"),
+    "lowtide-compile-kernel": Entry(
+        "compile a Triton kernel, and drop the code",
+        "opt.whole:kernel",
+        dict.fromkeys(("checks", "contract", "disjoint", "in-range"), True),
+    ),
+    "lowtide-compile-tensors": Entry("the same for functions on tensors", "opt.whole:tensors"),
+    "lowtide-compile-functions": Entry("the same for functions on memrefs and pointers", "opt.whole:functions"),
 }
 
 _TOKEN = re.compile(r"\s*(?:([\w.-]+)\s*(\(|\{[^{}]*\})?|([,)]))")

@@ -10,24 +10,28 @@ from lowtide.errors import Error
 from lowtide.frontends.tensor.compiler import is_tensor_program
 from lowtide.frontends.tensor.source import read
 from lowtide.program.functions import as_written
+from lowtide.program.origin import Origin
 
 
 class Program:
     """`program.main(x, y)` calls a function, and `program.kernel[grid](x, y)` launches a `tt.func`."""
 
-    def __init__(self, functions: Mapping[str, Any]) -> None:
-        self.functions = functions
+    def __init__(self, functions: Mapping[str, Any], origin: Origin) -> None:
+        self.functions, self._origin = functions, origin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._origin.recipe()
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.functions:
             raise Error(f"the program has no function {name}; it has {', '.join(self.functions) or 'none'}")
-        return self.functions[name]
+        vars(function := self.functions[name])["pickled_as"] = self._origin, name
+        return function
 
     def __getattr__(self, name: str) -> Any:
         if name not in vars(self).get("functions", ()):
             raise AttributeError(f"the program has no function {name}")
-        vars(self)[name] = self.functions[name]
-        return self.functions[name]
+        return vars(self).setdefault(name, self[name])
 
 
 class _OnDemand(Mapping[str, Any]):
@@ -52,14 +56,24 @@ class _OnDemand(Mapping[str, Any]):
 
 
 def compile(source: str | Path) -> Program:
-    """Compile MLIR text, or the file at a path, for this CPU."""
-    parsed = read(source)
+    """Compile MLIR text, or the MLIR or C file at a path, for this CPU."""
+    return _compile(Origin.of(source))
+
+
+def _compile(origin: Origin) -> Program:
+    parsed = read(origin.path if origin.text is None else origin.text, origin.name)
     public = control.public_functions(module := parsed.module)
     if any(each.name == "tt.func" for each in control.functions(module)):
         from lowtide.program.kernels import kernel  # Only these need Triton.
 
-        return Program({name: kernel(module, each) for name, each in public.items()})
+        return Program({name: kernel(module, each) for name, each in public.items()}, origin)
     if is_tensor_program(module):
         loaded = _OnDemand(public, parsed.load)
-        return Program(dict(loaded) if len(loaded) == 1 else loaded)
-    return Program(as_written(module, public))
+        return Program(dict(loaded) if len(loaded) == 1 else loaded, origin)
+    return Program(as_written(module, public), origin)
+
+
+def restore(name: str, text: str, function: str | None = None) -> Any:
+    """Pickles name this function, so it keeps its place and its parameters."""
+    program = _compile(Origin(name, text))
+    return program if function is None else program[function]

@@ -18,12 +18,13 @@ from lowtide.driver import KernelSource
 from lowtide.errors import Error, located
 from lowtide.frontends.triton.launcher import Launcher
 from lowtide.program.functions import dtype_of
+from lowtide.runtime.calls import Pickled
 
 _PLAIN_LAUNCH = SimpleNamespace(launch_cooperative_grid=False)
 
 
 @dataclass(frozen=True)
-class Kernel:
+class Kernel(Pickled):
     """It is compiled at its first launch."""
 
     source: KernelSource
@@ -32,7 +33,7 @@ class Kernel:
     launcher: Launcher
 
     @cached_property
-    def _loaded(self) -> Any:
+    def loaded(self) -> Any:
         return self.source.load()
 
     def __getitem__(self, grid: int | Sequence[int]) -> Callable[..., None]:
@@ -40,9 +41,7 @@ class Kernel:
         if not 1 <= len(sizes) <= 3:
             raise Error(f"{self.source.name}: a grid has one to three sizes, not {len(sizes)}")
         x, y, z, *_ = *sizes, 1, 1
-        return lambda *arguments: self.launcher(
-            x, y, z, 0, self._loaded, None, None, None, None, *self._wrap(arguments)
-        )
+        return lambda *arguments: self.launcher(x, y, z, 0, self.loaded, None, None, None, None, *self._wrap(arguments))
 
     def __call__(self, *arguments: Any) -> None:
         raise Error(f"{self.source.name} is a Triton kernel, and needs a grid: {self.source.name}[grid](...)")

@@ -1,8 +1,10 @@
 """Passes, what they are told, and the runner."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from lowtide import recording
 from lowtide.dialects.core import ModuleOp, Operation, position, walk
 from lowtide.errors import Error, InternalError, Position, located
 from lowtide.runtime.abi import Site
@@ -11,7 +13,7 @@ from lowtide.target import Target
 
 @dataclass(frozen=True)
 class Remark:
-    """Why some code did not get a faster lowering."""
+    """What became of some code, or why it did not get a faster lowering."""
 
     position: Position | None
     text: str
@@ -66,12 +68,17 @@ Observer = Callable[[Pass, ModuleOp], None]
 def run_passes(passes: Sequence[Pass], module: ModuleOp, context: Context, observer: Observer | None = None) -> None:
     """The observer sees the module after each pass; tests verify it there."""
     for each in passes:
+        if listener := recording.listener:
+            listener.before_pass(module, context)
+        start = time.perf_counter()
         try:
             each.run(module, context)
         except (Error, InternalError):
             raise
         except Exception as error:
-            raise InternalError(f"the pass {each.name} failed; this is a bug in Lowtide") from error
+            raise InternalError(f"the pass {each.name} failed") from error
+        if listener:
+            listener.after_pass(each.name, time.perf_counter() - start, module, context)
         if observer:
             observer(each, module)
 

@@ -111,8 +111,17 @@ class View:
         return np.lib.stride_tricks.as_strided(first, rest[:rank], [stride * size for stride in rest[rank:]]).copy()
 
 
+class Pickled:
+    """A function of a program is pickled as the program's source and its own name."""
+
+    pickled_as: tuple[Any, str]
+
+    def __reduce__(self) -> Any:
+        return self.pickled_as[0].recipe(self.pickled_as[1])
+
+
 @dataclass(frozen=True)
-class Function:
+class Function(Pickled):
     name: str
     library: Library
     symbol: str

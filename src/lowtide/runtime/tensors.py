@@ -14,7 +14,7 @@ import numpy as np
 from lowtide.errors import Error, RunError, located
 from lowtide.runtime import threads
 from lowtide.runtime.abi import ENTRY, OUT_OF_MEMORY, Parameter, Routine, TensorCode
-from lowtide.runtime.calls import Array, Plain, as_array
+from lowtide.runtime.calls import Array, Pickled, Plain, as_array
 from lowtide.runtime.kernel import Support
 from lowtide.runtime.loader import Library
 from lowtide.target import CACHE_LINE
@@ -117,6 +117,8 @@ def prepare(
         offsets.append(offsets[-1] + -(-max(_Passing(parameter).size, 1) // CACHE_LINE) * CACHE_LINE)
     memory = _aligned(offsets.pop())
     if code.prepare:
+        if missing := [each for each in code.constants if isinstance(each, str) and each not in resources]:
+            raise Error(f"{name} cannot run without the bytes of the resource {missing[0]}")
         contents = (resources[each] if isinstance(each, str) else each for each in code.constants)
         slots = [slot for each, x in zip(code.prepare.inputs, frozen) for slot in _Passing(each).slots(x, keep)]
         slots += [_address(np.frombuffer(content, np.uint8)) for content in contents]
@@ -124,7 +126,7 @@ def prepare(
     return memory, offsets
 
 
-class TensorFunction:
+class TensorFunction(Pickled):
     """Its results are PyTorch tensors if an argument is one, and otherwise NumPy arrays."""
 
     def __init__(

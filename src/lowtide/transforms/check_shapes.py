@@ -18,10 +18,10 @@ from lowtide.rewrite.addressing import kept_axes
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import CHANGED, Declined, Outcome, Rules, rewrite_each
+from lowtide.transforms.check_types import MAX_ELEMENTS, TOO_MANY
 from lowtide.transforms.generalize.movement import check_slice
 from lowtide.transforms.sizes import all_sizes, dims_of, expect, expect_equal, product, size_of
 
-MAX_ELEMENTS = 1 << 44
 rules = Rules[set[tuple[object, ...]]]()
 
 
@@ -46,18 +46,13 @@ def check_shapes(module: ModuleOp, context: Context) -> None:
 
 def _check_sizes(b: Builder, sizes: Sequence[Index], done: set[tuple[object, ...]]) -> None:
     """Floats cannot overflow on the way to the number of elements."""
-    if (key := (b.block, *sizes)) not in done:
+    unknown = [size for size in sizes if isinstance(size, Value)]
+    if unknown and (key := (b.block, *sizes)) not in done:
         done.add(key)
-        unknown = [size for size in sizes if isinstance(size, Value)]
         expect(b, b.all(*(b.compare("sge", size, 0) for size in unknown)), "a tensor has a negative size")
-        count = product(b, [size for size in sizes if isinstance(size, int)])
-        fits = b.compare("ule", count, MAX_ELEMENTS)
-        if unknown:
-            factors = [
-                b.convert("arith.sitofp", b.cast(b.max(each, 1), types.i64), types.f64) for each in (count, *unknown)
-            ]
-            fits = b.compare("ole", reduce(b.mul, factors), float(MAX_ELEMENTS))
-        expect(b, fits, f"a tensor has more than 2**{MAX_ELEMENTS.bit_length() - 1} elements")
+        factors = [product(b, [size for size in sizes if isinstance(size, int)]), *unknown]
+        count = reduce(b.mul, (b.convert("arith.sitofp", b.cast(b.max(x, 1), types.i64), types.f64) for x in factors))
+        expect(b, b.compare("ole", count, float(MAX_ELEMENTS)), TOO_MANY)
 
 
 @rules.on("tensor.empty", "flow.tensor.reshape", "flow.tensor.bitcast")

@@ -1,11 +1,14 @@
-"""Refuses a tensor program whose types Lowtide cannot compute with."""
+"""Refuses a program whose types Lowtide cannot compute with."""
+
+from math import prod
 
 from lowtide.dialects import arith, types
 from lowtide.dialects.core import ModuleOp, Type, blocks, position, walk
 from lowtide.errors import Error, located
 from lowtide.rewrite.passes import Context
 
-MAX_RANK = 16
+MAX_RANK, MAX_ELEMENTS, MAX_BLOCK = 16, 1 << 44, 1 << 20
+TOO_MANY = f"a tensor has more than 2**{MAX_ELEMENTS.bit_length() - 1} elements"
 
 
 def _problem(type: Type) -> str | None:
@@ -20,6 +23,8 @@ def _problem(type: Type) -> str | None:
         else type is not element and types.bits(element) not in (1, 8, 16, 32, 64)
     ):
         return f"no array can hold {element}"
+    if prod(max(size, 1) for size in types.shape(type)) > MAX_ELEMENTS:
+        return TOO_MANY
     return f"it has more than {MAX_RANK} axes" if len(types.shape(type)) > MAX_RANK else None
 
 
@@ -32,3 +37,10 @@ def check_types(module: ModuleOp, context: Context) -> None:
             if id(value.type) not in seen and (problem := _problem(value.type)):
                 raise Error(located(position(op), f"{value.type} is not supported: {problem}"))
             seen.add(id(value.type))
+
+
+def check_blocks(module: ModuleOp, context: Context) -> None:
+    """Triton's own limit, for a kernel that did not come through Triton."""
+    for op in walk(module):
+        if any(types.is_tensor(type) and types.count(type) > MAX_BLOCK for type in op.result_types):
+            raise Error(located(position(op), f"a block has more than {MAX_BLOCK:,} elements"))

@@ -4,6 +4,7 @@ It is traced once more, with those shapes and in simpler ops. A tensor whose axe
 in channels-last format, goes in and out as it lies, with the permutation inside the graph.
 """
 
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -93,7 +94,7 @@ def compile_graph(
     if not all(x is None or isinstance(x, int | float) for x in plan.fixed):
         raise Unsupported("one of its results is a number that depends on the data")
     try:
-        source = read(to_linalg(plan.traced), "<torch-mlir's output>")
+        source = read(text := to_linalg(plan.traced), f"<graph {zlib.crc32(text.encode()):08x} from torch-mlir>")
         code, resources = source.code("main", [k for k, n in enumerate(plan.inputs) if n in frozen]), source.resources
     except Error as error:
         raise Unsupported(f"of what torch-mlir made of it: {error}") from None

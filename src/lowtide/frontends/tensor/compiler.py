@@ -7,11 +7,12 @@ import numpy as np
 from lowtide import compiler, pipeline
 from lowtide.analysis.constants import CONSTANT
 from lowtide.backend.codegen import object_code
-from lowtide.dialects import arith, control, types
+from lowtide.dialects import arith, control, text, types
 from lowtide.dialects.core import ModuleOp, Operation, Type, body, position, replace, walk
 from lowtide.dialects.spec import prop
 from lowtide.errors import Error, located
 from lowtide.progress import Progress
+from lowtide.reproducers import reproducible
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.runtime import host
@@ -46,7 +47,7 @@ def _parameter(function: Operation, type: Type) -> Parameter:
 
 
 def _with_callees(function: Operation, module: ModuleOp) -> ModuleOp:
-    """A new module with copies of a function, as `main`, and of those that it calls."""
+    """A new module with copies of a function and of those that it calls."""
     symbols, needed = {prop(op, "sym_name"): op for op in body(module).ops if op.name in control.FUNCTIONS}, [function]
     for each in needed:
         callees = (symbols[prop(call, "callee")] for call in walk(each, "func.call", "util.call", "flow.dispatch"))
@@ -55,6 +56,7 @@ def _with_callees(function: Operation, module: ModuleOp) -> ModuleOp:
     for each in filter(control.functions(module).__contains__, needed):
         name, visibility = prop(each, "sym_name"), "public" if each is function else "private"
         properties = {"function_type": each.properties["function_type"], "sym_name": name, "sym_visibility": visibility}
+        properties["arg_attrs"] = each.properties.get("arg_attrs")
         with b.located(each):
             copy = b.op("func.func", **properties)
         copy.add_region(each.regions[0].clone())
@@ -77,11 +79,16 @@ def compile_function(
 ) -> TensorCode:
     """The constants are prepared on this machine, whatever the target."""
     (function,) = (each for each in control.functions(module) if prop(each, "sym_name") == name)
-    own, context = _with_callees(function, module), Context(target)
-    control.mark_arguments(control.functions(own)[0], frozen, CONSTANT)
-    with Progress(
-        f"compiling {name}", len(pipeline.TENSORS_TO_FLOW) + 2 * (len(pipeline.FLOW_TO_LLVM) + 1)
-    ) as progress:
+
+    def alone() -> ModuleOp:
+        own = _with_callees(function, module)
+        if frozen:
+            control.mark_arguments(control.functions(own)[0], frozen, CONSTANT)
+        return own
+
+    own, context, steps = alone(), Context(target), len(pipeline.TENSORS_TO_FLOW) + 2 * (len(pipeline.FLOW_TO_LLVM) + 1)
+    bugs = reproducible("lowtide-compile-tensors", lambda: text.show(alone(), locations=True, elide=True))
+    with bugs, Progress(f"compiling {name}", steps) as progress:
         compiler.run(pipeline.TENSORS_TO_FLOW, own, context, progress)
         main, *others = (each for each in control.functions(own) if prop(each, "sym_visibility") != "private")
         prepare = _routine(others[0], own, host.target(), progress, object_code) if others else None

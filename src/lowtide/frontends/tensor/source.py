@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lowtide import driver, opt
+from lowtide import driver, opt, recording
 from lowtide.dialects.core import ModuleOp
 from lowtide.frontends.tensor.compiler import compile_function
 from lowtide.opt.source import without_resources
@@ -38,10 +38,16 @@ def load(name: str, code: TensorCode, frozen: Sequence[Any], resources: Mapping[
 
 
 def read(source: str | Path, title: str = "<text>") -> Source:
-    """MLIR text, or the file at a path."""
-    is_text, resources = isinstance(source, str) and ("{" in source or "\n" in source), dict[str, bytes]()
+    """MLIR text with a title, or the file at a path."""
+    is_text, resources = isinstance(source, str), dict[str, bytes]()
     file = title if is_text else str(source)
-    text = without_resources(str(source).removeprefix("\ufeff"), resources) if is_text else opt.read(source, resources)
+    text = (
+        without_resources(str(source).removeprefix("\ufeff"), resources, file)
+        if is_text
+        else opt.read(source, resources)
+    )
+    if is_text and recording.listener:
+        recording.texts[file] = text
     with driver.without_collections():
         module = opt.parse(text, file, contents=resources)
     return Source(module, hashlib.sha256(f"{file}\0{text}".encode(errors="replace")).hexdigest(), resources)

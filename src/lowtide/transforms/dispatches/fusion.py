@@ -17,6 +17,7 @@ from lowtide.transforms.dispatches.groups import Groups, Job
 from lowtide.transforms.dispatches.outline import Outliner
 from lowtide.transforms.dispatches.partial_sums import in_parts
 from lowtide.transforms.dispatches.reads import FUSIBLE, Reads, is_view
+from lowtide.transforms.dispatches.remarks import remarks
 
 MAX_NODES = 300
 """Of a formula that is inlined."""
@@ -37,7 +38,7 @@ def form_dispatches(module: ModuleOp, context: Context, fuse: bool = True) -> No
 
 class _Fuser:
     def __init__(self, block: Block, reader: Reader, context: Context, fuse: bool) -> None:
-        self._ops, self._reader, self._target, self._fuse = list(block.ops), reader, context.target, fuse
+        self._ops, self._reader, self._context, self._fuse = list(block.ops), reader, context, fuse
         self._reads, self._groups, self._op = Reads(block), Groups(fuse), self._ops[0]
 
     def run(self, known: set[Value]) -> None:
@@ -57,6 +58,9 @@ class _Fuser:
             if op.name == "flow.tensor.reshape" and self._reads.times[op.results[0]]:
                 self._reader.tensor(op.results[0])  # Now, so that a long chain of them is not read by recursion.
         self._groups.finish(self._op)
+        self._context.remarks += [
+            remark for group in self._groups.finished if group.exports for remark in remarks(group)
+        ]
         Outliner(self._reader.sources, known).run(self._groups.finished, handed)
         for op in reversed(self._ops):
             if op.name in (*FUSIBLE, "tensor.empty", "linalg.fill") and not any(each.uses for each in op.results):
@@ -114,7 +118,7 @@ class _Fuser:
         if steps is not None and steps <= ALWAYS_UNROLLED:
             return stage.unrolled()
         inputs = [(self._reader.tensor(value), subscripts) for value, subscripts in generic.inputs]
-        if prepared := operands.prepare(stage, inputs, self._target, self._row_major):
+        if prepared := operands.prepare(stage, inputs, self._context.target, self._row_major):
             contraction, origins, is_packed = prepared
             (total,) = self._add(Job(contraction.stage, self._op.location, contraction, is_packed), origins)
             return [

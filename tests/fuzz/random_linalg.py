@@ -21,16 +21,16 @@ def joined(items):
 
 
 class RandomProgram(Program):
-    def __init__(self, seed, steps=None):
-        """With fewer `steps` than the seed has, it is the start of the same program."""
-        self.random = random = np.random.default_rng(seed)
-        super().__init__(random.choice(SIZES, random.choice([0, 0, 2, 8])).tolist())
+    def __init__(self, seed, steps):
+        """Each step has its own random numbers, so that the others stay much the same without it."""
+        self.random = np.random.default_rng(seed)
+        super().__init__(self.random.choice(SIZES, self.pick([0, 0, 2, 8])).tolist())
         self.element = self.pick(["f32", "f32", "f32", "f64", "i32", "bf16"])
-        self.steps = int(random.integers(1, 10))
         self.pool = [self.source(self.shape(self.pick([1, 2, 2, 3, 3, 4])))]
         moves = [getattr(self, name) for name in dir(self) if name.startswith("do_")]
-        for _ in range(self.steps if steps is None else steps):
-            x = self.pool[-1] if random.random() < 0.75 else self.pick(self.pool)
+        for step in steps:
+            self.random = np.random.default_rng([seed, step])
+            x = self.pool[-1] if self.random.random() < 0.75 else self.pick(self.pool)
             while (result := self.pick(moves)(x)) is None:
                 pass
             self.pool.append(self.bounded(result))
@@ -293,6 +293,20 @@ class RandomProgram(Program):
         return self.op(x.array - y.array if flag.array else x.array, text)
 
 
-def check(seed, steps=None):
-    program = RandomProgram(seed, steps)
-    program.check(*program.results)
+def parts(seed):
+    return list(range(1, 2 + seed % 9))
+
+
+def show(seed, steps):
+    return (program := RandomProgram(seed, steps)).text(*program.results)
+
+
+def check(seed, steps):
+    (program := RandomProgram(seed, steps)).check(*program.results)
+
+
+FAST_PATHS = {
+    "the micro-kernel": ("lowtide.columns",),
+    "vectors": ("vector.broadcast", "vector.step"),
+    "tiled transposes": ("memref.copy",),
+}

@@ -1,14 +1,23 @@
-"""Random kernels full of awkward addresses, masks, loops and overlap, against the same text run by NumPy."""
+"""Random kernels full of awkward addresses, masks, loops, overlap and types, against the same text run by NumPy."""
 
 import random
 
+import ml_dtypes
 import numpy as np
-import pytest
 from support import jit_source, launch
 
-import lowtide
-
 SIZE = 4096
+STORED = [np.int32] * 4 + [
+    np.int8,
+    np.uint8,
+    np.int16,
+    np.int64,
+    np.float16,
+    ml_dtypes.bfloat16,
+    np.float32,
+    np.float64,
+]
+"""What X and Y hold. The arithmetic is in int32."""
 
 
 class OutOfBounds(Exception):
@@ -47,15 +56,16 @@ class Language:
 
     def load(self, pointer, mask, other):
         offset, mask = pointer.live(mask)
-        return np.where(mask, pointer.memory[np.where(mask, offset, 0)], np.int32(other))
+        return np.where(mask, pointer.memory[np.where(mask, offset, 0)].astype(np.int32), np.int32(other))
 
     def store(self, pointer, value, mask):
         offset, mask = pointer.live(mask)
-        pointer.memory[offset[mask]] = np.broadcast_to(value, mask.shape)[mask]
+        pointer.memory[offset[mask]] = np.broadcast_to(value, mask.shape)[mask].astype(pointer.memory.dtype)
 
 
-def program(seed):
-    """Gives the Triton text and the NumPy text, which differ only in division."""
+def parts(seed):
+    """The kernel's statements. «x ¦op¦ y» is a division, and ¤ a cast, which NumPy spells differently."""
+    stored = "«{} ¦%¦ 251»" if np.dtype(STORED[seed % len(STORED)]).kind not in "iu" else "{}"
     pick = random.Random(seed).choice
     rows, columns = pick([(1, 128), (4, 64), (16, 16), (32, 32), (32, 2), (8, 8)])
     values, pointers = ["x", "y"], ["p", "q"]
@@ -89,7 +99,7 @@ def program(seed):
     def value(depth=2):
         if depth == 0:
             address = pick([f"{pick('XY')} + zero + (1500 + {index()})", pick(pointers)])
-            return pick([pick(values), f"tl.load({address}, {mask()}, {pick('05')})"])
+            return pick([pick(values), f"tl.load({address}, {mask()}, {pick('05')})¤"])
         x, axis = value(depth - 1), pick("01")
         forms = [
             f"({x} + {value(depth - 1)})",
@@ -112,18 +122,19 @@ def program(seed):
                 yield from statements(depth - 1, indent + "    ")
             else:
                 pointer = pick(pointers)
+                updated = f"(tl.load({pointer}, c < b, 0)¤ + {pick(values)})"
                 yield (
                     indent
                     + {
                         "assign": f"{pick(values)} = {value()}",
-                        "store": f"tl.store({pick([place(), pointer])}, {value(1)}, {mask()})",
-                        "update": f"tl.store({pointer}, tl.load({pointer}, c < b, 0) + {pick(values)}, c < b)",
+                        "store": f"tl.store({pick([place(), pointer])}, {stored.format(value(1))}, {mask()})",
+                        "update": f"tl.store({pointer}, {stored.format(updated)}, c < b)",
                         "step": f"{pointer} = {pointer} + {scalar()}",
                         "swap": pick(["x, y = y, x", "p, q = q, p"]),
                     }[kind]
                 )
 
-    lines = [
+    return [
         "def kernel(X, Y, Out, a, b, big):",
         f"    r, c = tl.arange(0, {rows})[:, None], tl.arange(0, {columns})[None, :]",
         "    zero = r * 0 + c * 0",
@@ -131,9 +142,10 @@ def program(seed):
         *statements(2, "    "),
         f"    tl.store(Out + r * {columns} + c, x + y * 7, r >= 0)",
     ]
-    text = "\n".join(lines)
-    triton_text = text.translate({ord("«"): "(", ord("»"): ")", ord("¦"): None})
-    return triton_text, text.replace("«", "divide(").replace("»", ")").replace(" ¦", ", '").replace("¦ ", "', ")
+
+
+def show(seed, lines):
+    return "\n".join(lines).translate({ord("«"): "(", ord("»"): ")", ord("¦"): None, ord("¤"): ".to(tl.int32)"})
 
 
 def divide(x, operator, y):
@@ -141,28 +153,23 @@ def divide(x, operator, y):
     return remainder if operator == "%" else (x - remainder) // y
 
 
-def check_program(seed):
-    triton_text, numpy_text = program(seed)
+def check(seed, lines):
+    numpy_text = "\n".join(lines).replace("«", "divide(").replace("»", ")").replace(" ¦", ", '").replace("¦ ", "', ")
     scope = {"tl": Language(), "divide": divide}
-    exec(numpy_text, scope)
-    kernel, numbers = jit_source(triton_text), np.random.default_rng(seed)
+    exec(numpy_text.replace("¤", ""), scope)
+    kernel, numbers = jit_source(show(seed, lines)), np.random.default_rng(seed)
     for overlap, big in ((False, 100), (True, 100), (False, 2**31 - 20)):
         a, b = (int(n) | 1 for n in numbers.integers(2, 40, 2))
-        got = numbers.integers(-99, 99, (3, SIZE)).astype(np.int32)
-        want, order = got.copy(), [0, 1 - overlap, 2]
-        arrays = [row.copy() for row in got]
+        got = [numbers.integers(-99, 99, SIZE).astype(dtype) for dtype in [STORED[seed % len(STORED)]] * 2 + [np.int32]]
+        want, order = [each.copy() for each in got], [0, 1 - overlap, 2]
         try:
             with np.errstate(over="ignore"):
                 scope["kernel"](*(Pointer(want[n], 0) for n in order), *np.int32([a, b, big]))
         except OutOfBounds:
             continue  # Triton drops a load whose result is unused, so an error is not certain.
-        try:
-            launch(kernel, 1, *(arrays[n] for n in order), a, b, big)
-        except lowtide.Error as error:
-            pytest.fail(f"seed {seed}: {error}\n{triton_text}")
-        np.testing.assert_array_equal(arrays, want, f"seed {seed}, a={a}, b={b}, big={big}, {overlap=}\n{triton_text}")
+        launch(kernel, 1, *(got[n] for n in order), a, b, big)
+        for result, right in zip(got, want):
+            np.testing.assert_array_equal(result.astype(float), right.astype(float), f"{a=}, {b=}, {big=}, {overlap=}")
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_random_program(seed, path):
-    check_program(seed + 100 * len(path))
+FAST_PATHS = {"strided blocks": ("tts.load", "tts.store"), "vectors": ("vector.broadcast", "vector.step")}

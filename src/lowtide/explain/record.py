@@ -1,0 +1,72 @@
+"""What the compiler did, as plain data."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from lowtide import recording
+from lowtide.dialects import control, text
+from lowtide.dialects.core import ModuleOp
+from lowtide.dialects.spec import prop
+from lowtide.recording import Listing
+from lowtide.rewrite.passes import Context, Remark
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    seconds: float
+    listing: Listing | None
+    """None if the pass changed nothing."""
+
+
+@dataclass
+class Compilation:
+    title: str
+    steps: list[Step]
+    remarks: dict[Remark, None] = field(default_factory=dict)
+    is_finished: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return sum(step.seconds for step in self.steps)
+
+
+class Recorder:
+    wants_assembly = True
+
+    def __init__(self) -> None:
+        self.compilations: list[Compilation] = []
+        self._thread = threading.local()
+        """The module that a thread is working on, and its compilation."""
+
+    def before_pass(self, module: ModuleOp, context: Context) -> None:
+        """A new module with the name of an unfinished one carries on from that."""
+        if getattr(self._thread, "module", None) is not module:
+            title = next((prop(each, "sym_name") for each in control.public_functions(module).values()), "module")
+            found = next((each for each in self.compilations if each.title == title and not each.is_finished), None)
+            if found is None:
+                self.compilations.append(found := Compilation(title, [Step("input", 0, text.listing(module))]))
+            self._thread.module, self._thread.compilation = module, found
+
+    def after_pass(self, name: str, seconds: float, module: ModuleOp, context: Context) -> None:
+        compilation, listing = self._thread.compilation, text.listing(module)
+        before = next(step.listing for step in reversed(compilation.steps) if step.listing)
+        compilation.steps.append(Step(name, seconds, None if listing == before else listing))
+        compilation.remarks.update(dict.fromkeys(context.remarks))
+
+    def emitted(self, seconds: float, assembly: Listing) -> None:
+        compilation = getattr(self._thread, "compilation", None)
+        if compilation and not compilation.is_finished:  # Otherwise it is Lowtide's own support code.
+            compilation.steps.append(Step("assembly", seconds, assembly))
+            compilation.is_finished = True
+
+
+@contextmanager
+def recorded() -> Iterator[list[Compilation]]:
+    recording.listener = recorder = Recorder()
+    try:
+        yield recorder.compilations
+    finally:
+        recording.listener = None

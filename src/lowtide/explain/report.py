@@ -1,0 +1,72 @@
+"""The two forms of an explanation: a page, and a few lines for the terminal."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+
+from lowtide import recording
+from lowtide.errors import Position, located
+from lowtide.explain.record import Compilation
+from lowtide.recording import Listing
+
+MAX_LINES, MAX_COLUMNS = 30_000, 400
+"""Of each text on the page."""
+SLOWEST, MAX_REMARKS = 3, 20
+
+
+def _remarks(compilation: Compilation) -> list[tuple[Position | None, str]]:
+    return sorted(((each.position, each.text) for each in compilation.remarks), key=lambda pair: pair[0] or ())
+
+
+def summary(compilations: Sequence[Compilation]) -> Iterator[str]:
+    for each in compilations:
+        slowest = sorted(each.steps, key=lambda step: -step.seconds)[:SLOWEST]
+        listed = ", ".join(f"{step.name} {step.seconds * 1e3:.0f} ms" for step in slowest)
+        yield f"{each.title}: compiled in {each.seconds:.2f} s; most of it in {listed}"
+        remarks = _remarks(each)
+        yield from (f"  {located(*remark)}" for remark in remarks[:MAX_REMARKS])
+        if len(remarks) > MAX_REMARKS:
+            yield f"  and {len(remarks) - MAX_REMARKS} more remarks on the page"
+
+
+def _clipped(line: str) -> str:
+    return line if len(line) <= MAX_COLUMNS else line[:MAX_COLUMNS] + " ..."
+
+
+def _source(file: str) -> list[str] | None:
+    """Only a plain file: a location may name anything."""
+    if file in recording.texts:
+        return [*map(_clipped, recording.texts[file].split("\n")[:MAX_LINES])]
+    if not Path(file).is_file():
+        return None
+    with open(file, encoding="utf-8-sig", errors="replace") as lines:
+        return [_clipped(line.rstrip("\n")) for line in islice(lines, MAX_LINES)]
+
+
+def page(title: str, compilations: Sequence[Compilation]) -> str:
+    files: dict[str, int] = {}
+
+    def place(position: Position | None) -> str:
+        return f"{files.setdefault(position.file, len(files))}:{position.line}" if position else ""
+
+    def lines(listing: Listing) -> list[list[str]]:
+        rest = [[f"... and {len(listing) - MAX_LINES} more lines", ""]] * (len(listing) > MAX_LINES)
+        return [[_clipped(text), place(position)] for text, position in listing[:MAX_LINES]] + rest
+
+    units = [
+        {
+            "title": each.title,
+            "steps": [
+                {"name": step.name, "seconds": step.seconds, "lines": step.listing and lines(step.listing)}
+                for step in each.steps
+            ],
+            "remarks": [[text, place(position)] for position, text in _remarks(each)],
+        }
+        for each in compilations
+    ]
+    data: dict[str, Any] = {"units": units, "files": [{"name": file, "lines": _source(file)} for file in files]}
+    template = Environment(loader=PackageLoader("lowtide.explain", "."), autoescape=True).get_template("page.html")
+    return template.render(title=title, data=data)

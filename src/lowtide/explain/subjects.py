@@ -1,0 +1,35 @@
+"""Makes the compiler work on each kind of file, with empty caches so that it has to."""
+
+import os
+import runpy
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from lowtide.errors import Error
+from lowtide.program import compile
+
+
+def compile_file(path: Path, arguments: Sequence[str]) -> None:
+    if not path.is_file():
+        raise Error(f"cannot read {path}: there is no such file")
+    if arguments and path.suffix != ".py":
+        raise Error(f"only a Python script takes arguments, such as '{arguments[0]}'")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(LOWTIDE_CACHE_DIR=folder, TRITON_CACHE_DIR=folder, TRITON_DEFAULT_BACKEND="cpu")
+        if path.suffix == ".py":
+            _run(path, arguments)
+            return
+        for function in compile(path).functions.values():
+            getattr(function, "loaded", None)  # A kernel is compiled only when it is needed.
+
+
+def _run(script: Path, arguments: Sequence[str]) -> None:
+    """As `python script` would."""
+    sys.argv, sys.path[0] = [str(script), *arguments], str(script.absolute().parent)
+    try:
+        runpy.run_path(str(script), run_name="__main__")
+    except SystemExit as end:
+        if end.code:
+            raise

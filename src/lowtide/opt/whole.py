@@ -1,0 +1,32 @@
+"""The flags that compile a module as the other interfaces do, for this CPU. Reproducers use them."""
+
+from lowtide import compiler, pipeline
+from lowtide.dialects import control
+from lowtide.dialects.core import ModuleOp
+from lowtide.frontends.tensor.compiler import compile_function
+from lowtide.rewrite.passes import Context, run_passes
+from lowtide.runtime import host
+from lowtide.runtime.abi import DISJOINT, IN_RANGE
+
+_UNTIL_DISPATCHES = pipeline.TENSORS_TO_FLOW[
+    : [each.name for each in pipeline.TENSORS_TO_FLOW].index("outline-dispatches")
+]
+
+
+def kernel(module: ModuleOp, context: Context, checks: bool, contract: bool, disjoint: bool, in_range: bool) -> None:
+    assumptions = frozenset([DISJOINT] * disjoint + [IN_RANGE] * in_range)
+    compiler.compile_kernel(module.clone(), Context(host.target(), checks, contract, assumptions))
+
+
+def tensors(module: ModuleOp, context: Context) -> None:
+    for name in control.public_functions(module):
+        compile_function(module, name, (), host.target())
+
+
+def functions(module: ModuleOp, context: Context) -> None:
+    compiler.compile_program(module, host.target())
+
+
+def form_dispatches(module: ModuleOp, context: Context) -> None:
+    passes = [each for each in _UNTIL_DISPATCHES if each.name != "constants-to-arguments"]
+    run_passes(passes, module, Context(host.target()))

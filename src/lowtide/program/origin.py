@@ -1,0 +1,42 @@
+"""Where a program came from. A pickle holds that source, so it opens on any CPU and in any later release."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lowtide.errors import Error
+from lowtide.opt.source import decode
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError, ValueError):
+        return (status := path.stat()).st_mtime_ns, status.st_size
+    return None
+
+
+@dataclass(frozen=True)
+class Origin:
+    name: str
+    text: str | None = None
+    """None for a file, which is not kept in memory."""
+    absolute: Path = Path()
+    stamp: tuple[int, int] | None = None
+
+    @staticmethod
+    def of(source: str | Path) -> "Origin":
+        if isinstance(source, str) and ("{" in source or "\n" in source):
+            return Origin("<text>", source)
+        return Origin(str(source), None, Path(source).absolute(), _stamp(Path(source)))
+
+    @property
+    def path(self) -> Path:
+        return Path(self.name)
+
+    def recipe(self, *function: str) -> tuple[Any, ...]:
+        from lowtide.program import restore
+
+        if self.text is None and (self.stamp is None or _stamp(self.absolute) != self.stamp):
+            raise Error(f"the program cannot be pickled, because {self.name} has changed since it was compiled")
+        text = decode(self.absolute.read_bytes(), self.name) if self.text is None else self.text
+        return restore, (self.name, text, *function)

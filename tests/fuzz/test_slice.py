@@ -1,0 +1,25 @@
+"""A few seeds of each fuzzer. `make fuzz` runs thousands."""
+
+import fuzz
+import pytest
+import random_linalg
+import random_text
+import random_triton
+
+
+@pytest.mark.parametrize("first", range(0, 12, 4))
+@pytest.mark.parametrize("fuzzer", [random_triton, random_linalg], ids=lambda fuzzer: fuzzer.__name__)
+def test_random_programs(fuzzer, first, path):
+    for seed in range(start := first + 100 * len(path), start + 4):
+        print(f"seed {seed}:\n{fuzzer.show(seed, fuzzer.parts(seed)):.6000}")
+        fuzzer.check(seed, fuzzer.parts(seed))
+
+
+def test_damaged_text():
+    outcomes = [fuzz.outcome(random_text, seed) for seed in range(200)]
+    assert [report for _, report in outcomes if report] == []
+    assert any(paths for paths, _ in outcomes)
+
+
+def test_a_failure_is_shrunk():
+    assert fuzz.shrink(list(range(9)), lambda parts: {2, 7} <= {*parts}) == [2, 7]
