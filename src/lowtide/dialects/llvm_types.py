@@ -102,14 +102,19 @@ def alignment(type: Type) -> int:
     return allocation_size(type) if types.is_vector(type) else min(types.size(type), 16)
 
 
+def field_offset(type: StructType, number: int) -> int:
+    end = 0
+    for field in type.data[:number]:
+        end += -end % alignment(field) + allocation_size(field)
+    return end + -end % alignment(type.data[number])
+
+
 def allocation_size(type: Type) -> int:
     """The bytes from one value to the next in an array, padding included."""
     if isinstance(type, ArrayType):
         return type.data[0] * allocation_size(type.data[1])
     if isinstance(type, StructType):
-        end = 0
-        for field in type.data:
-            end += -end % alignment(field) + allocation_size(field)
+        end = field_offset(type, len(type.data) - 1) + allocation_size(type.data[-1]) if type.data else 0
         return end + -end % alignment(type)
     if types.is_vector(type):
         *rows, lanes = types.shape(type) or (1,)

@@ -1,0 +1,53 @@
+"""`lowtide cc`. clang runs the command as it is given, so its messages and side files are its own. Then each object
+file with a nest that gains is made again, and a program is linked with those.
+"""
+
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from lowtide.frontends.c import clang
+from lowtide.frontends.c.command import Command, parse
+
+
+def run(arguments: Sequence[str]) -> int:
+    command = parse(arguments)
+    words = [*command.words, *_link_options(command)]
+    if not command.optimises or not command.sources:
+        if command.sources and "pass-missed" in command.remarks:
+            reason = "an option leaves this to clang" if command.is_for_clang else "optimisation is off (see -O2)"
+            print(f"lowtide: remark: every loop is left as it is because {reason} [-Rpass-missed=lowtide]", file=sys.stderr)
+        return clang.run(words)
+    if status := clang.run([*words, *["-fsyntax-only", "-Qunused-arguments"] * command.links]):
+        return status
+    with tempfile.TemporaryDirectory(prefix="lowtide-") as folder:
+        for place, language in reversed(command.sources.items()):
+            source, own = words[place], Path(folder, str(place))
+            own.mkdir()
+            if not (objects := _optimised(command, source, own)):
+                continue
+            if command.links:
+                words[place : place + 1] = ["-x", "none", *map(str, objects), "-x", language]
+            else:
+                clang.output(["-r", "-nostdlib", *objects, "-o", command.object_for(source)])
+        return clang.run([*words, "-w", "-Qunused-arguments"]) if command.links else 0
+
+
+def _optimised(command: Command, source: str, folder: Path) -> list[Path]:
+    from lowtide.frontends.c.unit import translate
+
+    unit = translate(source, command.options)
+    remarks = [(each, kind) for kind, found in (("pass", unit.done), ("pass-missed", unit.missed)) for each in found]
+    for remark, kind in sorted(dict.fromkeys(remarks), key=lambda each: each[0].position or (source, 0, 0)):
+        if kind in command.remarks:
+            print(f"{remark.position or source}: remark: loop {remark.text} [-R{kind}=lowtide]", file=sys.stderr)
+    return unit.write_objects(folder, command.options) if unit.replacements else []
+
+
+def _link_options(command: Command) -> list[str]:
+    """For the pool of threads, whose workers would outlive a library that was unloaded."""
+    has_inputs = any(not word.startswith("-") for word in command.words)
+    if not command.links or not has_inputs or {"-E", "-S", "-M", "-MM", "-r", "-nostdlib"} & {*command.options}:
+        return []
+    return ["--start-no-unused-arguments", "-pthread", *["-Wl,-z,nodelete"] * ("-shared" in command.options), "--end-no-unused-arguments"]

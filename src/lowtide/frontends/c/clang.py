@@ -1,0 +1,35 @@
+"""Runs the clang that the ziglang package carries, as a plain clang for this system."""
+
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+import llvmlite.binding as llvm
+import ziglang
+
+from lowtide.errors import Error
+
+_HOME = Path(ziglang.__file__).parent
+COMMAND = (str(_HOME / "zig"), "clang", f"--target={llvm.get_process_triple()}", f"-resource-dir={_HOME / 'lib'}")
+
+
+class Failed(Error):
+    """The message is clang's own."""
+
+
+def run(arguments: Sequence[str | Path]) -> int:
+    """On this process's own standard streams."""
+    return subprocess.run([*COMMAND, *arguments], check=False).returncode
+
+
+def output(arguments: Sequence[str | Path]) -> str:
+    done = subprocess.run([*COMMAND, *arguments], capture_output=True, stdin=subprocess.DEVNULL, check=False)
+    if done.returncode:
+        raise Failed(done.stderr.decode(errors="replace").strip())
+    return done.stdout.decode(errors="replace")
+
+
+def llvm_ir(source: Path | str, options: Sequence[str]) -> str:
+    """Before any optimisation. Asking for remarks makes clang keep source lines, without debug information."""
+    wanted = ["-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-fdiscard-value-names", "-Rpass=^$", "-w"]
+    return output([*options, *wanted, "-Qunused-arguments", "-o", "-", "-x", "c", source])

@@ -1,0 +1,102 @@
+"""Puts a call to a nest's new code before its loop, which stays for when that code declines to run.
+
+    entry -> header <-> body          entry -> try --------------> header <-> body
+               |                                |  status != 0       |
+              exit                             done --------------> join -> exit
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lowtide.backend.spelling import type_name
+from lowtide.frontends.c.importer import Imported
+from lowtide.frontends.c.llvm_text import LOCAL, Module
+from lowtide.frontends.c.loops import Graph, Loop
+
+DOMAIN_ERROR = "lowtide.domain_error"
+_HELPERS = f"""
+define internal void @{DOMAIN_ERROR}(ptr %flag) {{
+  %raised = load i32, ptr %flag
+  %is_clear = icmp eq i32 %raised, 0
+  br i1 %is_clear, label %done, label %set
+set:
+  %errno = call ptr @__errno_location()
+  store i32 33, ptr %errno
+  br label %done
+done:
+  ret void
+}}
+"""
+"""Sets `errno` to EDOM on the calling thread if any thread took the root of a negative number."""
+
+
+@dataclass(frozen=True)
+class Replacement:
+    graph: Graph
+    loop: Loop
+    symbol: str
+    imported: Imported
+
+
+def splice(module: Module, replacements: Sequence[Replacement]) -> str:
+    text = module.text
+    for graph in dict.fromkeys(each.graph for each in replacements):
+        own = [each for each in replacements if each.graph is graph]
+        text = text.replace(graph.function.text, _function(graph, own))
+    for each in replacements:
+        text += f"\ndeclare hidden i64 @{each.symbol}({', '.join(type for type, _ in _arguments(each))}) nounwind"
+    is_declared = re.search(r"^declare .*@__errno_location\(", text, re.MULTILINE)
+    return text + _HELPERS + "declare ptr @__errno_location()\n" * (not is_declared)
+
+
+def _arguments(each: Replacement) -> list[tuple[str, str]]:
+    """No pool of threads, so that it uses its own; the inputs; places for the outputs; the flag for `errno`."""
+    inputs = [(type_name(type), text) for text, type in each.imported.inputs.items()]
+    places = [("ptr", f"{name}.place") for name in each.imported.outputs]
+    return [("ptr", "null"), *inputs, *places, ("ptr", f"{each.loop.header}.flag")]
+
+
+def _rename(text: str, names: dict[str, str]) -> str:
+    return re.sub(rf'"[^"]*"|{LOCAL.pattern}', lambda match: names.get(match[0], match[0]), text)
+
+
+def _function(graph: Graph, replacements: Sequence[Replacement]) -> str:
+    function = graph.function
+    code = {label: list(block.lines.values()) for label, block in function.blocks.items()}
+    entry = next(iter(code))
+
+    def redirect_phis(label: str, old: str, new: str) -> None:
+        count = len(function.blocks[label].phis)
+        code[label][:count] = [_rename(line, {old: new}) for line in code[label][:count]]
+
+    # In reverse, so that the calls that use a loop's results exist by the time those are renamed.
+    for each in sorted(replacements, key=lambda each: -graph.order[each.loop.header]):
+        header, outputs = each.loop.header, {name: type_name(type) for name, type in each.imported.outputs.items()}
+        (before,), ((_, after),) = each.loop.entries, graph.exits(each.loop)
+        attempt, done, join = (f"{header}.{word}" for word in ("try", "done", "join"))
+        for label in code.keys() - each.loop.blocks:
+            code[label] = [_rename(line, {name: f"{name}.joined" for name in outputs}) for line in code[label]]
+        code[before][-1] = _rename(code[before][-1], {header: attempt})
+        redirect_phis(header, before, attempt)
+        code[header][-1] = _rename(code[header][-1], {after: join})
+        redirect_phis(after, header, join)
+        code[entry][:0] = [f"{header}.flag = alloca i32", *(f"{n}.place = alloca {t}" for n, t in outputs.items())]
+        place = function.blocks[header].instructions[-1].attached("dbg")
+        code[attempt] = [
+            f"store i32 0, ptr {header}.flag",
+            f"{header}.status = call i64 @{each.symbol}({', '.join(map(' '.join, _arguments(each)))})"
+            + f", !dbg {place}" * bool(place),
+            f"{header}.ran = icmp eq i64 {header}.status, 0",
+            f"br i1 {header}.ran, label {done}, label {header}",
+        ]
+        code[done] = [
+            f"call void @{DOMAIN_ERROR}(ptr {header}.flag)",
+            *(f"{name}.new = load {type}, ptr {name}.place" for name, type in outputs.items()),
+            f"br label {join}",
+        ]
+        code[join] = [
+            *(f"{n}.joined = phi {type} [{n}, {header}], [{n}.new, {done}]" for n, type in outputs.items()),
+            f"br label {after}",
+        ]
+    return "\n".join([function.head, *(line for label in code for line in (f"{label[1:]}:", *code[label])), "}"])

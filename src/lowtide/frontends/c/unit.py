@@ -1,0 +1,83 @@
+"""Compiles one translation unit: each nest that gains goes through Lowtide, and all the rest stays with clang."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from lowtide import pipeline
+from lowtide.backend.codegen import object_code
+from lowtide.compiler import compile_support
+from lowtide.dialects import control
+from lowtide.dialects.spec import prop, set_prop
+from lowtide.runtime import cache
+from lowtide.dialects.core import ModuleOp
+from lowtide.frontends.c import clang
+from lowtide.frontends.c.importer import import_loop
+from lowtide.frontends.c.llvm_text import Module
+from lowtide.frontends.c.loops import Graph, Loop
+from lowtide.frontends.c.prepare import prepare, target_of
+from lowtide.frontends.c.splice import Replacement, splice
+from lowtide.rewrite.passes import Context, Remark, run_passes
+from lowtide.target import Target
+from lowtide.transforms.polyhedral.model import NoGain, Unsupported
+from lowtide.transforms.polyhedral.optimise import optimise
+
+
+@dataclass
+class Unit:
+    module: Module
+    nests: dict[Target, ModuleOp] = field(default_factory=dict)
+    replacements: list[Replacement] = field(default_factory=list)
+    done: list[Remark] = field(default_factory=list)
+    missed: list[Remark] = field(default_factory=list)
+
+    def write_objects(self, folder: Path, options: Sequence[str]) -> list[Path]:
+        """Together they are the unit's code."""
+        host, objects = folder / "host.ll", [folder / f"{n}.o" for n in range(len(self.nests) + 2)]
+        host.write_text(splice(self.module, self.replacements), encoding="utf-8")
+        clang.output([*options, "-w", "-Qunused-arguments", "-c", "-o", objects[0], "-x", "ir", host])
+        for path, (target, module) in zip(objects[1:], self.nests.items()):
+            run_passes(pipeline.LOOPS_TO_LLVM, module, Context(target, contract=False))
+            for function in control.functions(module):
+                set_prop(function, "sym_visibility", prop(function, "sym_visibility", "nested"))
+            path.write_bytes(object_code(module, target))
+        objects[-1].write_bytes(_support())
+        return objects
+
+
+def _support() -> bytes:
+    """The pool of threads. The linker keeps one unit's copy, so it must run on any CPU."""
+    triple = llvm.get_process_triple()
+    target = Target(triple, "x86-64" if triple.startswith("x86_64") else "generic", frozenset())
+    return cache.cached(cache.key(target, "support"), lambda: compile_support(target))
+
+
+def translate(source: Path | str, options: Sequence[str]) -> Unit:
+    unit = Unit(prepare(clang.llvm_ir(source, options)))
+    # Two units with the same text still differ in their names, and so in their IR.
+    digest = hashlib.sha256(unit.module.text.encode()).hexdigest()[:16]
+    for function in unit.module.functions.values():
+        if "available_externally" not in function.prefix and "optnone" not in unit.module.attributes(function):
+            graph = Graph(function)
+            for loop in graph.outermost:
+                _try_loop(unit, graph, loop, f"lowtide_nest_{digest}")
+    return unit
+
+
+def _try_loop(unit: Unit, graph: Graph, loop: Loop, stem: str) -> None:
+    """If a nest cannot be raised, those inside it may be."""
+    symbol, target = f"{stem}_{len(unit.replacements)}", target_of(unit.module, graph.function)
+    module = unit.nests.get(target, ModuleOp([]))
+    try:
+        imported = import_loop(unit.module, graph, loop, symbol)
+        unit.done += optimise(imported.function, module, target)
+    except Unsupported as reason:
+        unit.missed.append(Remark(graph.position(unit.module, loop), f"left as it is because {reason}"))
+        for inner in loop.inner if not isinstance(reason, NoGain) else ():
+            _try_loop(unit, graph, inner, stem)
+    else:
+        unit.nests[target] = module
+        unit.replacements.append(Replacement(graph, loop, symbol, imported))

@@ -1,0 +1,52 @@
+"""What a statement costs, and how much dearer its accesses are in vectors along one axis."""
+
+from collections.abc import Iterable
+
+from lowtide.analysis.costs import DEAR
+from lowtide.dialects import types
+from lowtide.transforms.polyhedral.model import Access, Apply, Statement, iterator
+from lowtide.transforms.vectorize.accesses import MAX_SHUFFLED_STEP
+
+SHUFFLE, GATHER, SCATTER = 1, 4, 12
+_DEAR_OPS = ("arith.divf", "arith.divsi", "arith.divui", "arith.remsi", "arith.remui", "math.sqrt", "rt.libm")
+
+
+def operations(statements: Iterable[Statement]) -> int:
+    """Of one iteration of each, without their addresses."""
+    total = 0
+    for each in statements:
+        total += len({read.cell for read in each.reads}) + len(each.targets)
+        total += sum(DEAR if part.name in _DEAR_OPS else 1 for part in each.parts if isinstance(part, Apply))
+    return total
+
+
+def step(access: Access, axis: int) -> int | None:
+    """In elements, from one iteration to the next; None if it is not a constant. A clamp mostly moves by one."""
+    if axis not in access.depths:
+        return 0
+    if not access.array.pointer:
+        return 1
+    offset = access.offset.poly
+    total = offset.step(iterator(axis))
+    for symbol in offset.symbols:
+        if symbol.value and not symbol.is_parameter and axis in symbol.value.depths:
+            if symbol.value.reads or not isinstance(symbol.value, Apply) or symbol.value.name == "arith.divsi":
+                return None
+            total += offset.step(symbol)
+    elements = total.divided(types.size(access.type))
+    return elements.number if elements else None
+
+
+def penalty(statements: Iterable[Statement], axis: int) -> int:
+    total = 0
+    for each in statements:
+        for accesses, scattered in ((each.reads, GATHER), (each.targets, SCATTER)):
+            for access in {access.cell: access for access in accesses}.values():
+                size = step(access, axis)
+                total += scattered if size is None or abs(size) > MAX_SHUFFLED_STEP else SHUFFLE * (abs(size) > 1)
+    return total
+
+
+def suits_vectors(statements: Iterable[Statement], axis: int) -> bool:
+    statements = list(statements)
+    return penalty(statements, axis) <= operations(statements)

@@ -1,0 +1,298 @@
+"""Builds a plan as `scf`, `simd` and `rt.parallel` loops over pointers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+
+import islpy as isl
+
+from lowtide.dialects import ptr, types
+from lowtide.dialects.arith import constant
+from lowtide.dialects.core import Block, Value
+from lowtide.dialects.spec import Index as Size
+from lowtide.target import Target
+from lowtide.transforms.polyhedral import algebra, sets
+from lowtide.transforms.polyhedral.checks import require
+from lowtide.transforms.polyhedral.model import Access, Expr, Nest, Poly, Statement
+from lowtide.transforms.polyhedral.plan import For, Mode, Node, Product, Run, Strips, Wavefront, Work, variable
+from lowtide.transforms.polyhedral.products import emit_product
+from lowtide.transforms.polyhedral.storage import Home, homes
+from lowtide.transforms.polyhedral.values import Buffer, Cell, Evaluator, Frame, ceiling, has_checked_root
+
+MAX_TEMPORARY = 1 << 30
+"""In bytes."""
+Body = Callable[[Value], None]
+
+
+def amount(e: Evaluator, work: Work) -> Value:
+    """Capped at each step, so that it cannot overflow."""
+    b = e.b
+    return reduce(lambda total, line: b.mul(b.min(total, 1 << 30), e.length(line)), work.lines, b.index(work.cost))
+
+
+class Emitter:
+    def __init__(self, e: Evaluator, target: Target, flag: Value) -> None:
+        """`flag` points to an i32 that is set when the root of a negative number is taken."""
+        self.e, self.b, self.target, self.flag = e, e.b, target, flag
+        self.frames = [e.frame]
+        self.homes: list[Home] = []
+        self.in_vector = False
+
+    def emit(self, nest: Nest, plan: Sequence[Node]) -> None:
+        self.homes = homes(nest, plan)
+        memory = [self.allocate(each, nest) for each in self.homes if each.strips is None]
+        self.body(Node(body=plan), is_root=True)
+        for each in memory:
+            self.b.op("rt.release", [each])
+
+    # Temporaries
+
+    def allocate(self, home: Home, nest: Nest) -> Value:
+        b, domains = self.b, [sets.domain(scope) for _, scope in nest.accesses(home.array)]
+        size, axes = b.index(types.size(home.type)), []
+        for axis in reversed(home.axes):
+            line = sets.union(sets.axis(each, axis) for each in domains)
+            axes.append((axis, self.e.ends(line)[0], size))
+            size = b.mul(size, b.select(self.e.holds(line.params()), b.min(self.e.length(line), MAX_TEMPORARY + 1), 1))
+            require(self.e, b.compare("sle", size, MAX_TEMPORARY), "temporaries are not too large")
+        start = b.value("rt.allocate", [size], ptr.POINTER)
+        self.e.buffers[home.array] = Buffer(start, axes[::-1])
+        return start
+
+    def body(self, node: Node, is_root: bool = False) -> None:
+        b, own = self.b, [h for h in self.homes if h.owner is (None if is_root else node) and h.strips is not None]
+        cells = [(each.array, Poly(), each.type) for each in own if not each.axes]
+        for frame in self.frames:
+            frame.registers.update((cell, b.zero(cell[2])) for cell in cells)
+        for home in own:
+            for axis, strips in zip(home.axes, home.strips or ()):
+                size = types.size(home.type)
+                memory = b.value("memref.alloc", [], types.memref((strips.size * size,), types.i8, (1,)))
+                first = self.frames[0].symbols[strips.first.name]
+                self.e.buffers[home.array] = Buffer(b.unrealized_cast(memory, ptr.POINTER), [(axis, first, size)])
+        for each in node.body:
+            self.node(each)
+        for frame in self.frames:
+            frame.registers = {cell: value for cell, value in frame.registers.items() if cell not in cells}
+
+    # Control flow that keeps track of registers
+
+    def each_frame(self) -> Iterator[Frame]:
+        for self.e.frame in self.frames:
+            yield self.e.frame
+        self.e.frame = self.frames[0]
+
+    @contextmanager
+    def using(self, frames: list[Frame]) -> Iterator[None]:
+        saved, self.frames, self.e.frame = self.frames, frames, frames[0]
+        yield
+        self.frames, self.e.frame = saved, saved[0]
+
+    def changed_by(self, node: Node) -> list[tuple[Frame, Cell]]:
+        cells = dict.fromkeys(target.cell for each in node.statements for target in each.targets)
+        return [(frame, cell) for frame in self.frames for cell in cells if cell in frame.registers]
+
+    def state(self, slots: Sequence[tuple[Frame, Cell]]) -> list[Value]:
+        return [frame.registers[cell] for frame, cell in slots]
+
+    def restore(self, slots: Sequence[tuple[Frame, Cell]], values: Sequence[Value]) -> None:
+        self.e.loaded = {}
+        for (frame, cell), value in zip(slots, values, strict=True):
+            frame.registers[cell] = value
+
+    def when(self, condition: Value, node: Node, then: Callable[[], None]) -> None:
+        if (known := constant(condition)) is not None:
+            return then() if known else None
+        e, slots = self.e, self.changed_by(node)
+        before = [*self.state(slots), *[e.domain_error] * self.in_vector]
+
+        def taken() -> list[Value]:
+            then()
+            return [*self.state(slots), *[e.domain_error] * self.in_vector]
+
+        after = self.b.branch(condition, taken, lambda: before)
+        e.domain_error = after[-1] if self.in_vector else self.b.constant(0, types.i1)
+        return self.restore(slots, after[: len(slots)])
+
+    def repeat(self, node: Node, count: Value, threads: Work | None, body: Body) -> None:
+        """For the numbers from 0."""
+        b, slots = self.b, self.changed_by(node)
+        if constant(count) == 1:
+            return body(b.index(0))
+        if threads:
+            is_vector = any(isinstance(n, For) and n.mode in (Mode.VECTOR, Mode.REDUCTION) for n in node.walk())
+            share = b.div(amount(self.e, threads), b.mul(count, self.target.lanes // 2 if is_vector else 1))
+            with b.parallel(count, share) as index:
+                self.restore([], [])
+                body(index)
+            return self.restore([], [])
+        with b.loop(0, count, 1, self.state(slots)) as loop:
+            self.restore(slots, loop.carried)
+            body(loop.index)
+            loop.next = self.state(slots)
+        return self.restore(slots, loop.results)
+
+    # Nodes
+
+    def node(self, node: Node) -> None:
+        e = self.e
+        if isinstance(node, Run):
+            return self.when(e.holds(node.condition), node, lambda: self.run(node))
+        assert isinstance(node, For | Strips | Wavefront | Product)
+        extent = node.points if isinstance(node, Product) else node.lines[0] if isinstance(node, Wavefront) else node.line
+
+        def build() -> None:
+            with e.assuming(extent.params()):
+                if isinstance(node, Product):
+                    emit_product(e, node, self.target)
+                    self.restore([], [])
+                elif isinstance(node, Strips):
+                    self.strips(node)
+                elif isinstance(node, Wavefront):
+                    self.wavefront(node)
+                else:
+                    self.loop(node)
+
+        return None if e.known.is_disjoint(extent.params()) else self.when(e.holds(extent.params()), node, build)
+
+    def run(self, node: Run) -> None:
+        for frame in list(self.frames):
+            with self.using([frame]):
+                self.guarded(node, node.statement.scope.guards)
+
+    def guarded(self, node: Run, guards: Sequence[Expr]) -> None:
+        e, statement = self.e, node.statement
+        if guards:
+            condition = e.value(guards[0])
+            self.report_domain_error()
+            return self.when(condition, node, lambda: self.guarded(node, guards[1:]))
+        e.store(statement.targets, e.values(statement.values))
+        return self.report_domain_error()
+
+    def report_domain_error(self) -> None:
+        b, e = self.b, self.e
+        if not self.in_vector and constant(e.domain_error) != 0:
+            with b.when(e.domain_error):
+                b.op("ptr.store", [b.constant(1, types.i32), self.flag])
+            e.domain_error = b.constant(0, types.i1)
+
+    def iteration(self, node: For, value: Value) -> None:
+        for frame in self.frames:
+            frame.bind(node.axis, value)
+        with self.e.assuming(sets.contains(sets.filled(node.line), variable(node.axis))):
+            self.body(node)
+
+    def loop(self, node: For) -> None:
+        b, e = self.b, self.e
+        low, high = e.ends(node.line)
+        count, held = b.add(b.sub(high, low), 1), [each for each in node.held if each.cell not in e.frame.registers]
+        for frame in self.each_frame():
+            frame.registers.update([(each.cell, e.value(each)) for each in held])
+        if node.mode is Mode.JAMMED:
+            self.jammed(node, low, count)
+        elif node.mode is Mode.SCALAR:
+            self.repeat(node, count, node.threads, lambda n: self.iteration(node, b.add(low, n)))
+        else:
+            self.vector_loop(node, low, count)
+        for frame in self.each_frame():
+            e.store(held, [frame.registers.pop(each.cell) for each in held])
+
+    def vector_loop(self, node: For, low: Value, count: Value) -> None:
+        """A reduction's partial results, and whether a root failed, leave the loop through `simd.reduce`."""
+        b, e, statements = self.b, self.e, node.statements
+        sums = [*_reductions(statements[0])] if node.mode is Mode.REDUCTION else []
+        is_checked = any(has_checked_root(each.parts) for each in statements)
+        combiners = [found.combiner for _, found in sums] + ["arith.ori"] * is_checked
+
+        def element(n: Value) -> list[Value]:
+            e.loaded = {}
+            if sums:
+                e.frame.bind(node.axis, b.add(low, n))
+            else:
+                self.iteration(node, b.add(low, n))
+            return [*e.values([found.element for _, found in sums]), *[e.domain_error] * is_checked]
+
+        def combine(*values: Value) -> list[Value]:
+            return [b.apply(name, x, y) for name, x, y in zip(combiners, values, values[len(combiners) :])]
+
+        self.in_vector = True
+        first: Block = b.region([types.index], "simd.yield", element)
+        self.in_vector, e.loaded, e.domain_error = False, {}, b.constant(0, types.i1)
+        if not combiners:
+            b.op("simd.map", [count], [], first)
+            return
+        kinds = [target.type for target, _ in sums] + [types.i1] * is_checked
+        totals = b.op("simd.reduce", [count], kinds, first, b.region(kinds * 2, "simd.yield", combine)).results
+        for (target, found), total in zip(sums, totals):
+            e.store([target], [b.apply(found.combiner, e.value(target), total)])
+        if is_checked:
+            e.domain_error = totals[-1]
+            self.report_domain_error()
+
+    def jammed(self, node: For, low: Value, count: Value) -> None:
+        b, copies, inside = self.b, node.copies, sets.contains(node.line, variable(node.axis))
+
+        def together(first: Value) -> None:
+            frames = [self.e.frame.copy() for _ in range(copies)]
+            for n, frame in enumerate(frames):
+                frame.bind(node.axis, b.add(first, n))
+            with self.using(frames), self.e.assuming(inside):
+                self.body(node)
+
+        def group(n: Value) -> None:
+            first, left = b.add(low, b.mul(n, copies)), b.sub(count, b.mul(n, copies))
+            is_whole = b.compare("sge", left, copies)
+            self.when(is_whole, node, lambda: together(first))
+            self.repeat(node, b.select(is_whole, 0, left), None, lambda m: self.iteration(node, b.add(first, m)))
+
+        self.repeat(node, ceiling(b, count, copies), node.threads, group)
+
+    def strips(self, node: Strips) -> None:
+        """Balanced strips come in pairs if threads may share them, and are a whole number of vectors."""
+        b, e = self.b, self.e
+        low, high = e.ends(node.line)
+        count = b.add(b.sub(high, low), 1)
+        size: Size = node.size
+        if node.is_balanced:
+            number = b.mul(ceiling(b, count, 2 * node.size), 2) if node.threads else ceiling(b, count, node.size)
+            size = b.mul(ceiling(b, count, b.mul(number, self.target.lanes)), self.target.lanes)
+        line, ends = sets.filled(node.line), (node.first, node.last)
+        ordered = isl.Set(f"[{node.first}, {node.last}] -> {{ : {node.first} <= {node.last} }}")
+
+        def strip(n: Value) -> None:
+            first = b.add(low, b.mul(n, size))
+            e.frame.symbols |= {node.first.name: first, node.last.name: b.min(b.sub(b.add(first, size), 1), high)}
+            with e.assuming(reduce(isl.Set.intersect, (sets.contains(line, each) for each in ends), ordered)):
+                self.body(node)
+
+        self.repeat(node, ceiling(b, count, size), node.threads, strip)
+
+    def wavefront(self, node: Wavefront) -> None:
+        b, e = self.b, self.e
+        (top, bottom), (left, right) = map(e.ends, node.lines)
+        inside = reduce(isl.Set.intersect, (sets.contains(x, variable(n)) for x, n in zip(node.lines, node.axes)))
+        width = b.add(b.sub(right, left), 1)
+
+        def step(first: Value, time: Value) -> None:
+            for n in range(node.copies):
+                row, column = b.add(first, n), b.sub(time, n * node.skew)
+                e.frame.bind(node.axes[0], row)
+                e.frame.bind(node.axes[1], b.add(left, column))
+                is_inside = b.compare("ult", column, b.select(b.compare("sle", row, bottom), width, 0))
+                with e.assuming(inside):
+                    self.when(is_inside, node, lambda: self.body(node))
+
+        def band(n: Value) -> None:
+            first, steps = b.add(top, b.mul(n, node.copies)), b.add(width, (node.copies - 1) * node.skew)
+            self.repeat(node, steps, None, lambda time: step(first, time))
+
+        self.repeat(node, ceiling(b, b.add(b.sub(bottom, top), 1), node.copies), None, band)
+
+
+def _reductions(statement: Statement) -> Iterator[tuple[Access, algebra.Reduction]]:
+    for target, value in zip(statement.targets, statement.values):
+        found = algebra.reduction(target, value)
+        assert found is not None
+        yield target, found
+
+

@@ -1,0 +1,105 @@
+"""Optimises one nest, or says why it is better left alone."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from threading import Lock
+
+import islpy as isl
+
+from lowtide.dialects import llvm_types, ptr, types
+from lowtide.dialects.arith import constant
+from lowtide.dialects.core import Block, Operation, body
+from lowtide.dialects.spec import prop
+from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.passes import Remark
+from lowtide.target import Target
+from lowtide.transforms.polyhedral import checks, costs, remarks, sets
+from lowtide.transforms.polyhedral.dependences import Dependences
+from lowtide.transforms.polyhedral.emit import Emitter, amount
+from lowtide.transforms.polyhedral.extract import extract
+from lowtide.transforms.polyhedral.model import Nest, NoGain, Unsupported
+from lowtide.transforms.polyhedral.plan import For, Node, Strips, Work
+from lowtide.transforms.polyhedral.schedule import schedule
+from lowtide.transforms.polyhedral.values import Evaluator, machine_type
+
+MAX_STATEMENTS, MAX_EFFORT = 40, 6_000_000
+"""Effort is isl's own count of its steps, so the result does not depend on the machine's speed."""
+WORTH_RESTRUCTURING, WORTH_THREADS = 30_000, 400_000
+"""In scalar operations: of the whole nest, and of one loop on threads."""
+LIGHTEST_LOOP = 5
+"""A single loop that does less in an iteration is only moving memory."""
+_isl_lock = Lock()
+
+
+@contextmanager
+def limited_effort() -> Iterator[None]:
+    with _isl_lock:
+        isl.DEFAULT_CONTEXT.reset_operations()
+        isl.DEFAULT_CONTEXT.set_max_operations(MAX_EFFORT)
+        try:
+            yield
+        except isl.Error as error:
+            if "maximal number of operations" not in str(error):
+                raise
+            raise Unsupported("its analysis takes too long") from None
+        except RecursionError:
+            raise Unsupported("an expression in it is too long") from None
+        finally:
+            isl.DEFAULT_CONTEXT.set_max_operations(0)
+
+
+def optimise(function: Operation, module: Operation, target: Target) -> list[Remark]:
+    """Adds to `module` a faster function of the same name, which stops at an `rt.assert` if it should not be used.
+
+    It has one more argument: a pointer to an i32, which it sets if the root of a negative number is taken.
+    """
+    with limited_effort():
+        nest = extract(function)
+        _check_size(nest)
+        dependences = Dependences(nest)
+        plan = schedule(nest, dependences)
+        changes = remarks.changes(plan)
+        if not remarks.is_restructured(changes) and not remarks.has_threads(changes):
+            is_vector = any(text in remarks.VECTORS for each in changes.values() for text in each)
+            raise NoGain("it is already in its best order" if is_vector else "its iterations depend on each other")
+
+        block = Block(arg_types=[*map(machine_type, body(function).arg_types), ptr.POINTER])
+        e = Evaluator(Builder(block, None, function.location), dict(zip(body(function).args, block.args)))
+        checks.evaluate_invariants(e, nest)
+        work, is_busy = _work(nest, plan, remarks.is_restructured(changes))
+        checks.require(e, e.holds(is_busy), "there is work to do")
+        with e.assuming(is_busy):
+            least = WORTH_RESTRUCTURING if remarks.is_restructured(changes) else WORTH_THREADS
+            if constant(is_worthwhile := e.b.compare("sge", amount(e, work), least)) == 0:
+                raise NoGain("it is too small to gain anything")
+            checks.require(e, is_worthwhile, "there is enough work")
+            checks.check_ranges(e, nest)
+            checks.check_arrays(e, nest, dependences.layouts)
+            Emitter(e, target, block.args[-1]).emit(nest, plan)
+    e.b.op("func.return")
+    name, type = prop(function, "sym_name"), types.function(block.arg_types, [])
+    Builder(body(module)).op("func.func", [], [], block, sym_name=name, function_type=type)
+    return [Remark(loop.position, ", ".join(texts)) for loop, texts in changes.items()]
+
+
+def _check_size(nest: Nest) -> None:
+    statements = nest.statements
+    if not any(each.depth for each in statements):
+        raise Unsupported("it computes nothing")
+    if len(statements) > MAX_STATEMENTS:
+        raise Unsupported(f"it has more than {MAX_STATEMENTS} statements")
+    if any(llvm_types.is_pointer(access.type) for each in statements for access in each.accesses):
+        raise Unsupported("it reads or writes pointers")
+    if max(each.depth for each in statements) == 1 and costs.operations(statements) < LIGHTEST_LOOP:
+        raise NoGain("it is already in its best order")
+
+
+def _work(nest: Nest, plan: Sequence[Node], is_restructured: bool) -> tuple[Work, isl.Set]:
+    """The work that the gain grows with, and the condition that there is any."""
+    domains = {each: points for each in nest.statements if not (points := sets.domain(each.scope)).is_empty()}
+    depth = max(each.depth for each in domains)
+    deepest = {each: points for each, points in domains.items() if each.depth == depth}
+    shared = (n.threads for top in plan for n in top.walk() if isinstance(n, For | Strips) and n.threads)
+    first = 0 if is_restructured else depth - max((len(each.lines) for each in shared), default=depth)
+    points = sets.union(deepest.values())
+    return Work([sets.axis(points, n) for n in range(first, depth)], costs.operations(deepest)), points.params()

@@ -1,0 +1,54 @@
+"""Finds how little memory each temporary needs under a plan.
+
+A temporary moves into a loop that contains all its uses and runs along one of its axes. It then needs one element
+along that axis, or one strip. With no axis left it is a register; with only strips it is in the thread's scratch
+memory; otherwise it is allocated before the nest.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lowtide.dialects.core import Type
+from lowtide.transforms.polyhedral.model import Array, Nest
+from lowtide.transforms.polyhedral.plan import For, Mode, Node, Strips, Wavefront
+
+
+@dataclass(frozen=True)
+class Home:
+    array: Array
+    type: Type
+    owner: Node | None
+    """The temporary lives for one run of this node's body, or of the whole nest."""
+    axes: Sequence[int]
+    """Those that it still has."""
+    strips: Sequence[Strips] | None
+    """One for each axis; None if it is allocated before the nest."""
+
+
+def homes(nest: Nest, plan: Sequence[Node]) -> list[Home]:
+    temporaries = {x.array: x.type for each in nest.statements for x in each.accesses if not x.array.pointer}
+    return [_home(array, type, plan) for array, type in temporaries.items()]
+
+
+def _home(array: Array, type: Type, plan: Sequence[Node]) -> Home:
+    path: list[Node] = []
+    while True:
+        using = [n for n in plan if any(x.array is array for each in n.statements for x in each.accesses)]
+        if len(using) != 1 or not (along := _axes(using[0])) or max(along) >= array.rank:
+            break
+        path.append(using[0])
+        plan = using[0].body
+    fixed = {axis for each in path if not isinstance(each, Strips) for axis in _axes(each)}
+    axes, strips = [n for n in range(array.rank) if n not in fixed], {n.axis: n for n in path if isinstance(n, Strips)}
+    owner = path[-1] if path else None
+    in_lockstep = any(isinstance(each, Wavefront) or (isinstance(each, For) and each.copies > 1) for each in path)
+    if not axes or (len(axes) == 1 and axes[0] in strips and not in_lockstep):
+        return Home(array, type, owner, axes, [strips[axis] for axis in axes])
+    in_turn = {each.axis for each in path if isinstance(each, For) and each.mode is Mode.SCALAR and not each.threads}
+    return Home(array, type, None, [axis for axis in range(array.rank) if axis not in in_turn], None)
+
+
+def _axes(node: Node) -> tuple[int, ...]:
+    if isinstance(node, Wavefront):
+        return node.axes
+    return (node.axis,) if isinstance(node, For | Strips) and node.axis is not None else ()

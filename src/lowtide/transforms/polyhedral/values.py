@@ -1,0 +1,240 @@
+"""Builds the ops for expressions, polynomials and isl's formulas."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+import islpy as isl
+
+from lowtide.dialects import llvm_types, ptr, types
+from lowtide.dialects.core import Type, Value
+from lowtide.dialects.spec import Index as Size
+from lowtide.rewrite.builder import Builder
+from lowtide.transforms.polyhedral.model import (
+    CHECKED_ROOT,
+    Access,
+    Apply,
+    Argument,
+    Array,
+    Constant,
+    Expr,
+    Hoisted,
+    Index,
+    Monomial,
+    Poly,
+    Symbol,
+    iterator,
+)
+from lowtide.transforms.polyhedral.plan import variable
+
+Cell = tuple[Array, Poly, Type]
+_OP = isl.ast_expr_op_type
+_PREDICATES = {_OP.eq: "eq", _OP.le: "sle", _OP.lt: "slt", _OP.ge: "sge", _OP.gt: "sgt"}
+_ARITHMETIC = {
+    **{_OP.add: "addi", _OP.sub: "subi", _OP.mul: "muli", _OP.min: "minsi", _OP.max: "maxsi"},
+    **{_OP.and_: "andi", _OP.and_then: "andi", _OP.or_: "ori", _OP.or_else: "ori"},
+    **{_OP.div: "divsi", _OP.pdiv_q: "divsi", _OP.pdiv_r: "remsi", _OP.zdiv_r: "remsi"},
+}
+
+
+def machine_type(type: Type) -> Type:
+    return ptr.POINTER if llvm_types.is_pointer(type) else type
+
+
+@dataclass
+class Frame:
+    """One iteration. Where several are jammed together, each has its own."""
+
+    symbols: dict[str, Value] = field(default_factory=dict)
+    registers: dict[Cell, Value] = field(default_factory=dict)
+
+    def bind(self, axis: int, value: Value) -> None:
+        self.symbols[iterator(axis).name] = self.symbols[variable(axis).name] = value
+
+    def copy(self) -> "Frame":
+        return Frame(dict(self.symbols), dict(self.registers))
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """The memory of a temporary. Each axis has its first value and its stride in bytes."""
+
+    start: Value
+    axes: Sequence[tuple[int, Value, Size]]
+
+
+class Evaluator:
+    def __init__(self, b: Builder, arguments: dict[Value, Value]) -> None:
+        self.b, self.arguments, self.frame = b, arguments, Frame()
+        self.known = isl.Set("{ : }")
+        """What holds of the parameters and the loops around the insertion point."""
+        self.hoisted: dict[Hoisted, Value] = {}
+        self.buffers: dict[Array, Buffer] = {}
+        self.loaded: dict[tuple[Value, Type], tuple[Array, Value]] = {}
+        """What is at some addresses, since the last branch or loop."""
+        self.domain_error: Value = b.constant(0, types.i1)
+        """Whether a root of a negative number has been taken since this was last reset."""
+        self._memo: dict[Expr, Value] = {}
+
+    # isl
+
+    @contextmanager
+    def assuming(self, condition: isl.Set) -> Iterator[None]:
+        saved, self.known = self.known, self.known.intersect(condition).coalesce()
+        yield
+        self.known = saved
+
+    def holds(self, condition: isl.Set) -> Value:
+        if self.known.is_subset(condition):
+            return self.b.constant(1, types.i1)
+        condition = condition.gist(self.known).coalesce().compute_divs()
+        value = self._formula(isl.AstBuild.from_context(isl.Set.universe(condition.get_space())).expr_from_set(condition))
+        return self._truth(value)
+
+    def ends(self, line: isl.Set) -> tuple[Value, Value]:
+        """The least and greatest member of a one-dimensional set. They mean nothing if it is empty."""
+        line = line.intersect_params(self.known)
+        if line.is_empty():
+            return self.b.index(0), self.b.index(-1)
+        build = isl.AstBuild.from_context(line.params().coalesce())
+        low, high = (self._formula(build.expr_from_pw_aff(each.coalesce())) for each in (line.dim_min(0), line.dim_max(0)))
+        return low, high
+
+    def length(self, line: isl.Set) -> Value:
+        low, high = self.ends(line)
+        return self.b.max(self.b.add(self.b.sub(high, low), 1), 0)
+
+    def _truth(self, value: Value) -> Value:
+        return value if types.is_bool(value.type) else self.b.compare("ne", value, 0)
+
+    def _formula(self, node: Any) -> Value:
+        b = self.b
+        if node.get_type() == isl.ast_expr_type.int:
+            return b.index(node.get_val().to_python())
+        if node.get_type() == isl.ast_expr_type.id:
+            return self.frame.symbols[node.get_id().get_name()]
+        kind, operands = node.get_op_type(), [self._formula(node.get_op_arg(n)) for n in range(node.get_op_n_arg())]
+        if kind in _PREDICATES:
+            return b.compare(_PREDICATES[kind], *operands)
+        if kind in (_OP.select, _OP.cond):
+            return b.select(self._truth(operands[0]), *operands[1:])
+        if kind == _OP.minus:
+            return b.sub(0, operands[0])
+        if kind == _OP.fdiv_q:
+            x, y = operands
+            return b.div(b.select(b.compare("slt", x, 0), b.add(b.sub(x, y), 1), x), y)
+        if _ARITHMETIC[kind] in ("andi", "ori"):
+            operands = [*map(self._truth, operands)]
+        return reduce(lambda x, y: b.apply(f"arith.{_ARITHMETIC[kind]}", x, y), operands)
+
+    # Polynomials and addresses
+
+    def _symbol(self, symbol: Symbol) -> Value:
+        return self._value(symbol.value) if symbol.value and not symbol.is_parameter else self.frame.symbols[symbol.name]
+
+    def poly(self, poly: Poly, type: Type = types.index) -> Value:
+        """The terms that change least come first, so that neighbouring addresses share them."""
+        b, total = self.b, self.b.constant(0, type)
+        for monomial, factor in sorted(poly.terms.items(), key=_pace):
+            symbols = (b.cast(self._symbol(each), type) for each in sorted(monomial, key=lambda s: not s.is_parameter))
+            total = b.add(total, reduce(b.mul, symbols, b.constant(factor, type)))
+        return total
+
+    def address(self, access: Access) -> Value:
+        b, offset = self.b, access.offset.poly
+        if access.array.pointer is None:
+            buffer = self.buffers[access.array]
+            steps = (b.mul(b.sub(self._symbol(iterator(n)), first), stride) for n, first, stride in buffer.axes)
+            return reduce(b.advance, steps, buffer.start)
+        constant = offset.terms.get((), 0)
+        return b.advance(b.advance(self._value(access.array.pointer), self.poly(offset - constant)), constant)
+
+    def load(self, access: Access) -> Value:
+        if access.cell in self.frame.registers:
+            return self.frame.registers[access.cell]
+        b, key = self.b, (self.address(access), access.type)
+        if key not in self.loaded:
+            value = b.value("ptr.load", [key[0]], types.i8 if types.is_bool(access.type) else machine_type(access.type))
+            self.loaded[key] = access.array, b.cast(value, types.i1) if types.is_bool(access.type) else value
+        return self.loaded[key][1]
+
+    def store(self, accesses: Sequence[Access], values: Sequence[Value]) -> None:
+        for access, value in zip(accesses, values):
+            if access.cell in self.frame.registers:
+                self.frame.registers[access.cell] = value
+                continue
+            b, address = self.b, self.address(access)
+            b.op("ptr.store", [b.cast(value, types.i8, signed=False) if types.is_bool(value.type) else value, address])
+            self.loaded = {key: each for key, each in self.loaded.items() if each[0] is not access.array}
+            self.loaded[address, access.type] = access.array, value
+        self._memo = {}
+
+    # Expressions
+
+    def values(self, exprs: Sequence[Expr], given: Callable[[Expr], Value | None] = lambda expr: None) -> list[Value]:
+        """`given` may stand in for some of their parts, also with vectors."""
+        self._memo = {part: value for each in exprs for part in each.parts if (value := given(part))}
+        found, self._memo = [self._value(each) for each in exprs], {}
+        return found
+
+    def value(self, expr: Expr) -> Value:
+        return self.values([expr])[0]
+
+    def _value(self, expr: Expr) -> Value:
+        if expr not in self._memo:
+            self._memo[expr] = self._compute(expr)
+        return self._memo[expr]
+
+    def _compute(self, expr: Expr) -> Value:
+        match expr:
+            case Constant():
+                return self.b.constant(expr.number, expr.type)
+            case Argument():
+                return self.arguments[expr.value]
+            case Hoisted():
+                return self.hoisted[expr]
+            case Index():
+                return self.b.cast(self.poly(expr.poly), expr.type)
+            case Access():
+                return self.load(expr)
+        assert isinstance(expr, Apply)
+        return self._choose(*expr.arguments) if expr.name == "scf.if" else self._apply(expr)
+
+    def _choose(self, test: Expr, yes: Expr, no: Expr) -> Value:
+        condition = self._value(test)
+
+        def arm(expr: Expr) -> list[Value]:
+            saved = dict(self._memo), dict(self.loaded), self.domain_error
+            found = [self._value(expr), self.domain_error][: 1 + has_checked_root(yes.parts + no.parts)]
+            self._memo, self.loaded, self.domain_error = saved
+            return found
+
+        value, *error = self.b.branch(condition, lambda: arm(yes), lambda: arm(no))
+        self.domain_error = next(iter(error), self.domain_error)
+        return value
+
+    def _apply(self, expr: Apply) -> Value:
+        b, operands, type = self.b, [self._value(each) for each in expr.arguments], machine_type(expr.type)
+        if has_checked_root([expr]):
+            self.domain_error = b.apply("arith.ori", self.domain_error, b.compare("olt", operands[0], 0))
+            return b.apply("math.sqrt", *operands)
+        if expr.name == "llvm.icmp":
+            return b.compare(expr.properties["predicate"], *(b.convert("rt.to_address", x, types.i64) for x in operands))
+        if vector := next((each.type for each in operands if types.is_vector(each.type)), None):
+            operands, type = [b.spread(each, vector) for each in operands], types.like(vector, type)
+        return b.value(expr.name, [operands] if expr.name == "rt.libm" else operands, type, **expr.properties)
+
+
+def has_checked_root(parts: Sequence[Expr]) -> bool:
+    return any(isinstance(each, Apply) and each.properties.get("callee") == CHECKED_ROOT for each in parts)
+
+
+def _pace(term: tuple[Monomial, int]) -> tuple[bool, int]:
+    return not term[0], max(Index(Poly([term])).depths, default=-1)
+
+
+def ceiling(b: Builder, x: Size, y: Size) -> Value:
+    """The quotient of two positive numbers, rounded up."""
+    return b.div(b.sub(b.add(x, y), 1), y)
