@@ -13,11 +13,14 @@ from lowtide.frontends.c.command import Command, parse
 
 def run(arguments: Sequence[str]) -> int:
     command = parse(arguments)
-    words = [*command.words, *_link_options(command)]
+    words = [*command.words, *clang.pool_options("-shared" in command.options) * command.links]
     if not command.optimises or not command.sources:
         if command.sources and "pass-missed" in command.remarks:
             reason = "an option leaves this to clang" if command.is_for_clang else "optimisation is off (see -O2)"
-            print(f"lowtide: remark: every loop is left as it is because {reason} [-Rpass-missed=lowtide]", file=sys.stderr)
+            print(
+                f"lowtide: remark: every loop is left as it is because {reason} [-Rpass-missed=lowtide]",
+                file=sys.stderr,
+            )
         return clang.run(words)
     if status := clang.run([*words, *["-fsyntax-only", "-Qunused-arguments"] * command.links]):
         return status
@@ -43,11 +46,3 @@ def _optimised(command: Command, source: str, folder: Path) -> list[Path]:
         if kind in command.remarks:
             print(f"{remark.position or source}: remark: loop {remark.text} [-R{kind}=lowtide]", file=sys.stderr)
     return unit.write_objects(folder, command.options) if unit.replacements else []
-
-
-def _link_options(command: Command) -> list[str]:
-    """For the pool of threads, whose workers would outlive a library that was unloaded."""
-    has_inputs = any(not word.startswith("-") for word in command.words)
-    if not command.links or not has_inputs or {"-E", "-S", "-M", "-MM", "-r", "-nostdlib"} & {*command.options}:
-        return []
-    return ["--start-no-unused-arguments", "-pthread", *["-Wl,-z,nodelete"] * ("-shared" in command.options), "--end-no-unused-arguments"]

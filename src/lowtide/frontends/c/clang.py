@@ -33,3 +33,16 @@ def llvm_ir(source: Path | str, options: Sequence[str]) -> str:
     """Before any optimisation. Asking for remarks makes clang keep source lines, without debug information."""
     wanted = ["-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-fdiscard-value-names", "-Rpass=^$", "-w"]
     return output([*options, *wanted, "-Qunused-arguments", "-o", "-", "-x", "c", source])
+
+
+def source_file(path: Path | str) -> Path:
+    """A name that clang cannot take for an option."""
+    file = Path(path)
+    if not file.is_file():
+        raise Error(f"{path}: {'it is not a file' if file.exists() else 'there is no such file'}")
+    return file.absolute() if str(file).startswith(("-", "@")) else file
+
+
+def pool_options(is_shared: bool) -> list[str]:
+    """To link with the pool of threads, whose workers would outlive a library that was unloaded."""
+    return ["--start-no-unused-arguments", "-pthread", *["-Wl,-z,nodelete"] * is_shared, "--end-no-unused-arguments"]

@@ -38,7 +38,8 @@ class Command:
 
     @property
     def links(self) -> bool:
-        return "-c" not in self.options
+        has_inputs = len(self.words) > len(self.options)
+        return has_inputs and {"-c", "-E", "-S", "-M", "-MM", "-fsyntax-only"}.isdisjoint(self.options)
 
     @property
     def is_for_clang(self) -> bool:

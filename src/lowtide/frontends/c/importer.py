@@ -48,7 +48,9 @@ def import_function(module: Module, graph: Graph) -> Imported:
     importer, function = _Importer(module, graph), graph.function
     for words in (split(each, " ") for each in function.parameters):
         importer.value(words[-1], instructions.scalar_type(words[0]))
-    importer.skipped = {each for each in function.instructions if each.opcode == "alloca" or "@llvm.lifetime" in each.operands}
+    importer.skipped = {
+        each for each in function.instructions if each.opcode == "alloca" or "@llvm.lifetime" in each.operands
+    }
     results = importer.sequence(next(iter(function.blocks)), [], None)
     return importer.finish(function.name, {"result": each for each in results})
 

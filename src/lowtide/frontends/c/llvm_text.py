@@ -116,9 +116,7 @@ class Module:
         return " ".join(self._groups[word] for word in function.head.split() if word in self._groups)
 
     def is_from_library(self, name: str) -> bool:
-        """Whether clang knows a function as the C library's, whose only effect is on `errno`."""
-        declaration = re.search(rf"^declare .* @{name}\(.* (#\d+)$", self.text, re.MULTILINE)
-        return declaration is not None and "errnomem: write" in self._groups[declaration[1]]
+        return name not in self.functions and not any('"no-builtin' in each for each in self._groups.values())
 
     def field(self, node: str | None, name: str) -> str | None:
         """Of a node of debug information."""

@@ -79,5 +79,8 @@ class Graph:
         return module.members(self.function.blocks[loop.latches[0]].instructions[-1].attached("llvm.loop"))[1:]
 
     def position(self, module: Module, loop: Loop) -> Position | None:
-        nodes = [*self.hints(module, loop), *(i.attached("dbg") for i in self.function.blocks[loop.header].instructions)]
+        nodes = [
+            *self.hints(module, loop),
+            *(i.attached("dbg") for i in self.function.blocks[loop.header].instructions),
+        ]
         return next(filter(None, map(module.position, nodes)), None)

@@ -1,8 +1,8 @@
 """Puts a call to a nest's new code before its loop, which stays for when that code declines to run.
 
-    entry -> header <-> body          entry -> try --------------> header <-> body
-               |                                |  status != 0       |
-              exit                             done --------------> join -> exit
+entry -> header <-> body          entry -> try --------------> header <-> body
+           |                                |  status != 0       |
+          exit                             done --------------> join -> exit
 """
 
 import re

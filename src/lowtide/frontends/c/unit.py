@@ -22,8 +22,9 @@ from lowtide.frontends.c.prepare import prepare, target_of
 from lowtide.frontends.c.splice import Replacement, splice
 from lowtide.rewrite.passes import Context, Remark, run_passes
 from lowtide.target import Target
-from lowtide.transforms.polyhedral.model import NoGain, Unsupported
+from lowtide.transforms.polyhedral.model import Unsupported
 from lowtide.transforms.polyhedral.optimise import optimise
+from lowtide.transforms.polyhedral.remarks import left_alone
 
 
 @dataclass
@@ -73,11 +74,14 @@ def _try_loop(unit: Unit, graph: Graph, loop: Loop, stem: str) -> None:
     module = unit.nests.get(target, ModuleOp([]))
     try:
         imported = import_loop(unit.module, graph, loop, symbol)
-        unit.done += optimise(imported.function, module, target)
+        outcome = optimise(imported.function, module, target)
     except Unsupported as reason:
-        unit.missed.append(Remark(graph.position(unit.module, loop), f"left as it is because {reason}"))
-        for inner in loop.inner if not isinstance(reason, NoGain) else ():
+        unit.missed.append(left_alone(graph.position(unit.module, loop), str(reason)))
+        for inner in loop.inner:
             _try_loop(unit, graph, inner, stem)
-    else:
+        return
+    unit.done += outcome.done
+    unit.missed += outcome.missed
+    if outcome.done:
         unit.nests[target] = module
         unit.replacements.append(Replacement(graph, loop, symbol, imported))

@@ -22,7 +22,9 @@ def apply(name: str, operands: Sequence[Expr], type: Type, properties: Mapping[s
                     extreme = "min" if (order[1] == "l") != is_swapped else "max"
                     return Apply(f"arith.{extreme}{order[0]}i", test.arguments, type)
         if all(any(_same_read(read, x) for x in test.reads) for read in (*yes.reads, *no.reads)):
-            is_plain = not any(isinstance(x, Apply) and x.name in ("scf.if", "rt.libm") for x in (*yes.parts, *no.parts, *test.parts))
+            is_plain = not any(
+                isinstance(x, Apply) and x.name in ("scf.if", "rt.libm") for x in (*yes.parts, *no.parts, *test.parts)
+            )
             name = "arith.select" if is_plain else name
     return Apply(name, tuple(operands), type, properties)
 

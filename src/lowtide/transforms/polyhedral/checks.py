@@ -16,7 +16,7 @@ from lowtide.dialects.core import Value
 from lowtide.transforms.polyhedral import sets, subscripts
 from lowtide.transforms.polyhedral.model import Array, Hoisted, Nest, Range, Scope, Symbol, Unsupported
 from lowtide.transforms.polyhedral.subscripts import Layout, Shape
-from lowtide.transforms.polyhedral.values import Evaluator, machine_type
+from lowtide.transforms.polyhedral.values import Evaluator
 
 WIDE = types.integer(128)
 LIMIT = 1 << 31
@@ -43,12 +43,7 @@ def evaluate_invariants(e: Evaluator, nest: Nest) -> None:
     b = e.b
     for each in nest.invariants:
         if isinstance(each, Hoisted):
-
-            def load(each: Hoisted = each) -> list[Value]:
-                return [b.value("ptr.load", [e.address(each.access)], machine_type(each.type))]
-
-            happens, unused = e.holds(sets.domain(each.access.scope).params()), b.zero(machine_type(each.type))
-            (e.hoisted[each],) = b.branch(happens, load, lambda unused=unused: [unused])  # type: ignore[misc]
+            e.hoisted[each] = e.load_if(e.holds(sets.domain(each.access.scope).params()), each.access)
         else:
             assert each.value is not None
             value = e.frame.symbols[each.name] = b.index(e.value(each.value))

@@ -19,8 +19,7 @@ from itertools import permutations
 from lowtide.transforms.polyhedral import algebra, costs, sets
 from lowtide.transforms.polyhedral.algebra import Contraction
 from lowtide.transforms.polyhedral.dependences import Dependences, Piece
-from lowtide.transforms.polyhedral.model import Symbol
-from lowtide.transforms.polyhedral.plan import Place, Product
+from lowtide.transforms.polyhedral.plan import Place, Product, Strips
 
 SHORTEST = 8
 """An axis that is known to be shorter is not worth packing."""
@@ -69,13 +68,15 @@ def block_axes(dependences: Dependences, group: Sequence[Piece], at: Place) -> d
     return extend({}, sorted(group, key=lambda each: each not in terms)) if terms and not at.is_blocked else None
 
 
-def cut(piece: Piece, axis: int, first: Symbol, last: Symbol, at: Place) -> list[Piece]:
+def cut(piece: Piece, axis: int, block: Strips, at: Place) -> list[Piece]:
     """The iterations in one block: the bulk, and the rest in parts that lie up to the block's end or beyond it."""
-    parts, bulk = [sets.where(piece.points, f"{first} <= i{axis} <= {last}", first, last)], []
+    first, last, bulk = block.first, block.last, []
+    parts = [sets.where(piece.points, f"{first} <= i{axis} <= {last}", first, last).intersect_params(block.condition)]
     if pattern(piece, at):
         ends = (sets.where(piece.points, f"i{axis} = {end}", end).eliminate(sets.SET, axis, 1) for end in (first, last))
         bulk = [parts[0].intersect(next(ends)).intersect(next(ends))]
         parts = [parts[0].subtract(bulk[0])]
     for other in at.free(piece):
-        parts = [sets.where(each, f"i{other} {side} {last}", last) for each in parts for side in ("<=", ">")]
+        if other != axis and not sets.is_box_along(at.slice(piece).points, other):
+            parts = [sets.where(each, f"i{other} {side} {last}", last) for each in parts for side in ("<=", ">")]
     return [replace(piece, points=each.coalesce()) for each in (*parts, *bulk) if not each.is_empty()]

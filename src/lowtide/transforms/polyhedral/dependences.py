@@ -65,7 +65,9 @@ class Dependences:
     def _between_statements(self, first: Statement, second: Statement) -> isl.Map | None:
         pairs = dict.fromkeys([*product(first.targets, second.accesses), *product(first.reads, second.targets)])
         conflicts = [
-            self.touched(first, x).apply_range(self.touched(second, y).reverse()) for x, y in pairs if x.array is y.array
+            self.touched(first, x).apply_range(self.touched(second, y).reverse())
+            for x, y in pairs
+            if x.array is y.array
         ]
         if not conflicts:
             return None
@@ -100,7 +102,9 @@ class Dependences:
         self, pieces: Sequence[Piece], fixed: frozenset[int], ties: Collection[tuple[Piece, Piece]] = ()
     ) -> list[list[Piece]]:
         """The groups that depend on each other in a cycle, in an order in which they can run one after another."""
-        before = {y: {x for x in pieces if x is y or (x, y) in ties or self.between(x, y, fixed) is not None} for y in pieces}
+        before = {
+            y: {x for x in pieces if x is y or (x, y) in ties or self.between(x, y, fixed) is not None} for y in pieces
+        }
         for middle, last in product(pieces, repeat=2):
             if middle in before[last]:
                 before[last] |= before[middle]
@@ -114,7 +118,9 @@ class Dependences:
     def is_undisturbed(self, target: Access, owner: Statement, slices: Iterable[Piece]) -> bool:
         """Whether, within the slices, no access of another spelling reaches an element that `target` writes."""
         slices = list(slices)
-        written = sets.union(each.points.apply(self.touched(owner, target)) for each in slices if each.statement is owner)
+        written = sets.union(
+            each.points.apply(self.touched(owner, target)) for each in slices if each.statement is owner
+        )
         return all(
             each.points.apply(self.touched(each.statement, access)).is_disjoint(written)
             for each in slices

@@ -19,8 +19,8 @@ from lowtide.transforms.polyhedral.products import emit_product
 from lowtide.transforms.polyhedral.storage import Home, homes
 from lowtide.transforms.polyhedral.values import Buffer, Cell, Evaluator, Frame, ceiling, has_checked_root
 
-MAX_TEMPORARY = 1 << 30
-"""In bytes."""
+MAX_TEMPORARY = 1 << 26
+"""In elements."""
 Body = Callable[[Value], None]
 
 
@@ -49,14 +49,14 @@ class Emitter:
 
     def allocate(self, home: Home, nest: Nest) -> Value:
         b, domains = self.b, [sets.domain(scope) for _, scope in nest.accesses(home.array)]
-        size, axes = b.index(types.size(home.type)), []
+        size, axes = b.index(1), []
         for axis in reversed(home.axes):
             line = sets.union(sets.axis(each, axis) for each in domains)
             axes.append((axis, self.e.ends(line)[0], size))
             size = b.mul(size, b.select(self.e.holds(line.params()), b.min(self.e.length(line), MAX_TEMPORARY + 1), 1))
             require(self.e, b.compare("sle", size, MAX_TEMPORARY), "temporaries are not too large")
-        start = b.value("rt.allocate", [size], ptr.POINTER)
-        self.e.buffers[home.array] = Buffer(start, axes[::-1])
+        start = b.value("rt.allocate", [b.mul(size, types.size(home.type))], ptr.POINTER)
+        self.e.buffers[home.array] = Buffer(b.view(b.buffer_at(start, home.type), 0, [size], [1]), axes[::-1])
         return start
 
     def body(self, node: Node, is_root: bool = False) -> None:
@@ -66,10 +66,9 @@ class Emitter:
             frame.registers.update((cell, b.zero(cell[2])) for cell in cells)
         for home in own:
             for axis, strips in zip(home.axes, home.strips or ()):
-                size = types.size(home.type)
-                memory = b.value("memref.alloc", [], types.memref((strips.size * size,), types.i8, (1,)))
+                memory = b.value("memref.alloc", [], types.memref((strips.size,), home.type, (1,)))
                 first = self.frames[0].symbols[strips.first.name]
-                self.e.buffers[home.array] = Buffer(b.unrealized_cast(memory, ptr.POINTER), [(axis, first, size)])
+                self.e.buffers[home.array] = Buffer(memory, [(axis, first, 1)])
         for each in node.body:
             self.node(each)
         for frame in self.frames:
@@ -139,7 +138,9 @@ class Emitter:
         if isinstance(node, Run):
             return self.when(e.holds(node.condition), node, lambda: self.run(node))
         assert isinstance(node, For | Strips | Wavefront | Product)
-        extent = node.points if isinstance(node, Product) else node.lines[0] if isinstance(node, Wavefront) else node.line
+        extent = (
+            node.points if isinstance(node, Product) else node.lines[0] if isinstance(node, Wavefront) else node.line
+        )
 
         def build() -> None:
             with e.assuming(extent.params()):
@@ -256,13 +257,11 @@ class Emitter:
         if node.is_balanced:
             number = b.mul(ceiling(b, count, 2 * node.size), 2) if node.threads else ceiling(b, count, node.size)
             size = b.mul(ceiling(b, count, b.mul(number, self.target.lanes)), self.target.lanes)
-        line, ends = sets.filled(node.line), (node.first, node.last)
-        ordered = isl.Set(f"[{node.first}, {node.last}] -> {{ : {node.first} <= {node.last} }}")
 
         def strip(n: Value) -> None:
             first = b.add(low, b.mul(n, size))
             e.frame.symbols |= {node.first.name: first, node.last.name: b.min(b.sub(b.add(first, size), 1), high)}
-            with e.assuming(reduce(isl.Set.intersect, (sets.contains(line, each) for each in ends), ordered)):
+            with e.assuming(node.condition):
                 self.body(node)
 
         self.repeat(node, ceiling(b, count, size), node.threads, strip)
@@ -294,5 +293,3 @@ def _reductions(statement: Statement) -> Iterator[tuple[Access, algebra.Reductio
         found = algebra.reduction(target, value)
         assert found is not None
         yield target, found
-
-

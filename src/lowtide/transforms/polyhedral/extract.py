@@ -11,7 +11,19 @@ from itertools import count
 
 from lowtide.dialects import llvm, llvm_types, types
 from lowtide.dialects.arith import constant
-from lowtide.dialects.core import Block, Operation, Type, Value, blocks, body, position, producer, terminator, users, work
+from lowtide.dialects.core import (
+    Block,
+    Operation,
+    Type,
+    Value,
+    blocks,
+    body,
+    position,
+    producer,
+    terminator,
+    users,
+    work,
+)
 from lowtide.dialects.spec import Effect, effect, prop
 from lowtide.transforms.pointer_folds import GEP, TO_MEMREF
 from lowtide.transforms.polyhedral import algebra
@@ -38,6 +50,7 @@ from lowtide.transforms.polyhedral.model import (
 )
 
 MAX_UNROLLED_TRIPS, MAX_UNROLLED_OPS, MAX_UNROLLED_STATEMENTS = 7, 1200, 12
+MAX_COMPARISONS = 6
 
 
 @dataclass
@@ -113,7 +126,9 @@ class _Extractor:
     def place(self, memref: Value, index: Value, scope: Scope) -> Access:
         view, type = producer(memref, TO_MEMREF), types.element(memref.type)
         assert view is not None
-        array, offset = self.indices.address(_advanced(self.values[view.operands[0]], self.values[index], types.size(type)))
+        array, offset = self.indices.address(
+            _advanced(self.values[view.operands[0]], self.values[index], types.size(type))
+        )
         self.indices.require(offset.bounds, scope)
         return Access(array, Index(offset.poly), type, scope)
 
@@ -152,7 +167,8 @@ class _Extractor:
 
     def branch(self, op: Operation, scope: Scope) -> None:
         test = self.values[op.operands[0]]
-        if found := None if test.reads else self.indices.affine_condition(test):
+        is_useful = effect(op) != Effect.NONE and not test.reads
+        if (found := is_useful and self.indices.affine_condition(test)) and _is_simple(found[0]):
             test = found[0]
             self.indices.require(found[1], scope)
             scopes = [replace(scope, constraints=(*scope.constraints, each)) for each in (test, negation(test))]
@@ -181,7 +197,7 @@ class _Extractor:
         limits, unordered = margins(found[0], index)
         if not any(each.step(index).number for each in limits):
             raise Unsupported("the test of a loop is not a bound on a counter")
-        begun = compare("sge", index, start)
+        begun = compare("sge", Poly.of(index) - start, 0)
         reached = (either(compare("eq", index, start), compare("sge", each - each.step(index), 0)) for each in limits)
         self.indices.require(found[1], Scope(loops, (*scope.constraints, begun, *reached)))
         self.indices.require(tuple((each.substitute({index: start}), -1, 1 << 62) for each in unordered), scope)
@@ -195,7 +211,8 @@ class _Extractor:
             self.keep_rolled()
         if scope.guards:
             raise Unsupported("whether an inner loop runs depends on data")
-        inner = Scope(loops, (*scope.constraints, begun, *(compare("sge", each, 0) for each in limits)))
+        loops[-1].bounds = begun, *(compare("sge", each, 0) for each in limits)
+        inner = Scope(loops, scope.constraints + loops[-1].bounds)
         self.rolled(op, scope, inner, counters(Poly.of(index)))
         if used := [each for each in steps if each.result and each.result.uses]:
             if len(limits) > 1 or (last := room.divided(pace)) is None and (last := (room + 1).divided(pace)) is None:
@@ -253,12 +270,16 @@ class _Extractor:
 
     def unrolled(self, op: Operation, scope: Scope, counters: Sequence[dict[Carried, Expr]]) -> None:
         around = self.unrolling
+        self.nest.unrolled.append(position(op))
         _, ops, statements = self.unrolling = around or (op, self.visited, len(self.nest.statements))
         state = {each: self.values[each.initial] for each in carried(op)}
         for at in counters[:-1]:
             self.values.update((each.inside, value) for each, value in (state | at).items() if each.inside)
             state = dict(zip(state, self.block(body(op, 1), scope)))
-            if self.visited - ops > MAX_UNROLLED_OPS or len(self.nest.statements) - statements > MAX_UNROLLED_STATEMENTS:
+            if (
+                self.visited - ops > MAX_UNROLLED_OPS
+                or len(self.nest.statements) - statements > MAX_UNROLLED_STATEMENTS
+            ):
                 self.keep_rolled()
         self.values.update((each.result, value) for each, value in (state | counters[-1]).items() if each.result)
         self.unrolling = around
@@ -267,6 +288,12 @@ class _Extractor:
         assert self.unrolling is not None
         self.lessons.rolled.add(self.unrolling[0])
         raise _Again
+
+
+def _is_simple(condition: Expr) -> bool:
+    """isl is slow with remainders and with many cases. It is always right to take them as conditions on data."""
+    names = [part.name for part in condition.parts if isinstance(part, Apply)]
+    return "arith.divsi" not in names and names.count("arith.cmpi") <= MAX_COMPARISONS
 
 
 def _advanced(pointer: Expr, index: Expr, size: int) -> Expr:

@@ -112,9 +112,15 @@ class Indices:
         if not isinstance(expr, Apply) or not all(map(_is_number, expr.arguments)):
             return None
         if expr.name in ("arith.extsi", "arith.index_cast"):
-            return self.form(expr.arguments[0]) if types.bits(expr.arguments[0].type) == 64 else self.signed(expr.arguments[0])
+            return (
+                self.form(expr.arguments[0])
+                if types.bits(expr.arguments[0].type) == 64
+                else self.signed(expr.arguments[0])
+            )
         if expr.name == "arith.extui" and (source := self.form(expr.arguments[0])).poly.symbols:
-            is_plain = self.is_known(source.poly) and not (source.poly.is_invariant and types.bits(expr.arguments[0].type) < 32)
+            is_plain = self.is_known(source.poly) and not (
+                source.poly.is_invariant and types.bits(expr.arguments[0].type) < 32
+            )
             return self.unsigned(expr.arguments[0]) if is_plain else None
         if expr.name == "arith.trunci":
             form = self.form(expr.arguments[0])

@@ -29,10 +29,6 @@ class Unsupported(Exception):
     """The nest stays as it is. The message follows the word "because"."""
 
 
-class NoGain(Unsupported):
-    """The nest was understood, so the loops inside it need no second look."""
-
-
 @dataclass(frozen=True, eq=False)
 class Symbol:
     """An integer: a loop's iterator, a parameter of the nest, or a function of those that is no polynomial."""
@@ -197,6 +193,8 @@ class Array:
 @dataclass(eq=False)
 class Loop:
     position: Position | None
+    bounds: tuple[Expr, ...] = ()
+    """Its own constraints, each of the form `poly >= 0`."""
 
 
 @dataclass(eq=False)
@@ -284,6 +282,7 @@ class Nest:
     invariants: list[Symbol | Hoisted] = field(default_factory=list)
     """Parameters and loads, each after those that it needs."""
     ranges: list[Range] = field(default_factory=list)
+    unrolled: list[Position | None] = field(default_factory=list)
 
     def accesses(self, array: Array) -> list[tuple[Access, Scope]]:
         return [(x, each.scope_of(x)) for each in self.statements for x in each.accesses if x.array is array]

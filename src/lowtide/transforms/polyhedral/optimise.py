@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from threading import Lock
 
 import islpy as isl
@@ -17,7 +18,7 @@ from lowtide.transforms.polyhedral import checks, costs, remarks, sets
 from lowtide.transforms.polyhedral.dependences import Dependences
 from lowtide.transforms.polyhedral.emit import Emitter, amount
 from lowtide.transforms.polyhedral.extract import extract
-from lowtide.transforms.polyhedral.model import Nest, NoGain, Unsupported
+from lowtide.transforms.polyhedral.model import Nest, Unsupported
 from lowtide.transforms.polyhedral.plan import For, Node, Strips, Work
 from lowtide.transforms.polyhedral.schedule import schedule
 from lowtide.transforms.polyhedral.values import Evaluator, machine_type
@@ -48,7 +49,14 @@ def limited_effort() -> Iterator[None]:
             isl.DEFAULT_CONTEXT.set_max_operations(0)
 
 
-def optimise(function: Operation, module: Operation, target: Target) -> list[Remark]:
+@dataclass(frozen=True)
+class Outcome:
+    done: Sequence[Remark]
+    """Empty if the nest is left alone."""
+    missed: Sequence[Remark]
+
+
+def optimise(function: Operation, module: Operation, target: Target) -> Outcome:
     """Adds to `module` a faster function of the same name, which stops at an `rt.assert` if it should not be used.
 
     It has one more argument: a pointer to an i32, which it sets if the root of a negative number is taken.
@@ -59,27 +67,25 @@ def optimise(function: Operation, module: Operation, target: Target) -> list[Rem
         dependences = Dependences(nest)
         plan = schedule(nest, dependences)
         changes = remarks.changes(plan)
-        if not remarks.is_restructured(changes) and not remarks.has_threads(changes):
-            is_vector = any(text in remarks.VECTORS for each in changes.values() for text in each)
-            raise NoGain("it is already in its best order" if is_vector else "its iterations depend on each other")
-
+        if (gain := _gain(nest, plan, remarks.is_restructured(changes))) is None:
+            return Outcome([], remarks.unchanged(nest, dependences, {}, "it is already in its best order"))
         block = Block(arg_types=[*map(machine_type, body(function).arg_types), ptr.POINTER])
         e = Evaluator(Builder(block, None, function.location), dict(zip(body(function).args, block.args)))
         checks.evaluate_invariants(e, nest)
-        work, is_busy = _work(nest, plan, remarks.is_restructured(changes))
-        checks.require(e, e.holds(is_busy), "there is work to do")
-        with e.assuming(is_busy):
-            least = WORTH_RESTRUCTURING if remarks.is_restructured(changes) else WORTH_THREADS
-            if constant(is_worthwhile := e.b.compare("sge", amount(e, work), least)) == 0:
-                raise NoGain("it is too small to gain anything")
+        checks.require(e, e.holds(gain.condition), "there is work to do")
+        with e.assuming(gain.condition):
+            if constant(is_worthwhile := e.b.compare("sge", amount(e, gain.work), gain.least)) == 0:
+                return Outcome([], remarks.unchanged(nest, dependences, {}, "it is too small to gain anything"))
             checks.require(e, is_worthwhile, "there is enough work")
             checks.check_ranges(e, nest)
             checks.check_arrays(e, nest, dependences.layouts)
             Emitter(e, target, block.args[-1]).emit(nest, plan)
+        missed = remarks.unchanged(nest, dependences, changes, "other loops of the nest get the threads and vectors")
     e.b.op("func.return")
     name, type = prop(function, "sym_name"), types.function(block.arg_types, [])
     Builder(body(module)).op("func.func", [], [], block, sym_name=name, function_type=type)
-    return [Remark(loop.position, ", ".join(texts)) for loop, texts in changes.items()]
+    done = [Remark(loop.position, ", ".join(texts)) for loop, texts in changes.items()]
+    return Outcome([*done, *(Remark(each, "unrolled") for each in nest.unrolled)], missed)
 
 
 def _check_size(nest: Nest) -> None:
@@ -91,15 +97,26 @@ def _check_size(nest: Nest) -> None:
     if any(llvm_types.is_pointer(access.type) for each in statements for access in each.accesses):
         raise Unsupported("it reads or writes pointers")
     if max(each.depth for each in statements) == 1 and costs.operations(statements) < LIGHTEST_LOOP:
-        raise NoGain("it is already in its best order")
+        raise Unsupported("it is already in its best order")
 
 
-def _work(nest: Nest, plan: Sequence[Node], is_restructured: bool) -> tuple[Work, isl.Set]:
-    """The work that the gain grows with, and the condition that there is any."""
+@dataclass(frozen=True)
+class _Gain:
+    condition: isl.Set
+    """That the deepest statements run at all."""
+    work: Work
+    least: int
+
+
+def _gain(nest: Nest, plan: Sequence[Node], is_restructured: bool) -> _Gain | None:
+    """What the gain over LLVM's own loops grows with."""
     domains = {each: points for each in nest.statements if not (points := sets.domain(each.scope)).is_empty()}
-    depth = max(each.depth for each in domains)
+    depth = max((each.depth for each in domains), default=0)
     deepest = {each: points for each, points in domains.items() if each.depth == depth}
-    shared = (n.threads for top in plan for n in top.walk() if isinstance(n, For | Strips) and n.threads)
-    first = 0 if is_restructured else depth - max((len(each.lines) for each in shared), default=depth)
-    points = sets.union(deepest.values())
-    return Work([sets.axis(points, n) for n in range(first, depth)], costs.operations(deepest)), points.params()
+    nodes = (n for top in plan for n in top.walk() if deepest.keys() & n.statements)
+    shared = max((len(n.threads.lines) for n in nodes if isinstance(n, For | Strips) and n.threads), default=0)
+    if not depth or not (is_restructured or shared):
+        return None
+    points, first = sets.union(deepest.values()), 0 if is_restructured else depth - shared
+    work = Work([sets.axis(points, n) for n in range(first, depth)], costs.operations(deepest))
+    return _Gain(points.params(), work, WORTH_RESTRUCTURING if is_restructured else WORTH_THREADS)

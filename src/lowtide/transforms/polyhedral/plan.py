@@ -119,6 +119,13 @@ class Strips(Node):
     """The strips are of one length, at most `size`."""
     threads: Work | None = None
 
+    @property
+    def condition(self) -> isl.Set:
+        """What holds of the ends of every strip."""
+        line = sets.filled(self.line)
+        ordered = sets.where(line, f"{self.first} <= i0 = {self.last}", self.first, self.last).params()
+        return ordered.intersect(sets.contains(line, self.first))
+
 
 @dataclass(eq=False)
 class Wavefront(Node):

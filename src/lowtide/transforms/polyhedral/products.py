@@ -44,7 +44,9 @@ class _Product:
         if len(form.rights) > 1 and tile.vectors > 1:  # The operands need registers too.
             self.tile = tile = Tile(tile.rows, tile.vectors // 2, tile.lanes)
         self.height, self.width = tile.rows, tile.vectors * tile.lanes
-        self.rows, self.columns, self.terms = (e.ends(sets.axis(node.points, n)) for n in (form.row, form.column, form.term))
+        self.rows, self.columns, self.terms = (
+            e.ends(sets.axis(node.points, n)) for n in (form.row, form.column, form.term)
+        )
 
     def count(self, ends: tuple[Value, Value]) -> Value:
         return self.b.add(self.b.sub(ends[1], ends[0]), 1)
@@ -57,7 +59,10 @@ class _Product:
         with self.each_block(blocks, work) as n:
             top = b.add(self.rows[0], b.mul(b.div(n, across), height))
             left = b.add(self.columns[0], b.mul(b.apply("arith.remsi", n, across), width))
-            height, width = (b.min(size, self.count((first, ends[1]))) for size, first, ends in ((height, top, self.rows), (width, left, self.columns)))
+            height, width = (
+                b.min(size, self.count((first, ends[1])))
+                for size, first, ends in ((height, top, self.rows), (width, left, self.columns))
+            )
             with b.when(self.has_elements(top, height, left, width)):
                 self.block(top, height, left, width)
 
@@ -175,20 +180,26 @@ class _Product:
 
     # One tile
 
-    def multiply(self, lefts: Sequence[Value], row: Value, rights: Sequence[Value], panel: Value, place: Value, depth: Value) -> None:
+    def multiply(
+        self, lefts: Sequence[Value], row: Value, rights: Sequence[Value], panel: Value, place: Value, depth: Value
+    ) -> None:
         """A sum of `depth` products of a column and a row."""
         b, stride = self.b, types.shape(lefts[0].type)[1]
         columns = b.view(lefts[0], b.mul(row, stride), [TERMS, self.height, 1], [1, stride, 1])
         rows = b.view(rights[0], b.mul(panel, TERMS * self.width), [TERMS, 1, self.width], [self.width, self.width, 1])
         b.op("linalg_ext.matmul_into", [columns, rows, place, None, depth], unfused=not self.form.is_fused or None)
 
-    def update(self, lefts: Sequence[Value], row: Value, rights: Sequence[Value], panel: Value, place: Value, depth: Value) -> None:
+    def update(
+        self, lefts: Sequence[Value], row: Value, rights: Sequence[Value], panel: Value, place: Value, depth: Value
+    ) -> None:
         """For any other update, such as that of a distance: the statement itself, on a tile in registers."""
         b, lanes, form = self.b, self.tile.lanes, self.form
         spots = [*product(range(self.height), range(0, self.width, lanes))]
 
         def vector(buffer: Value, *indices: Size) -> Value:
-            return b.value("vector.load", [buffer, [*map(b.index, indices)]], types.vector(lanes, types.element(buffer.type)))
+            return b.value(
+                "vector.load", [buffer, [*map(b.index, indices)]], types.vector(lanes, types.element(buffer.type))
+            )
 
         with b.loop(0, depth, 1, [vector(place, *spot) for spot in spots]) as loop:
             xs = [[b.load(each, [b.add(row, i), loop.index]) for each in lefts] for i in range(self.height)]

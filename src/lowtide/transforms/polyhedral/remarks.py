@@ -1,8 +1,12 @@
 """Says what a plan does to each loop of the source, and whether that is worth doing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from lowtide.transforms.polyhedral.model import Loop, Statement
+from lowtide.errors import Position
+from lowtide.rewrite.passes import Remark
+from lowtide.transforms.polyhedral import sets
+from lowtide.transforms.polyhedral.dependences import Dependences, Piece
+from lowtide.transforms.polyhedral.model import Loop, Nest, Statement
 from lowtide.transforms.polyhedral.plan import For, Mode, Node, Product, Strips, Wavefront
 
 THREADS, VECTORS = "run on threads", (Mode.VECTOR.value, Mode.REDUCTION.value)
@@ -22,8 +26,19 @@ def is_restructured(found: dict[Loop, list[str]]) -> bool:
     return any({*each} - _MINOR - {THREADS} for each in found.values())
 
 
-def has_threads(found: dict[Loop, list[str]]) -> bool:
-    return any(THREADS in each for each in found.values())
+def unchanged(nest: Nest, dependences: Dependences, changed: Collection[Loop], reason: str) -> list[Remark]:
+    """The reason is for those whose iterations are independent."""
+    found, pieces = [], [Piece(each, sets.domain(each.scope)) for each in nest.statements]
+    for loop, axis in {loop: n for each in nest.statements for n, loop in enumerate(each.scope.loops)}.items():
+        if loop not in changed:
+            inside = [each for each in pieces if loop in each.statement.scope.loops]
+            is_free = dependences.is_parallel(inside, frozenset(range(axis)), axis)
+            found.append(left_alone(loop.position, reason if is_free else "its iterations depend on each other"))
+    return found
+
+
+def left_alone(position: Position | None, reason: str) -> Remark:
+    return Remark(position, f"left as it is because {reason}")
 
 
 def _loops(statements: Sequence[Statement], axis: int) -> list[Loop]:

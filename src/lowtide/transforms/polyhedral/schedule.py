@@ -185,8 +185,7 @@ class _Scheduler:
                 return Kind.TILE
         if own < inner and costs.suits_vectors(_statements(deepest), axis) and (own < costs.GATHER or inner < math.inf):
             return Kind.SINK
-        is_innermost_pair = len(long) == 2 and inner == math.inf
-        return Kind.JAM if is_innermost_pair and self.is_box(group, axis, at) else Kind.PARALLEL
+        return Kind.JAM if len(long) > 1 and inner == math.inf and self.is_box(group, axis, at) else Kind.PARALLEL
 
     def is_box(self, group: Group, axis: int, at: Place) -> bool:
         """Whether every iteration along the axis runs the same inner loops."""
@@ -202,7 +201,9 @@ class _Scheduler:
         if one.kind is other.kind is Kind.LEAF:
             if at.sunk is None:
                 return None
-            temporaries = ({x.array for p in each for x in p.statement.accesses if not x.array.pointer} for each in (first, second))
+            temporaries = (
+                {x.array for p in each for x in p.statement.accesses if not x.array.pointer} for each in (first, second)
+            )
             is_alike = at.line(first, at.sunk).is_equal(at.line(second, at.sunk))
             return (both, one) if is_alike or next(temporaries) & next(temporaries) else None
         if one.axis != other.axis or one.axis < 0:
@@ -213,7 +214,9 @@ class _Scheduler:
             is_reduction = any(self.is_reduction(each, one.axis, at) for each in (first, second))
             return (both, one) if one == other and is_one_loop and is_innermost and not is_reduction else None
         arrays = ({x.array for piece in each for x in piece.statement.accesses} for each in (first, second))
-        if not (is_one_loop or next(arrays) & next(arrays)) or not self.dependences.is_parallel(both, at.settled, one.axis):
+        if not (is_one_loop or next(arrays) & next(arrays)) or not self.dependences.is_parallel(
+            both, at.settled, one.axis
+        ):
             return None
         heavy = {move for group, move in ((first, one), (second, other)) if {*group} & {*self.deepest(both, at)}}
         if len(heavy) > 1 or not at.line(first, one.axis).is_equal(at.line(second, one.axis)):
@@ -226,10 +229,9 @@ class _Scheduler:
     def blocks(self, group: Group, at: Place) -> Node | None:
         if (axes := contractions.block_axes(self.dependences, group, at)) is None:
             return None
-        first, last = self.ends()
-        pieces = [part for each in group for part in contractions.cut(each, axes[each], first, last, at)]
-        line = sets.union(at.line([each], axes[each]) for each in group)
-        node = Strips(None, line, first, last, BLOCK, body=self.plan(pieces, replace(at, is_blocked=True)))
+        node = Strips(None, sets.union(at.line([each], axes[each]) for each in group), *self.ends(), BLOCK)
+        pieces = [part for each in group for part in contractions.cut(each, axes[each], node, at)]
+        node.body = self.plan(pieces, replace(at, is_blocked=True))
         return node if any(isinstance(each, Product) for each in node.walk()) else None
 
     def wavefront(self, group: Group, at: Place) -> Node | None:
@@ -260,7 +262,8 @@ class _Scheduler:
         return Symbol(f"first{number}"), Symbol(f"last{number}")
 
     def copies(self, group: Group) -> int:
-        return 8 if costs.operations(each.statement for each in group if each.statement.depth == max(p.statement.depth for p in group)) <= LIGHT else 4
+        depth = max(each.statement.depth for each in group)
+        return 8 if costs.operations(each for each in _statements(group) if each.depth == depth) <= LIGHT else 4
 
     def threads(self, group: Group, axis: int, at: Place) -> Work | None:
         """A lone innermost loop is worth sharing out only if it is the whole nest."""
@@ -297,7 +300,9 @@ class _Scheduler:
             rows, inner = self.strips(group, axis, TILE, at)
             columns, inner = self.strips(group, across := at.free(group[0])[1], TILE, inner)
             down, along = sorted((axis, across), key=lambda each: -costs.penalty(_statements(group), each))
-            columns.body = [For(down, inner.line(group, down), body=[self.vector_loop(group, along, inner.inside(down))])]
+            columns.body = [
+                For(down, inner.line(group, down), body=[self.vector_loop(group, along, inner.inside(down))])
+            ]
             rows.body = [columns]
             return rows
         if is_innermost:

@@ -59,9 +59,9 @@ class Frame:
 
 @dataclass(frozen=True)
 class Buffer:
-    """The memory of a temporary. Each axis has its first value and its stride in bytes."""
+    """The flat memref of a temporary. Each axis has its first value and its stride."""
 
-    start: Value
+    memory: Value
     axes: Sequence[tuple[int, Value, Size]]
 
 
@@ -72,7 +72,7 @@ class Evaluator:
         """What holds of the parameters and the loops around the insertion point."""
         self.hoisted: dict[Hoisted, Value] = {}
         self.buffers: dict[Array, Buffer] = {}
-        self.loaded: dict[tuple[Value, Type], tuple[Array, Value]] = {}
+        self.loaded: dict[tuple[Array, Value, Type], Value] = {}
         """What is at some addresses, since the last branch or loop."""
         self.domain_error: Value = b.constant(0, types.i1)
         """Whether a root of a negative number has been taken since this was last reset."""
@@ -90,7 +90,9 @@ class Evaluator:
         if self.known.is_subset(condition):
             return self.b.constant(1, types.i1)
         condition = condition.gist(self.known).coalesce().compute_divs()
-        value = self._formula(isl.AstBuild.from_context(isl.Set.universe(condition.get_space())).expr_from_set(condition))
+        value = self._formula(
+            isl.AstBuild.from_context(isl.Set.universe(condition.get_space())).expr_from_set(condition)
+        )
         return self._truth(value)
 
     def ends(self, line: isl.Set) -> tuple[Value, Value]:
@@ -99,7 +101,9 @@ class Evaluator:
         if line.is_empty():
             return self.b.index(0), self.b.index(-1)
         build = isl.AstBuild.from_context(line.params().coalesce())
-        low, high = (self._formula(build.expr_from_pw_aff(each.coalesce())) for each in (line.dim_min(0), line.dim_max(0)))
+        low, high = (
+            self._formula(build.expr_from_pw_aff(each.coalesce())) for each in (line.dim_min(0), line.dim_max(0))
+        )
         return low, high
 
     def length(self, line: isl.Set) -> Value:
@@ -132,7 +136,9 @@ class Evaluator:
     # Polynomials and addresses
 
     def _symbol(self, symbol: Symbol) -> Value:
-        return self._value(symbol.value) if symbol.value and not symbol.is_parameter else self.frame.symbols[symbol.name]
+        return (
+            self._value(symbol.value) if symbol.value and not symbol.is_parameter else self.frame.symbols[symbol.name]
+        )
 
     def poly(self, poly: Poly, type: Type = types.index) -> Value:
         """The terms that change least come first, so that neighbouring addresses share them."""
@@ -143,32 +149,42 @@ class Evaluator:
         return total
 
     def address(self, access: Access) -> Value:
+        """A pointer; for a temporary, an index into its buffer."""
         b, offset = self.b, access.offset.poly
         if access.array.pointer is None:
-            buffer = self.buffers[access.array]
-            steps = (b.mul(b.sub(self._symbol(iterator(n)), first), stride) for n, first, stride in buffer.axes)
-            return reduce(b.advance, steps, buffer.start)
+            axes = self.buffers[access.array].axes
+            steps = (b.mul(b.sub(self._symbol(iterator(n)), first), stride) for n, first, stride in axes)
+            return reduce(b.add, steps, b.index(0))
         constant = offset.terms.get((), 0)
         return b.advance(b.advance(self._value(access.array.pointer), self.poly(offset - constant)), constant)
 
     def load(self, access: Access) -> Value:
         if access.cell in self.frame.registers:
             return self.frame.registers[access.cell]
-        b, key = self.b, (self.address(access), access.type)
-        if key not in self.loaded:
-            value = b.value("ptr.load", [key[0]], types.i8 if types.is_bool(access.type) else machine_type(access.type))
-            self.loaded[key] = access.array, b.cast(value, types.i1) if types.is_bool(access.type) else value
-        return self.loaded[key][1]
+        if (key := (access.array, address := self.address(access), access.type)) not in self.loaded:
+            if access.array.pointer:
+                self.loaded[key] = self.b.value("ptr.load", [address], machine_type(access.type))
+            else:
+                self.loaded[key] = self.b.load(self.buffers[access.array].memory, [address])
+        return self.loaded[key]
+
+    def load_if(self, condition: Value, access: Access) -> Value:
+        (value,) = self.b.branch(condition, lambda: [self.value(access)], lambda: [self.b.zero(machine_type(access.type))])
+        self.loaded = {}
+        return value
 
     def store(self, accesses: Sequence[Access], values: Sequence[Value]) -> None:
         for access, value in zip(accesses, values):
             if access.cell in self.frame.registers:
                 self.frame.registers[access.cell] = value
                 continue
-            b, address = self.b, self.address(access)
-            b.op("ptr.store", [b.cast(value, types.i8, signed=False) if types.is_bool(value.type) else value, address])
-            self.loaded = {key: each for key, each in self.loaded.items() if each[0] is not access.array}
-            self.loaded[address, access.type] = access.array, value
+            address = self.address(access)
+            if access.array.pointer:
+                self.b.op("ptr.store", [value, address])
+            else:
+                self.b.store(value, self.buffers[access.array].memory, [address])
+            self.loaded = {key: each for key, each in self.loaded.items() if key[0] is not access.array}
+            self.loaded[access.array, address, access.type] = value
         self._memo = {}
 
     # Expressions
@@ -221,7 +237,9 @@ class Evaluator:
             self.domain_error = b.apply("arith.ori", self.domain_error, b.compare("olt", operands[0], 0))
             return b.apply("math.sqrt", *operands)
         if expr.name == "llvm.icmp":
-            return b.compare(expr.properties["predicate"], *(b.convert("rt.to_address", x, types.i64) for x in operands))
+            return b.compare(
+                expr.properties["predicate"], *(b.convert("rt.to_address", x, types.i64) for x in operands)
+            )
         if vector := next((each.type for each in operands if types.is_vector(each.type)), None):
             operands, type = [b.spread(each, vector) for each in operands], types.like(vector, type)
         return b.value(expr.name, [operands] if expr.name == "rt.libm" else operands, type, **expr.properties)

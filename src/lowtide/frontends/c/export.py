@@ -1,0 +1,85 @@
+"""`lowtide compile kernel.c`: a C file as affine MLIR.
+
+A function that raises as a whole becomes one `func.func`. Of any other, each nest that raises becomes a function
+named after its line, and a comment says what was left out.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from lowtide.conversions.nest_to_affine import nest_to_affine
+from lowtide.dialects import llvm_types, text, types
+from lowtide.dialects.core import ModuleOp, body
+from lowtide.dialects.spec import prop
+from lowtide.errors import Error
+from lowtide.frontends.c import clang, instructions
+from lowtide.frontends.c.importer import Imported, import_function, import_loop
+from lowtide.frontends.c.llvm_text import Module, split
+from lowtide.frontends.c.loops import Graph, Loop
+from lowtide.frontends.c.prepare import prepare
+from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.passes import Context
+from lowtide.runtime import host
+from lowtide.transforms.canonicalize import canonicalize
+from lowtide.transforms.polyhedral.model import Unsupported
+from lowtide.transforms.polyhedral.optimise import limited_effort
+
+
+def affine_text(path: Path | str, options: Sequence[str] = ()) -> str:
+    """The options are a C compiler's, such as `-I` and `-D`."""
+    source = prepare(clang.llvm_ir(clang.source_file(path), ["-O2", "-fno-math-errno", *options]), propagate=False)
+    exporter = _Exporter(source)
+    for function in source.functions.values():
+        graph = Graph(function)
+        if "available_externally" in function.prefix:
+            continue
+        if not exporter.add(function.name, graph, partial(import_function, source, graph), is_whole=True):
+            for loop in graph.outermost:
+                exporter.add_loop(graph, loop)
+    if not exporter.names:
+        raise Error("\n".join([f"{path}: nothing in it can be raised to affine loops", *exporter.notes]))
+    canonicalize(exporter.module, Context(host.target(), exporting=True))
+    return "".join(f"// {' '.join(note.splitlines())}\n" for note in exporter.notes) + text.show(exporter.module)
+
+
+class _Exporter:
+    def __init__(self, source: Module) -> None:
+        self.source, self.module = source, ModuleOp([])
+        self.names: list[str] = []
+        self.notes: list[str] = []
+
+    def add_loop(self, graph: Graph, loop: Loop) -> None:
+        place = graph.position(self.source, loop)
+        name = f"{graph.function.name}.line{place.line if place else 0}"
+        name += f".{len(self.names)}" * (name in self.names)
+        if not self.add(name, graph, partial(import_loop, self.source, graph, loop, name), is_whole=False):
+            for inner in loop.inner:
+                self.add_loop(graph, inner)
+
+    def add(self, name: str, graph: Graph, read: Callable[[], Imported], is_whole: bool) -> bool:
+        try:
+            imported = read()
+            results, sizes = list(imported.outputs.values()), self.local_sizes(graph, imported) if is_whole else {}
+            with limited_effort():
+                block = nest_to_affine(imported.function, sizes, results)
+        except Unsupported as reason:
+            self.notes.append(f"{name} is left out because {reason}")
+            return False
+        if is_whole and (extra := [each for each in imported.inputs if not each.startswith("%")]):
+            self.notes.append(f"after its parameters, {name} takes {', '.join(extra)}")
+        type = types.function(block.arg_types, results)
+        Builder(body(self.module)).op("func.func", [], [], block, sym_name=prop(imported.function, "sym_name"), function_type=type)
+        self.names.append(name)
+        return True
+
+    def local_sizes(self, graph: Graph, imported: Imported) -> dict[int, int]:
+        """In bytes, by their place among the inputs."""
+        sizes, inputs = {}, list(imported.inputs)
+        for each in graph.function.instructions:
+            if each.opcode == "alloca" and each.result in inputs:
+                type, *rest = split(each.operands)
+                if len(rest) > 1:
+                    raise Unsupported("it declares an array of variable length")
+                sizes[inputs.index(each.result)] = llvm_types.allocation_size(instructions.memory_type(self.source, type))
+        return sizes
