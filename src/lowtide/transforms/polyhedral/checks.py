@@ -12,6 +12,7 @@ from itertools import combinations
 import islpy as isl
 
 from lowtide.dialects import types
+from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Value
 from lowtide.transforms.polyhedral import sets, subscripts
 from lowtide.transforms.polyhedral.model import Array, Hoisted, Nest, Range, Scope, Symbol, Unsupported
@@ -35,6 +36,8 @@ class _Box:
 
 
 def require(e: Evaluator, condition: Value, what: str) -> None:
+    if constant(condition) == 0:
+        raise Unsupported(f"it is not true that {what}")
     e.b.op("rt.assert", [condition], message=what)
 
 

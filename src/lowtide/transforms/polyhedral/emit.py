@@ -116,7 +116,7 @@ class Emitter:
     def repeat(self, node: Node, count: Value, threads: Work | None, body: Body) -> None:
         """For the numbers from 0."""
         b, slots = self.b, self.changed_by(node)
-        if constant(count) == 1:
+        if constant(count) == 1 and not threads:
             return body(b.index(0))
         if threads:
             is_vector = any(isinstance(n, For) and n.mode in (Mode.VECTOR, Mode.REDUCTION) for n in node.walk())

@@ -41,8 +41,9 @@ def _home(array: Array, type: Type, plan: Sequence[Node]) -> Home:
     fixed = {axis for each in path if not isinstance(each, Strips) for axis in _axes(each)}
     axes, strips = [n for n in range(array.rank) if n not in fixed], {n.axis: n for n in path if isinstance(n, Strips)}
     owner = path[-1] if path else None
+    has_scratch = any(isinstance(each, For | Strips) and each.threads for each in path)
     in_lockstep = any(isinstance(each, Wavefront) or (isinstance(each, For) and each.copies > 1) for each in path)
-    if not axes or (len(axes) == 1 and axes[0] in strips and not in_lockstep):
+    if not axes or (len(axes) == 1 and axes[0] in strips and has_scratch and not in_lockstep):
         return Home(array, type, owner, axes, [strips[axis] for axis in axes])
     in_turn = {each.axis for each in path if isinstance(each, For) and each.mode is Mode.SCALAR and not each.threads}
     return Home(array, type, None, [axis for axis in range(array.rank) if axis not in in_turn], None)

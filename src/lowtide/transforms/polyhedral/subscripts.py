@@ -6,6 +6,7 @@ The split is a guess, but the sum is exact. `checks.py` tests that no subscript 
 addresses the same as equal subscripts.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import gcd
@@ -36,9 +37,11 @@ def _strides(offsets: Sequence[Poly]) -> list[Stride]:
     terms = [term for offset in offsets for term in offset.terms.items()]
     moving = [(_parameters(monomial), factor) for monomial, factor in terms if monomial != _parameters(monomial)]
     strides: list[Stride] = [((), 1)]
-    for factor in sorted({abs(factor) for scale, factor in moving if not scale}):
-        if factor >= SHORTEST_ROW * strides[-1][1] or (len(strides) > 1 and factor > strides[-1][1]):
-            strides += [((), factor)] * (factor % strides[-1][1] == 0)
+    factors = Counter(abs(factor) for scale, factor in moving if not scale)
+    for factor in sorted(factors):  # A diagonal's stride is close to that of the rows, which is the commoner.
+        is_commonest = all(factors[factor] >= factors[each] for each in factors if factor < each < 1.25 * factor)
+        if factor >= SHORTEST_ROW * strides[-1][1] and factor % strides[-1][1] == 0 and is_commonest:
+            strides.append(((), factor))
     for scale in sorted(dict.fromkeys(scale for scale, _ in moving if scale), key=len):
         strides.append((scale, gcd(*(factor for monomial, factor in terms if _parameters(monomial) == scale))))
     return strides
@@ -57,6 +60,12 @@ def _quotient(term: Stride, stride: Stride) -> Poly | None:
 def _split(offset: Poly, strides: Sequence[Stride], scope: Scope) -> list[Poly]:
     subscripts, constant = [Poly() for _ in strides], offset.terms.get((), 0)
     for term in (offset - constant).terms.items():
+        if len(term[0]) == 1 and not term[0][0].is_parameter:
+            rest = term[1]
+            for axis, (scale, stride) in reversed(list(enumerate(strides))):
+                rows = 0 if scale else (rest + stride // 2) // stride
+                subscripts[axis], rest = subscripts[axis] + Poly([(term[0], rows)]), rest - rows * stride
+            continue
         fits = [(axis, part) for axis, stride in enumerate(strides) if (part := _quotient(term, stride))]
         if not fits:
             raise Unsupported("a subscript is not affine")

@@ -1,0 +1,78 @@
+"""Builds C source twice, with Lowtide and with clang alone, and compares what the two do."""
+
+import ctypes
+import re
+from dataclasses import replace
+from unittest.mock import patch
+
+import numpy as np
+
+from lowtide.dialects.verifier import verify
+from lowtide.frontends.c import clang, library, unit
+from lowtide.rewrite.passes import check_removed, run_passes
+
+EXACT = "-ffp-contract=off"
+
+
+def _counting(text):
+    """Adds a count of the calls in which a nest's new code ran, and did not leave the work to the original."""
+    count = r"\g<0>\n\1.one = zext i1 \1 to i64\n\1.old = atomicrmw add ptr @fast_runs, i64 \1.one monotonic"
+    return re.sub(r"(%\S+\.ran) = icmp .*", count, text) + "\n@fast_runs = global i64 0"
+
+
+def _verified(passes, module, context):
+    def check(finished, module):
+        verify(module)
+        check_removed(finished, module)
+
+    run_passes(passes, module, context, check)
+
+
+class Pair:
+    def __init__(self, folder, source, *options):
+        self.path, reference, splice = folder / "kernel.c", folder / "reference.so", unit.splice
+        self.path.write_text("#include <math.h>\n#include <stddef.h>\n#include <stdint.h>\n" + source)
+        clang.output(["-O1", "-march=native", "-w", *options, "-shared", "-fPIC", self.path, "-lm", "-o", reference])
+        self.reference = ctypes.CDLL(str(reference))
+        real = unit.translate
+
+        def translate(*arguments):
+            self.unit = real(*arguments)
+            return self.unit
+
+        counting = lambda *arguments: _counting(splice(*arguments))  # noqa: E731
+        with patch.multiple(unit, splice=counting, translate=translate, run_passes=_verified):
+            self.functions = library.load(self.path, options)
+        self.runs = ctypes.c_int64.in_dll(next(iter(self.functions.values())).library, "fast_runs")
+
+    @property
+    def done(self):
+        return "; ".join(each.text for each in self.unit.done)
+
+    @property
+    def missed(self):
+        return "; ".join(each.text for each in self.unit.missed)
+
+    def check(self, name, *arguments, tolerance=None):
+        """Gives how many nests took the fast path. Views of one array overlap for both builds in the same way."""
+        function, before = self.functions[name], self.runs.value
+        owners = {id(x): x for x in (a if a.base is None else a.base for a in arguments if isinstance(a, np.ndarray))}
+        initial = [each.copy() for each in owners.values()]
+        wanted = [replace(function, library=self.reference)(*arguments), *(each.copy() for each in owners.values())]
+        for owner, content in zip(owners.values(), initial):
+            owner[...] = content
+        for got, right in zip([function(*arguments), *owners.values()], wanted):
+            if tolerance and right is not None:
+                np.testing.assert_allclose(got, right, rtol=tolerance, atol=tolerance)
+            else:
+                np.testing.assert_array_equal(got, right)
+                if np.asarray(right).dtype.kind == "f":
+                    np.testing.assert_array_equal(*(np.signbit(x) & (x == 0) for x in (got, right)))
+        return self.runs.value - before
+
+
+def array(*shape, dtype=np.float64, seed=0):
+    random = np.random.default_rng([seed, *shape])
+    if np.dtype(dtype).kind == "f":
+        return random.uniform(-1, 1, shape).astype(dtype)
+    return random.integers(0, 100 if np.dtype(dtype).kind == "i" else np.iinfo(dtype).max, shape).astype(dtype)

@@ -1,0 +1,136 @@
+"""Random loop nests give the same bits as clang's build of them. `python test_random_nests.py FIRST COUNT` runs more."""
+
+import platform
+import random
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+from c_tools import EXACT, Pair, array
+
+from lowtide.rewrite.builder import Builder
+from lowtide.transforms.polyhedral import optimise, products, schedule
+
+ROW, MARGIN = 100, 8
+"""With sizes up to 40, every subscript is between -MARGIN and ROW - MARGIN."""
+
+
+class Writer:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.pick, self.chance = self.random.choice, lambda p: self.random.random() < p
+        self.type = self.pick(["unsigned", "unsigned", "double", "float"])
+        self.row = self.pick(["ld", str(ROW)])
+        self.wildness = self.pick([0.0, 0.15, 0.4])
+
+    def subscript(self, name, loops):
+        if not self.chance(self.wildness):
+            return name
+        other, small = self.pick(loops), self.pick([1, 2])
+        return self.pick(
+            [
+                *[f"{name} + {small}", f"{name} - {small}"] * 3,
+                *[f"n - {name} + 40 - n", f"2 * {name}", f"{name} + {other}", str(small), other, f"{name} / 2"],
+                f"({name} < 3 ? 3 : {name})",
+            ]
+        )
+
+    def element(self, loops, arrays="abcvw"):
+        name, axes = self.pick(arrays), self.random.sample(loops, min(2, len(loops))) * 2
+        if self.chance(0.6):
+            axes = sorted(axes[:2])
+        x, y = (self.subscript(each, loops) for each in axes[:2])
+        return f"{name}[{self.pick([x, y])}]" if name in "vw" else f"{name}[({x}) * {self.row} + {y}]"
+
+    def value(self, loops, depth=2):
+        if depth == 0 or self.chance(0.2):
+            return self.pick([self.element(loops)] * 8 + ["s", "t", "3", f"(T){self.pick(loops)}"])
+        x, y = self.value(loops, depth - 1), self.value(loops, depth - 1)
+        forms = [f"({x} + {y})", f"({x} - {y})", f"({x} * {y})"] * 3
+        return self.pick([*forms, f"({x} < {y} ? {x} : {y})", f"({self.condition(loops)} ? {x} : {y})"])
+
+    def condition(self, loops):
+        x, y = self.pick(loops), self.pick([*loops, "m - 3", "5"])
+        data = f"{self.element(loops)} > {self.element(loops)}"
+        return self.pick([f"{x} < {y}", f"{x} != {y}", f"{x} >= {y} && {x} < n - 2", f"{x} % 3 == 0", data])
+
+    def statement(self, loops):
+        if len(loops) >= 3 and self.chance(0.6):
+            i, j, k = self.random.sample(loops[-3:], 3)
+            x, y = (self.pick(["{}[{} * R + {}]", "{0}[{2} * R + {1}]"]).format(self.pick("abbcc"), n, k) for n in (i, j))
+            term = self.pick([f"{x} * {y}"] * 3 + [f"({x} - {y}) * ({x} + 1)"])
+            return f"{self.pick([f'a[{i} * R + {j}]'] * 3 + ['s'])} {self.pick('+-')}= {term};".replace("R", self.row)
+        target = self.pick([self.element(loops, "aabv")] * 4 + ["s", "t"])
+        text = f"{target} {self.pick(['=', '+=', '='])} {self.value(loops)};"
+        return f"if ({self.condition(loops)}) {text}" if self.chance(self.wildness / 2) else text
+
+    def loop(self, loops, depth):
+        name, outer = "ijkl"[len(loops)], self.pick(loops or ["0"])
+        first, last = self.pick(["0", "0", "1"]), self.pick(["n", "m", "n", "n - 1"])
+        if loops and self.chance(0.35):
+            first, last = self.pick([(first, outer), (f"{outer} + 1", last), (outer, last), ("0", "3"), ("0", "20")])
+        heads = [f"int {name} = {first}; {name} < {last}; {name}++"] * 6
+        heads += [f"long {name} = {last} - 1; {name} >= {first}; {name}--", f"int {name} = {first}; {name} < {last}; {name} += 2"]
+        inner = [*loops, name]
+        parts = [self.loop(inner, depth - 1) if depth > 1 else self.statement(inner)]
+        while self.chance(0.35) and len(parts) < 3:
+            extra = self.loop(inner, depth - 1) if depth > 1 and self.chance(0.3) else self.statement(inner)
+            parts.insert(self.random.randint(0, len(parts)), extra)
+        if depth > 1 and self.chance(0.4):
+            parts = [f"s = {self.pick(['0', self.element(inner)])};", *parts, f"{self.element(inner, 'av')} = s;"]
+        return f"for ({self.pick(heads)}) {{\n" + "\n".join(parts) + "\n}"
+
+    def program(self):
+        body, result = self.loop([], self.pick([1, 2, 2, 2, 3, 3, 3])), self.pick(["0", "0", "s + t"])
+        head = "T f(int n, int m, int ld, T *a, T *b, T *c, T *v, T *w)"
+        return f"typedef {self.type} T;\n{head} {{\nT s = 1, t = 2;\n{body}\nreturn {result};\n}}\n"
+
+
+PARALLEL = Builder.parallel
+
+
+@contextmanager
+def backwards(b, count, work):
+    """Shows a wrong claim of independence every time, which threads would not."""
+    with PARALLEL(b, 1, work), b.loop(0, count) as loop:
+        yield b.sub(b.sub(count, 1), loop.index)
+
+
+def run(seed, folder):
+    """Gives how many calls took the fast path."""
+    source = (writer := Writer(seed)).program()
+    with (
+        patch.multiple(optimise, WORTH_RESTRUCTURING=0, WORTH_THREADS=0, LIGHTEST_LOOP=0),
+        patch.multiple(schedule, BLOCK=9, STRIP=16, TILE=7),
+        patch.object(products, "TERMS", 11),
+        patch.object(Builder, "parallel", backwards),
+    ):
+        pair = Pair(folder, source, EXACT, *writer.pick([[], [], ["-march=x86-64"]] if HOST_IS_X86 else [[]]))
+    dtype, fast = {"unsigned": np.uint32, "double": np.float64, "float": np.float32}[writer.type], 0
+    for n, m, row, overlap in [(37, 40, ROW, 0), (40, 19, ROW, 0), (1, 2, ROW, 0), (0, 9, ROW, 0), (33, 21, 17, 0), (30, 30, ROW, 1)]:
+        arrays = [array(ROW * ROW + 9, dtype=dtype, seed=each)[MARGIN * ROW + MARGIN :] for each in range(5)]
+        if overlap:
+            arrays[writer.pick([1, 2, 3])] = arrays[0][writer.pick([0, 1, 9]) :]
+        fast += bool(pair.check("f", n, m, row, *arrays))
+    return fast
+
+
+HOST_IS_X86 = platform.machine() == "x86_64"
+
+
+def test_random_nests(tmp_path_factory):
+    fast = 0
+    for seed in range(30):
+        print(f"seed {seed}:\n{Writer(seed).program()}")
+        fast += bool(run(seed, tmp_path_factory.mktemp("nest")))
+    assert fast >= 10
+
+
+if __name__ == "__main__":
+    first, count = map(int, sys.argv[1:])
+    for seed in range(first, first + count):
+        with tempfile.TemporaryDirectory() as folder:
+            print(f"seed {seed}: {run(seed, Path(folder))} calls took the fast path", flush=True)
