@@ -60,7 +60,9 @@ class Writer:
     def statement(self, loops):
         if len(loops) >= 3 and self.chance(0.6):
             i, j, k = self.random.sample(loops[-3:], 3)
-            x, y = (self.pick(["{}[{} * R + {}]", "{0}[{2} * R + {1}]"]).format(self.pick("abbcc"), n, k) for n in (i, j))
+            x, y = (
+                self.pick(["{}[{} * R + {}]", "{0}[{2} * R + {1}]"]).format(self.pick("abbcc"), n, k) for n in (i, j)
+            )
             term = self.pick([f"{x} * {y}"] * 3 + [f"({x} - {y}) * ({x} + 1)"])
             return f"{self.pick([f'a[{i} * R + {j}]'] * 3 + ['s'])} {self.pick('+-')}= {term};".replace("R", self.row)
         target = self.pick([self.element(loops, "aabv")] * 4 + ["s", "t"])
@@ -73,7 +75,10 @@ class Writer:
         if loops and self.chance(0.35):
             first, last = self.pick([(first, outer), (f"{outer} + 1", last), (outer, last), ("0", "3"), ("0", "20")])
         heads = [f"int {name} = {first}; {name} < {last}; {name}++"] * 6
-        heads += [f"long {name} = {last} - 1; {name} >= {first}; {name}--", f"int {name} = {first}; {name} < {last}; {name} += 2"]
+        heads += [
+            f"long {name} = {last} - 1; {name} >= {first}; {name}--",
+            f"int {name} = {first}; {name} < {last}; {name} += 2",
+        ]
         inner = [*loops, name]
         parts = [self.loop(inner, depth - 1) if depth > 1 else self.statement(inner)]
         while self.chance(0.35) and len(parts) < 3:
@@ -110,7 +115,14 @@ def run(seed, folder):
     ):
         pair = Pair(folder, source, EXACT, *writer.pick([[], [], ["-march=x86-64"]] if HOST_IS_X86 else [[]]))
     dtype, fast = {"unsigned": np.uint32, "double": np.float64, "float": np.float32}[writer.type], 0
-    for n, m, row, overlap in [(37, 40, ROW, 0), (40, 19, ROW, 0), (1, 2, ROW, 0), (0, 9, ROW, 0), (33, 21, 17, 0), (30, 30, ROW, 1)]:
+    for n, m, row, overlap in [
+        (37, 40, ROW, 0),
+        (40, 19, ROW, 0),
+        (1, 2, ROW, 0),
+        (0, 9, ROW, 0),
+        (33, 21, 17, 0),
+        (30, 30, ROW, 1),
+    ]:
         arrays = [array(ROW * ROW + 9, dtype=dtype, seed=each)[MARGIN * ROW + MARGIN :] for each in range(5)]
         if overlap:
             arrays[writer.pick([1, 2, 3])] = arrays[0][writer.pick([0, 1, 9]) :]

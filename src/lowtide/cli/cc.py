@@ -28,7 +28,13 @@ def run(arguments: Sequence[str]) -> int:
         for place, language in reversed(command.sources.items()):
             source, own = words[place], Path(folder, str(place))
             own.mkdir()
-            if not (objects := _optimised(command, source, own)):
+            try:
+                objects = _optimised(command, source, own)
+            except Exception as error:  # The build goes on, since clang's own code for the file is right.
+                cause = error.__cause__ or error
+                print(f"{source}: warning: not optimised because of a bug in Lowtide: {cause!r}", file=sys.stderr)
+                continue
+            if not objects:
                 continue
             if command.links:
                 words[place : place + 1] = ["-x", "none", *map(str, objects), "-x", language]

@@ -22,6 +22,7 @@ from lowtide.transforms.polyhedral import checks, subscripts
 from lowtide.transforms.polyhedral.algebra import FUSED
 from lowtide.transforms.polyhedral.extract import extract
 from lowtide.transforms.polyhedral.model import (
+    CALLS,
     Access,
     Argument,
     Array,
@@ -109,7 +110,9 @@ class _Writer(Evaluator):
             assert isinstance(array.pointer, Argument)
             b, shape, memory = self.b, self.shapes[array], self.arguments[array.pointer.value]
             if len(types.shape(memory.type)) < len(shape.strides) or shape.origin.terms:
-                if not all(symbol.name in self.frame.symbols for x in (*shape.strides, shape.origin) for symbol in x.symbols):
+                if not all(
+                    symbol.name in self.frame.symbols for x in (*shape.strides, shape.origin) for symbol in x.symbols
+                ):
                     raise Unsupported("an array holds its own sizes")
                 strides: list[Size] = [simplest(self.poly(each)) for each in shape.strides]
                 spans = [*strides[1:], b.value("memref.dim", [memory, b.index(0)], types.index)]
@@ -170,7 +173,15 @@ class _Writer(Evaluator):
         (first, _), *limits = _limits(loop, depth).values()
         start, stops = first * -1, [(rest - step, -step) for rest, step in limits]
         if (lower := self.affine_map([(start, 1)])) and (upper := self.affine_map(stops)):
-            b.op("affine.for", [lower[1], upper[1], []], [], block, lowerBoundMap=lower[0], upperBoundMap=upper[0], step=1)
+            b.op(
+                "affine.for",
+                [lower[1], upper[1], []],
+                [],
+                block,
+                lowerBoundMap=lower[0],
+                upperBoundMap=upper[0],
+                step=1,
+            )
             self.dimensions.add(index.name)
         else:
             ends = (b.apply("arith.floordivsi", self.value(Index(poly)), divisor) for poly, divisor in stops)
@@ -185,7 +196,11 @@ class _Writer(Evaluator):
 def _limits(loop: Loop, depth: int) -> dict[Expr, tuple[Poly, int]]:
     """Each bound that involves the iterator, as `rest + step * iterator >= 0`. The lower one is first."""
     index, polys = iterator(depth), {each: each.operands[0] for each in loop.bounds}
-    found = {each: (x.poly.substitute({index: Poly()}), x.poly.step(index).number or 0) for each, x in polys.items() if isinstance(x, Index)}
+    found = {
+        each: (x.poly.substitute({index: Poly()}), x.poly.step(index).number or 0)
+        for each, x in polys.items()
+        if isinstance(x, Index)
+    }
     return {each: limit for each, limit in found.items() if limit[1]}
 
 
@@ -195,7 +210,7 @@ def multiply_add(b: Builder, op: Operation, _: None) -> Outcome:
     return b.apply("arith.addf", b.apply("arith.mulf", x, y, fastmath=("contract",)), z, fastmath=("contract",))
 
 
-@rules.on("rt.libm")
+@rules.on(*CALLS)
 def math_function(b: Builder, op: Operation, _: None) -> Outcome:
     name = prop(op, "callee")
     candidates = (f"math.{each}" for each in (name, name[:-1], f"{name}f"))

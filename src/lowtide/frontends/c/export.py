@@ -69,7 +69,9 @@ class _Exporter:
         if is_whole and (extra := [each for each in imported.inputs if not each.startswith("%")]):
             self.notes.append(f"after its parameters, {name} takes {', '.join(extra)}")
         type = types.function(block.arg_types, results)
-        Builder(body(self.module)).op("func.func", [], [], block, sym_name=prop(imported.function, "sym_name"), function_type=type)
+        Builder(body(self.module)).op(
+            "func.func", [], [], block, sym_name=prop(imported.function, "sym_name"), function_type=type
+        )
         self.names.append(name)
         return True
 
@@ -81,5 +83,7 @@ class _Exporter:
                 type, *rest = split(each.operands)
                 if len(rest) > 1:
                     raise Unsupported("it declares an array of variable length")
-                sizes[inputs.index(each.result)] = llvm_types.allocation_size(instructions.memory_type(self.source, type))
+                sizes[inputs.index(each.result)] = llvm_types.allocation_size(
+                    instructions.memory_type(self.source, type)
+                )
         return sizes

@@ -11,7 +11,7 @@ from lowtide.dialects.core import Type, Value
 from lowtide.frontends.c.llvm_text import Instruction, Module, called, split
 from lowtide.rewrite.builder import Builder
 from lowtide.transforms.pointer_folds import GEP, TO_MEMREF
-from lowtide.transforms.polyhedral.model import CHECKED_ROOT, Unsupported
+from lowtide.transforms.polyhedral.model import CALLS, CHECKED_ROOT, Unsupported
 
 
 def _table(text: str) -> dict[str, str]:
@@ -30,6 +30,9 @@ _INTRINSICS = _table(
     "fmuladd:llvm.intr.fmuladd fabs:math.absf abs:math.absi minnum:arith.minnumf maxnum:arith.maxnumf "
     "smin:arith.minsi smax:arith.maxsi umin:arith.minui umax:arith.maxui"
 ) | {name: f"math.{name}" for name in ("sqrt", "fma", "floor", "ceil", "trunc", "round", "copysign", "ctpop")}
+_STEMS = ("sqrt", "pow", *(name.removeprefix("math.") for name in math.TRANSCENDENTAL if name != "math.powf"))
+LIBRARY = frozenset(stem + suffix for stem in _STEMS for suffix in ("", "f"))
+"""Functions of the C library whose only effect is on `errno`."""
 _NO_OPS = ("llvm.experimental.noalias.scope.decl", "llvm.assume")
 _FLAGS = re.compile(r"((?:(?:nsw|nuw|nusw|exact|disjoint|nneg|samesign|inbounds|fast|nnan|ninf|nsz|arcp|contract|afn|reassoc) )*)(.*)", re.DOTALL)  # fmt: skip  # noqa: E501
 
@@ -164,13 +167,12 @@ def _call(scope: Scope, opcode: str, flags: list[str], text: str) -> Value | Non
         if "afn" in flags or "fast" in flags:
             return b.apply(function, *values)
         return b.value("rt.libm", [values], values[0].type, callee=stem + "f" * (values[0].type == types.f32))
-    if name in ("sqrt", "sqrtf") and scope.module.is_from_library(name):
-        values = operands()
-        return b.value("rt.libm", [values], values[0].type, callee=CHECKED_ROOT)
+    if name in LIBRARY and scope.module.is_from_library(name):
+        values, is_root = operands(), name.startswith("sqrt")
+        return b.value(CALLS[not is_root], [values], values[0].type, callee=CHECKED_ROOT if is_root else name)
     if stem == "lifetime":
         raise Unsupported("it declares an array or takes a variable's address")
-    is_math = {f"math.{name}", f"math.{name[:-1]}", f"math.{name}f"} & {*math.TRANSCENDENTAL}
-    raise Unsupported(f"it calls {name}" + ", which may set errno (see -fno-math-errno)" * bool(is_math))
+    raise Unsupported(f"it calls {name}")
 
 
 _RULES: dict[str, Callable[[Scope, str, list[str], str], Value | None]] = {

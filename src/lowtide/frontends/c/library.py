@@ -25,7 +25,9 @@ class Function:
         if (kinds := self.signature) is None:
             raise Error(f"{self.name} cannot be called from Python, which can pass only numbers and pointers")
         if len(arguments) != len(kinds.names):
-            raise Error(f"{self.name}({', '.join(kinds.names)}) takes {len(kinds.names)} arguments, not {len(arguments)}")
+            raise Error(
+                f"{self.name}({', '.join(kinds.names)}) takes {len(kinds.names)} arguments, not {len(arguments)}"
+            )
         converted = []
         for name, kind, argument in zip(kinds.names, kinds.parameters, arguments):
             try:
@@ -61,5 +63,7 @@ def _shared_object(source: Path, options: Sequence[str]) -> bytes:
 
     with tempfile.TemporaryDirectory(prefix="lowtide-") as folder:
         objects, result = translate(source, options).write_objects(Path(folder), options), Path(folder, "library.so")
-        clang.output(["-shared", *objects, *options, "-Qunused-arguments", "-lm", *clang.pool_options(True), "-o", result])
+        clang.output(
+            ["-shared", *objects, *options, "-Qunused-arguments", "-lm", *clang.pool_options(True), "-o", result]
+        )
         return result.read_bytes()

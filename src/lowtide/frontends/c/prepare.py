@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import llvmlite.binding as llvm
 
+from lowtide.frontends.c.instructions import LIBRARY
 from lowtide.frontends.c.llvm_text import Function, Module, called
 from lowtide.frontends.c.loops import Graph
 from lowtide.target import Target
@@ -53,7 +54,7 @@ def _helpers(module: Module) -> set[str]:
 
     def closure(name: str, callers: tuple[str, ...]) -> set[str] | None:
         if name not in module.functions:
-            return set() if name.startswith("llvm.") or name in ("sqrt", "sqrtf") else None
+            return set() if name.startswith("llvm.") or name in LIBRARY else None
         function = module.functions[name]
         is_final = re.search(r"\b(internal|dso_local|hidden|available_externally)\b", function.prefix)
         if name in callers or not is_final or _REPLACEABLE.search(function.prefix):

@@ -92,7 +92,10 @@ def _resolved(module: Module, node: str | None) -> tuple[str | None, bool]:
 
 
 def _dtype(module: Module, node: str | None) -> np.dtype[Any] | None:
-    kind, bits = _KINDS.get((module.field(node, "encoding") or "").removeprefix("DW_ATE_")), int(module.field(node, "size") or 0)
+    kind, bits = (
+        _KINDS.get((module.field(node, "encoding") or "").removeprefix("DW_ATE_")),
+        int(module.field(node, "size") or 0),
+    )
     return np.dtype(f"{kind}{bits // 8}") if kind and bits in ((32, 64) if kind == "f" else (8, 16, 32, 64)) else None
 
 

@@ -14,21 +14,21 @@ from lowtide.frontends.c.importer import Imported
 from lowtide.frontends.c.llvm_text import LOCAL, Module
 from lowtide.frontends.c.loops import Graph, Loop
 
-DOMAIN_ERROR = "lowtide.domain_error"
+SET_ERRNO = "lowtide.set_errno"
 _HELPERS = f"""
-define internal void @{DOMAIN_ERROR}(ptr %flag) {{
+define internal void @{SET_ERRNO}(ptr %flag) {{
   %raised = load i32, ptr %flag
   %is_clear = icmp eq i32 %raised, 0
   br i1 %is_clear, label %done, label %set
 set:
   %errno = call ptr @__errno_location()
-  store i32 33, ptr %errno
+  store i32 %raised, ptr %errno
   br label %done
 done:
   ret void
 }}
 """
-"""Sets `errno` to EDOM on the calling thread if any thread took the root of a negative number."""
+"""Sets `errno` on the calling thread if a math function failed on any."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _function(graph: Graph, replacements: Sequence[Replacement]) -> str:
             f"br i1 {header}.ran, label {done}, label {header}",
         ]
         code[done] = [
-            f"call void @{DOMAIN_ERROR}(ptr {header}.flag)",
+            f"call void @{SET_ERRNO}(ptr {header}.flag)",
             *(f"{name}.new = load {type}, ptr {name}.place" for name, type in outputs.items()),
             f"br label {join}",
         ]

@@ -6,7 +6,7 @@ from typing import Any
 
 from lowtide.dialects import types
 from lowtide.dialects.core import Type
-from lowtide.transforms.polyhedral.model import Access, Apply, Constant, Expr, Statement, same
+from lowtide.transforms.polyhedral.model import CALLS, Access, Apply, Constant, Expr, Statement, same
 
 FUSED = "llvm.intr.fmuladd"
 _ASSOCIATIVE = tuple(f"arith.{name}" for name in "addi muli andi ori xori minsi maxsi minui maxui".split())
@@ -23,7 +23,7 @@ def apply(name: str, operands: Sequence[Expr], type: Type, properties: Mapping[s
                     return Apply(f"arith.{extreme}{order[0]}i", test.arguments, type)
         if all(any(_same_read(read, x) for x in test.reads) for read in (*yes.reads, *no.reads)):
             is_plain = not any(
-                isinstance(x, Apply) and x.name in ("scf.if", "rt.libm") for x in (*yes.parts, *no.parts, *test.parts)
+                isinstance(x, Apply) and x.name in ("scf.if", *CALLS) for x in (*yes.parts, *no.parts, *test.parts)
             )
             name = "arith.select" if is_plain else name
     return Apply(name, tuple(operands), type, properties)
@@ -116,13 +116,13 @@ def contraction(statement: Statement, row: int, column: int, term: int) -> Contr
         if not {row, column} <= part.depths and _is_lanewise(part):
             side = rights if column in part.depths else lefts
             side += [part] * (not any(same(part, each) for each in side))
-        elif isinstance(part, Apply) and part.name not in ("scf.if", "rt.libm"):
+        elif isinstance(part, Apply) and part.name not in ("scf.if", *CALLS):
             stack += part.arguments
         else:
             return None
     if not any({row, term} <= x.depths for x in lefts) or not any(term in x.depths for x in rights):
         return None
-    if any(isinstance(part, Apply) and part.name == "rt.libm" for part in value.parts):
+    if any(isinstance(part, Apply) and part.name in CALLS for part in value.parts):
         return None
     if (found := _product(target, value)) is not None:
         for x, y in (found[:2], found[1::-1]):

@@ -68,10 +68,15 @@ def block_axes(dependences: Dependences, group: Sequence[Piece], at: Place) -> d
     return extend({}, sorted(group, key=lambda each: each not in terms)) if terms and not at.is_blocked else None
 
 
+def within(piece: Piece, axis: int, block: Strips) -> Piece:
+    points = sets.where(piece.points, f"{block.first} <= i{axis} <= {block.last}", block.first, block.last)
+    return replace(piece, points=points.intersect_params(block.condition))
+
+
 def cut(piece: Piece, axis: int, block: Strips, at: Place) -> list[Piece]:
     """The iterations in one block: the bulk, and the rest in parts that lie up to the block's end or beyond it."""
     first, last, bulk = block.first, block.last, []
-    parts = [sets.where(piece.points, f"{first} <= i{axis} <= {last}", first, last).intersect_params(block.condition)]
+    parts = [within(piece, axis, block).points]
     if pattern(piece, at):
         ends = (sets.where(piece.points, f"i{axis} = {end}", end).eliminate(sets.SET, axis, 1) for end in (first, last))
         bulk = [parts[0].intersect(next(ends)).intersect(next(ends))]

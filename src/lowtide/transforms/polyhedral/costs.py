@@ -3,12 +3,18 @@
 from collections.abc import Iterable
 
 from lowtide.analysis.costs import DEAR
-from lowtide.dialects import types
-from lowtide.transforms.polyhedral.model import Access, Apply, Statement, iterator
+from lowtide.dialects import math, types
+from lowtide.transforms.polyhedral.model import CALLS, CHECKED_ROOT, Access, Apply, Statement, iterator
 from lowtide.transforms.vectorize.accesses import MAX_SHUFFLED_STEP
 
 SHUFFLE, GATHER, SCATTER = 1, 4, 12
-_DEAR_OPS = ("arith.divf", "arith.divsi", "arith.divui", "arith.remsi", "arith.remui", "math.sqrt", "rt.libm")
+_DEAR_OPS = ("arith.divf", "arith.divsi", "arith.divui", "arith.remsi", "arith.remui", "math.sqrt")
+CALL = 40
+
+
+def _cost(expr: Apply) -> int:
+    is_call = expr.name in math.TRANSCENDENTAL or (expr.name in CALLS and expr.properties["callee"] != CHECKED_ROOT)
+    return CALL if is_call else DEAR if expr.name in (*_DEAR_OPS, *CALLS) else 1
 
 
 def operations(statements: Iterable[Statement]) -> int:
@@ -16,7 +22,7 @@ def operations(statements: Iterable[Statement]) -> int:
     total = 0
     for each in statements:
         total += len({read.cell for read in each.reads}) + len(each.targets)
-        total += sum(DEAR if part.name in _DEAR_OPS else 1 for part in each.parts if isinstance(part, Apply))
+        total += sum(_cost(part) for part in each.parts if isinstance(part, Apply))
     return total
 
 
@@ -49,4 +55,4 @@ def penalty(statements: Iterable[Statement], axis: int) -> int:
 
 def suits_vectors(statements: Iterable[Statement], axis: int) -> bool:
     statements = list(statements)
-    return penalty(statements, axis) <= operations(statements)
+    return not any(each.sets_errno for each in statements) and penalty(statements, axis) <= operations(statements)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from errno import EDOM
 from functools import reduce
 
 import islpy as isl
@@ -32,7 +33,7 @@ def amount(e: Evaluator, work: Work) -> Value:
 
 class Emitter:
     def __init__(self, e: Evaluator, target: Target, flag: Value) -> None:
-        """`flag` points to an i32 that is set when the root of a negative number is taken."""
+        """`flag` points to an i32 that gets the value for `errno`, if there is to be one."""
         self.e, self.b, self.target, self.flag = e, e.b, target, flag
         self.frames = [e.frame]
         self.homes: list[Home] = []
@@ -41,9 +42,25 @@ class Emitter:
     def emit(self, nest: Nest, plan: Sequence[Node]) -> None:
         self.homes = homes(nest, plan)
         memory = [self.allocate(each, nest) for each in self.homes if each.strips is None]
-        self.body(Node(body=plan), is_root=True)
+        with self.watching_errno(nest.statements):
+            self.body(Node(body=plan), is_root=True)
         for each in memory:
             self.b.op("rt.release", [each])
+
+    @contextmanager
+    def watching_errno(self, statements: Sequence[Statement]) -> Iterator[None]:
+        """Each thread has an `errno` of its own. This passes on what library calls put there, and restores it."""
+        b = self.b
+        if not any(each.sets_errno for each in statements):
+            yield
+            return
+        (errno,) = b.op("llvm.call", [[]], [ptr.POINTER], callee="__errno_location").results
+        saved = b.value("ptr.load", [errno], types.i32, volatile_=True)
+        b.op("ptr.store", [b.constant(0, types.i32), errno], volatile_=True)
+        yield
+        with b.when(b.compare("ne", code := b.value("ptr.load", [errno], types.i32, volatile_=True), 0)):
+            b.op("ptr.store", [code, self.flag])
+        b.op("ptr.store", [saved, errno], volatile_=True)
 
     # Temporaries
 
@@ -121,7 +138,7 @@ class Emitter:
         if threads:
             is_vector = any(isinstance(n, For) and n.mode in (Mode.VECTOR, Mode.REDUCTION) for n in node.walk())
             share = b.div(amount(self.e, threads), b.mul(count, self.target.lanes // 2 if is_vector else 1))
-            with b.parallel(count, share) as index:
+            with b.parallel(count, share) as index, self.watching_errno(node.statements):
                 self.restore([], [])
                 body(index)
             return self.restore([], [])
@@ -174,43 +191,73 @@ class Emitter:
         b, e = self.b, self.e
         if not self.in_vector and constant(e.domain_error) != 0:
             with b.when(e.domain_error):
-                b.op("ptr.store", [b.constant(1, types.i32), self.flag])
+                b.op("ptr.store", [b.constant(EDOM, types.i32), self.flag])
             e.domain_error = b.constant(0, types.i1)
 
-    def iteration(self, node: For, value: Value) -> None:
+    @contextmanager
+    def at(self, node: For, value: Value) -> Iterator[None]:
         for frame in self.frames:
             frame.bind(node.axis, value)
         with self.e.assuming(sets.contains(sets.filled(node.line), variable(node.axis))):
+            yield
+
+    def iteration(self, node: For, value: Value) -> None:
+        with self.at(node, value):
             self.body(node)
 
-    def loop(self, node: For) -> None:
-        b, e = self.b, self.e
-        low, high = e.ends(node.line)
-        count, held = b.add(b.sub(high, low), 1), [each for each in node.held if each.cell not in e.frame.registers]
+    @contextmanager
+    def holding(self, accesses: Sequence[Access]) -> Iterator[None]:
+        e = self.e
+        held = [each for each in accesses if each.cell not in e.frame.registers]
         for frame in self.each_frame():
             frame.registers.update([(each.cell, e.value(each)) for each in held])
-        if node.mode is Mode.JAMMED:
-            self.jammed(node, low, count)
-        elif node.mode is Mode.SCALAR:
-            self.repeat(node, count, node.threads, lambda n: self.iteration(node, b.add(low, n)))
-        else:
-            self.vector_loop(node, low, count)
+        yield
         for frame in self.each_frame():
             e.store(held, [frame.registers.pop(each.cell) for each in held])
 
-    def vector_loop(self, node: For, low: Value, count: Value) -> None:
+    def loop(self, node: For) -> None:
+        b, (low, count) = self.b, self.e.span(node.line)
+        if node.mode is Mode.FOLDED:
+            return self.folded(node, low, count)
+        with self.holding(node.held):
+            if node.mode is Mode.JAMMED:
+                self.jammed(node, low, count)
+            elif node.mode is Mode.SCALAR:
+                self.repeat(node, count, node.threads, lambda n: self.iteration(node, b.add(low, n)))
+            else:
+                self.vector_loop(node, lambda: self.body(node))
+
+    def folded(self, node: For, low: Value, count: Value) -> None:
+        b, (inner,) = self.b, node.body
+        assert isinstance(inner, For)
+
+        def in_turn(first: Value) -> None:
+            with self.holding(node.held):
+                for n in range(node.copies):
+                    self.e.frame.bind(node.axis, b.add(first, n))
+                    self.body(inner)
+
+        def group(n: Value) -> None:
+            with self.at(node, first := b.add(low, b.mul(n, node.copies))):
+                self.vector_loop(inner, lambda: in_turn(first))
+
+        self.repeat(node, groups := b.div(count, node.copies), None, group)
+        done = b.mul(groups, node.copies)
+        self.repeat(node, b.sub(count, done), None, lambda n: self.iteration(node, b.add(b.add(low, done), n)))
+
+    def vector_loop(self, node: For, body: Callable[[], None]) -> None:
         """A reduction's partial results, and whether a root failed, leave the loop through `simd.reduce`."""
         b, e, statements = self.b, self.e, node.statements
+        low, count = e.span(node.line)
         sums = [*_reductions(statements[0])] if node.mode is Mode.REDUCTION else []
         is_checked = any(has_checked_root(each.parts) for each in statements)
         combiners = [found.combiner for _, found in sums] + ["arith.ori"] * is_checked
 
         def element(n: Value) -> list[Value]:
             e.loaded = {}
-            if sums:
-                e.frame.bind(node.axis, b.add(low, n))
-            else:
-                self.iteration(node, b.add(low, n))
+            with self.at(node, b.add(low, n)):
+                if not sums:
+                    body()
             return [*e.values([found.element for _, found in sums]), *[e.domain_error] * is_checked]
 
         def combine(*values: Value) -> list[Value]:

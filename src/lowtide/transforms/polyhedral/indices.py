@@ -11,6 +11,7 @@ from lowtide.dialects import types
 from lowtide.dialects.arith import signed
 from lowtide.dialects.core import Type
 from lowtide.transforms.polyhedral.model import (
+    CALLS,
     RESULT,
     Access,
     Apply,
@@ -64,6 +65,8 @@ class Counter(Index):
 
 
 def is_invariant(expr: Expr) -> bool:
+    if any(isinstance(part, Apply) and part.name in CALLS for part in expr.parts):
+        return False
     return not expr.depths and all(each.array.pointer and not each.scope.guards for each in expr.reads)
 
 

@@ -21,8 +21,10 @@ from lowtide.dialects.arith import Number
 from lowtide.dialects.core import Type, Value
 from lowtide.errors import Position
 
+CALLS = ("rt.libm", "llvm.call")
+"""Of the math library. Only the second kind sets `errno`."""
 CHECKED_ROOT = "sqrt"
-"""The callee of an `rt.libm` that is a square root which sets `errno`."""
+"""The callee of an `rt.libm` that stands for a square root which sets `errno`. That much can be done in vectors."""
 
 
 class Unsupported(Exception):
@@ -259,6 +261,10 @@ class Statement:
     @property
     def accesses(self) -> list[Access]:
         return [*self.reads, *self.targets]
+
+    @cached_property
+    def sets_errno(self) -> bool:
+        return any(isinstance(part, Apply) and part.name == "llvm.call" for part in self.parts)
 
     def scope_of(self, access: Access) -> Scope:
         """A load in one arm of a choice happens less often than its statement."""

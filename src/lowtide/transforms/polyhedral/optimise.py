@@ -39,14 +39,23 @@ def limited_effort() -> Iterator[None]:
         isl.DEFAULT_CONTEXT.set_max_operations(MAX_EFFORT)
         try:
             yield
-        except isl.Error as error:
-            if "maximal number of operations" not in str(error):
+        except isl.Error:
+            if not _is_exhausted():
                 raise
             raise Unsupported("its analysis takes too long") from None
         except RecursionError:
             raise Unsupported("an expression in it is too long") from None
         finally:
             isl.DEFAULT_CONTEXT.set_max_operations(0)
+
+
+def _is_exhausted() -> bool:
+    """isl reports its limit as all kinds of errors, but from then on every call fails."""
+    try:
+        isl.Set("{ : }")
+    except isl.Error:
+        return True
+    return False
 
 
 @dataclass(frozen=True)
@@ -59,7 +68,7 @@ class Outcome:
 def optimise(function: Operation, module: Operation, target: Target) -> Outcome:
     """Adds to `module` a faster function of the same name, which stops at an `rt.assert` if it should not be used.
 
-    It has one more argument: a pointer to an i32, which it sets if the root of a negative number is taken.
+    It has one more argument: a pointer to an i32, where it leaves a value for `errno`, if any.
     """
     with limited_effort():
         nest = extract(function)

@@ -90,6 +90,7 @@ class Mode(Enum):
     VECTOR = "vectorized"
     REDUCTION = "vectorized as a reduction"
     JAMMED = "unrolled and jammed"
+    FOLDED = "unrolled into the vector loop inside it"
 
 
 @dataclass(eq=False)
@@ -102,7 +103,7 @@ class For(Node):
     held: Sequence[Access] = ()
     """Elements that stay in registers throughout."""
     copies: int = 1
-    """How many iterations are jammed together."""
+    """How many iterations are jammed or folded together."""
 
 
 @dataclass(eq=False)

@@ -20,7 +20,7 @@ Group = Sequence[Piece]
 
 BLOCK, STRIP, TILE = 64, 1024, 32
 """In iterations: a block of terms, a strip of vectors that stays in the first-level cache, the side of a tile."""
-SHORTEST_VECTOR = 4
+SHORTEST_VECTOR, FOLDS = 4, 4
 LIGHT = 12
 """Up to this cost, a chain of dependent iterations needs 8 others beside it to fill the processor; beyond it, 4."""
 
@@ -167,7 +167,7 @@ class _Scheduler:
             kind = Kind.PARALLEL if has_contraction else self.kind_for(group, axis, at)
             if axis == first or kind is not Kind.TILE:
                 return Move(kind, axis)
-        if node := self.wavefront(group, at):
+        if node := self.wavefront(group, at) or self.bands(group, at):
             return Move(Kind.WHOLE, node=node)
         return Move(Kind.SEQUENTIAL, first)
 
@@ -233,6 +233,22 @@ class _Scheduler:
         pieces = [part for each in group for part in contractions.cut(each, axes[each], node, at)]
         node.body = self.plan(pieces, replace(at, is_blocked=True))
         return node if any(isinstance(each, Product) for each in node.walk()) else None
+
+    def bands(self, group: Group, at: Place) -> Node | None:
+        """For a triangular solve. The rows of a band take the terms from before the band independently."""
+        deepest = self.deepest(group, at)
+        if at.is_blocked or len(deepest) > 1 or len(axes := at.free(deepest[0])) != 2:
+            return None
+        (piece,), (outer, inner) = deepest, axes
+        if any(inner in each.depths for each in piece.statement.targets) or self.is_box(deepest, outer, at):
+            return None
+        node = Strips(None, at.line(group, outer), *self.ends(), BLOCK)
+        pieces = [contractions.within(each, outer, node) for each in group]
+        inside = pieces.pop(list(group).index(piece))
+        for side in ("<", ">="):
+            pieces.append(replace(inside, points=sets.where(inside.points, f"i{inner} {side} {node.first}", node.first)))
+        node.body = self.plan([each for each in pieces if not each.points.is_empty()], replace(at, is_blocked=True))
+        return node if any(isinstance(each, For) and each.mode is Mode.JAMMED for each in node.body) else None
 
     def wavefront(self, group: Group, at: Place) -> Node | None:
         """For two loops that both carry dependences, such as a stencil that updates in place."""
@@ -310,7 +326,17 @@ class _Scheduler:
         inner, line = at.inside(axis, bool(threads)), at.line(group, axis)
         if move.kind is Kind.JAM:
             return For(axis, line, Mode.JAMMED, threads, copies=self.copies(group), body=self.in_order(group, inner))
-        return For(axis, line, threads=threads, body=self.plan(group, inner))
+        body = self.plan(group, inner)
+        if at.sunk is not None and self.can_fold(group, axis, body, at):
+            held = self.held(group, axis, at.inside(at.sunk))
+            return For(axis, line, Mode.FOLDED, held=held, copies=FOLDS, body=body)
+        return For(axis, line, threads=threads, body=body)
+
+    def can_fold(self, group: Group, axis: int, body: Sequence[Node], at: Place) -> bool:
+        """Several terms of a sum in each pass over a strip save loads and stores of the partial sums."""
+        is_one_vector_loop = len(body) == 1 and isinstance(body[0], For) and body[0].mode is Mode.VECTOR
+        is_light = costs.operations(_statements(group)) <= LIGHT
+        return is_one_vector_loop and is_light and self.is_box(group, axis, at)
 
     def vector_loop(self, group: Group, axis: int, at: Place) -> Node:
         is_long = any(self.length(each, axis, at) >= SHORTEST_VECTOR for each in group)

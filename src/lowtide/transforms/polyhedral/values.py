@@ -13,6 +13,7 @@ from lowtide.dialects.core import Type, Value
 from lowtide.dialects.spec import Index as Size
 from lowtide.rewrite.builder import Builder
 from lowtide.transforms.polyhedral.model import (
+    CALLS,
     CHECKED_ROOT,
     Access,
     Apply,
@@ -106,9 +107,13 @@ class Evaluator:
         )
         return low, high
 
-    def length(self, line: isl.Set) -> Value:
+    def span(self, line: isl.Set) -> tuple[Value, Value]:
+        """The least member, and how many numbers there are from it to the greatest."""
         low, high = self.ends(line)
-        return self.b.max(self.b.add(self.b.sub(high, low), 1), 0)
+        return low, self.b.add(self.b.sub(high, low), 1)
+
+    def length(self, line: isl.Set) -> Value:
+        return self.b.max(self.span(line)[1], 0)
 
     def _truth(self, value: Value) -> Value:
         return value if types.is_bool(value.type) else self.b.compare("ne", value, 0)
@@ -169,7 +174,9 @@ class Evaluator:
         return self.loaded[key]
 
     def load_if(self, condition: Value, access: Access) -> Value:
-        (value,) = self.b.branch(condition, lambda: [self.value(access)], lambda: [self.b.zero(machine_type(access.type))])
+        (value,) = self.b.branch(
+            condition, lambda: [self.value(access)], lambda: [self.b.zero(machine_type(access.type))]
+        )
         self.loaded = {}
         return value
 
@@ -236,13 +243,15 @@ class Evaluator:
         if has_checked_root([expr]):
             self.domain_error = b.apply("arith.ori", self.domain_error, b.compare("olt", operands[0], 0))
             return b.apply("math.sqrt", *operands)
+        if expr.name in CALLS:
+            return b.value(expr.name, [operands], type, **expr.properties)
         if expr.name == "llvm.icmp":
             return b.compare(
                 expr.properties["predicate"], *(b.convert("rt.to_address", x, types.i64) for x in operands)
             )
         if vector := next((each.type for each in operands if types.is_vector(each.type)), None):
             operands, type = [b.spread(each, vector) for each in operands], types.like(vector, type)
-        return b.value(expr.name, [operands] if expr.name == "rt.libm" else operands, type, **expr.properties)
+        return b.value(expr.name, operands, type, **expr.properties)
 
 
 def has_checked_root(parts: Sequence[Expr]) -> bool:
