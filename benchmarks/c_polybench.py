@@ -38,7 +38,9 @@ def check(folder, sources, size, scratch):
         digests = set()
         for command in (clang.COMMAND, LOWTIDE):
             build(command, folder, source, options, scratch / "program")
-            digests.add(hashlib.sha256(subprocess.run(scratch / "program", capture_output=True, check=True).stderr).digest())
+            digests.add(
+                hashlib.sha256(subprocess.run(scratch / "program", capture_output=True, check=True).stderr).digest()
+            )
         print(f"{source.stem}: {'the same' if len(digests) == 1 else 'DIFFERENT'}", flush=True)
         wrong += [source.stem] * (len(digests) > 1)
     if wrong:
@@ -50,7 +52,9 @@ def race(folder, sources, size, scratch, polly, rounds):
     peers = {"best": ("gcc", "clang"), "clang": ("clang",), "Polly": ("Polly",)}
     table, ratios = Table("kernel", *(f"{n} ms" for n in commands), *(f"over {n}" for n in peers), "build s"), []
     for source in sources:
-        built = {n: build(each, folder, source, [size, "-DPOLYBENCH_TIME"], scratch / n) for n, each in commands.items()}
+        built = {
+            n: build(each, folder, source, [size, "-DPOLYBENCH_TIME"], scratch / n) for n, each in commands.items()
+        }
         turns = [{name: float(subprocess.check_output(scratch / name)) for name in commands} for _ in range(rounds)]
         seconds = {name: max(min(turn[name] for turn in turns), 1e-6) for name in commands}
         ratios.append([min(seconds[name] for name in names) / seconds["lowtide"] for names in peers.values()])

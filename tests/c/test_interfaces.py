@@ -38,7 +38,9 @@ def project(tmp_path, monkeypatch):
     monkeypatch.chdir(folder.parent)
     (folder / "size.h").write_text("#define N 200\n")
     (folder.parent / "main.c").write_text(MAIN)
-    (folder.parent / 'ker "nél".c').write_bytes(b"\xef\xbb\xbf" + KERNEL.replace("\n", "\r\n").replace("  ", "\t").encode())
+    (folder.parent / 'ker "nél".c').write_bytes(
+        b"\xef\xbb\xbf" + KERNEL.replace("\n", "\r\n").replace("  ", "\t").encode()
+    )
     return folder.parent
 
 
@@ -47,7 +49,9 @@ def printed(program):
 
 
 def test_several_files_in_one_command(project, capfd):
-    assert cc.run(["-O2", "-g", "-Iinc", "-D", "VALUE=3", "-Rpass", "-Rpass-missed", "main.c", 'ker "nél".c', "-lm"]) == 0
+    assert (
+        cc.run(["-O2", "-g", "-Iinc", "-D", "VALUE=3", "-Rpass", "-Rpass-missed", "main.c", 'ker "nél".c', "-lm"]) == 0
+    )
     assert printed("./a.out") == "3600 3600 "
     remarks = capfd.readouterr().err
     assert 'ker "nél".c:4:4: remark: loop sent to the matrix micro-kernel [-Rpass=lowtide]' in remarks
@@ -57,7 +61,9 @@ def test_several_files_in_one_command(project, capfd):
 def test_make_with_objects_and_a_shared_library(project):
     shutil.copy('ker "nél".c', "kernel.c")
     (project / "flags").write_text("-I inc '-DVALUE=(1 + 1)'\n")
-    rules = "app: main.o libk.so\n\t$(CC) main.o -L. -lk -Wl,-rpath,. -o $@\nlibk.so: kernel.o\n\t$(CC) -shared $< -o $@\n"
+    rules = (
+        "app: main.o libk.so\n\t$(CC) main.o -L. -lk -Wl,-rpath,. -o $@\nlibk.so: kernel.o\n\t$(CC) -shared $< -o $@\n"
+    )
     (project / "Makefile").write_text("CFLAGS = -O3 -fPIC -MMD -Wall -Werror @flags\n" + rules)
     compiler = f"CC={sys.executable} -c 'from lowtide.cli.main import main; main()' cc"
     assert subprocess.run(["make", "-s", compiler], capture_output=True, check=True).stderr == b""
@@ -81,7 +87,9 @@ def test_errors_are_clangs_own(options, project, capfd):
 
 
 def test_calls_check_their_arguments(tmp_path):
-    more = "typedef unsigned char byte; struct pair { int x, y; };\nlong row(byte n, double a[][3]) { return a[n][2]; }\n"
+    more = (
+        "typedef unsigned char byte; struct pair { int x, y; };\nlong row(byte n, double a[][3]) { return a[n][2]; }\n"
+    )
     (path := tmp_path / "k.c").write_text(KERNEL + more + "int by_value(struct pair p) { return p.x; }")
     functions, a, out = c.load(path), np.ones((60, 60), np.float32), np.zeros((60, 60), np.float32)
     a.flags.writeable = False
@@ -124,7 +132,11 @@ def test_the_export_is_affine_and_means_the_same(tmp_path):
     text = c.affine_text(path)
     assert "// noisy is left out because it calls puts" in text and "@noisy.line12(" in text
     assert "memref<?x8xf32>" in text and "memref<?x?xf32, strided<[?, 1]>>" in text and "scf.for" not in text
-    a, x, ys = np.arange(64, dtype=np.float32).reshape(8, 8) % 5, np.arange(8, dtype=np.float32), np.zeros((2, 49), np.float32)
+    a, x, ys = (
+        np.arange(64, dtype=np.float32).reshape(8, 8) % 5,
+        np.arange(8, dtype=np.float32),
+        np.zeros((2, 49), np.float32),
+    )
     assert lowtide.compile(text).lower(7, a, x, ys[0]) == c.load(path)["lower"](7, a, x, ys[1]) != 0
     np.testing.assert_array_equal(*ys)
 

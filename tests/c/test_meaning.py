@@ -46,14 +46,18 @@ def test_int_counters_with_size_t_bounds_take_the_fast_path(tmp_path):
         c[i * m + j] += a[i * l + k] * b[k * m + j]; }"""
     pair = Pair(tmp_path, source, EXACT)
     assert "micro-kernel" in pair.done
-    assert pair.check("f", 33, 70, 45, *(array(*each, dtype=np.float32) for each in ((33, 45), (45, 70), (33, 70)))) == 1
+    assert (
+        pair.check("f", 33, 70, 45, *(array(*each, dtype=np.float32) for each in ((33, 45), (45, 70), (33, 70)))) == 1
+    )
 
 
 def test_overlapping_arguments_and_rows(tmp_path):
     source = """void f(int n, int row, double *a, double *b) {
       for (int j = 0; j < n; j++) for (int i = 0; i < n; i++) a[i * row + j] = a[i * row + j] * 2 + b[i * row + j]; }"""
     pair, memory = Pair(tmp_path, source, EXACT), array(2000)
-    fast = {shift: pair.check("f", 20, 20, memory[500:], memory[500 + shift :]) for shift in (-400, -399, -1, 0, 399, 400)}
+    fast = {
+        shift: pair.check("f", 20, 20, memory[500:], memory[500 + shift :]) for shift in (-400, -399, -1, 0, 399, 400)
+    }
     assert fast == {-400: 1, -399: 0, -1: 0, 0: 0, 399: 0, 400: 1}
     fast = {row: pair.check("f", 20, row, memory[500:], array(2000)[500:]) for row in (-20, -19, 0, 1, 19, 21)}
     assert fast == {-20: 1, -19: 0, 0: 0, 1: 0, 19: 0, 21: 1}

@@ -14,7 +14,10 @@ HEAD = "void f(int n, double *a, double *b, double *c)"
 LOOPS = {name: f"for (int {name} = 0; {name} < n; {name}++)" for name in "ijk"}
 NESTS = {
     "product": ("{i} {j} {k} a[i*n+j] += 2 * b[i*n+k] * c[k*n+j];", "micro-kernel"),
-    "product in a scalar": ("{i} {j} {{ double s = 1; {k} s -= b[k*n+i] * c[j*n+k]; a[j*n+i] = s / 3; }}", "micro-kernel"),
+    "product in a scalar": (
+        "{i} {j} {{ double s = 1; {k} s -= b[k*n+i] * c[j*n+k]; a[j*n+i] = s / 3; }}",
+        "micro-kernel",
+    ),
     "triangular result": ("{i} for (int j = 0; j <= i; j++) {k} a[i*n+j] += b[i*n+k] * b[j*n+k];", "micro-kernel"),
     "triangular sum": ("{i} {j} for (int k = i + 1; k < n; k++) a[i*n+j] += b[k*n+i] * a[k*n+j];", "micro-kernel"),
     "factorization": (
@@ -35,11 +38,26 @@ NESTS = {
         "skewed",
     ),
     "shortest paths": ("{k} {i} {j} a[i*n+j] = fmin(a[i*n+j], a[i*n+k] + a[k*n+j] + 2);", "split"),
-    "neighbours": ("{i} {{ {j} a[i*n+j] = b[i*n+j] > 0; {j} c[i*n+j] = a[i*n+j] + 1; }}", "fused"),
+    "neighbours": ("{i} {{ {j} a[i*n+j] = sqrt(2 + b[i*n+j]) / 3; {j} c[i*n+j] = a[i*n+j] + 1; }}", "fused"),
     "walking pointers": ("{i} {j} {{ double s = 0; {k} s += b[k*n+j]; *a++ = s * i; }}", "interchanged"),
     "window": (
         "{j} {i} for (int d = -1; d <= 1; d++) if (j + d >= 0 && j + d < n) a[i*n+j] += b[i*n+j+d];",
         "unrolled",
+    ),
+    "small local array": (
+        "{i} {j} {{ double s[3] = {{0}}; {k} for (int d = 0; d < 3; d++) s[d] += b[k*n+j] * c[d] + i;"
+        "a[i*n+j] = s[0] - s[1] * s[2]; }}",
+        "interchanged",
+    ),
+    "local array": (
+        "{i} {j} {{ double s[16] = {{0}}; for (int k = 1; k < 16; k++) s[k] = s[k - 1] + b[k*n+j] * i;"
+        "for (int k = 0; k < 16; k++) a[i*n+j] += s[15 - k] / (k + 1); }}",
+        "threads",
+    ),
+    "local row": ("{i} {{ double s[200]; {j} s[j] = exp(b[i*n+j]); {j} a[i*n+j] = s[n-1-j] / s[0]; }}", "threads"),
+    "planes": (
+        "int m = n / 2; for (int j = 0; j < m; j++) {i} a[i*m+j] = a[i*m+j + m*n] / (2 + b[j / n]);",
+        "interchanged",
     ),
     "calls": ("{i} {j} a[i*n+j] = exp(b[i*n+j]) + pow(2, c[j]);", "threads"),
 }
@@ -84,4 +102,6 @@ def test_the_benchmark_kernels(tmp_path, monkeypatch):
     from c_kernels import workloads
 
     pair = Pair(tmp_path, (folder / "c" / "kernels.c").read_text(), EXACT)
-    assert {name: pair.check(name, *arguments) for name, arguments in workloads(4).items()} == dict.fromkeys(pair.functions, 1)
+    assert {name: pair.check(name, *arguments) for name, arguments in workloads(4).items()} == dict.fromkeys(
+        pair.functions, 1
+    )

@@ -7,7 +7,7 @@
 What is not affine stays `scf` and `memref`. A scalar that changes is a memref without axes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from itertools import groupby, pairwise
 
@@ -42,13 +42,13 @@ from lowtide.transforms.polyhedral.values import Evaluator, ceiling
 rules = Rules[None]()
 
 
-def nest_to_affine(function: Operation, local_sizes: Mapping[int, int], results: Sequence[Type]) -> Block:
-    """The body of the new function. Of the arguments, some are local arrays of so many bytes, and the last take results."""
+def nest_to_affine(function: Operation, results: Sequence[Type]) -> Block:
+    """The body of the new function. The last arguments of the old one are places for its results."""
     writer = _Writer(function)
     sources = body(function).args
     places = dict(zip(sources[len(sources) - len(results) :], results))
     for source in sources:
-        size = types.size(places[source]) if source in places else local_sizes.get(source.index)
+        size = types.size(places[source]) if source in places else None
         writer.add_argument(source, size)
     checks.evaluate_invariants(writer, writer.nest)
     checks.check_ranges(writer, writer.nest)
@@ -80,7 +80,11 @@ class _Writer(Evaluator):
     def add_array(self, array: Array, accesses: Sequence[tuple[Access, Scope]]) -> None:
         type = accesses[0][0].type
         if array.pointer is None:
-            self.views[array] = self.b.value("memref.alloca", [], types.plain_memref([], type))
+            shape = [array.size // types.size(type)] * bool(array.size)
+            self.views[array] = self.b.value("memref.alloca", [], types.plain_memref(shape, type))
+            self.subscripts.update(
+                (x, [x.offset.poly.divided(types.size(type)) or Poly()] * len(shape)) for x, _ in accesses
+            )
             return
         if not isinstance(array.pointer, Argument) or llvm_types.is_pointer(type):
             raise Unsupported("it reads or writes pointers")

@@ -11,9 +11,44 @@ from pathlib import Path
 from lowtide.errors import Error
 
 _WITH_VALUE = frozenset(
-    "-o -x -I -D -U -L -l -B -T -u -z -e -MF -MT -MQ -MJ -include -imacros -isystem -iquote -idirafter -isysroot "
-    "-iprefix -iwithprefix -iwithprefixbefore -include-pch -Xlinker -Xclang -Xassembler -Xpreprocessor -mllvm -target "
-    "-rpath --sysroot --param --serialize-diagnostics".split()
+    [
+        "-o",
+        "-x",
+        "-I",
+        "-D",
+        "-U",
+        "-L",
+        "-l",
+        "-B",
+        "-T",
+        "-u",
+        "-z",
+        "-e",
+        "-MF",
+        "-MT",
+        "-MQ",
+        "-MJ",
+        "-include",
+        "-imacros",
+        "-isystem",
+        "-iquote",
+        "-idirafter",
+        "-isysroot",
+        "-iprefix",
+        "-iwithprefix",
+        "-iwithprefixbefore",
+        "-include-pch",
+        "-Xlinker",
+        "-Xclang",
+        "-Xassembler",
+        "-Xpreprocessor",
+        "-mllvm",
+        "-target",
+        "-rpath",
+        "--sysroot",
+        "--param",
+        "--serialize-diagnostics",
+    ]
 )
 _ONLY_CLANG = re.compile(
     r"-(E|S|MM?|###|fsyntax-only|emit-llvm|m32|mx32|target|ffreestanding|nostdlib|nodefaultlibs|pg|gsplit-dwarf.*"

@@ -9,16 +9,14 @@ from functools import partial
 from pathlib import Path
 
 from lowtide.conversions.nest_to_affine import nest_to_affine
-from lowtide.dialects import llvm_types, text, types
-from lowtide.dialects.core import ModuleOp, body
-from lowtide.dialects.spec import prop
+from lowtide.dialects import text
+from lowtide.dialects.core import ModuleOp
 from lowtide.errors import Error
-from lowtide.frontends.c import clang, instructions
-from lowtide.frontends.c.importer import Imported, import_function, import_loop
-from lowtide.frontends.c.llvm_text import Module, split
+from lowtide.frontends.c import clang
+from lowtide.frontends.c.importer import Imported, add_function, import_function, import_loop
+from lowtide.frontends.c.llvm_text import Module
 from lowtide.frontends.c.loops import Graph, Loop
 from lowtide.frontends.c.prepare import prepare
-from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.runtime import host
 from lowtide.transforms.canonicalize import canonicalize
@@ -34,7 +32,7 @@ def affine_text(path: Path | str, options: Sequence[str] = ()) -> str:
         graph = Graph(function)
         if "available_externally" in function.prefix:
             continue
-        if not exporter.add(function.name, graph, partial(import_function, source, graph), is_whole=True):
+        if not exporter.add(function.name, partial(import_function, source, graph), is_whole=True):
             for loop in graph.outermost:
                 exporter.add_loop(graph, loop)
     if not exporter.names:
@@ -53,37 +51,21 @@ class _Exporter:
         place = graph.position(self.source, loop)
         name = f"{graph.function.name}.line{place.line if place else 0}"
         name += f".{len(self.names)}" * (name in self.names)
-        if not self.add(name, graph, partial(import_loop, self.source, graph, loop, name), is_whole=False):
+        if not self.add(name, partial(import_loop, self.source, graph, loop), is_whole=False):
             for inner in loop.inner:
                 self.add_loop(graph, inner)
 
-    def add(self, name: str, graph: Graph, read: Callable[[], Imported], is_whole: bool) -> bool:
+    def add(self, name: str, read: Callable[[], Imported], is_whole: bool) -> bool:
         try:
             imported = read()
-            results, sizes = list(imported.outputs.values()), self.local_sizes(graph, imported) if is_whole else {}
+            results = list(imported.outputs.values())
             with limited_effort():
-                block = nest_to_affine(imported.function, sizes, results)
+                block = nest_to_affine(imported.function, results)
         except Unsupported as reason:
             self.notes.append(f"{name} is left out because {reason}")
             return False
         if is_whole and (extra := [each for each in imported.inputs if not each.startswith("%")]):
             self.notes.append(f"after its parameters, {name} takes {', '.join(extra)}")
-        type = types.function(block.arg_types, results)
-        Builder(body(self.module)).op(
-            "func.func", [], [], block, sym_name=prop(imported.function, "sym_name"), function_type=type
-        )
+        add_function(self.module, name, block)
         self.names.append(name)
         return True
-
-    def local_sizes(self, graph: Graph, imported: Imported) -> dict[int, int]:
-        """In bytes, by their place among the inputs."""
-        sizes, inputs = {}, list(imported.inputs)
-        for each in graph.function.instructions:
-            if each.opcode == "alloca" and each.result in inputs:
-                type, *rest = split(each.operands)
-                if len(rest) > 1:
-                    raise Unsupported("it declares an array of variable length")
-                sizes[inputs.index(each.result)] = llvm_types.allocation_size(
-                    instructions.memory_type(self.source, type)
-                )
-        return sizes

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lowtide.dialects import control, llvm, llvm_types, types
-from lowtide.dialects.core import Block, ModuleOp, Operation, Type, Value, body, location_at
+from lowtide.dialects.core import Block, ModuleOp, Operation, Type, Value, body, location_at, terminator
 from lowtide.frontends.c import instructions
 from lowtide.frontends.c.llvm_text import LOCAL, Instruction, Module, split
 from lowtide.frontends.c.loops import Graph, Loop
@@ -32,27 +32,31 @@ class Imported:
         return control.functions(self.module)[0]
 
 
-def import_loop(module: Module, graph: Graph, loop: Loop, name: str) -> Imported:
+def add_function(module: ModuleOp, name: str, block: Block, is_private: bool = False) -> None:
+    type, visibility = (
+        types.function(block.arg_types, terminator(block).operand_types),
+        "private" if is_private else None,
+    )
+    Builder(body(module)).op("func.func", [], [], block, sym_name=name, function_type=type, sym_visibility=visibility)
+
+
+def import_loop(module: Module, graph: Graph, loop: Loop) -> Imported:
     importer, blocks = _Importer(module, graph), graph.function.blocks
-    if len(loop.entries) != 1:
+    if [blocks[each].instructions[-1].opcode for each in loop.entries] != ["br"]:
         raise Unsupported("it is entered from several places")
     importer.loop(loop, importer.incoming(loop.header, loop.entries[0]))
     outside = (each for label, block in blocks.items() if label not in loop.blocks for each in block.instructions)
     used = {name for each in outside for name in LOCAL.findall(each.operands)}
     defined = [each.result for each in blocks[loop.header].instructions if each.result and each.result in used]
-    return importer.finish(name, {each: importer.values[each] for each in defined})
+    return importer.finish({each: importer.values[each] for each in defined})
 
 
 def import_function(module: Module, graph: Graph) -> Imported:
-    """Its local arrays are inputs too, after its parameters."""
     importer, function = _Importer(module, graph), graph.function
     for words in (split(each, " ") for each in function.parameters):
         importer.value(words[-1], instructions.scalar_type(words[0]))
-    importer.skipped = {
-        each for each in function.instructions if each.opcode == "alloca" or "@llvm.lifetime" in each.operands
-    }
     results = importer.sequence(next(iter(function.blocks)), [], None)
-    return importer.finish(function.name, {"result": each for each in results})
+    return importer.finish(dict(zip(["result"], results)))
 
 
 class _Importer:
@@ -61,9 +65,9 @@ class _Importer:
         self.b = Builder(self.entry)
         self.values: dict[str, Value] = {}
         self.inputs: dict[str, Value] = {}
-        self.skipped: set[Instruction] = set()
+        self.variables = {each.result: each for each in graph.function.instructions if each.opcode == "alloca"}
 
-    def finish(self, name: str, outputs: dict[str, Value]) -> Imported:
+    def finish(self, outputs: dict[str, Value]) -> Imported:
         b = self.b
         for value in outputs.values():
             if types.is_bool(value.type) or llvm_types.is_pointer(value.type):
@@ -71,8 +75,7 @@ class _Importer:
             place = self.entry.insert_arg(llvm.POINTER, len(self.entry.args))
             b.store(value, b.value(TO_MEMREF, [place], types.plain_memref([types.DYNAMIC], value.type)), [b.index(0)])
         b.op("func.return")
-        module, type = ModuleOp([]), types.function(self.entry.arg_types, [])
-        Builder(body(module)).op("func.func", [], [], self.entry, sym_name=name, function_type=type)
+        add_function(module := ModuleOp([]), "nest", self.entry)
         canonicalize_pointers(module, Context(target_of(self.module, self.graph.function)))
         return Imported(module, *({key: v.type for key, v in each.items()} for each in (self.inputs, outputs)))
 
@@ -96,13 +99,28 @@ class _Importer:
         *work, end = self.graph.function.blocks[label].instructions
         self.values.update((phi.result or "", value) for phi, value in zip(work, arguments))
         for each in work[len(arguments) :]:
-            if each not in self.skipped and (value := instructions.translate(self, each)) is not None:
+            if each.opcode == "alloca" or "@llvm.lifetime." in each.operands:
+                self.declaration(each)
+            elif (value := instructions.translate(self, each)) is not None:
                 self.values[each.result or ""] = value
         if len(self.b.created) > MAX_OPS:
             raise Unsupported("it is too long")
         if end.opcode not in ("br", "ret"):
             raise Unsupported(f"it contains LLVM's {end.opcode} instruction")
         return end
+
+    def declaration(self, instruction: Instruction) -> None:
+        """An array whose life starts inside the nest is private to that iteration, and has no value after it."""
+        name = instruction.result or LOCAL.findall(instruction.operands)[-1]
+        if instruction.result or "lifetime.start" in instruction.operands:
+            if name not in self.variables or len(parts := split(self.variables[name].operands)) > 2:
+                raise Unsupported("it declares an array of variable length")
+            if name in self.inputs:
+                raise Unsupported("a jump passes over the declaration of an array")
+            type, one = instructions.memory_type(self.module, parts[0]), self.b.constant(1, types.i64)
+            self.values[name] = self.b.value("llvm.alloca", [one], llvm.POINTER, elem_type=type)
+        elif name not in self.values:
+            raise Unsupported("it ends the life of a variable")
 
     def sequence(self, label: str, arguments: list[Value], stop: str | None) -> list[Value]:
         """Imports the blocks from `label` until `stop`. Gives what the phis there get, or what is returned."""
@@ -138,7 +156,7 @@ class _Importer:
         )
 
     def loop(self, loop: Loop, initial: Sequence[Value]) -> str:
-        """Gives the block that follows it. The test is imported again after the loop, for the values that it defines."""
+        """Gives the block that follows it. The test is imported again after the loop, for its values."""
         b, graph, header = self.b, self.graph, loop.header
         exits, targets = graph.exits(loop), graph.successors[header]
         if [source for source, _ in exits] != [header] or len(targets) != 2 or header in loop.latches:

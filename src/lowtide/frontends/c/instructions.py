@@ -11,7 +11,7 @@ from lowtide.dialects.core import Type, Value
 from lowtide.frontends.c.llvm_text import Instruction, Module, called, split
 from lowtide.rewrite.builder import Builder
 from lowtide.transforms.pointer_folds import GEP, TO_MEMREF
-from lowtide.transforms.polyhedral.model import CALLS, CHECKED_ROOT, Unsupported
+from lowtide.transforms.polyhedral.model import CALLS, CHECKED_ROOT, CLEAR, Unsupported
 
 
 def _table(text: str) -> dict[str, str]:
@@ -170,9 +170,10 @@ def _call(scope: Scope, opcode: str, flags: list[str], text: str) -> Value | Non
     if name in LIBRARY and scope.module.is_from_library(name):
         values, is_root = operands(), name.startswith("sqrt")
         return b.value(CALLS[not is_root], [values], values[0].type, callee=CHECKED_ROOT if is_root else name)
-    if stem == "lifetime":
-        raise Unsupported("it declares an array or takes a variable's address")
-    raise Unsupported(f"it calls {name}")
+    if stem == "memset" and [constant_int(each) for each in operands()[1::2]] == [0, 0]:
+        b.op("llvm.call", [operands()[::2]], callee=CLEAR)
+        return None
+    raise Unsupported(f"it calls {stem or name}")
 
 
 _RULES: dict[str, Callable[[Scope, str, list[str], str], Value | None]] = {

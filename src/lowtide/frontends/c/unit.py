@@ -8,19 +8,19 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from lowtide import pipeline
-from lowtide.backend.codegen import object_code
+from lowtide.backend.codegen import llvm_ir, object_code
 from lowtide.compiler import compile_support
 from lowtide.dialects import control
-from lowtide.dialects.spec import prop, set_prop
-from lowtide.runtime import cache
 from lowtide.dialects.core import ModuleOp
+from lowtide.dialects.spec import prop, set_prop
 from lowtide.frontends.c import clang
-from lowtide.frontends.c.importer import import_loop
+from lowtide.frontends.c.importer import add_function, import_loop
 from lowtide.frontends.c.llvm_text import Module
 from lowtide.frontends.c.loops import Graph, Loop
 from lowtide.frontends.c.prepare import prepare, target_of
 from lowtide.frontends.c.splice import Replacement, splice
 from lowtide.rewrite.passes import Context, Remark, run_passes
+from lowtide.runtime import cache
 from lowtide.target import Target
 from lowtide.transforms.polyhedral.model import Unsupported
 from lowtide.transforms.polyhedral.optimise import optimise
@@ -31,6 +31,7 @@ from lowtide.transforms.polyhedral.remarks import left_alone
 class Unit:
     module: Module
     nests: dict[Target, ModuleOp] = field(default_factory=dict)
+    gates: ModuleOp = field(default_factory=lambda: ModuleOp([]))
     replacements: list[Replacement] = field(default_factory=list)
     done: list[Remark] = field(default_factory=list)
     missed: list[Remark] = field(default_factory=list)
@@ -38,7 +39,9 @@ class Unit:
     def write_objects(self, folder: Path, options: Sequence[str]) -> list[Path]:
         """Together they are the unit's code."""
         host, objects = folder / "host.ll", [folder / f"{n}.o" for n in range(len(self.nests) + 2)]
-        host.write_text(splice(self.module, self.replacements), encoding="utf-8")
+        run_passes(pipeline.LOOPS_TO_LLVM, self.gates, Context(_baseline()))
+        gates = Module(llvm_ir(self.gates, _baseline()))
+        host.write_text(splice(self.module, self.replacements, gates), encoding="utf-8")
         clang.output([*options, "-w", "-Qunused-arguments", "-c", "-o", objects[0], "-x", "ir", host])
         for path, (target, module) in zip(objects[1:], self.nests.items()):
             run_passes(pipeline.LOOPS_TO_LLVM, module, Context(target, contract=False))
@@ -49,16 +52,18 @@ class Unit:
         return objects
 
 
+def _baseline() -> Target:
+    triple = llvm.get_process_triple()
+    return Target(triple, "x86-64" if triple.startswith("x86_64") else "generic", frozenset())
+
+
 def _support() -> bytes:
     """The pool of threads. The linker keeps one unit's copy, so it must run on any CPU."""
-    triple = llvm.get_process_triple()
-    target = Target(triple, "x86-64" if triple.startswith("x86_64") else "generic", frozenset())
-    return cache.cached(cache.key(target, "support"), lambda: compile_support(target))
+    return cache.cached(cache.key(_baseline(), "support"), lambda: compile_support(_baseline()))
 
 
 def translate(source: Path | str, options: Sequence[str]) -> Unit:
     unit = Unit(prepare(clang.llvm_ir(source, options)))
-    # Two units with the same text still differ in their names, and so in their IR.
     digest = hashlib.sha256(unit.module.text.encode()).hexdigest()[:16]
     for function in unit.module.functions.values():
         if "available_externally" not in function.prefix and "optnone" not in unit.module.attributes(function):
@@ -71,10 +76,9 @@ def translate(source: Path | str, options: Sequence[str]) -> Unit:
 def _try_loop(unit: Unit, graph: Graph, loop: Loop, stem: str) -> None:
     """If a nest cannot be raised, those inside it may be."""
     symbol, target = f"{stem}_{len(unit.replacements)}", target_of(unit.module, graph.function)
-    module = unit.nests.get(target, ModuleOp([]))
     try:
-        imported = import_loop(unit.module, graph, loop, symbol)
-        outcome = optimise(imported.function, module, target)
+        imported = import_loop(unit.module, graph, loop)
+        outcome = optimise(imported.function, target)
     except Unsupported as reason:
         unit.missed.append(left_alone(graph.position(unit.module, loop), str(reason)))
         for inner in loop.inner:
@@ -82,6 +86,7 @@ def _try_loop(unit: Unit, graph: Graph, loop: Loop, stem: str) -> None:
         return
     unit.done += outcome.done
     unit.missed += outcome.missed
-    if outcome.done:
-        unit.nests[target] = module
+    if outcome.gate and outcome.code:
+        add_function(unit.gates, f"{symbol}.gate", outcome.gate, is_private=True)
+        add_function(unit.nests.setdefault(target, ModuleOp([])), symbol, outcome.code)
         unit.replacements.append(Replacement(graph, loop, symbol, imported))

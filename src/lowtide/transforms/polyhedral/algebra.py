@@ -9,7 +9,7 @@ from lowtide.dialects.core import Type
 from lowtide.transforms.polyhedral.model import CALLS, Access, Apply, Constant, Expr, Statement, same
 
 FUSED = "llvm.intr.fmuladd"
-_ASSOCIATIVE = tuple(f"arith.{name}" for name in "addi muli andi ori xori minsi maxsi minui maxui".split())
+_ASSOCIATIVE = ("addi", "muli", "andi", "ori", "xori", "minsi", "maxsi", "minui", "maxui")
 
 
 def apply(name: str, operands: Sequence[Expr], type: Type, properties: Mapping[str, Any]) -> Expr:
@@ -63,7 +63,7 @@ def reduction(target: Access, value: Expr) -> Reduction | None:
                 return Reduction(inner.combiner, Apply(value.name, (test, *chosen), value.type))
         return None
     is_reordered = value.name in ("arith.addf", "arith.mulf") and relaxes(value, "reassoc")
-    if value.name in _ASSOCIATIVE or is_reordered:
+    if value.name.removeprefix("arith.") in _ASSOCIATIVE or is_reordered:
         for own, other in (value.arguments, value.arguments[::-1]):
             if not _uses(other, target):
                 if same(own, target):

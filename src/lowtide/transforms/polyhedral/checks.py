@@ -46,12 +46,20 @@ def evaluate_invariants(e: Evaluator, nest: Nest) -> None:
     b = e.b
     for each in nest.invariants:
         if isinstance(each, Hoisted):
-            e.hoisted[each] = e.load_if(e.holds(sets.domain(each.access.scope).params()), each.access)
+            e.hoisted[each] = e.load_if(e.holds(_happens(each)), each.access)
         else:
             assert each.value is not None
             value = e.frame.symbols[each.name] = b.index(e.value(each.value))
             if types.bits(each.value.type) > 32:
                 require(e, b.compare("ult", b.add(value, LIMIT), 2 * LIMIT), "sizes fit in 32 bits")
+    for each in nest.invariants:
+        if isinstance(each, Hoisted) and each.others:
+            missing = sets.union(sets.domain(scope).params() for scope in each.others).subtract(_happens(each))
+            require(e, b.negate(e.holds(missing)), "sizes are loaded before they are used")
+
+
+def _happens(load: Hoisted) -> isl.Set:
+    return sets.domain(load.access.scope).params()
 
 
 def check_ranges(e: Evaluator, nest: Nest) -> None:

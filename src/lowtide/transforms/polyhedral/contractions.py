@@ -60,9 +60,9 @@ def block_axes(dependences: Dependences, group: Sequence[Piece], at: Place) -> d
         for axis in [terms[left[0]]] if left[0] in terms else reversed(at.free(left[0])):
             more = chosen | {left[0]: axis}
             pairs = (pair for other in more for pair in ((left[0], other), (other, left[0])))
-            if not any(dependences.runs_backward(x, y, at.fixed, (more[x], more[y])) for x, y in pairs):
-                if found := extend(more, left[1:]):
-                    return found
+            is_legal = not any(dependences.runs_backward(x, y, at.fixed, (more[x], more[y])) for x, y in pairs)
+            if is_legal and (found := extend(more, left[1:])):
+                return found
         return None
 
     return extend({}, sorted(group, key=lambda each: each not in terms)) if terms and not at.is_blocked else None

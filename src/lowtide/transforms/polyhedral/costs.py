@@ -30,7 +30,7 @@ def step(access: Access, axis: int) -> int | None:
     """In elements, from one iteration to the next; None if it is not a constant. A clamp mostly moves by one."""
     if axis not in access.depths:
         return 0
-    if not access.array.pointer:
+    if axis < access.array.rank:
         return 1
     offset = access.offset.poly
     total = offset.step(iterator(axis))

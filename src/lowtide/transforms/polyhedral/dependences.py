@@ -44,10 +44,11 @@ class Dependences:
         self.layouts = {each: subscripts.layout(nest.accesses(each)) for each in nest.arrays if each.pointer}
         self.subscripts: dict[tuple[Statement, Access], Sequence[Poly]] = {}
         """Of the arrays that are written."""
-        for array in nest.written:
+        for array in (each for each in nest.arrays if each in nest.written or not each.pointer):
             pairs = [(each, access) for each in nest.statements for access in each.accesses if access.array is array]
             if not array.pointer:
-                self.subscripts.update(dict.fromkeys(pairs, [Poly.of(iterator(n)) for n in range(array.rank)]))
+                own = [Poly.of(iterator(n)) for n in range(array.rank)]
+                self.subscripts.update((pair, [*own, pair[1].offset.poly]) for pair in pairs)
             elif self.layouts[array].is_uniform:
                 self.subscripts.update(zip(pairs, self.layouts[array].shape.subscripts))
             else:

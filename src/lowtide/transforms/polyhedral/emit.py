@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from errno import EDOM
 from functools import reduce
+from math import prod
 
 import islpy as isl
 
@@ -71,21 +72,24 @@ class Emitter:
             line = sets.union(sets.axis(each, axis) for each in domains)
             axes.append((axis, self.e.ends(line)[0], size))
             size = b.mul(size, b.select(self.e.holds(line.params()), b.min(self.e.length(line), MAX_TEMPORARY + 1), 1))
-            require(self.e, b.compare("sle", size, MAX_TEMPORARY), "temporaries are not too large")
-        start = b.value("rt.allocate", [b.mul(size, types.size(home.type))], ptr.POINTER)
-        self.e.buffers[home.array] = Buffer(b.view(b.buffer_at(start, home.type), 0, [size], [1]), axes[::-1])
+            require(self.e, b.compare("sle", size, MAX_TEMPORARY // home.elements), "temporaries are not too large")
+        start = b.value("rt.allocate", [b.mul(size, home.elements * types.size(home.type))], ptr.POINTER)
+        self.e.buffers[home.array] = Buffer(
+            b.view(b.buffer_at(start, home.type), 0, [b.mul(size, home.elements)], [1]), axes[::-1], size
+        )
         return start
 
     def body(self, node: Node, is_root: bool = False) -> None:
         b, own = self.b, [h for h in self.homes if h.owner is (None if is_root else node) and h.strips is not None]
-        cells = [(each.array, Poly(), each.type) for each in own if not each.axes]
+        cells = [(each.array, Poly(), each.type) for each in own if each.is_register]
         for frame in self.frames:
             frame.registers.update((cell, b.zero(cell[2])) for cell in cells)
-        for home in own:
-            for axis, strips in zip(home.axes, home.strips or ()):
-                memory = b.value("memref.alloc", [], types.memref((strips.size,), home.type, (1,)))
-                first = self.frames[0].symbols[strips.first.name]
-                self.e.buffers[home.array] = Buffer(memory, [(axis, first, 1)])
+        for home in (each for each in own if not each.is_register):
+            strips = home.strips or ()
+            length = prod(each.size for each in strips)
+            memory = b.value("memref.alloc", [], types.memref((length * home.elements,), home.type, (1,)))
+            axes = [(axis, self.e.frame.symbols[each.first.name], 1) for axis, each in zip(home.axes, strips)]
+            self.e.buffers[home.array] = Buffer(memory, axes, length)
         for each in node.body:
             self.node(each)
         for frame in self.frames:
@@ -94,8 +98,9 @@ class Emitter:
     # Control flow that keeps track of registers
 
     def each_frame(self) -> Iterator[Frame]:
-        for self.e.frame in self.frames:
-            yield self.e.frame
+        for frame in self.frames:
+            self.e.frame = frame
+            yield frame
         self.e.frame = self.frames[0]
 
     @contextmanager

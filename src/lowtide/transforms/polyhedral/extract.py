@@ -22,6 +22,7 @@ from lowtide.dialects.core import (
     producer,
     terminator,
     users,
+    walk,
     work,
 )
 from lowtide.dialects.spec import Effect, effect, prop
@@ -30,6 +31,7 @@ from lowtide.transforms.polyhedral import algebra
 from lowtide.transforms.polyhedral.indices import Counter, Form, Indices
 from lowtide.transforms.polyhedral.induction import Carried, Steps, carried, margins
 from lowtide.transforms.polyhedral.model import (
+    CLEAR,
     Access,
     Apply,
     Argument,
@@ -37,6 +39,7 @@ from lowtide.transforms.polyhedral.model import (
     Constant,
     Expr,
     Index,
+    Local,
     Loop,
     Nest,
     Poly,
@@ -59,6 +62,8 @@ class _Lessons:
 
     kept: set[Value] = field(default_factory=set)
     rolled: set[Operation] = field(default_factory=set)
+    elements: dict[Value, dict[int | None, Type]] = field(default_factory=dict)
+    """For each declared array, the offsets at which it is accessed; None for those that vary."""
 
 
 class _Again(Exception):
@@ -83,11 +88,15 @@ class _Extractor:
         self.variables: set[Array] = set()
         self.unrolling: tuple[Operation, int, int] | None = None
         """The outermost loop that is being unrolled, and how many ops and statements came before it."""
-        self.visited = 0
+        self.visited, self.has_learnt = 0, False
+        self.declared: dict[Array, Value] = {}
+        self.scalars: dict[tuple[Array, Poly], Array] = {}
 
     def run(self, function: Operation) -> Nest:
         self.values.update((each, Argument(each, each.type)) for each in body(function).args)
         self.block(body(function), Scope())
+        if self.has_learnt:
+            raise _Again
         if stale := self.stale_values():
             self.lessons.kept |= stale
             raise _Again
@@ -130,7 +139,43 @@ class _Extractor:
             _advanced(self.values[view.operands[0]], self.values[index], types.size(type))
         )
         self.indices.require(offset.bounds, scope)
-        return Access(array, Index(offset.poly), type, scope)
+        return (
+            Access(array, Index(offset.poly), type, scope)
+            if array.pointer
+            else self.element(array, offset.poly, type, scope)
+        )
+
+    def declare(self, op: Operation, scope: Scope) -> None:
+        size = llvm_types.allocation_size(prop(op, "elem_type"))
+        array = Array(f"t{next(self.numbers)}", rank=len(scope.loops), size=size)
+        self.values[op.results[0]], self.declared[array] = Local(array, llvm.POINTER), op.results[0]
+
+    def element(self, array: Array, offset: Poly, type: Type, scope: Scope) -> Access:
+        """Of a declared array. If all its subscripts are constants, each element is a scalar of its own."""
+        known = self.lessons.elements.setdefault(self.declared[array], {})
+        if {*known.values()} - {type} or not offset.is_affine or not offset.divided(types.size(type)):
+            raise Unsupported("an array that it declares is accessed as several types, or not by affine subscripts")
+        if offset.number not in known and None not in known:
+            known[offset.number] = type
+            self.has_learnt = True
+        if None in known:
+            return Access(array, Index(offset), type, scope)
+        scalar = self.scalars.setdefault((array, offset), Array(f"t{next(self.numbers)}", rank=array.rank))
+        return Access(scalar, Index(Poly()), type, scope)
+
+    def clear(self, op: Operation, scope: Scope) -> None:
+        """`= {0}`"""
+        local = self.values[op.operands[0]]
+        if not isinstance(local, Local) or constant(op.operands[1]) != local.array.size:
+            raise Unsupported("it calls memset")
+        known = self.lessons.elements.get(self.declared[local.array], {})
+        places = [self.element(local.array, Poly.of(at or 0), type, scope) for at, type in list(known.items())]
+        if None in known:
+            index, size = iterator(len(scope.loops)), types.size(type := known[None])
+            bounds = compare("sge", index, 0), compare("sge", Poly.of(local.array.size // size - 1) - index, 0)
+            scope = Scope((*scope.loops, Loop(position(op), bounds)), scope.constraints + bounds, scope.guards)
+            places = [self.element(local.array, Poly.of(index) * size, type, scope)]
+        self.assign(scope, places, [Constant(0, each.type) for each in places])
 
     def pure(self, op: Operation, operands: Sequence[Expr]) -> Expr:
         if (number := constant(op.results[0])) is not None:
@@ -160,6 +205,10 @@ class _Extractor:
                 self.read(op.results[0], self.place(op.operands[0], op.operands[1], scope), scope)
             elif op.name == "memref.store":
                 self.assign(scope, [self.place(op.operands[1], op.operands[2], scope)], [self.values[op.operands[0]]])
+            elif op.name == "llvm.alloca":
+                self.declare(op, scope)
+            elif op.name == "llvm.call" and prop(op, "callee") == CLEAR:
+                self.clear(op, scope)
             elif op.name != TO_MEMREF:
                 self.values[op.results[0]] = self.pure(op, [self.values[each] for each in op.operands])
         results, self.values = [self.values[each] for each in terminator(block).operands], known
@@ -167,7 +216,7 @@ class _Extractor:
 
     def branch(self, op: Operation, scope: Scope) -> None:
         test = self.values[op.operands[0]]
-        is_useful = effect(op) != Effect.NONE and not test.reads
+        is_useful = walk(op, "scf.while") or (effect(op) != Effect.NONE and not test.reads)
         if (found := is_useful and self.indices.affine_condition(test)) and _is_simple(found[0]):
             test = found[0]
             self.indices.require(found[1], scope)
@@ -215,7 +264,7 @@ class _Extractor:
         inner = Scope(loops, scope.constraints + loops[-1].bounds)
         self.rolled(op, scope, inner, counters(Poly.of(index)))
         if used := [each for each in steps if each.result and each.result.uses]:
-            if len(limits) > 1 or (last := room.divided(pace)) is None and (last := (room + 1).divided(pace)) is None:
+            if len(limits) > 1 or ((last := room.divided(pace)) is None and (last := (room + 1).divided(pace)) is None):
                 raise Unsupported("the last value of a loop's counter is used after it")
             total = last + 1 if room.divided(pace) else last
             self.indices.require(((total, 0, 1 << 62),), scope)

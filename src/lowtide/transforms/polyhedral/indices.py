@@ -21,6 +21,7 @@ from lowtide.transforms.polyhedral.model import (
     Expr,
     Hoisted,
     Index,
+    Local,
     Nest,
     Poly,
     Range,
@@ -62,12 +63,6 @@ class Counter(Index):
     """The value of an induction variable."""
 
     is_exact: bool = True
-
-
-def is_invariant(expr: Expr) -> bool:
-    if any(isinstance(part, Apply) and part.name in CALLS for part in expr.parts):
-        return False
-    return not expr.depths and all(each.array.pointer and not each.scope.guards for each in expr.reads)
 
 
 class Indices:
@@ -145,7 +140,7 @@ class Indices:
             x, y = map(self.form, expr.arguments)  # Only the GEP folds divide an index, and exactly.
             if y.poly.number and (quotient := x.poly.divided(y.poly.number)):
                 return replace(x, poly=quotient)
-        if is_invariant(expr):
+        if self._is_invariant(expr):
             return Form(Poly.of(self._parameter(self._hoist(expr))))
         return (isinstance(expr, Apply) and (self._choice(expr) or self._division(expr))) or self._data(expr)
 
@@ -190,11 +185,12 @@ class Indices:
         if not (x.poly.is_affine and y.poly.is_affine and self.is_known(x.poly) and y.poly.is_invariant):
             return None
         if (number := y.poly.number) is None:
-            if kind != "rem":
+            if kind not in ("div", "rem"):
                 return None
-            below = both(compare("sge", RESULT, 0), compare("slt", RESULT, y.poly))
-            rest = Apply("arith.remsi", (Index(x.poly), Index(y.poly)), types.index)
-            self._from_data.add(symbol := self._function((kind, x.poly, y.poly), rest, below))
+            most = x.poly if kind == "div" else y.poly - 1
+            between = both(compare("sge", RESULT, 0), compare("sle", RESULT, most))
+            result = Apply(f"arith.{kind}si", (Index(x.poly), Index(y.poly)), types.index)
+            self._from_data.add(symbol := self._function((kind, x.poly, y.poly), result, between))
             return Form(Poly.of(symbol), True, x.bounds + y.within(1, 1 << 31).bounds)
         divisor = {"shr": 1 << min(max(number, 0), 62), "and": number + 1}.get(kind, number)
         if divisor <= 0 or number < 0 or (kind == "and" and divisor & number):
@@ -230,18 +226,26 @@ class Indices:
             self._nest.invariants.append(found := Symbol(f"p{len(parameters)}", expr, is_parameter=True))
         return found
 
+    def _hoisted(self, access: Access) -> Hoisted | None:
+        loads = (each for each in self._nest.invariants if isinstance(each, Hoisted))
+        return next((each for each in loads if each.access.cell == access.cell), None)
+
+    def _is_invariant(self, expr: Expr) -> bool:
+        """A load that depends on data to happen may not be safe to do first."""
+        if expr.depths or any(isinstance(x, Local) or (isinstance(x, Apply) and x.name in CALLS) for x in expr.parts):
+            return False
+        return all(each.array.pointer and (not each.scope.guards or self._hoisted(each)) for each in expr.reads)
+
     def _hoist(self, expr: Expr) -> Expr:
-        """A load shares the value of an earlier one that is sure to have happened."""
         if isinstance(expr, Apply) and expr.reads:
             return Apply(expr.name, tuple(map(self._hoist, expr.arguments)), expr.type, expr.properties)
         if not isinstance(expr, Access):
             return expr
-        for each in self._nest.invariants:
-            if isinstance(each, Hoisted) and each.access.cell == expr.cell:
-                if set(each.access.scope.constraints) <= set(expr.scope.constraints):
-                    return each
-        self._nest.invariants.append(hoisted := Hoisted(expr, expr.type))
-        return hoisted
+        if (found := self._hoisted(expr)) is None:
+            self._nest.invariants.append(found := Hoisted(expr, expr.type))
+        elif not set(found.access.scope.constraints) <= set(expr.scope.constraints):
+            found.others.append(expr.scope)
+        return found
 
     # Pointers
 
@@ -252,7 +256,9 @@ class Indices:
             if not self._unbounded.isdisjoint(y.poly.symbols):
                 raise Unsupported("a subscript depends on data, and could point anywhere")
             return array, Form(x.poly + y.poly, False, x.bounds + y.bounds)
-        if not is_invariant(pointer):
+        if isinstance(pointer, Local):
+            return pointer.array, Form(Poly())
+        if not self._is_invariant(pointer):
             raise Unsupported("a pointer changes other than by fixed steps")
         base = pointer if isinstance(pointer, Argument) else self._hoist(pointer)
         found = next((each for each in self._arrays if each.pointer and same(each.pointer, base)), None)
@@ -297,6 +303,8 @@ class Indices:
             if not (x.poly.is_affine or x.poly.is_invariant) or not (y.poly.is_affine or y.poly.is_invariant):
                 return None
             x, y = (each if each.poly.is_affine else self._as_parameter(each) for each in (x, y))
+        if any(abs(factor) >> (32 if monomial else 62) for monomial, factor in (x.poly - y.poly).terms.items()):
+            return None  # It might not fit in an index.
         relation = "s" + predicate[1:] if predicate[0] == "u" else predicate
         return compare(relation, x.poly - y.poly, 0), x.bounds + y.bounds
 
@@ -307,7 +315,7 @@ class Indices:
     def affine_condition(self, expr: Expr) -> tuple[Expr, tuple[Bound, ...]] | None:
         """As `condition`, if it does not depend on data."""
         found = self.condition(expr)
-        if found is None and is_invariant(expr):
+        if found is None and self._is_invariant(expr):
             return compare("ne", self.form(Apply("arith.extui", (expr,), types.i32)).poly, 0), ()
         polys = [part.poly for part in found[0].parts if isinstance(part, Index)] if found else []
         return found if all(map(self.is_known, polys)) else None

@@ -20,15 +20,15 @@ class Carried:
 
     initial: Value
     tested: Value
-    inside: Value | None
-    result: Value | None
     following: Value
+    inside: Value | None = None
+    result: Value | None = None
 
 
 def carried(loop: Operation) -> list[Carried]:
     passed_on = dict(zip(terminator(body(loop)).operands[1:], zip(body(loop, 1).args, loop.results)))
     triples = zip(loop.operands, body(loop).args, terminator(body(loop, 1)).operands)
-    return [Carried(first, arg, *passed_on.get(arg, (None, None)), last) for first, arg, last in triples]
+    return [Carried(first, arg, last, *passed_on.get(arg, ())) for first, arg, last in triples]
 
 
 class Steps:

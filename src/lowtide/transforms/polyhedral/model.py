@@ -23,6 +23,8 @@ from lowtide.errors import Position
 
 CALLS = ("rt.libm", "llvm.call")
 """Of the math library. Only the second kind sets `errno`."""
+CLEAR = "bzero"
+"""The callee of an `llvm.call` that sets so many bytes at a pointer to zero."""
 CHECKED_ROOT = "sqrt"
 """The callee of an `rt.libm` that stands for a square root which sets `errno`. That much can be done in vectors."""
 
@@ -190,6 +192,16 @@ class Array:
     pointer: Expr | None = None
     rank: int = 0
     """A temporary has an element for each value of this many iterators."""
+    size: int = 0
+    """For an array that is declared inside the nest, its bytes. There is a whole one in place of each element."""
+
+
+@dataclass(eq=False)
+class Local(Expr):
+    """The address of an array that is declared inside the nest."""
+
+    array: Array
+    type: Type
 
 
 @dataclass(eq=False)
@@ -235,6 +247,8 @@ class Hoisted(Expr):
 
     access: Access
     type: Type
+    others: list[Scope] = field(default_factory=list)
+    """Where else the source loads it. They may use this value only if the first load happens."""
 
 
 @dataclass(eq=False)

@@ -7,10 +7,9 @@ from threading import Lock
 
 import islpy as isl
 
-from lowtide.dialects import llvm_types, ptr, types
+from lowtide.dialects import llvm_types, ptr
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Block, Operation, body
-from lowtide.dialects.spec import prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Remark
 from lowtide.target import Target
@@ -18,7 +17,7 @@ from lowtide.transforms.polyhedral import checks, costs, remarks, sets
 from lowtide.transforms.polyhedral.dependences import Dependences
 from lowtide.transforms.polyhedral.emit import Emitter, amount
 from lowtide.transforms.polyhedral.extract import extract
-from lowtide.transforms.polyhedral.model import Nest, Unsupported
+from lowtide.transforms.polyhedral.model import Local, Nest, Unsupported
 from lowtide.transforms.polyhedral.plan import For, Node, Strips, Work
 from lowtide.transforms.polyhedral.schedule import schedule
 from lowtide.transforms.polyhedral.values import Evaluator, machine_type
@@ -60,16 +59,16 @@ def _is_exhausted() -> bool:
 
 @dataclass(frozen=True)
 class Outcome:
-    done: Sequence[Remark]
-    """Empty if the nest is left alone."""
     missed: Sequence[Remark]
+    done: Sequence[Remark] = ()
+    gate: Block | None = None
+    """The body of a function that stops at an `rt.assert` if the nest is too small to gain."""
+    code: Block | None = None
+    """The new nest, for when the gate has passed. It too may stop at an `rt.assert`, before it writes anything."""
 
 
-def optimise(function: Operation, module: Operation, target: Target) -> Outcome:
-    """Adds to `module` a faster function of the same name, which stops at an `rt.assert` if it should not be used.
-
-    It has one more argument: a pointer to an i32, where it leaves a value for `errno`, if any.
-    """
+def optimise(function: Operation, target: Target) -> Outcome:
+    """The new functions have one more argument: a pointer to an i32, where they leave a value for `errno`, if any."""
     with limited_effort():
         nest = extract(function)
         _check_size(nest)
@@ -77,24 +76,32 @@ def optimise(function: Operation, module: Operation, target: Target) -> Outcome:
         plan = schedule(nest, dependences)
         changes = remarks.changes(plan)
         if (gain := _gain(nest, plan, remarks.is_restructured(changes))) is None:
-            return Outcome([], remarks.unchanged(nest, dependences, {}, "it is already in its best order"))
-        block = Block(arg_types=[*map(machine_type, body(function).arg_types), ptr.POINTER])
-        e = Evaluator(Builder(block, None, function.location), dict(zip(body(function).args, block.args)))
-        checks.evaluate_invariants(e, nest)
-        checks.require(e, e.holds(gain.condition), "there is work to do")
+            return Outcome(remarks.unchanged(nest, dependences, {}, "it is already in its best order"))
+
+        gate = _begin(function, nest)
+        checks.require(gate, gate.holds(gain.condition), "there is work to do")
+        with gate.assuming(gain.condition):
+            if constant(is_worthwhile := gate.b.compare("sge", amount(gate, gain.work), gain.least)) == 0:
+                return Outcome(remarks.unchanged(nest, dependences, {}, "it is too small to gain anything"))
+        checks.require(gate, is_worthwhile, "there is enough work")
+
+        e = _begin(function, nest)
         with e.assuming(gain.condition):
-            if constant(is_worthwhile := e.b.compare("sge", amount(e, gain.work), gain.least)) == 0:
-                return Outcome([], remarks.unchanged(nest, dependences, {}, "it is too small to gain anything"))
-            checks.require(e, is_worthwhile, "there is enough work")
             checks.check_ranges(e, nest)
             checks.check_arrays(e, nest, dependences.layouts)
-            Emitter(e, target, block.args[-1]).emit(nest, plan)
+            Emitter(e, target, e.b.block.args[-1]).emit(nest, plan)
         missed = remarks.unchanged(nest, dependences, changes, "other loops of the nest get the threads and vectors")
-    e.b.op("func.return")
-    name, type = prop(function, "sym_name"), types.function(block.arg_types, [])
-    Builder(body(module)).op("func.func", [], [], block, sym_name=name, function_type=type)
+    for each in (gate, e):
+        each.b.op("func.return")
     done = [Remark(loop.position, ", ".join(texts)) for loop, texts in changes.items()]
-    return Outcome([*done, *(Remark(each, "unrolled") for each in nest.unrolled)], missed)
+    return Outcome(missed, [*done, *(Remark(each, "unrolled") for each in nest.unrolled)], gate.b.block, e.b.block)
+
+
+def _begin(function: Operation, nest: Nest) -> Evaluator:
+    block = Block(arg_types=[*map(machine_type, body(function).arg_types), ptr.POINTER])
+    e = Evaluator(Builder(block, None, function.location), dict(zip(body(function).args, block.args)))
+    checks.evaluate_invariants(e, nest)
+    return e
 
 
 def _check_size(nest: Nest) -> None:
@@ -105,6 +112,8 @@ def _check_size(nest: Nest) -> None:
         raise Unsupported(f"it has more than {MAX_STATEMENTS} statements")
     if any(llvm_types.is_pointer(access.type) for each in statements for access in each.accesses):
         raise Unsupported("it reads or writes pointers")
+    if any(isinstance(part, Local) for each in statements for part in each.parts):
+        raise Unsupported("it uses the address of an array that it declares")
     if max(each.depth for each in statements) == 1 and costs.operations(statements) < LIGHTEST_LOOP:
         raise Unsupported("it is already in its best order")
 

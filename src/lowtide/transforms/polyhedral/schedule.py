@@ -1,8 +1,8 @@
 """Decides the new order of the loops, from the outside in.
 
 At each level the statements fall into groups that depend on each other in a cycle (fission). Each group gets a
-*move*, which settles one axis; neighbours with the same move share it (fusion). Then the inside is planned the same way.
-Running what is left in the order of the source is always right, and is the move of last resort.
+*move*, which settles one axis; neighbours with the same move share it (fusion). Then the inside is planned in the
+same way. Running what is left in the order of the source is always right, and is the move of last resort.
 """
 
 import math
@@ -83,7 +83,7 @@ class _Scheduler:
         return [self.build(group, move, at) for group, move in moves]
 
     def groups(self, pieces: Group, at: Place) -> list[list[Piece]]:
-        """Statements that share a scalar stay in one loop, so that it need not be an array. Contractions are worth one."""
+        """Statements that share a scalar stay together, so that it needs no array. A contraction is worth one."""
         ties: set[tuple[Piece, Piece]] = set()
         for array in {x.array for each in pieces for x in each.statement.targets if not x.array.pointer}:
             sharing = [each for each in pieces if any(x.array is array for x in each.statement.accesses)]
@@ -246,7 +246,9 @@ class _Scheduler:
         pieces = [contractions.within(each, outer, node) for each in group]
         inside = pieces.pop(list(group).index(piece))
         for side in ("<", ">="):
-            pieces.append(replace(inside, points=sets.where(inside.points, f"i{inner} {side} {node.first}", node.first)))
+            pieces.append(
+                replace(inside, points=sets.where(inside.points, f"i{inner} {side} {node.first}", node.first))
+            )
         node.body = self.plan([each for each in pieces if not each.points.is_empty()], replace(at, is_blocked=True))
         return node if any(isinstance(each, For) and each.mode is Mode.JAMMED for each in node.body) else None
 

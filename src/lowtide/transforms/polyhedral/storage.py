@@ -7,10 +7,15 @@ memory; otherwise it is allocated before the nest.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 
+from lowtide.dialects import types
 from lowtide.dialects.core import Type
 from lowtide.transforms.polyhedral.model import Array, Nest
 from lowtide.transforms.polyhedral.plan import For, Mode, Node, Strips, Wavefront
+
+MAX_SCRATCH = 1 << 22
+"""In bytes, for one temporary."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,14 @@ class Home:
     strips: Sequence[Strips] | None
     """One for each axis; None if it is allocated before the nest."""
 
+    @property
+    def elements(self) -> int:
+        return max(self.array.size // types.size(self.type), 1)
+
+    @property
+    def is_register(self) -> bool:
+        return not self.axes and not self.array.size
+
 
 def homes(nest: Nest, plan: Sequence[Node]) -> list[Home]:
     temporaries = {x.array: x.type for each in nest.statements for x in each.accesses if not x.array.pointer}
@@ -36,14 +49,23 @@ def _home(array: Array, type: Type, plan: Sequence[Node]) -> Home:
         using = [n for n in plan if any(x.array is array for each in n.statements for x in each.accesses)]
         if len(using) != 1 or not (along := _axes(using[0])) or max(along) >= array.rank:
             break
+        if array.size and (
+            isinstance(using[0], Wavefront) or getattr(using[0], "mode", Mode.SCALAR) is not Mode.SCALAR
+        ):
+            break  # Iterations that run side by side cannot share one array.
         path.append(using[0])
         plan = using[0].body
     fixed = {axis for each in path if not isinstance(each, Strips) for axis in _axes(each)}
     axes, strips = [n for n in range(array.rank) if n not in fixed], {n.axis: n for n in path if isinstance(n, Strips)}
     owner = path[-1] if path else None
+    is_jammed = any(isinstance(each, For) and each.mode is Mode.JAMMED for each in path)
     has_scratch = any(isinstance(each, For | Strips) and each.threads for each in path)
-    in_lockstep = any(isinstance(each, Wavefront) or (isinstance(each, For) and each.copies > 1) for each in path)
-    if not axes or (len(axes) == 1 and axes[0] in strips and has_scratch and not in_lockstep):
+    is_small = (
+        all(axis in strips for axis in axes)
+        and len(axes) <= 1
+        and array.size * prod(strips[n].size for n in axes) <= MAX_SCRATCH
+    )
+    if not (axes or array.size) or (is_small and has_scratch and not is_jammed):
         return Home(array, type, owner, axes, [strips[axis] for axis in axes])
     in_turn = {each.axis for each in path if isinstance(each, For) and each.mode is Mode.SCALAR and not each.threads}
     return Home(array, type, None, [axis for axis in range(array.rank) if axis not in in_turn], None)

@@ -44,6 +44,9 @@ def _strides(offsets: Sequence[Poly]) -> list[Stride]:
             strides.append(((), factor))
     for scale in sorted(dict.fromkeys(scale for scale, _ in moving if scale), key=len):
         strides.append((scale, gcd(*(factor for monomial, factor in terms if _parameters(monomial) == scale))))
+    for term in terms:  # Such as the size of a plane, in `a[i] + a[i + w * h]`.
+        if term[0] == _parameters(term[0]) and not any(_quotient(term, each) for each in strides):
+            strides.append((term[0], gcd(*(factor for monomial, factor in terms if monomial == term[0]))))
     return strides
 
 

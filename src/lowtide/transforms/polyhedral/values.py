@@ -31,7 +31,7 @@ from lowtide.transforms.polyhedral.model import (
 from lowtide.transforms.polyhedral.plan import variable
 
 Cell = tuple[Array, Poly, Type]
-_OP = isl.ast_expr_op_type
+_OP: Any = isl.ast_expr_op_type
 _PREDICATES = {_OP.eq: "eq", _OP.le: "sle", _OP.lt: "slt", _OP.ge: "sge", _OP.gt: "sgt"}
 _ARITHMETIC = {
     **{_OP.add: "addi", _OP.sub: "subi", _OP.mul: "muli", _OP.min: "minsi", _OP.max: "maxsi"},
@@ -64,6 +64,8 @@ class Buffer:
 
     memory: Value
     axes: Sequence[tuple[int, Value, Size]]
+    stride: Size
+    """Between the elements of a declared array. It is the longest, so that vectors across iterations are contiguous."""
 
 
 class Evaluator:
@@ -90,6 +92,8 @@ class Evaluator:
     def holds(self, condition: isl.Set) -> Value:
         if self.known.is_subset(condition):
             return self.b.constant(1, types.i1)
+        if self.known.is_disjoint(condition):
+            return self.b.constant(0, types.i1)
         condition = condition.gist(self.known).coalesce().compute_divs()
         value = self._formula(
             isl.AstBuild.from_context(isl.Set.universe(condition.get_space())).expr_from_set(condition)
@@ -159,7 +163,8 @@ class Evaluator:
         if access.array.pointer is None:
             axes = self.buffers[access.array].axes
             steps = (b.mul(b.sub(self._symbol(iterator(n)), first), stride) for n, first, stride in axes)
-            return reduce(b.add, steps, b.index(0))
+            element = self.poly(offset.divided(types.size(access.type)) or Poly())
+            return reduce(b.add, steps, b.mul(element, self.buffers[access.array].stride))
         constant = offset.terms.get((), 0)
         return b.advance(b.advance(self._value(access.array.pointer), self.poly(offset - constant)), constant)
 
