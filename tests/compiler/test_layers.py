@@ -33,6 +33,8 @@ MAY_IMPORT = {
     "frontends.triton": {"buffers", "runtime", "driver", "triton", "torch"},
     "frontends.__init__": set(),
     "frontends.tensor": IR | {"analysis", "backend", "compiler", "conversions", "driver", "opt", "pipeline", "runtime"},
+    "frontends.c": IR
+    | {"analysis", "backend", "compiler", "conversions", "pipeline", "runtime", "transforms", "llvmlite"},
     "frontends.pytorch": {"frontends.tensor", "torch"},
     "testing": {"frontends.triton", "triton", "torch"},
     "explain": IR | {"compiler", "driver", "frontends", "program", "runtime"},

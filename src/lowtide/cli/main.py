@@ -103,3 +103,12 @@ def explain(file: Path, arguments: tuple[str, ...], output: Path | None) -> None
     except OSError as error:
         raise Error(f"cannot write {output}: {error.strerror}") from None
     click.echo(f"The page is {output}")
+
+
+@main.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def cc(arguments: tuple[str, ...]) -> None:
+    """A C compiler that speeds up loop nests. It takes the usual arguments."""
+    from lowtide.cli.cc import run
+
+    raise SystemExit(run(arguments))
