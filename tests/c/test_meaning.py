@@ -82,7 +82,8 @@ def test_sizes_and_pointers_in_a_struct(tmp_path):
       for (int k = 0; k < n; k++) for (int x = 0; x < p->width; x++) for (int y = 0; y < p->height; y++)
         out[(k * p->height + y) * p->width + x] = p->data[y * p->width + x] * 9; }
     void apart(int n, float *data, int *out) { struct image p = {9, 11, data}; scale(n ? &p : NULL, n, out); }
-    void over_itself(float *data, struct image *p) { *p = (struct image){3, 2, data}; scale(p, 1, (int *)p); p->data = 0; }"""
+    void over_itself(float *data, struct image *p) { *p = (struct image){3, 2, data};
+      scale(p, 1, (int *)p); p->data = 0; }"""
     pair, data = Pair(tmp_path, source, "-fno-strict-aliasing"), array(99, dtype=np.float32)
     assert pair.check("apart", 2, data, np.zeros(198, np.int32)) == 1
     assert pair.check("apart", 0, data, np.zeros(1, np.int32)) == 0
@@ -102,7 +103,8 @@ def test_values_that_outlive_a_nest(tmp_path):
 
 def test_tables_and_absent_arrays(tmp_path):
     source = """void f(int n, const uint8_t *in, const float *table, const float *bias, float *out) {
-      for (int x = 0; x < n; x++) for (int y = 0; y < n; y++) out[y * n + x] = table[in[y * n + x]] + (bias ? bias[x] : 0); }"""
+      for (int x = 0; x < n; x++) for (int y = 0; y < n; y++)
+        out[y * n + x] = table[in[y * n + x]] + (bias ? bias[x] : 0); }"""
     pair, pixels, memory = Pair(tmp_path, source), array(30, 30, dtype=np.uint8), array(1200, dtype=np.float32)
     for bias in (None, array(30, dtype=np.float32)):
         assert pair.check("f", 30, pixels, memory, bias, memory[256:]) == 1
@@ -114,7 +116,8 @@ def test_errno(call, bad, code, tmp_path):
     source = f"""#include <errno.h>
     int f(int n, double *a) {{
       errno = 5;
-      for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) if (a[i * n + j] != -2) a[i * n + j] = {call}(a[i * n + j]);
+      for (int i = 0; i < n; i++) for (int j = 0; j < n; j++)
+        if (a[i * n + j] != -2) a[i * n + j] = {call}(a[i * n + j]);
       return errno; }}"""
     pair, a = Pair(tmp_path, source), np.ones((601, 601))
     a[7] = -2

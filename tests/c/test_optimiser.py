@@ -74,14 +74,15 @@ def test_transformation(name, tmp_path):
 
 def test_a_product_on_threads_with_many_blocks(tmp_path):
     source = """void f(int n, int m, int l, float c[n][m], float a[n][l], float b[l][m]) {
-      for (int i = 0; i < n; i++) for (int k = 0; k < l; k++) for (int j = 0; j < m; j++) c[i][j] += a[i][k] * b[k][j]; }"""
+      for (int i = 0; i < n; i++) for (int k = 0; k < l; k++) for (int j = 0; j < m; j++)
+        c[i][j] += a[i][k] * b[k][j]; }"""
     pair, (n, m, k) = Pair(tmp_path, source), (401, 397, 263)
     assert "micro-kernel" in pair.done
     assert pair.check("f", n, m, k, *(array(*shape, dtype=np.float32) for shape in ((n, m), (n, k), (k, m)))) == 1
 
 
 def test_sums_are_reordered_only_under_fast_math(tmp_path):
-    source = "void f(int n, float *a, float *b) { for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) a[i] += b[i*n+j]; }"
+    source = "void f(int n, float *a, float *b) {{ {i} {j} a[i] += b[i*n+j]; }}".format(**LOOPS)
     arguments = 500, array(500, dtype=np.float32), array(500, 500, dtype=np.float32)
     (tmp_path / "fast").mkdir()
     exact, fast = Pair(tmp_path, source), Pair(tmp_path / "fast", source, "-ffast-math")

@@ -1,7 +1,8 @@
-"""Random loop nests give the same bits as clang's build of them. `python test_random_nests.py FIRST COUNT` runs more."""
+"""Random loop nests give the same bits as clang's build. `python test_random_nests.py FIRST COUNT` runs more."""
 
 import platform
 import random
+import re
 import sys
 import tempfile
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ class Writer:
         self.pick, self.chance = self.random.choice, lambda p: self.random.random() < p
         self.type = self.pick(["unsigned", "unsigned", "double", "float"])
         self.row = self.pick(["ld", str(ROW)])
+        self.has_local = False
         self.wildness = self.pick([0.0, 0.15, 0.4])
 
     def subscript(self, name, loops):
@@ -84,6 +86,11 @@ class Writer:
         while self.chance(0.35) and len(parts) < 3:
             extra = self.loop(inner, depth - 1) if depth > 1 and self.chance(0.3) else self.statement(inner)
             parts.insert(self.random.randint(0, len(parts)), extra)
+        if depth > 1 and not self.has_local and self.chance(0.15):
+            self.has_local, index = True, self.pick(["1", "0", f"{name} & 3", "m & 3"])
+            parts = [re.sub(r"\b[st]\b", "u[1]", each) for each in parts]
+            parts = ["T u[4] = {0};", f"u[{index}] = {self.value(inner)};", *parts]
+            parts.append(f"{self.element(inner, 'av')} += u[1] - u[0];")
         if depth > 1 and self.chance(0.4):
             parts = [f"s = {self.pick(['0', self.element(inner)])};", *parts, f"{self.element(inner, 'av')} = s;"]
         return f"for ({self.pick(heads)}) {{\n" + "\n".join(parts) + "\n}"

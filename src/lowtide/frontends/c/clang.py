@@ -7,6 +7,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 import ziglang
 
+from lowtide.backend.linker import STAY_LOADED
 from lowtide.errors import Error
 
 _HOME = Path(ziglang.__file__).parent
@@ -44,5 +45,5 @@ def source_file(path: Path | str) -> Path:
 
 
 def pool_options(is_shared: bool) -> list[str]:
-    """To link with the pool of threads, whose workers would outlive a library that was unloaded."""
-    return ["--start-no-unused-arguments", "-pthread", *["-Wl,-z,nodelete"] * is_shared, "--end-no-unused-arguments"]
+    """To link with the pool of threads."""
+    return ["--start-no-unused-arguments", "-pthread", *[STAY_LOADED] * is_shared, "--end-no-unused-arguments"]

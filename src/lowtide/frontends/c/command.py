@@ -10,45 +10,9 @@ from pathlib import Path
 
 from lowtide.errors import Error
 
-_WITH_VALUE = frozenset(
-    [
-        "-o",
-        "-x",
-        "-I",
-        "-D",
-        "-U",
-        "-L",
-        "-l",
-        "-B",
-        "-T",
-        "-u",
-        "-z",
-        "-e",
-        "-MF",
-        "-MT",
-        "-MQ",
-        "-MJ",
-        "-include",
-        "-imacros",
-        "-isystem",
-        "-iquote",
-        "-idirafter",
-        "-isysroot",
-        "-iprefix",
-        "-iwithprefix",
-        "-iwithprefixbefore",
-        "-include-pch",
-        "-Xlinker",
-        "-Xclang",
-        "-Xassembler",
-        "-Xpreprocessor",
-        "-mllvm",
-        "-target",
-        "-rpath",
-        "--sysroot",
-        "--param",
-        "--serialize-diagnostics",
-    ]
+_WITH_VALUE = re.compile(
+    r"-([oxIDULlBTuze]|M[FTQJ]|include(-pch)?|i(macros|system|quote|dirafter|sysroot|prefix|withprefix(before)?)"
+    r"|X(linker|clang|assembler|preprocessor)|mllvm|target|rpath|-sysroot|-param|-serialize-diagnostics)"
 )
 _ONLY_CLANG = re.compile(
     r"-(E|S|MM?|###|fsyntax-only|emit-llvm|m32|mx32|target|ffreestanding|nostdlib|nodefaultlibs|pg|gsplit-dwarf.*"
@@ -104,7 +68,7 @@ def _expanded(arguments: Iterable[str], depth: int = 0) -> Iterator[str]:
 def parse(arguments: Sequence[str]) -> Command:
     command, language, words = Command(), "none", _expanded(arguments)
     for word in words:
-        group = [word, *islice(words, word in _WITH_VALUE)]
+        group = [word, *islice(words, bool(_WITH_VALUE.fullmatch(word)))]
         if remark := _REMARKS.fullmatch(word):
             with suppress(re.error):  # clang reports it.
                 command.remarks |= {remark[1]} if re.search(remark[2] or "", "lowtide") else set()

@@ -34,7 +34,8 @@ class Function:
                 converted.append(kind.convert(argument))
             except (TypeError, OverflowError, RuntimeError) as error:
                 raise Error(f"{self.name}: cannot pass argument {name}: {error}") from None
-        prototype = ctypes.CFUNCTYPE(kinds.result and kinds.result.c_type, *(each.c_type for each in kinds.parameters))
+        result = kinds.result.c_type if kinds.result else None
+        prototype = ctypes.CFUNCTYPE(result, *(each.c_type for each in kinds.parameters))
         return prototype((self.name, self.library))(*converted)
 
 

@@ -1,4 +1,4 @@
-"""Brings clang's IR to the form that the importer reads: scalars in registers, small helpers inlined, loops as written."""
+"""Readies clang's IR for the importer: scalars in registers, small helpers inlined, and loops as they were written."""
 
 import re
 from collections.abc import Iterable

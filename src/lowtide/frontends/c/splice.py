@@ -1,8 +1,10 @@
 """Puts a call to a nest's new code before its loop, which stays for when that code declines to run.
 
-entry -> header <-> body          entry -> try --------------> header <-> body
-           |                                |  status != 0       |
-          exit                             done --------------> join -> exit
+    entry -> header <-> body          entry -> gate -> try -> done -> join -> exit
+               |                                 |      |              |
+              exit                               +------+---------> header <-> body
+
+The results of the loop reach the code after it through phis in `join`.
 """
 
 import re
@@ -39,8 +41,11 @@ class Replacement:
     imported: Imported
 
 
-def splice(module: Module, replacements: Sequence[Replacement]) -> str:
+def splice(module: Module, replacements: Sequence[Replacement], gates: Module) -> str:
+    """The gates go in as IR, so that a small nest costs a few inlined comparisons and no call."""
     text = module.text
+    for gate in gates.functions.values():
+        text += "\n" + re.sub(r", !prof !\d+| #\d+(?= \{)", "", gate.text)
     for graph in dict.fromkeys(each.graph for each in replacements):
         own = [each for each in replacements if each.graph is graph]
         text = text.replace(graph.function.text, _function(graph, own))
@@ -66,27 +71,32 @@ def _function(graph: Graph, replacements: Sequence[Replacement]) -> str:
     code = {label: list(block.lines.values()) for label, block in function.blocks.items()}
     entry = next(iter(code))
 
-    def redirect_phis(label: str, old: str, new: str) -> None:
-        count = len(function.blocks[label].phis)
-        code[label][:count] = [_rename(line, {old: new}) for line in code[label][:count]]
-
-    # In reverse, so that the calls that use a loop's results exist by the time those are renamed.
+    # In reverse, so that a loop is untouched when its turn comes, and the calls that use its results exist by then.
     for each in sorted(replacements, key=lambda each: -graph.order[each.loop.header]):
         header, outputs = each.loop.header, {name: type_name(type) for name, type in each.imported.outputs.items()}
         (before,), ((_, after),) = each.loop.entries, graph.exits(each.loop)
-        attempt, done, join = (f"{header}.{word}" for word in ("try", "done", "join"))
+        gate, attempt, done, join = (f"{header}.{word}" for word in ("gate", "try", "done", "join"))
         for label in code.keys() - each.loop.blocks:
             code[label] = [_rename(line, {name: f"{name}.joined" for name in outputs}) for line in code[label]]
-        code[before][-1] = _rename(code[before][-1], {header: attempt})
-        redirect_phis(header, before, attempt)
+        code[before][-1] = _rename(code[before][-1], {header: gate})
+        for n, phi in enumerate(function.blocks[header].phis):
+            first = phi.incoming()[before]
+            code[header][n] = code[header][n].replace(
+                f"[ {first}, {before} ]", f"[{first}, {gate}], [{first}, {attempt}]"
+            )
         code[header][-1] = _rename(code[header][-1], {after: join})
-        redirect_phis(after, header, join)
+        for n in range(len(function.blocks[after].phis)):
+            code[after][n] = _rename(code[after][n], {header: join})
         code[entry][:0] = [f"{header}.flag = alloca i32", *(f"{n}.place = alloca {t}" for n, t in outputs.items())]
-        place = function.blocks[header].instructions[-1].attached("dbg")
+        arguments = ", ".join(map(" ".join, _arguments(each)))
+        code[gate] = [
+            f"{header}.refusal = call i64 @{each.symbol}.gate({arguments})",
+            f"{header}.is_large = icmp eq i64 {header}.refusal, 0",
+            f"br i1 {header}.is_large, label {attempt}, label {header}",
+        ]
         code[attempt] = [
             f"store i32 0, ptr {header}.flag",
-            f"{header}.status = call i64 @{each.symbol}({', '.join(map(' '.join, _arguments(each)))})"
-            + f", !dbg {place}" * bool(place),
+            f"{header}.status = call i64 @{each.symbol}({arguments})",
             f"{header}.ran = icmp eq i64 {header}.status, 0",
             f"br i1 {header}.ran, label {done}, label {header}",
         ]

@@ -15,13 +15,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import product
 
+from lowtide.analysis.tiles import Tile, block_tile
 from lowtide.dialects import types
 from lowtide.dialects.core import Type, Value
 from lowtide.dialects.spec import Index as Size
 from lowtide.rewrite.windows import window
 from lowtide.target import Target
 from lowtide.transforms.bufferize.nests import each_lane
-from lowtide.transforms.microkernel import Tile, choose_tile
 from lowtide.transforms.polyhedral import costs, sets
 from lowtide.transforms.polyhedral.model import Expr, Symbol, same
 from lowtide.transforms.polyhedral.plan import Product, variable
@@ -40,10 +40,10 @@ class _Product:
     def __init__(self, e: Evaluator, node: Product, target: Target) -> None:
         self.e, self.b, self.node, self.form = e, e.b, node, node.contraction
         (self.result,), form = node.statement.targets, node.contraction
-        self.tile = tile = choose_tile(target, ROWS, 64, self.result.type)
+        self.tile = tile = block_tile(target, ROWS, 64, self.result.type)
         if len(form.rights) > 1 and tile.vectors > 1:  # The operands need registers too.
             self.tile = tile = Tile(tile.rows, tile.vectors // 2, tile.lanes)
-        self.height, self.width = tile.rows, tile.vectors * tile.lanes
+        self.height, self.width = tile.rows, tile.width
         self.rows, self.columns, self.terms = (
             e.ends(sets.axis(node.points, n)) for n in (form.row, form.column, form.term)
         )
