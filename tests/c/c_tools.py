@@ -10,6 +10,7 @@ import numpy as np
 from lowtide.dialects.verifier import verify
 from lowtide.frontends.c import clang, library, unit
 from lowtide.rewrite.passes import check_removed, run_passes
+from lowtide.transforms.polyhedral import gates
 
 EXACT = "-ffp-contract=off"
 
@@ -29,7 +30,7 @@ def _verified(passes, module, context):
 
 
 class Pair:
-    def __init__(self, folder, source, *options):
+    def __init__(self, folder, source, *options, starting=0):
         self.path, reference, splice = folder / "kernel.c", folder / "reference.so", unit.splice
         self.path.write_text("#include <math.h>\n#include <stddef.h>\n#include <stdint.h>\n" + source)
         clang.output(["-O1", "-march=native", "-w", *options, "-shared", "-fPIC", self.path, "-lm", "-o", reference])
@@ -41,7 +42,10 @@ class Pair:
             return self.unit
 
         counting = lambda *arguments: _counting(splice(*arguments))  # noqa: E731
-        with patch.multiple(unit, splice=counting, translate=translate, run_passes=_verified):
+        with (
+            patch.multiple(unit, splice=counting, translate=translate, run_passes=_verified),
+            patch.object(gates, "WORTH_STARTING", starting),
+        ):
             self.functions = library.load(self.path, options)
         self.runs = ctypes.c_int64.in_dll(next(iter(self.functions.values())).library, "fast_runs")
 

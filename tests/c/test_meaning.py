@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from c_tools import EXACT, Pair, array
 
-from lowtide.transforms.polyhedral import optimise
+from lowtide.transforms.polyhedral import gates
 
 
 @pytest.fixture(autouse=True)
 def _any_size(monkeypatch):
-    monkeypatch.setattr(optimise, "WORTH_RESTRUCTURING", 0)
-    monkeypatch.setattr(optimise, "WORTH_THREADS", 0)
+    monkeypatch.setattr(gates, "WORTH_RESTRUCTURING", 0)
+    monkeypatch.setattr(gates, "WORTH_THREADS", 0)
 
 
 def test_a_sum_of_the_terms_that_exceed_a_limit(tmp_path):

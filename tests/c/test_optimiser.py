@@ -90,6 +90,11 @@ def test_sums_are_reordered_only_under_fast_math(tmp_path):
     assert "reduction" in fast.done and fast.check("f", *arguments, tolerance=1e-4) == 1
 
 
+def test_a_program_starts_threads_only_once_it_has_done_enough_work(tmp_path):
+    pair = Pair(tmp_path, f"{HEAD} {{ {NESTS['product'][0].format(**LOOPS)} }}", starting=600_000)
+    assert [pair.check("f", 40, *(array(40, 40, seed=n) for n in range(3))) for _ in range(3)] == [0, 1, 1]
+
+
 def test_the_cap_on_effort_leaves_the_original(tmp_path, monkeypatch):
     monkeypatch.setattr(optimise, "MAX_EFFORT", 200)
     pair = Pair(tmp_path, f"{HEAD} {{ {NESTS['factorization'][0].format(**LOOPS)} }}", EXACT)

@@ -13,7 +13,7 @@ import numpy as np
 from c_tools import EXACT, Pair, array
 
 from lowtide.rewrite.builder import Builder
-from lowtide.transforms.polyhedral import optimise, products, schedule
+from lowtide.transforms.polyhedral import gates, optimise, products, schedule
 
 ROW, MARGIN = 100, 8
 """With sizes up to 40, every subscript is between -MARGIN and ROW - MARGIN."""
@@ -36,7 +36,7 @@ class Writer:
             [
                 *[f"{name} + {small}", f"{name} - {small}"] * 3,
                 *[f"n - {name} + 40 - n", f"2 * {name}", f"{name} + {other}", str(small), other, f"{name} / 2"],
-                f"({name} < 3 ? 3 : {name})",
+                *[f"({name} < 3 ? 3 : {name})", f"({name} + {other} >= m ? m - 1 : {name} + {other})"],
             ]
         )
 
@@ -67,6 +67,10 @@ class Writer:
             )
             term = self.pick([f"{x} * {y}"] * 3 + [f"({x} - {y}) * ({x} + 1)"])
             return f"{self.pick([f'a[{i} * R + {j}]'] * 3 + ['s'])} {self.pick('+-')}= {term};".replace("R", self.row)
+        if len(loops) == 2 and self.chance(0.1):
+            return f"{self.pick(['*p++', 'c[count++]'])} = {self.value(loops)};"
+        if self.chance(self.wildness / 4):
+            return f"if ({self.condition(loops)}) continue;"
         target = self.pick([self.element(loops, "aabv")] * 4 + ["s", "t"])
         text = f"{target} {self.pick(['=', '+=', '='])} {self.value(loops)};"
         return f"if ({self.condition(loops)}) {text}" if self.chance(self.wildness / 2) else text
@@ -81,6 +85,7 @@ class Writer:
             f"long {name} = {last} - 1; {name} >= {first}; {name}--",
             f"int {name} = {first}; {name} < {last}; {name} += 2",
         ]
+        heads += [f"size_t {name} = {first}; {name} < (size_t)n; {name}++", f"int {name} = 0; {name} != m; ++{name}"]
         inner = [*loops, name]
         parts = [self.loop(inner, depth - 1) if depth > 1 else self.statement(inner)]
         while self.chance(0.35) and len(parts) < 3:
@@ -96,9 +101,16 @@ class Writer:
         return f"for ({self.pick(heads)}) {{\n" + "\n".join(parts) + "\n}"
 
     def program(self):
-        body, result = self.loop([], self.pick([1, 2, 2, 2, 3, 3, 3])), self.pick(["0", "0", "s + t"])
+        body, result = self.loop([], self.pick([1, 2, 2, 2, 3, 3, 3])), self.pick(["0", "0", "s + t", "count"])
+        if self.chance(0.3):
+            body += "\n" + self.loop([], 2)
+        if self.chance(0.2):
+            body = "static int sizes[2]; sizes[0] = n; sizes[1] = m; *(volatile int *)sizes;\n" + body
+            body = re.sub(r"< ([nm]);", lambda size: f"< sizes[{'nm'.index(size[1])}];", body)
         head = "T f(int n, int m, int ld, T *a, T *b, T *c, T *v, T *w)"
-        return f"typedef {self.type} T;\n{head} {{\nT s = 1, t = 2;\n{body}\nreturn {result};\n}}\n"
+        return (
+            f"typedef {self.type} T;\n{head} {{\nT s = 1, t = 2, *p = w; int count = 0;\n{body}\nreturn {result};\n}}\n"
+        )
 
 
 PARALLEL = Builder.parallel
@@ -115,7 +127,8 @@ def run(seed, folder):
     """Gives how many calls took the fast path."""
     source = (writer := Writer(seed)).program()
     with (
-        patch.multiple(optimise, WORTH_RESTRUCTURING=0, WORTH_THREADS=0, LIGHTEST_LOOP=0),
+        patch.multiple(gates, WORTH_RESTRUCTURING=0, WORTH_THREADS=0),
+        patch.object(optimise, "LIGHTEST_LOOP", 0),
         patch.multiple(schedule, BLOCK=9, STRIP=16, TILE=7),
         patch.object(products, "TERMS", 11),
         patch.object(Builder, "parallel", backwards),
@@ -130,7 +143,7 @@ def run(seed, folder):
         (33, 21, 17, 0),
         (30, 30, ROW, 1),
     ]:
-        arrays = [array(ROW * ROW + 9, dtype=dtype, seed=each)[MARGIN * ROW + MARGIN :] for each in range(5)]
+        arrays = [array(2 * ROW * ROW, dtype=dtype, seed=each)[MARGIN * ROW + MARGIN :] for each in range(5)]
         if overlap:
             arrays[writer.pick([1, 2, 3])] = arrays[0][writer.pick([0, 1, 9]) :]
         fast += bool(pair.check("f", n, m, row, *arrays))

@@ -16,8 +16,9 @@ from lowtide.frontends.c.importer import Imported
 from lowtide.frontends.c.llvm_text import LOCAL, Module
 from lowtide.frontends.c.loops import Graph, Loop
 
-SET_ERRNO = "lowtide.set_errno"
+SET_ERRNO, CREDIT = "lowtide.set_errno", "lowtide.credit"
 _HELPERS = f"""
+@{CREDIT} = internal global i64 0
 define internal void @{SET_ERRNO}(ptr %flag) {{
   %raised = load i32, ptr %flag
   %is_clear = icmp eq i32 %raised, 0
@@ -88,15 +89,15 @@ def _function(graph: Graph, replacements: Sequence[Replacement]) -> str:
         for n in range(len(function.blocks[after].phis)):
             code[after][n] = _rename(code[after][n], {header: join})
         code[entry][:0] = [f"{header}.flag = alloca i32", *(f"{n}.place = alloca {t}" for n, t in outputs.items())]
-        arguments = ", ".join(map(" ".join, _arguments(each)))
+        arguments = [*map(" ".join, _arguments(each))]
         code[gate] = [
-            f"{header}.refusal = call i64 @{each.symbol}.gate({arguments})",
+            f"{header}.refusal = call i64 @{each.symbol}.gate({', '.join([*arguments[:-1], f'ptr @{CREDIT}'])})",
             f"{header}.is_large = icmp eq i64 {header}.refusal, 0",
             f"br i1 {header}.is_large, label {attempt}, label {header}",
         ]
         code[attempt] = [
             f"store i32 0, ptr {header}.flag",
-            f"{header}.status = call i64 @{each.symbol}({arguments})",
+            f"{header}.status = call i64 @{each.symbol}({', '.join(arguments)})",
             f"{header}.ran = icmp eq i64 {header}.status, 0",
             f"br i1 {header}.ran, label {done}, label {header}",
         ]

@@ -16,7 +16,18 @@ from lowtide.target import Target
 from lowtide.transforms.polyhedral import algebra, sets
 from lowtide.transforms.polyhedral.checks import require
 from lowtide.transforms.polyhedral.model import Access, Expr, Nest, Poly, Statement
-from lowtide.transforms.polyhedral.plan import For, Mode, Node, Product, Run, Strips, Wavefront, Work, variable
+from lowtide.transforms.polyhedral.plan import (
+    For,
+    Interior,
+    Mode,
+    Node,
+    Product,
+    Run,
+    Strips,
+    Wavefront,
+    Work,
+    variable,
+)
 from lowtide.transforms.polyhedral.products import emit_product
 from lowtide.transforms.polyhedral.storage import Home, homes
 from lowtide.transforms.polyhedral.values import Buffer, Cell, Evaluator, Frame, ceiling, has_checked_root
@@ -229,8 +240,28 @@ class Emitter:
                 self.jammed(node, low, count)
             elif node.mode is Mode.SCALAR:
                 self.repeat(node, count, node.threads, lambda n: self.iteration(node, b.add(low, n)))
+            elif node.interior:
+                self.with_border(node, node.interior, low, count)
             else:
                 self.vector_loop(node, lambda: self.body(node))
+
+    def with_border(self, node: For, interior: Interior, low: Value, count: Value) -> None:
+        """One scalar loop does both ends."""
+        b, e = self.b, self.e
+        first, length = e.span(interior.line)
+        length = b.select(e.holds(interior.line.params()), length, 0)
+
+        def border(n: Value) -> None:
+            self.iteration(node, b.add(at := b.add(low, n), b.select(b.compare("slt", at, first), 0, length)))
+
+        def inside() -> None:
+            with e.assuming(interior.line.params()):
+                e.outcomes = interior.outcomes
+                self.vector_loop(node, lambda: self.body(node), interior.line)
+                e.outcomes = {}
+
+        self.when(b.compare("sgt", length, 0), node, inside)
+        self.repeat(node, b.sub(count, length), None, border)
 
     def folded(self, node: For, low: Value, count: Value) -> None:
         b, (inner,) = self.b, node.body
@@ -250,10 +281,10 @@ class Emitter:
         done = b.mul(groups, node.copies)
         self.repeat(node, b.sub(count, done), None, lambda n: self.iteration(node, b.add(b.add(low, done), n)))
 
-    def vector_loop(self, node: For, body: Callable[[], None]) -> None:
+    def vector_loop(self, node: For, body: Callable[[], None], line: isl.Set | None = None) -> None:
         """A reduction's partial results, and whether a root failed, leave the loop through `simd.reduce`."""
         b, e, statements = self.b, self.e, node.statements
-        low, count = e.span(node.line)
+        low, count = e.span(node.line if line is None else line)
         sums = [*_reductions(statements[0])] if node.mode is Mode.REDUCTION else []
         is_checked = any(has_checked_root(each.parts) for each in statements)
         combiners = [found.combiner for _, found in sums] + ["arith.ori"] * is_checked

@@ -8,24 +8,20 @@ from threading import Lock
 import islpy as isl
 
 from lowtide.dialects import llvm_types, ptr
-from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Block, Operation, body
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Remark
 from lowtide.target import Target
-from lowtide.transforms.polyhedral import checks, costs, remarks, sets
+from lowtide.transforms.polyhedral import checks, costs, gates, remarks
 from lowtide.transforms.polyhedral.dependences import Dependences
-from lowtide.transforms.polyhedral.emit import Emitter, amount
+from lowtide.transforms.polyhedral.emit import Emitter
 from lowtide.transforms.polyhedral.extract import extract
 from lowtide.transforms.polyhedral.model import Local, Nest, Unsupported
-from lowtide.transforms.polyhedral.plan import For, Node, Strips, Work
 from lowtide.transforms.polyhedral.schedule import schedule
 from lowtide.transforms.polyhedral.values import Evaluator, machine_type
 
 MAX_STATEMENTS, MAX_EFFORT = 40, 6_000_000
 """Effort is isl's own count of its steps, so the result does not depend on the machine's speed."""
-WORTH_RESTRUCTURING, WORTH_THREADS = 30_000, 400_000
-"""In scalar operations: of the whole nest, and of one loop on threads."""
 LIGHTEST_LOOP = 5
 """A single loop that does less in an iteration is only moving memory."""
 _isl_lock = Lock()
@@ -68,23 +64,18 @@ class Outcome:
 
 
 def optimise(function: Operation, target: Target) -> Outcome:
-    """The new functions have one more argument: a pointer to an i32, where they leave a value for `errno`, if any."""
+    """Each new function has one more pointer: to the gate's credit, or to an i32 that gets any value for `errno`."""
     with limited_effort():
         nest = extract(function)
         _check_size(nest)
         dependences = Dependences(nest)
         plan = schedule(nest, dependences)
         changes = remarks.changes(plan)
-        if (gain := _gain(nest, plan, remarks.is_restructured(changes))) is None:
+        if (gain := gates.gain(nest, plan, remarks.is_restructured(changes))) is None:
             return Outcome(remarks.unchanged(nest, dependences, {}, "it is already in its best order"))
 
-        gate = _begin(function, nest)
-        checks.require(gate, gate.holds(gain.condition), "there is work to do")
-        with gate.assuming(gain.condition):
-            if constant(is_worthwhile := gate.b.compare("sge", amount(gate, gain.work), gain.least)) == 0:
-                return Outcome(remarks.unchanged(nest, dependences, {}, "it is too small to gain anything"))
-        checks.require(gate, is_worthwhile, "there is enough work")
-
+        if not gates.emit(gate := _begin(function, nest), gain):
+            return Outcome(remarks.unchanged(nest, dependences, {}, "it is too small to gain anything"))
         e = _begin(function, nest)
         with e.assuming(gain.condition):
             checks.check_ranges(e, nest)
@@ -116,25 +107,3 @@ def _check_size(nest: Nest) -> None:
         raise Unsupported("it uses the address of an array that it declares")
     if max(each.depth for each in statements) == 1 and costs.operations(statements) < LIGHTEST_LOOP:
         raise Unsupported("it is already in its best order")
-
-
-@dataclass(frozen=True)
-class _Gain:
-    condition: isl.Set
-    """That the deepest statements run at all."""
-    work: Work
-    least: int
-
-
-def _gain(nest: Nest, plan: Sequence[Node], is_restructured: bool) -> _Gain | None:
-    """What the gain over LLVM's own loops grows with."""
-    domains = {each: points for each in nest.statements if not (points := sets.domain(each.scope)).is_empty()}
-    depth = max((each.depth for each in domains), default=0)
-    deepest = {each: points for each, points in domains.items() if each.depth == depth}
-    nodes = (n for top in plan for n in top.walk() if deepest.keys() & n.statements)
-    shared = max((len(n.threads.lines) for n in nodes if isinstance(n, For | Strips) and n.threads), default=0)
-    if not depth or not (is_restructured or shared):
-        return None
-    points, first = sets.union(deepest.values()), 0 if is_restructured else depth - shared
-    work = Work([sets.axis(points, n) for n in range(first, depth)], costs.operations(deepest))
-    return _Gain(points.params(), work, WORTH_RESTRUCTURING if is_restructured else WORTH_THREADS)

@@ -4,7 +4,7 @@ An *axis* is the depth of a loop in the source. To isl, the loops around a node 
 each loop are the least and greatest member of a one-dimensional set, its *line*.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cache
@@ -14,7 +14,7 @@ import islpy as isl
 from lowtide.transforms.polyhedral import sets
 from lowtide.transforms.polyhedral.algebra import Contraction
 from lowtide.transforms.polyhedral.dependences import Piece
-from lowtide.transforms.polyhedral.model import Access, Statement, Symbol
+from lowtide.transforms.polyhedral.model import Access, Expr, Statement, Symbol
 
 
 @cache
@@ -93,6 +93,14 @@ class Mode(Enum):
     FOLDED = "unrolled into the vector loop inside it"
 
 
+@dataclass(frozen=True)
+class Interior:
+    """The part of a line on which some tests have these outcomes."""
+
+    line: isl.Set
+    outcomes: Mapping[Expr, bool]
+
+
 @dataclass(eq=False)
 class For(Node):
     axis: int
@@ -104,6 +112,8 @@ class For(Node):
     """Elements that stay in registers throughout."""
     copies: int = 1
     """How many iterations are jammed or folded together."""
+    interior: Interior | None = None
+    """If there is one, only it runs in vectors."""
 
 
 @dataclass(eq=False)

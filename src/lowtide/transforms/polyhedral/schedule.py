@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import count, groupby, permutations, product
 
-from lowtide.transforms.polyhedral import algebra, contractions, costs, sets
+from lowtide.transforms.polyhedral import algebra, borders, contractions, costs, sets
 from lowtide.transforms.polyhedral.dependences import Dependences, Piece, shared_loops
 from lowtide.transforms.polyhedral.model import Access, Nest, Poly, Statement, Symbol, iterator
 from lowtide.transforms.polyhedral.plan import For, Mode, Node, Place, Product, Run, Strips, Wavefront, Work
@@ -336,14 +336,16 @@ class _Scheduler:
 
     def can_fold(self, group: Group, axis: int, body: Sequence[Node], at: Place) -> bool:
         """Several terms of a sum in each pass over a strip save loads and stores of the partial sums."""
-        is_one_vector_loop = len(body) == 1 and isinstance(body[0], For) and body[0].mode is Mode.VECTOR
+        (inner, *others) = body
+        is_one_vector_loop = not others and isinstance(inner, For) and inner.mode is Mode.VECTOR and not inner.interior
         is_light = costs.operations(_statements(group)) <= LIGHT
         return is_one_vector_loop and is_light and self.is_box(group, axis, at)
 
     def vector_loop(self, group: Group, axis: int, at: Place) -> Node:
         is_long = any(self.length(each, axis, at) >= SHORTEST_VECTOR for each in group)
         mode = Mode.VECTOR if is_long and costs.suits_vectors(_statements(group), axis) else Mode.SCALAR
-        return For(axis, at.line(group, axis), mode, body=self.in_order(group, at.inside(axis)))
+        interior = borders.interior(group, axis, at) if mode is Mode.VECTOR else None
+        return For(axis, at.line(group, axis), mode, interior=interior, body=self.in_order(group, at.inside(axis)))
 
     def run(self, piece: Piece, at: Place) -> Node:
         return Run(piece.statement, at.slice(piece).points.params())

@@ -1,6 +1,6 @@
 """Builds the ops for expressions, polynomials and isl's formulas."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
@@ -12,6 +12,7 @@ from lowtide.dialects import llvm_types, ptr, types
 from lowtide.dialects.core import Type, Value
 from lowtide.dialects.spec import Index as Size
 from lowtide.rewrite.builder import Builder
+from lowtide.transforms.polyhedral.indices import CHOICES
 from lowtide.transforms.polyhedral.model import (
     CALLS,
     CHECKED_ROOT,
@@ -73,6 +74,8 @@ class Evaluator:
         self.b, self.arguments, self.frame = b, arguments, Frame()
         self.known = isl.Set("{ : }")
         """What holds of the parameters and the loops around the insertion point."""
+        self.outcomes: Mapping[Expr, bool] = {}
+        """Of the tests that are decided at the insertion point."""
         self.hoisted: dict[Hoisted, Value] = {}
         self.buffers: dict[Array, Buffer] = {}
         self.loaded: dict[tuple[Array, Value, Type], Value] = {}
@@ -228,6 +231,8 @@ class Evaluator:
             case Access():
                 return self.load(expr)
         assert isinstance(expr, Apply)
+        if expr.name in CHOICES and expr.arguments[0] in self.outcomes:
+            return self._value(expr.arguments[2 - self.outcomes[expr.arguments[0]]])
         return self._choose(*expr.arguments) if expr.name == "scf.if" else self._apply(expr)
 
     def _choose(self, test: Expr, yes: Expr, no: Expr) -> Value:
