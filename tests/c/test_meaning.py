@@ -147,3 +147,35 @@ def test_what_does_not_raise_is_left_to_clang(tmp_path):
         assert pair.check("f", n, array(41, dtype=np.int32)) == 0
     for reason in ("ends elsewhere", "switch", "volatile", "memmove"):
         assert reason in pair.missed
+
+
+def test_a_sum_that_only_one_iteration_adds_to(tmp_path):
+    source = """double f(int n, int m, double *a) {
+      double s = 1;
+      for (int i = 0; i < n; i++) for (int j = m - 1; j < m - i; j++) for (int k = 0; k < n; k++) s += a[j * n + k];
+      return s; }
+    double g(int n, double *a) {
+      double s = 1;
+      for (int i = 0; i < n; i++) {
+        for (int k = 0; k < n; k++) a[i * n + k] *= 3;
+        for (int k = 0; k < n - i * 1000000; k++) s += a[k];
+      }
+      return s; }"""
+    pair = Pair(tmp_path, source)
+    pair.check("f", 30, 5, array(30, 30))
+    assert pair.check("g", 30, array(30, 30)) == 1
+
+
+def test_a_call_is_made_no_more_often_than_in_the_source(tmp_path):
+    source = """static long calls;
+    __attribute__((visibility("hidden"))) double __wrap_exp(double x) { __sync_fetch_and_add(&calls, 1); return x + 2; }
+    long f(int n, double *a, double *b) {
+      calls = 0;
+      for (int i = 0; i < n; i++) {
+        double scale = exp(b[i]), sum = 0;
+        for (int j = 0; j < n; j++) { double e = exp(a[i * n + j]); a[i * n + j] = e * scale; sum += e; }
+        b[i] = sum;
+      }
+      return __sync_fetch_and_add(&calls, 0); }"""
+    pair = Pair(tmp_path, source, "-Wl,--wrap=exp")
+    assert pair.functions["f"](20, array(20, 20), array(20)) == 420 and pair.runs.value == 1

@@ -76,7 +76,7 @@ class Writer:
         return f"if ({self.condition(loops)}) {text}" if self.chance(self.wildness / 2) else text
 
     def loop(self, loops, depth):
-        name, outer = "ijkl"[len(loops)], self.pick(loops or ["0"])
+        name, outer = "ijkl"[len(loops)], "(int)" + self.pick(loops or ["0"])
         first, last = self.pick(["0", "0", "1"]), self.pick(["n", "m", "n", "n - 1"])
         if loops and self.chance(0.35):
             first, last = self.pick([(first, outer), (f"{outer} + 1", last), (outer, last), ("0", "3"), ("0", "20")])
@@ -155,7 +155,7 @@ HOST_IS_X86 = platform.machine() == "x86_64"
 
 def test_random_nests(tmp_path_factory):
     fast = 0
-    for seed in range(30):
+    for seed in range(45):
         print(f"seed {seed}:\n{Writer(seed).program()}")
         fast += bool(run(seed, tmp_path_factory.mktemp("nest")))
     assert fast >= 10

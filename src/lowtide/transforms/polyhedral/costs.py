@@ -12,7 +12,7 @@ _DEAR_OPS = ("arith.divf", "arith.divsi", "arith.divui", "arith.remsi", "arith.r
 CALL = 40
 
 
-def _cost(expr: Apply) -> int:
+def cost(expr: Apply) -> int:
     is_call = expr.name in math.TRANSCENDENTAL or (expr.name in CALLS and expr.properties["callee"] != CHECKED_ROOT)
     return CALL if is_call else DEAR if expr.name in (*_DEAR_OPS, *CALLS) else 1
 
@@ -22,7 +22,7 @@ def operations(statements: Iterable[Statement]) -> int:
     total = 0
     for each in statements:
         total += len({read.cell for read in each.reads}) + len(each.targets)
-        total += sum(_cost(part) for part in each.parts if isinstance(part, Apply))
+        total += sum(cost(part) for part in each.parts if isinstance(part, Apply))
     return total
 
 

@@ -1,8 +1,8 @@
 """Builds the model of a nest from `scf` loops over memrefs.
 
 A statement is a store with the whole expression behind it, so its loads happen later than in the source. Where a
-store in between could change one, the model is built again with that value kept in a temporary. An inner loop of a
-few iterations, such as one over a 3x3 window, is unrolled.
+store in between could change one, or a dear value would be computed again, the model is built anew with that value kept
+in a temporary. An inner loop of a few iterations, such as one over a 3x3 window, is unrolled.
 """
 
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ from lowtide.dialects.core import (
 )
 from lowtide.dialects.spec import Effect, effect, prop
 from lowtide.transforms.pointer_folds import GEP, TO_MEMREF
-from lowtide.transforms.polyhedral import algebra
+from lowtide.transforms.polyhedral import algebra, costs
 from lowtide.transforms.polyhedral.indices import Counter, Form, Indices
 from lowtide.transforms.polyhedral.induction import Carried, Steps, carried, margins
 from lowtide.transforms.polyhedral.model import (
@@ -84,7 +84,7 @@ class _Extractor:
         self.lessons, self.unroll, self.nest = lessons, unroll, Nest()
         self.indices, self.numbers = Indices(self.nest), count()
         self.values: dict[Value, Expr] = {}
-        self.origins: dict[Access, Value] = {}
+        self.origins: dict[Expr, tuple[Value, Scope]] = {}
         self.variables: set[Array] = set()
         self.unrolling: tuple[Operation, int, int] | None = None
         """The outermost loop that is being unrolled, and how many ops and statements came before it."""
@@ -97,11 +97,28 @@ class _Extractor:
         self.block(body(function), Scope())
         if self.has_learnt:
             raise _Again
-        if stale := self.stale_values():
-            self.lessons.kept |= stale
+        if values := self.repeated_values() or self.stale_values():
+            self.lessons.kept |= values
             raise _Again
         self.nest.statements = [*filter(None, map(algebra.without_copies, self.nest.statements))]
         return self.nest
+
+    def repeated_values(self) -> set[Value]:
+        """Those that are dear, and would be computed more often than in the source."""
+        repeated, seen = set(), set()
+        for statement in self.nest.statements:
+            for part in statement.parts:
+                if (
+                    isinstance(part, Apply)
+                    and types.is_float(part.type)
+                    and costs.cost(part) > 1
+                    and part in self.origins
+                ):
+                    value, scope = self.origins[part]
+                    if len(scope.loops) < statement.depth or (part in seen and costs.cost(part) == costs.CALL):
+                        repeated.add(value)
+                    seen.add(part)
+        return repeated
 
     def stale_values(self) -> set[Value]:
         statements, stale = self.nest.statements, set()
@@ -110,7 +127,7 @@ class _Extractor:
             for read in filter(self.origins.__contains__, statement.reads):
                 last = max([n, *(ends[loop] for loop in statement.scope.loops if loop not in read.scope.loops)])
                 if any(target.array is read.array for each in statements[read.epoch : last] for target in each.targets):
-                    stale.add(self.origins[read])
+                    stale.add(self.origins[read][0])
         return stale
 
     # Statements and values
@@ -124,13 +141,15 @@ class _Extractor:
             raise Unsupported("a pointer changes other than by fixed steps")
         return Access(Array(f"t{next(self.numbers)}", rank=len(scope.loops)), Index(Poly()), type, scope)
 
-    def read(self, value: Value, place: Access, scope: Scope) -> None:
-        self.values[value] = access = replace(place, scope=scope, epoch=len(self.nest.statements))
+    def define(self, value: Value, expr: Expr, scope: Scope) -> None:
         if value in self.lessons.kept:
             self.values[value] = copy = self.temporary(value.type, scope)
-            self.assign(scope, [copy], [access])
+            self.assign(scope, [copy], [expr])
         else:
-            self.origins[access] = value
+            self.values[value], self.origins[expr] = expr, (value, scope)
+
+    def read(self, value: Value, place: Access, scope: Scope) -> None:
+        self.define(value, replace(place, scope=scope, epoch=len(self.nest.statements)), scope)
 
     def place(self, memref: Value, index: Value, scope: Scope) -> Access:
         view, type = producer(memref, TO_MEMREF), types.element(memref.type)
@@ -210,7 +229,7 @@ class _Extractor:
             elif op.name == "llvm.call" and prop(op, "callee") == CLEAR:
                 self.clear(op, scope)
             elif op.name != TO_MEMREF:
-                self.values[op.results[0]] = self.pure(op, [self.values[each] for each in op.operands])
+                self.define(op.results[0], self.pure(op, [self.values[each] for each in op.operands]), scope)
         results, self.values = [self.values[each] for each in terminator(block).operands], known
         return results
 

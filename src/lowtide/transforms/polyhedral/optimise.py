@@ -20,7 +20,7 @@ from lowtide.transforms.polyhedral.model import Local, Nest, Unsupported
 from lowtide.transforms.polyhedral.schedule import schedule
 from lowtide.transforms.polyhedral.values import Evaluator, machine_type
 
-MAX_STATEMENTS, MAX_EFFORT = 40, 6_000_000
+MAX_STATEMENTS, MAX_EFFORT = 40, 3_000_000
 """Effort is isl's own count of its steps, so the result does not depend on the machine's speed."""
 LIGHTEST_LOOP = 5
 """A single loop that does less in an iteration is only moving memory."""

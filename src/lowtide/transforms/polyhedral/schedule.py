@@ -339,7 +339,8 @@ class _Scheduler:
         (inner, *others) = body
         is_one_vector_loop = not others and isinstance(inner, For) and inner.mode is Mode.VECTOR and not inner.interior
         is_light = costs.operations(_statements(group)) <= LIGHT
-        return is_one_vector_loop and is_light and self.is_box(group, axis, at)
+        is_dense = is_one_vector_loop and sets.has_no_gaps(at.line(group, at.sunk or 0))
+        return is_dense and is_light and self.is_box(group, axis, at)
 
     def vector_loop(self, group: Group, axis: int, at: Place) -> Node:
         is_long = any(self.length(each, axis, at) >= SHORTEST_VECTOR for each in group)

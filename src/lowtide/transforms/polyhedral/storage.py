@@ -65,10 +65,18 @@ def _home(array: Array, type: Type, plan: Sequence[Node]) -> Home:
         and len(axes) <= 1
         and array.size * prod(strips[n].size for n in axes) <= MAX_SCRATCH
     )
-    if not (axes or array.size) or (is_small and has_scratch and not is_jammed):
+    inside = (n for top in using for n in top.walk() if _is_concurrent(n))
+    is_shared = any(x.array is array for n in inside for each in n.statements for x in each.targets)
+    if not (axes or array.size or is_shared) or ((axes or array.size) and is_small and has_scratch and not is_jammed):
         return Home(array, type, owner, axes, [strips[axis] for axis in axes])
     in_turn = {each.axis for each in path if isinstance(each, For) and each.mode is Mode.SCALAR and not each.threads}
     return Home(array, type, None, [axis for axis in range(array.rank) if axis not in in_turn], None)
+
+
+def _is_concurrent(node: Node) -> bool:
+    """Such a loop cannot update a register from outside it, even if only one of its iterations does so."""
+    is_vector = isinstance(node, For) and node.mode in (Mode.VECTOR, Mode.JAMMED)
+    return is_vector or (isinstance(node, For | Strips) and node.threads is not None)
 
 
 def _axes(node: Node) -> tuple[int, ...]:

@@ -27,6 +27,7 @@ from lowtide.transforms.polyhedral.model import (
     Monomial,
     Poly,
     Symbol,
+    Unsupported,
     iterator,
 )
 from lowtide.transforms.polyhedral.plan import variable
@@ -128,7 +129,9 @@ class Evaluator:
     def _formula(self, node: Any) -> Value:
         b = self.b
         if node.get_type() == isl.ast_expr_type.int:
-            return b.index(node.get_val().to_python())
+            if abs(number := node.get_val().to_python()) >> 62:
+                raise Unsupported("a bound or a subscript could be too large")
+            return b.index(number)
         if node.get_type() == isl.ast_expr_type.id:
             return self.frame.symbols[node.get_id().get_name()]
         kind, operands = node.get_op_type(), [self._formula(node.get_op_arg(n)) for n in range(node.get_op_n_arg())]
