@@ -81,6 +81,27 @@ def test_a_product_on_threads_with_many_blocks(tmp_path):
     assert pair.check("f", n, m, k, *(array(*shape, dtype=np.float32) for shape in ((n, m), (n, k), (k, m)))) == 1
 
 
+def test_stencils_are_tiled_in_time(tmp_path):
+    source = """
+    #define INSIDE(i) for (int i = 1; i < n - 1; i++)
+    void plane(int steps, int n, double a[n][n], double b[n][n]) {
+      for (int t = 0; t < steps; t++) {
+        INSIDE(j) a[n - 1][j] = t;
+        INSIDE(i) INSIDE(j) b[i][j] = (a[i - 1][j] + a[i + 1][j] + a[i][j - 1] + a[i][j + 1]) / 4;
+        INSIDE(i) INSIDE(j) a[i][j] = (b[i - 1][j + 1] + b[i + 1][j - 1]) / 2;
+      } }
+    void cube(int steps, int n, float a[n][n][n], float b[n][n][n]) {
+      for (int t = 0; t < steps; t++) {
+        INSIDE(i) INSIDE(j) INSIDE(k) b[i][j][k] = (a[i - 1][j + 1][k] + a[i + 1][j - 1][k + 1]) / 2;
+        INSIDE(i) INSIDE(j) INSIDE(k) a[i][j][k] = (b[i + 1][j + 1][k - 1] + b[i - 1][j - 1][k]) / 2;
+      } }"""
+    pair = Pair(tmp_path, source, EXACT)
+    assert pair.done.count("tiled in time, run on threads") == 2
+    for steps in (1, 150):
+        assert pair.check("plane", steps, 200, array(200, 200), array(200, 200, seed=1)) == 1
+        assert pair.check("cube", steps, 45, *(array(45, 45, 45, dtype=np.float32, seed=n) for n in range(2))) == 1
+
+
 def test_sums_are_reordered_only_under_fast_math(tmp_path):
     source = "void f(int n, float *a, float *b) {{ {i} {j} a[i] += b[i*n+j]; }}".format(**LOOPS)
     arguments = 500, array(500, dtype=np.float32), array(500, 500, dtype=np.float32)

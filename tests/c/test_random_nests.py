@@ -13,7 +13,7 @@ import numpy as np
 from c_tools import EXACT, Pair, array
 
 from lowtide.rewrite.builder import Builder
-from lowtide.transforms.polyhedral import gates, optimise, products, schedule
+from lowtide.transforms.polyhedral import gates, optimise, products, schedule, stencils
 
 ROW, MARGIN = 100, 8
 """With sizes up to 40, every subscript is between -MARGIN and ROW - MARGIN."""
@@ -100,8 +100,26 @@ class Writer:
             parts = [f"s = {self.pick(['0', self.element(inner)])};", *parts, f"{self.element(inner, 'av')} = s;"]
         return f"for ({self.pick(heads)}) {{\n" + "\n".join(parts) + "\n}"
 
+    def stencil(self):
+        def near():
+            dy, dx = (self.pick([-2, -1, -1, 0, 0, 0, 1, 1]) for _ in range(2))
+            return f"{self.pick('abc')}[(j + {dy}) * {self.row} + k + {dx}]"
+
+        sweep = "for (int j = 1; j < n; j++) for (int k = 0; k < m; k++)"
+        here = f"[j * {self.row} + k]"
+
+        def stage():
+            update = f"{sweep} {self.pick('abc')}{here} = {near()} - {near()} * 3;"
+            swap = f"{sweep} {{ T x = {near()}; a{here} += b{here}; b{here} = x; }}"
+            edge = f"for (int k = 0; k < m; k++) a[{self.pick('0n')} * {self.row} + k] = v[i];"
+            return self.pick([update, update, update, swap, edge])
+
+        stages = [stage() for _ in range(self.random.randint(1, 3))]
+        return "for (int i = 0; i < m; i++) {\n" + "\n".join(stages) + "\n}"
+
     def program(self):
         body, result = self.loop([], self.pick([1, 2, 2, 2, 3, 3, 3])), self.pick(["0", "0", "s + t", "count"])
+        body = self.stencil() if self.chance(0.15) else body
         if self.chance(0.3):
             body += "\n" + self.loop([], 2)
         if self.chance(0.2):
@@ -130,6 +148,7 @@ def run(seed, folder):
         patch.multiple(gates, WORTH_RESTRUCTURING=0, WORTH_THREADS=0),
         patch.object(optimise, "LIGHTEST_LOOP", 0),
         patch.multiple(schedule, BLOCK=9, STRIP=16, TILE=7),
+        patch.dict(stencils.SIZES, {2: (3, 5)}),
         patch.object(products, "TERMS", 11),
         patch.object(Builder, "parallel", backwards),
     ):

@@ -2,19 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from errno import EDOM
 from functools import reduce
 from math import prod
 
 import islpy as isl
 
 from lowtide.dialects import ptr, types
-from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Block, Value
 from lowtide.dialects.spec import Index as Size
-from lowtide.target import Target
 from lowtide.transforms.polyhedral import algebra, sets
 from lowtide.transforms.polyhedral.checks import require
+from lowtide.transforms.polyhedral.flow import Flow
 from lowtide.transforms.polyhedral.model import Access, Expr, Nest, Poly, Statement
 from lowtide.transforms.polyhedral.plan import (
     For,
@@ -24,32 +22,20 @@ from lowtide.transforms.polyhedral.plan import (
     Product,
     Run,
     Strips,
+    TimeTiles,
     Wavefront,
-    Work,
     variable,
 )
 from lowtide.transforms.polyhedral.products import emit_product
 from lowtide.transforms.polyhedral.storage import Home, homes
-from lowtide.transforms.polyhedral.values import Buffer, Cell, Evaluator, Frame, ceiling, has_checked_root
+from lowtide.transforms.polyhedral.values import Buffer, ceiling, has_checked_root
 
 MAX_TEMPORARY = 1 << 26
 """In elements."""
-Body = Callable[[Value], None]
 
 
-def amount(e: Evaluator, work: Work) -> Value:
-    """Capped at each step, so that it cannot overflow."""
-    b = e.b
-    return reduce(lambda total, line: b.mul(b.min(total, 1 << 30), e.length(line)), work.lines, b.index(work.cost))
-
-
-class Emitter:
-    def __init__(self, e: Evaluator, target: Target, flag: Value) -> None:
-        """`flag` points to an i32 that gets the value for `errno`, if there is to be one."""
-        self.e, self.b, self.target, self.flag = e, e.b, target, flag
-        self.frames = [e.frame]
-        self.homes: list[Home] = []
-        self.in_vector = False
+class Emitter(Flow):
+    homes: Sequence[Home] = ()
 
     def emit(self, nest: Nest, plan: Sequence[Node]) -> None:
         self.homes = homes(nest, plan)
@@ -58,21 +44,6 @@ class Emitter:
             self.body(Node(body=plan), is_root=True)
         for each in memory:
             self.b.op("rt.release", [each])
-
-    @contextmanager
-    def watching_errno(self, statements: Sequence[Statement]) -> Iterator[None]:
-        """Each thread has an `errno` of its own. This passes on what library calls put there, and restores it."""
-        b = self.b
-        if not any(each.sets_errno for each in statements):
-            yield
-            return
-        (errno,) = b.op("llvm.call", [[]], [ptr.POINTER], callee="__errno_location").results
-        saved = b.value("ptr.load", [errno], types.i32, volatile_=True)
-        b.op("ptr.store", [b.constant(0, types.i32), errno], volatile_=True)
-        yield
-        with b.when(b.compare("ne", code := b.value("ptr.load", [errno], types.i32, volatile_=True), 0)):
-            b.op("ptr.store", [code, self.flag])
-        b.op("ptr.store", [saved, errno], volatile_=True)
 
     # Temporaries
 
@@ -106,74 +77,14 @@ class Emitter:
         for frame in self.frames:
             frame.registers = {cell: value for cell, value in frame.registers.items() if cell not in cells}
 
-    # Control flow that keeps track of registers
-
-    def each_frame(self) -> Iterator[Frame]:
-        for frame in self.frames:
-            self.e.frame = frame
-            yield frame
-        self.e.frame = self.frames[0]
-
-    @contextmanager
-    def using(self, frames: list[Frame]) -> Iterator[None]:
-        saved, self.frames, self.e.frame = self.frames, frames, frames[0]
-        yield
-        self.frames, self.e.frame = saved, saved[0]
-
-    def changed_by(self, node: Node) -> list[tuple[Frame, Cell]]:
-        cells = dict.fromkeys(target.cell for each in node.statements for target in each.targets)
-        return [(frame, cell) for frame in self.frames for cell in cells if cell in frame.registers]
-
-    def state(self, slots: Sequence[tuple[Frame, Cell]]) -> list[Value]:
-        return [frame.registers[cell] for frame, cell in slots]
-
-    def restore(self, slots: Sequence[tuple[Frame, Cell]], values: Sequence[Value]) -> None:
-        self.e.loaded = {}
-        for (frame, cell), value in zip(slots, values, strict=True):
-            frame.registers[cell] = value
-
-    def when(self, condition: Value, node: Node, then: Callable[[], None]) -> None:
-        if (known := constant(condition)) is not None:
-            return then() if known else None
-        e, slots = self.e, self.changed_by(node)
-        before = [*self.state(slots), *[e.domain_error] * self.in_vector]
-
-        def taken() -> list[Value]:
-            then()
-            return [*self.state(slots), *[e.domain_error] * self.in_vector]
-
-        after = self.b.branch(condition, taken, lambda: before)
-        e.domain_error = after[-1] if self.in_vector else self.b.constant(0, types.i1)
-        return self.restore(slots, after[: len(slots)])
-
-    def repeat(self, node: Node, count: Value, threads: Work | None, body: Body) -> None:
-        """For the numbers from 0."""
-        b, slots = self.b, self.changed_by(node)
-        if constant(count) == 1 and not threads:
-            return body(b.index(0))
-        if threads:
-            is_vector = any(isinstance(n, For) and n.mode in (Mode.VECTOR, Mode.REDUCTION) for n in node.walk())
-            share = b.div(amount(self.e, threads), b.mul(count, self.target.lanes // 2 if is_vector else 1))
-            with b.parallel(count, share) as index, self.watching_errno(node.statements):
-                self.restore([], [])
-                body(index)
-            return self.restore([], [])
-        with b.loop(0, count, 1, self.state(slots)) as loop:
-            self.restore(slots, loop.carried)
-            body(loop.index)
-            loop.next = self.state(slots)
-        return self.restore(slots, loop.results)
-
     # Nodes
 
     def node(self, node: Node) -> None:
         e = self.e
         if isinstance(node, Run):
             return self.when(e.holds(node.condition), node, lambda: self.run(node))
-        assert isinstance(node, For | Strips | Wavefront | Product)
-        extent = (
-            node.points if isinstance(node, Product) else node.lines[0] if isinstance(node, Wavefront) else node.line
-        )
+        assert isinstance(node, For | Strips | TimeTiles | Wavefront | Product)
+        extent = _extent(node)
 
         def build() -> None:
             with e.assuming(extent.params()):
@@ -182,6 +93,8 @@ class Emitter:
                     self.restore([], [])
                 elif isinstance(node, Strips):
                     self.strips(node)
+                elif isinstance(node, TimeTiles):
+                    self.time_tiles(node)
                 elif isinstance(node, Wavefront):
                     self.wavefront(node)
                 else:
@@ -203,13 +116,6 @@ class Emitter:
         e.store(statement.targets, e.values(statement.values))
         return self.report_domain_error()
 
-    def report_domain_error(self) -> None:
-        b, e = self.b, self.e
-        if not self.in_vector and constant(e.domain_error) != 0:
-            with b.when(e.domain_error):
-                b.op("ptr.store", [b.constant(EDOM, types.i32), self.flag])
-            e.domain_error = b.constant(0, types.i1)
-
     @contextmanager
     def at(self, node: For, value: Value) -> Iterator[None]:
         for frame in self.frames:
@@ -220,16 +126,6 @@ class Emitter:
     def iteration(self, node: For, value: Value) -> None:
         with self.at(node, value):
             self.body(node)
-
-    @contextmanager
-    def holding(self, accesses: Sequence[Access]) -> Iterator[None]:
-        e = self.e
-        held = [each for each in accesses if each.cell not in e.frame.registers]
-        for frame in self.each_frame():
-            frame.registers.update([(each.cell, e.value(each)) for each in held])
-        yield
-        for frame in self.each_frame():
-            e.store(held, [frame.registers.pop(each.cell) for each in held])
 
     def loop(self, node: For) -> None:
         b, (low, count) = self.b, self.e.span(node.line)
@@ -334,20 +230,54 @@ class Emitter:
     def strips(self, node: Strips) -> None:
         """Balanced strips come in pairs if threads may share them, and are a whole number of vectors."""
         b, e = self.b, self.e
-        low, high = e.ends(node.line)
-        count = b.add(b.sub(high, low), 1)
+        count = e.span(node.line)[1]
         size: Size = node.size
         if node.is_balanced:
             number = b.mul(ceiling(b, count, 2 * node.size), 2) if node.threads else ceiling(b, count, node.size)
             size = b.mul(ceiling(b, count, b.mul(number, self.target.lanes)), self.target.lanes)
 
         def strip(n: Value) -> None:
-            first = b.add(low, b.mul(n, size))
-            e.frame.symbols |= {node.first.name: first, node.last.name: b.min(b.sub(b.add(first, size), 1), high)}
-            with e.assuming(node.condition):
+            with self.in_strip(node, n, size):
                 self.body(node)
 
         self.repeat(node, ceiling(b, count, size), node.threads, strip)
+
+    @contextmanager
+    def in_strip(self, node: Strips, number: Value, size: Size) -> Iterator[None]:
+        b, e, (low, high) = self.b, self.e, self.e.ends(node.line)
+        first = b.add(low, b.mul(number, size))
+        e.frame.symbols |= {node.first.name: first, node.last.name: b.min(b.sub(b.add(first, size), 1), high)}
+        with e.assuming(node.condition):
+            yield
+
+    def time_tiles(self, node: TimeTiles) -> None:
+        """With few steps the tiles are lower, so that there are still several on a diagonal."""
+        b, e, (time, rows, *others) = self.b, self.e, node.strips
+        steps = e.length(time.line)
+        height = b.max(b.min(b.div(steps, 8), time.size), 1)
+        up, across = ceiling(b, steps, height), ceiling(b, e.length(rows.line), rows.size)
+
+        def inner(strips: Sequence[Strips]) -> None:
+            if not strips:
+                return self.body(node)
+
+            def strip(n: Value) -> None:
+                with self.in_strip(strips[0], n, strips[0].size):
+                    inner(strips[1:])
+
+            return self.repeat(node, ceiling(b, e.length(strips[0].line), strips[0].size), None, strip)
+
+        def diagonal(number: Value) -> None:
+            lowest = b.max(b.add(b.sub(number, across), 1), 0)
+
+            def tile(n: Value) -> None:
+                level = b.add(lowest, n)
+                with self.in_strip(time, level, height), self.in_strip(rows, b.sub(number, level), rows.size):
+                    inner(others)
+
+            self.repeat(node, b.sub(b.min(b.add(number, 1), up), lowest), node.step, tile)
+
+        self.repeat(node, b.sub(b.add(up, across), 1), None, diagonal)
 
     def wavefront(self, node: Wavefront) -> None:
         b, e = self.b, self.e
@@ -369,6 +299,15 @@ class Emitter:
             self.repeat(node, steps, None, lambda time: step(first, time))
 
         self.repeat(node, ceiling(b, b.add(b.sub(bottom, top), 1), node.copies), None, band)
+
+
+def _extent(node: For | Strips | TimeTiles | Wavefront | Product) -> isl.Set:
+    """A set that is empty if the node does nothing."""
+    if isinstance(node, Product):
+        return node.points
+    if isinstance(node, TimeTiles):
+        return node.strips[0].line
+    return node.lines[0] if isinstance(node, Wavefront) else node.line
 
 
 def _reductions(statement: Statement) -> Iterator[tuple[Access, algebra.Reduction]]:

@@ -13,9 +13,9 @@ from lowtide.dialects import types
 from lowtide.dialects.arith import constant
 from lowtide.transforms.polyhedral import costs, sets
 from lowtide.transforms.polyhedral.checks import require
-from lowtide.transforms.polyhedral.emit import amount
+from lowtide.transforms.polyhedral.flow import amount
 from lowtide.transforms.polyhedral.model import Apply, Nest
-from lowtide.transforms.polyhedral.plan import For, Node, Strips, Work
+from lowtide.transforms.polyhedral.plan import For, Node, Strips, TimeTiles, Work
 from lowtide.transforms.polyhedral.values import Evaluator
 
 WORTH_RESTRUCTURING, WORTH_THREADS, WORTH_STARTING = 30_000, 400_000, 4_000_000
@@ -38,7 +38,10 @@ def gain(nest: Nest, plan: Sequence[Node], is_restructured: bool) -> Gain | None
     depth = max((each.depth for each in domains), default=0)
     deepest = {each: points for each, points in domains.items() if each.depth == depth}
     nodes = (n for top in plan for n in top.walk() if deepest.keys() & n.statements)
-    shared = max((len(n.threads.lines) for n in nodes if isinstance(n, For | Strips) and n.threads), default=0)
+    works = (
+        n.step if isinstance(n, TimeTiles) else n.threads for n in nodes if isinstance(n, For | Strips | TimeTiles)
+    )
+    shared = max((len(each.lines) for each in works if each), default=0)
     if not depth or not (is_restructured or shared):
         return None
     points, cost = sets.union(deepest.values()), costs.operations(deepest)

@@ -139,6 +139,17 @@ class Strips(Node):
 
 
 @dataclass(eq=False)
+class TimeTiles(Node):
+    """Tiles of a skewed stencil. Those on one anti-diagonal of the first two strips run on threads."""
+
+    axis: int
+    """That of time."""
+    strips: Sequence[Strips]
+    step: Work
+    """Of one step in time."""
+
+
+@dataclass(eq=False)
 class Wavefront(Node):
     """Two loops. Some iterations of the outer one run together, each `skew` steps behind the one before it."""
 

@@ -7,12 +7,13 @@ from lowtide.rewrite.passes import Remark
 from lowtide.transforms.polyhedral import sets
 from lowtide.transforms.polyhedral.dependences import Dependences, Piece
 from lowtide.transforms.polyhedral.model import Loop, Nest, Statement
-from lowtide.transforms.polyhedral.plan import For, Mode, Node, Product, Strips, Wavefront
+from lowtide.transforms.polyhedral.plan import For, Mode, Node, Product, Strips, TimeTiles, Wavefront
 
 THREADS, VECTORS = "run on threads", (Mode.VECTOR.value, Mode.REDUCTION.value)
 FUSED, DISTRIBUTED = "fused with a neighbour", "distributed"
-_MINOR = {*VECTORS, FUSED, DISTRIBUTED}
-"""LLVM vectorizes innermost loops as well, and the other two only serve further changes."""
+IN_TIME = "skewed and tiled in time"
+_MINOR = {*VECTORS, FUSED, DISTRIBUTED, THREADS, IN_TIME}
+"""LLVM vectorizes innermost loops as well. The others gain nothing by themselves, or only on large arrays."""
 
 
 def changes(plan: Sequence[Node]) -> dict[Loop, list[str]]:
@@ -23,7 +24,7 @@ def changes(plan: Sequence[Node]) -> dict[Loop, list[str]]:
 
 
 def is_restructured(found: dict[Loop, list[str]]) -> bool:
-    return any({*each} - _MINOR - {THREADS} for each in found.values())
+    return any({*each} - _MINOR for each in found.values())
 
 
 def unchanged(nest: Nest, dependences: Dependences, changed: Collection[Loop], reason: str) -> list[Remark]:
@@ -54,6 +55,10 @@ def _changes(nodes: Sequence[Node], around: tuple[int, ...]) -> Iterator[tuple[L
             kernel = "sent to the matrix micro-kernel" if form.is_product else "packed and tiled for registers"
             texts = [(axis, kernel) for axis in (form.row, form.column, form.term)]
             texts += [(form.row, THREADS)] * node.has_threads
+        elif isinstance(node, TimeTiles):
+            depth = max(each.depth for each in statements)
+            statements = [each for each in statements if each.depth == depth]
+            texts = [*((node.axis + n, IN_TIME) for n in range(len(node.strips))), (node.axis, THREADS)]
         elif isinstance(node, Wavefront):
             texts = [(node.axes[0], Mode.JAMMED.value), (node.axes[1], "skewed")]
         elif isinstance(node, Strips) and node.axis is not None:

@@ -9,18 +9,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from itertools import count, groupby, permutations, product
+from itertools import count, groupby, product
 
-from lowtide.transforms.polyhedral import algebra, borders, contractions, costs, sets
+from lowtide.transforms.polyhedral import borders, contractions, costs, sets, stencils
 from lowtide.transforms.polyhedral.dependences import Dependences, Piece, shared_loops
-from lowtide.transforms.polyhedral.model import Access, Nest, Poly, Statement, Symbol, iterator
-from lowtide.transforms.polyhedral.plan import For, Mode, Node, Place, Product, Run, Strips, Wavefront, Work
-
-Group = Sequence[Piece]
+from lowtide.transforms.polyhedral.model import Nest, Poly, Statement, Symbol, iterator
+from lowtide.transforms.polyhedral.plan import For, Mode, Node, Place, Product, Run, Strips, TimeTiles, Wavefront, Work
+from lowtide.transforms.polyhedral.survey import SHORTEST_VECTOR, Group, Survey, statements_of
 
 BLOCK, STRIP, TILE = 64, 1024, 32
 """In iterations: a block of terms, a strip of vectors that stays in the first-level cache, the side of a tile."""
-SHORTEST_VECTOR, FOLDS = 4, 4
+FOLDS, FEWEST_STEPS = 4, 8
+"""Terms of a sum for each pass over a strip; steps of a stencil that are worth tiling."""
 LIGHT = 12
 """Up to this cost, a chain of dependent iterations needs 8 others beside it to fill the processor; beyond it, 4."""
 
@@ -65,14 +65,10 @@ def _around_pivots(statement: Statement, dependences: Dependences) -> list[Piece
     return [Piece(statement, each) for each in parts if not each.is_empty()]
 
 
-def _statements(group: Group) -> list[Statement]:
-    return [each.statement for each in group]
-
-
-class _Scheduler:
+class _Scheduler(Survey):
     def __init__(self, dependences: Dependences) -> None:
-        self.dependences, self.numbers = dependences, count()
-        self._lengths: dict[tuple[Piece, frozenset[int], int], float] = {}
+        super().__init__(dependences)
+        self.numbers = count()
 
     def plan(self, pieces: Group, at: Place) -> list[Node]:
         moves: list[tuple[Group, Move]] = []
@@ -81,74 +77,6 @@ class _Scheduler:
             while len(moves) > 1 and (fused := self.fuse(*moves[-2], *moves[-1], at)):
                 moves[-2:] = [fused]
         return [self.build(group, move, at) for group, move in moves]
-
-    def groups(self, pieces: Group, at: Place) -> list[list[Piece]]:
-        """Statements that share a scalar stay together, so that it needs no array. A contraction is worth one."""
-        ties: set[tuple[Piece, Piece]] = set()
-        for array in {x.array for each in pieces for x in each.statement.targets if not x.array.pointer}:
-            sharing = [each for each in pieces if any(x.array is array for x in each.statement.accesses)]
-            is_inside = all(at.free(each) and at.free(each)[0] < array.rank for each in sharing)
-            if is_inside and not any(contractions.pattern(each, at) for each in sharing):
-                ties.update(permutations(sharing, 2))
-        in_order = sorted(pieces, key=lambda each: self.dependences.numbers[each.statement])
-        return self.dependences.components(in_order, at.settled, ties)
-
-    # Questions about a group
-
-    def length(self, piece: Piece, axis: int, at: Place) -> float:
-        """A bound on the iterations along an axis."""
-        if (key := (piece, at.fixed, axis)) not in self._lengths:
-            self._lengths[key] = sets.constant_extent(at.line([piece], axis)) or math.inf
-        return self._lengths[key]
-
-    def long_axes(self, piece: Piece, at: Place) -> list[int]:
-        return [axis for axis in at.free(piece) if self.length(piece, axis, at) >= SHORTEST_VECTOR]
-
-    def deepest(self, group: Group, at: Place) -> list[Piece]:
-        most = max(len(self.long_axes(each, at)) for each in group)
-        return [each for each in group if len(self.long_axes(each, at)) == most]
-
-    def parallel_axes(self, group: Group, at: Place) -> list[int]:
-        shared = (axis for axis in at.free(group[0]) if axis < shared_loops(_statements(group)))
-        return [axis for axis in shared if self.dependences.is_parallel(group, at.settled, axis)]
-
-    def held(self, group: Group, axis: int, at: Place) -> list[Access]:
-        """The elements that every iteration of an innermost loop writes, and that nothing else in it can reach."""
-        line, slices = at.line(group, axis), [at.slice(each) for each in group]
-        found = {
-            target.cell: target
-            for each in group
-            for target in each.statement.targets
-            if axis not in target.depths
-            and not (each.statement.scope.guards or target.offset.reads)
-            and line.params().is_subset(at.slice(each).points.params())
-            and self.dependences.is_undisturbed(target, each.statement, slices)
-        }
-        return list(found.values())
-
-    def is_reduction(self, group: Group, axis: int, at: Place) -> bool:
-        statement = group[0].statement
-        found = [algebra.reduction(*pair) for pair in zip(statement.targets, statement.values)]
-        if len(group) > 1 or at.free(group[0]) != [axis] or not all(found):
-            return False
-        cells = {each.cell for each in statement.targets}
-        if any(read.cell in cells for each in found if each for read in each.element.reads):
-            return False
-        return len(self.held(group, axis, at)) == len(found) and sets.has_no_gaps(at.line(group, axis))
-
-    def least_penalty(self, pieces: Group, at: Place) -> float:
-        """Of the best vectors that the deepest pieces can get; infinite if they can get none."""
-        total, deepest = 0.0, self.deepest(pieces, at)
-        for group in self.groups(pieces, at):
-            if not (heavy := [each for each in group if each in deepest]):
-                continue
-            long = self.long_axes(heavy[0], at)
-            axes = [*self.parallel_axes(group, at), *(axis for axis in long if self.is_reduction(group, axis, at))]
-            options: list[float] = [costs.penalty(_statements(heavy), axis) for axis in axes if axis in long]
-            if len(at.free(heavy[0])) > 1 and 0 not in options:
-                options.append(self.least_penalty(group, at.inside(at.free(group[0])[0])))
-            total += min(options, default=math.inf)
-        return total
 
     # Deciding
 
@@ -167,7 +95,7 @@ class _Scheduler:
             kind = Kind.PARALLEL if has_contraction else self.kind_for(group, axis, at)
             if axis == first or kind is not Kind.TILE:
                 return Move(kind, axis)
-        if node := self.wavefront(group, at) or self.bands(group, at):
+        if node := self.wavefront(group, at) or self.bands(group, at) or self.time_tiles(group, at):
             return Move(Kind.WHOLE, node=node)
         return Move(Kind.SEQUENTIAL, first)
 
@@ -177,24 +105,19 @@ class _Scheduler:
         long = self.long_axes(deepest[0], at)
         if all(at.free(each) == [axis] for each in group) or axis not in long:
             return Kind.PARALLEL
-        own, inner = costs.penalty(_statements(deepest), axis), self.least_penalty(group, at.inside(axis))
+        own, inner = costs.penalty(statements_of(deepest), axis), self.least_penalty(group, at.inside(axis))
         is_plane = all(at.free(each) == long for each in group) and len(long) == 2
         if is_plane and min(own, inner) >= costs.GATHER and self.parallel_axes(group, at) == long:
             crossed = (x for each in group for x in each.statement.accesses if costs.step(x, long[0]) in (1, -1))
             if any(costs.step(x, long[1]) not in (0, 1, -1) for x in crossed):
                 return Kind.TILE
-        if own < inner and costs.suits_vectors(_statements(deepest), axis) and (own < costs.GATHER or inner < math.inf):
+        if (
+            own < inner
+            and costs.suits_vectors(statements_of(deepest), axis)
+            and (own < costs.GATHER or inner < math.inf)
+        ):
             return Kind.SINK
         return Kind.JAM if len(long) > 1 and inner == math.inf and self.is_box(group, axis, at) else Kind.PARALLEL
-
-    def is_box(self, group: Group, axis: int, at: Place) -> bool:
-        """Whether every iteration along the axis runs the same inner loops."""
-        line = at.line(group, axis)
-        return sets.has_no_gaps(line) and all(
-            sets.is_box_along(points := at.slice(each).points, axis)
-            and line.intersect_params(points.params()).is_subset(sets.axis(points, axis))
-            for each in group
-        )
 
     def fuse(self, first: Group, one: Move, second: Group, other: Move, at: Place) -> tuple[Group, Move] | None:
         both = [*first, *second]
@@ -208,7 +131,7 @@ class _Scheduler:
             return (both, one) if is_alike or next(temporaries) & next(temporaries) else None
         if one.axis != other.axis or one.axis < 0:
             return None
-        is_one_loop = shared_loops(_statements(both)) > one.axis
+        is_one_loop = shared_loops(statements_of(both)) > one.axis
         if Kind.SEQUENTIAL in (one.kind, other.kind):  # Two recurrences overlap in time if they share a loop.
             is_innermost = all(at.free(each) == [one.axis] for each in both)
             is_reduction = any(self.is_reduction(each, one.axis, at) for each in (first, second))
@@ -252,13 +175,26 @@ class _Scheduler:
         node.body = self.plan([each for each in pieces if not each.points.is_empty()], replace(at, is_blocked=True))
         return node if any(isinstance(each, For) and each.mode is Mode.JAMMED for each in node.body) else None
 
+    def time_tiles(self, group: Group, at: Place) -> Node | None:
+        (time, *space), deepest = at.free(self.deepest(group, at)[0]), self.deepest(group, at)
+        if at.is_blocked or at.has_threads or len(space) < 2 or self.length(deepest[0], time, at) < FEWEST_STEPS:
+            return None
+        if any(each.statement.sets_errno for each in group) or not self.is_box(deepest, time, at):
+            return None
+        if (found := stencils.tile(self.dependences, self.groups(group, at.inside(time)), at, self.ends)) is None:
+            return None
+        strips, pieces = found
+        inner = replace(at, has_threads=True, is_blocked=True)
+        step = Work([at.line(deepest, axis) for axis in space], costs.operations(statements_of(deepest)))
+        return TimeTiles(time, strips, step, body=[self.build(pieces, Move(Kind.SEQUENTIAL, time), inner)])
+
     def wavefront(self, group: Group, at: Place) -> Node | None:
         """For two loops that both carry dependences, such as a stencil that updates in place."""
         axes = at.free(group[0])
         if len(axes) != 2 or any(self.long_axes(each, at) != axes for each in group):
             return None
         (outer, inner), points = axes, [at.slice(each).points for each in group]
-        if shared_loops(_statements(group)) <= inner or not all(each.is_equal(points[0]) for each in points):
+        if shared_loops(statements_of(group)) <= inner or not all(each.is_equal(points[0]) for each in points):
             return None
         if any(inner not in x.depths for each in group for x in each.statement.targets):
             return None
@@ -281,7 +217,7 @@ class _Scheduler:
 
     def copies(self, group: Group) -> int:
         depth = max(each.statement.depth for each in group)
-        return 8 if costs.operations(each for each in _statements(group) if each.depth == depth) <= LIGHT else 4
+        return 8 if costs.operations(each for each in statements_of(group) if each.depth == depth) <= LIGHT else 4
 
     def threads(self, group: Group, axis: int, at: Place) -> Work | None:
         """A lone innermost loop is worth sharing out only if it is the whole nest."""
@@ -290,7 +226,7 @@ class _Scheduler:
             return None
         if self.length(deepest[0], axis, at) == 1:
             return None
-        return Work([at.line(deepest, each) for each in at.free(deepest[0])], costs.operations(_statements(deepest)))
+        return Work([at.line(deepest, each) for each in at.free(deepest[0])], costs.operations(statements_of(deepest)))
 
     def strips(self, group: Group, axis: int, size: int, at: Place) -> tuple[Strips, Place]:
         first, last = self.ends()
@@ -306,7 +242,7 @@ class _Scheduler:
             return self.run(group[0], at) if at.sunk is None else self.vector_loop(group, at.sunk, at)
         is_innermost = at.sunk is None and all(at.free(each) == [axis] for each in group)
         if move.kind is Kind.SEQUENTIAL and is_innermost:
-            is_vector = self.is_reduction(group, axis, at) and costs.suits_vectors(_statements(group), axis)
+            is_vector = self.is_reduction(group, axis, at) and costs.suits_vectors(statements_of(group), axis)
             body, mode = self.in_order(group, at.inside(axis)), Mode.REDUCTION if is_vector else Mode.SCALAR
             return For(axis, at.line(group, axis), mode, held=self.held(group, axis, at), body=body)
         threads = None if move.kind is Kind.SEQUENTIAL else self.threads(group, axis, at)
@@ -317,7 +253,7 @@ class _Scheduler:
         if move.kind is Kind.TILE:
             rows, inner = self.strips(group, axis, TILE, at)
             columns, inner = self.strips(group, across := at.free(group[0])[1], TILE, inner)
-            down, along = sorted((axis, across), key=lambda each: -costs.penalty(_statements(group), each))
+            down, along = sorted((axis, across), key=lambda each: -costs.penalty(statements_of(group), each))
             columns.body = [
                 For(down, inner.line(group, down), body=[self.vector_loop(group, along, inner.inside(down))])
             ]
@@ -338,13 +274,13 @@ class _Scheduler:
         """Several terms of a sum in each pass over a strip save loads and stores of the partial sums."""
         (inner, *others) = body
         is_one_vector_loop = not others and isinstance(inner, For) and inner.mode is Mode.VECTOR and not inner.interior
-        is_light = costs.operations(_statements(group)) <= LIGHT
+        is_light = costs.operations(statements_of(group)) <= LIGHT
         is_dense = is_one_vector_loop and sets.has_no_gaps(at.line(group, at.sunk or 0))
         return is_dense and is_light and self.is_box(group, axis, at)
 
     def vector_loop(self, group: Group, axis: int, at: Place) -> Node:
         is_long = any(self.length(each, axis, at) >= SHORTEST_VECTOR for each in group)
-        mode = Mode.VECTOR if is_long and costs.suits_vectors(_statements(group), axis) else Mode.SCALAR
+        mode = Mode.VECTOR if is_long and costs.suits_vectors(statements_of(group), axis) else Mode.SCALAR
         interior = borders.interior(group, axis, at) if mode is Mode.VECTOR else None
         return For(axis, at.line(group, axis), mode, interior=interior, body=self.in_order(group, at.inside(axis)))
 

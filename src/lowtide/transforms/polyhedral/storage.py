@@ -7,12 +7,13 @@ memory; otherwise it is allocated before the nest.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from math import prod
 
 from lowtide.dialects import types
 from lowtide.dialects.core import Type
 from lowtide.transforms.polyhedral.model import Array, Nest
-from lowtide.transforms.polyhedral.plan import For, Mode, Node, Strips, Wavefront
+from lowtide.transforms.polyhedral.plan import For, Mode, Node, Strips, TimeTiles, Wavefront
 
 MAX_SCRATCH = 1 << 22
 """In bytes, for one temporary."""
@@ -55,11 +56,11 @@ def _home(array: Array, type: Type, plan: Sequence[Node]) -> Home:
             break  # Iterations that run side by side cannot share one array.
         path.append(using[0])
         plan = using[0].body
-    fixed = {axis for each in path if not isinstance(each, Strips) for axis in _axes(each)}
+    fixed = {axis for each in path if isinstance(each, For | Wavefront) for axis in _axes(each)}
     axes, strips = [n for n in range(array.rank) if n not in fixed], {n.axis: n for n in path if isinstance(n, Strips)}
     owner = path[-1] if path else None
     is_jammed = any(isinstance(each, For) and each.mode is Mode.JAMMED for each in path)
-    has_scratch = any(isinstance(each, For | Strips) and each.threads for each in path)
+    has_scratch = any(map(_has_threads, path))
     is_small = (
         all(axis in strips for axis in axes)
         and len(axes) <= 1
@@ -69,17 +70,22 @@ def _home(array: Array, type: Type, plan: Sequence[Node]) -> Home:
     is_shared = any(x.array is array for n in inside for each in n.statements for x in each.targets)
     if not (axes or array.size or is_shared) or ((axes or array.size) and is_small and has_scratch and not is_jammed):
         return Home(array, type, owner, axes, [strips[axis] for axis in axes])
-    in_turn = {each.axis for each in path if isinstance(each, For) and each.mode is Mode.SCALAR and not each.threads}
+    outer = takewhile(lambda each: not _is_concurrent(each), path)
+    in_turn = {each.axis for each in outer if isinstance(each, For) and each.mode is Mode.SCALAR}
     return Home(array, type, None, [axis for axis in range(array.rank) if axis not in in_turn], None)
+
+
+def _has_threads(node: Node) -> bool:
+    return isinstance(node, TimeTiles) or (isinstance(node, For | Strips) and node.threads is not None)
 
 
 def _is_concurrent(node: Node) -> bool:
     """Such a loop cannot update a register from outside it, even if only one of its iterations does so."""
     is_vector = isinstance(node, For) and node.mode in (Mode.VECTOR, Mode.JAMMED)
-    return is_vector or (isinstance(node, For | Strips) and node.threads is not None)
+    return is_vector or _has_threads(node)
 
 
 def _axes(node: Node) -> tuple[int, ...]:
     if isinstance(node, Wavefront):
         return node.axes
-    return (node.axis,) if isinstance(node, For | Strips) and node.axis is not None else ()
+    return (node.axis,) if isinstance(node, For | Strips | TimeTiles) and node.axis is not None else ()
