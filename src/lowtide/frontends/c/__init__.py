@@ -14,6 +14,9 @@ def load(path: Path | str, options: Sequence[str] = ()) -> Mapping[str, Callable
 
 def affine_text(path: Path | str, options: Sequence[str] = ()) -> str:
     """A file as MLIR, for `lowtide compile`."""
+    from lowtide.frontends.c import clang
+
+    source = clang.source_file(path)
     from lowtide.frontends.c import export
 
-    return export.affine_text(path, options)
+    return export.affine_text(source, options)

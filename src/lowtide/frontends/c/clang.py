@@ -2,15 +2,18 @@
 
 import subprocess
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 import llvmlite.binding as llvm
-import ziglang
 
 from lowtide.backend.linker import STAY_LOADED
 from lowtide.errors import Error
 
-_HOME = Path(ziglang.__file__).parent
+_PACKAGE = find_spec("ziglang")
+if not (_PACKAGE and _PACKAGE.origin and find_spec("islpy")):
+    raise Error("compiling C needs Lowtide's extra `c`: pip install 'lowtide[c]'")
+_HOME = Path(_PACKAGE.origin).parent
 COMMAND = (str(_HOME / "zig"), "clang", f"--target={llvm.get_process_triple()}", f"-resource-dir={_HOME / 'lib'}")
 
 

@@ -24,9 +24,9 @@ from lowtide.transforms.polyhedral.model import Unsupported
 from lowtide.transforms.polyhedral.optimise import limited_effort
 
 
-def affine_text(path: Path | str, options: Sequence[str] = ()) -> str:
+def affine_text(path: Path, options: Sequence[str] = ()) -> str:
     """The options are a C compiler's, such as `-I` and `-D`."""
-    source = prepare(clang.llvm_ir(clang.source_file(path), ["-O2", "-fno-math-errno", *options]), propagate=False)
+    source = prepare(clang.llvm_ir(path, ["-O2", "-fno-math-errno", *options]), propagate=False)
     exporter = _Exporter(source)
     for function in source.functions.values():
         graph = Graph(function)

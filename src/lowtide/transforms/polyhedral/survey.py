@@ -1,4 +1,4 @@
-"""What the scheduler asks about a group of pieces: its cycles, its independent axes, and the vectors that it could get."""
+"""What the scheduler asks about a group of pieces: its cycles, its independent axes, and the vectors it could get."""
 
 import math
 from collections.abc import Sequence
