@@ -111,6 +111,25 @@ def test_sums_are_reordered_only_under_fast_math(tmp_path):
     assert "reduction" in fast.done and fast.check("f", *arguments, tolerance=1e-4) == 1
 
 
+def test_a_maximum_is_a_reduction_only_without_nans(tmp_path):
+    source = f"{HEAD} {{ {LOOPS['i']} {LOOPS['j']} a[i] = b[i*n+j] > a[i] ? b[i*n+j] : a[i]; }}"
+    (tmp_path / "fast").mkdir()
+    exact, fast, a = Pair(tmp_path, source), Pair(tmp_path / "fast", source, "-ffast-math"), array(400)
+    assert "reduction" in fast.done and fast.check("f", 400, a, array(400, 400), None) == 1
+    a[::3] = np.nan
+    assert "reduction" not in exact.done and exact.check("f", 400, a, array(400, 400), None) == 1
+
+
+def test_steps_that_are_known_only_at_run_time(tmp_path):
+    source = """void f(int n, int from, int to, double *x, double *y) {
+      for (int i = 0; i < n; i++) y[i * to] = x[i * from] / (2 + y[i * to]); }"""
+    pair, n = Pair(tmp_path, source), 50_001
+    assert "vectorized" in pair.done
+    for steps in ((1, 1), (3, -2), (0, 1)):
+        assert pair.check("f", n, *steps, array(3 * n), array(4 * n)[2 * n :]) == 1
+    assert pair.check("f", n, 1, 0, array(n), array(1)) == 0
+
+
 def test_a_program_starts_threads_only_once_it_has_done_enough_work(tmp_path):
     pair = Pair(tmp_path, f"{HEAD} {{ {NESTS['product'][0].format(**LOOPS)} }}", starting=600_000)
     assert [pair.check("f", 40, *(array(40, 40, seed=n) for n in range(3))) for _ in range(3)] == [0, 1, 1]

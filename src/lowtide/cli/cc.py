@@ -13,7 +13,7 @@ from lowtide.frontends.c.command import Command, parse
 
 def run(arguments: Sequence[str]) -> int:
     command = parse(arguments)
-    words = [*command.words, *clang.pool_options("-shared" in command.options) * command.links]
+    pool, words = clang.pool_options("-shared" in command.options) * command.links, list(command.words)
     if not command.optimises or not command.sources:
         if command.sources and "pass-missed" in command.remarks:
             reason = "an option leaves this to clang" if command.is_for_clang else "optimisation is off (see -O2)"
@@ -21,8 +21,8 @@ def run(arguments: Sequence[str]) -> int:
                 f"lowtide: remark: every loop is left as it is because {reason} [-Rpass-missed=lowtide]",
                 file=sys.stderr,
             )
-        return clang.run(words)
-    if status := clang.run([*words, *["-fsyntax-only", "-Qunused-arguments"] * command.links]):
+        return clang.run([*pool, *words])
+    if status := clang.run([*["-fsyntax-only", "-Qunused-arguments"] * command.links, *words]):
         return status
     with tempfile.TemporaryDirectory(prefix="lowtide-") as folder:
         for place, language in reversed(command.sources.items()):
@@ -40,7 +40,7 @@ def run(arguments: Sequence[str]) -> int:
                 words[place : place + 1] = ["-x", "none", *map(str, objects), "-x", language]
             else:
                 clang.output(["-r", "-nostdlib", *objects, "-o", command.object_for(source)])
-        return clang.run([*words, "-w", "-Qunused-arguments"]) if command.links else 0
+        return clang.run(["-w", "-Qunused-arguments", *pool, *words]) if command.links else 0
 
 
 def _optimised(command: Command, source: str, folder: Path) -> list[Path]:

@@ -15,7 +15,7 @@ _WITH_VALUE = re.compile(
     r"|X(linker|clang|assembler|preprocessor)|mllvm|target|rpath|-sysroot|-param|-serialize-diagnostics)"
 )
 _ONLY_CLANG = re.compile(
-    r"-(E|S|MM?|###|fsyntax-only|emit-llvm|m32|mx32|target|ffreestanding|nostdlib|nodefaultlibs|pg|gsplit-dwarf.*"
+    r"-(E|S|MM?|###|fsyntax-only|emit-llvm|m32|mx32|target|ffreestanding|nostdlib|nodefaultlibs|pg|save-temps.*|gsplit-dwarf.*"
     r"|mcmodel=.*|mno-sse2?|mgeneral-regs-only|-target=.*|-coverage|-analyze|-version|-help"
     r"|f(lto|sanitize|profile|cs-profile|openmp|cf-protection|exceptions|save-optimization).*)"
 )

@@ -34,7 +34,8 @@ _STEMS = ("sqrt", "pow", *(name.removeprefix("math.") for name in math.TRANSCEND
 LIBRARY = frozenset(stem + suffix for stem in _STEMS for suffix in ("", "f"))
 """Functions of the C library whose only effect is on `errno`."""
 _NO_OPS = ("llvm.experimental.noalias.scope.decl", "llvm.assume")
-_FLAGS = re.compile(r"((?:(?:nsw|nuw|nusw|exact|disjoint|nneg|samesign|inbounds|fast|nnan|ninf|nsz|arcp|contract|afn|reassoc) )*)(.*)", re.DOTALL)  # fmt: skip  # noqa: E501
+_FLAG = "nsw|nuw|nusw|exact|disjoint|nneg|samesign|inbounds|fast|nnan|ninf|nsz|arcp|contract|afn|reassoc"
+_FLAGS = re.compile(f"((?:(?:{_FLAG}) )*)(.*)", re.DOTALL)
 
 
 class Scope(Protocol):
@@ -90,9 +91,12 @@ def _pair(scope: Scope, text: str) -> list[Value]:
     return [x := typed(scope, first), scope.value(second, x.type)]
 
 
+def _relaxations(flags: list[str]) -> tuple[str, ...] | None:
+    return tuple(flag for flag in ("reassoc", "nnan", "nsz", "contract") if flag in flags or "fast" in flags) or None
+
+
 def _binary(scope: Scope, opcode: str, flags: list[str], text: str) -> Value:
-    relaxed = tuple(flag for flag in ("reassoc", "contract") if flag in flags or "fast" in flags)
-    hints = {"overflowFlags": ("nsw",) if "nsw" in flags else None, "fastmath": relaxed or None}
+    hints = {"overflowFlags": ("nsw",) if "nsw" in flags else None, "fastmath": _relaxations(flags)}
     return scope.b.apply(f"arith.{_BINARY[opcode]}", *_pair(scope, text), **hints)
 
 
@@ -101,6 +105,8 @@ def _compare(scope: Scope, opcode: str, flags: list[str], text: str) -> Value:
     operands = _pair(scope, rest)
     if llvm_types.is_pointer(operands[0].type):
         return scope.b.value("llvm.icmp", operands, types.i1, predicate=predicate)
+    if opcode == "fcmp":
+        return scope.b.value("arith.cmpf", operands, types.i1, predicate=predicate, fastmath=_relaxations(flags))
     return scope.b.compare(predicate, *operands)
 
 
@@ -161,7 +167,8 @@ def _call(scope: Scope, opcode: str, flags: list[str], text: str) -> Value | Non
     if name in _NO_OPS:
         return None
     if stem in _INTRINSICS:
-        return b.apply(_INTRINSICS[stem], *operands(1 if stem == "abs" else None))
+        hints = {"fastmath": _relaxations(flags)} if stem.endswith("num") else {}
+        return b.apply(_INTRINSICS[stem], *operands(1 if stem == "abs" else None), **hints)
     if function in math.TRANSCENDENTAL:
         values = operands()
         if "afn" in flags or "fast" in flags:

@@ -16,17 +16,29 @@ def apply(name: str, operands: Sequence[Expr], type: Type, properties: Mapping[s
     """An `Apply`, in a simpler form if it is a choice."""
     if name in ("scf.if", "arith.select"):
         test, yes, no = operands
-        if isinstance(test, Apply) and test.name == "arith.cmpi" and (order := test.properties["predicate"])[0] in "su":
-            for is_swapped, pair in enumerate(((yes, no), (no, yes))):
-                if all(map(_same_read, test.arguments, pair)):
-                    extreme = "min" if (order[1] == "l") != is_swapped else "max"
-                    return Apply(f"arith.{extreme}{order[0]}i", test.arguments, type)
+        if isinstance(test, Apply) and (extreme := _extreme(test, yes, no)):
+            return extreme
         if all(any(_same_read(read, x) for x in test.reads) for read in (*yes.reads, *no.reads)):
             is_plain = not any(
                 isinstance(x, Apply) and x.name in ("scf.if", *CALLS) for x in (*yes.parts, *no.parts, *test.parts)
             )
             name = "arith.select" if is_plain else name
     return Apply(name, tuple(operands), type, properties)
+
+
+def _extreme(test: Apply, yes: Expr, no: Expr) -> Expr | None:
+    """`x < y ? x : y` and the like. For floats, only if NaNs and the sign of zero do not matter."""
+    is_float = test.name == "arith.cmpf" and relaxes(test, "nnan") and relaxes(test, "nsz")
+    order = test.properties["predicate"] if is_float or test.name == "arith.cmpi" else ""
+    for is_swapped, pair in enumerate(((yes, no), (no, yes))):
+        if order[1:] in ("lt", "le", "gt", "ge") and all(map(_same_read, test.arguments, pair)):
+            name = (
+                "arith."
+                + ("min" if (order[1] == "l") != is_swapped else "max")
+                + ("numf" if is_float else f"{order[0]}i")
+            )
+            return Apply(name, test.arguments, yes.type, {"fastmath": test.properties["fastmath"]} if is_float else {})
+    return None
 
 
 def _same_read(x: Expr, y: Expr) -> bool:
@@ -62,7 +74,9 @@ def reduction(target: Access, value: Expr) -> Reduction | None:
                 chosen = (inner.element, Constant(-0.0, value.type))[:: 1 - 2 * n]
                 return Reduction(inner.combiner, Apply(value.name, (test, *chosen), value.type))
         return None
-    is_reordered = value.name in ("arith.addf", "arith.mulf") and relaxes(value, "reassoc")
+    is_reordered = value.name in ("arith.addf", "arith.mulf", "arith.minnumf", "arith.maxnumf") and relaxes(
+        value, "reassoc"
+    )
     if value.name.removeprefix("arith.") in _ASSOCIATIVE or is_reordered:
         for own, other in (value.arguments, value.arguments[::-1]):
             if not _uses(other, target):

@@ -43,12 +43,19 @@ def step(access: Access, axis: int) -> int | None:
     return elements.number if elements else None
 
 
+def _may_be_contiguous(access: Access, axis: int) -> bool:
+    """As in `x[i * increment]`. The vectorizer tests for a step of one at run time."""
+    offset, is_last = access.offset.poly, axis == max(access.depths, default=None)
+    steps = [offset.step(iterator(each)) for each in access.depths]
+    return is_last and bool(access.array.pointer) and all(each.is_invariant and each.symbols for each in steps)
+
+
 def penalty(statements: Iterable[Statement], axis: int) -> int:
     total = 0
     for each in statements:
         for accesses, scattered in ((each.reads, GATHER), (each.targets, SCATTER)):
             for access in {access.cell: access for access in accesses}.values():
-                size = step(access, axis)
+                size = 2 if _may_be_contiguous(access, axis) else step(access, axis)
                 total += scattered if size is None or abs(size) > MAX_SHUFFLED_STEP else SHUFFLE * (abs(size) > 1)
     return total
 
