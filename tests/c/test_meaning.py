@@ -101,6 +101,16 @@ def test_values_that_outlive_a_nest(tmp_path):
     assert pair.check("f", 0, array(1), array(1)) == 0
 
 
+def test_switches_and_rounding(tmp_path):
+    source = """void f(int n, const float *in, int *out) {
+      for (int x = 0; x < n; x++) for (int y = 0; y < n; y++) {
+        int v = lrintf(in[y * n + x] * 4);
+        switch (v) { case -1: v = 9; break; case 2: v += x; case 3: v *= y; break; case 0: continue; default: v--; }
+        out[y * n + x] = v + lroundf(in[y * n + x] * 4); } }"""
+    values = np.round(array(37, 37, dtype=np.float32) * 8) / 8
+    assert Pair(tmp_path, source).check("f", 37, values, array(37, 37, dtype=np.int32)) == 1
+
+
 def test_tables_and_absent_arrays(tmp_path):
     source = """void f(int n, const uint8_t *in, const float *table, const float *bias, float *out) {
       for (int x = 0; x < n; x++) for (int y = 0; y < n; y++)
@@ -134,7 +144,8 @@ def test_what_does_not_raise_is_left_to_clang(tmp_path):
       if (n & 1) goto middle;
       while (i < n) { s += a[i]; middle: i++; }
       for (i = 0; i < n; i++) { if (a[i] == 13) break; s ^= a[i]; }
-      for (i = 0; i < n; i++) switch (a[i] & 7) { case 0: s++; break; case 3: s *= 3; case 5: s--; continue; }
+      for (i = 0; i < n; i++) switch (a[i] & 7) { case 0: s++; break; case 3: s *= 3; case 5: goto out; }
+      out:
       for (i = 0; i < n; i++) wide += a[i];
       for (i = 0; i < n; i++) seen += a[i];
       for (i = 0; i < n / 2; i++) s ^= p[i].value;
@@ -145,7 +156,7 @@ def test_what_does_not_raise_is_left_to_clang(tmp_path):
     pair = Pair(tmp_path, source, "-fwrapv")
     for n in (40, 41):
         assert pair.check("f", n, array(41, dtype=np.int32)) == 0
-    for reason in ("ends elsewhere", "switch", "volatile", "memmove"):
+    for reason in ("ends elsewhere", "volatile", "memmove"):
         assert reason in pair.missed
 
 

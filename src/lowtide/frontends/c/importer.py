@@ -3,6 +3,7 @@
 Its arguments are the values that the code takes from outside, then a pointer for each value that it leaves behind.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ from lowtide.rewrite.passes import Context
 from lowtide.transforms.pointer_folds import TO_MEMREF, canonicalize_pointers
 from lowtide.transforms.polyhedral.model import Unsupported
 
-MAX_OPS = 3000
+MAX_OPS, MAX_CASES, MAX_BLOCKS = 3000, 8, 200
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class _Importer:
     def __init__(self, module: Module, graph: Graph) -> None:
         self.module, self.graph, self.entry = module, graph, Block()
         self.b = Builder(self.entry)
+        self.blocks = 0
         self.values: dict[str, Value] = {}
         self.inputs: dict[str, Value] = {}
         self.variables = {each.result: each for each in graph.function.instructions if each.opcode == "alloca"}
@@ -103,9 +105,10 @@ class _Importer:
                 self.declaration(each)
             elif (value := instructions.translate(self, each)) is not None:
                 self.values[each.result or ""] = value
-        if len(self.b.created) > MAX_OPS:
+        self.blocks += 1
+        if len(self.b.created) > MAX_OPS or self.blocks > MAX_BLOCKS:
             raise Unsupported("it is too long")
-        if end.opcode not in ("br", "ret"):
+        if end.opcode not in ("br", "switch", "ret"):
             raise Unsupported(f"it contains LLVM's {end.opcode} instruction")
         return end
 
@@ -144,22 +147,32 @@ class _Importer:
 
     def branch(self, label: str, end: Instruction, join: str) -> list[Value]:
         """A block that both arms reach before they join, as after `&&`, is imported into each."""
-        yes, no = self.graph.successors[label]
-        if any(each != join and self._goes_back(label, each) and each not in self.graph.loops for each in (yes, no)):
+        b, targets = self.b, self.graph.successors[label]
+        if any(each != join and self._goes_back(label, each) and each not in self.graph.loops for each in targets):
             raise Unsupported("its branches do not nest")
-        return list(
-            self.b.branch(
-                instructions.typed(self, split(end.operands)[0]),
-                lambda: self.sequence(yes, self.incoming(yes, label), join),
-                lambda: self.sequence(no, self.incoming(no, label), join),
-            )
-        )
+        if len(targets) > MAX_CASES:
+            raise Unsupported("it has a long switch")
+        value = instructions.typed(self, split(end.operands)[0])
+        if end.opcode == "switch":
+            numbers = re.findall(r"i\d+ (-?\d+), label", end.operands.partition("[")[2])
+            tests, targets = [b.compare("eq", value, int(each)) for each in numbers], [*targets[1:], targets[0]]
+        else:
+            tests = [value]
+
+        def arm(n: int) -> list[Value]:
+            return self.sequence(targets[n], self.incoming(targets[n], label), join)
+
+        def choose(n: int) -> list[Value]:
+            return arm(n) if n == len(tests) else list(b.branch(tests[n], lambda: arm(n), lambda: choose(n + 1)))
+
+        return choose(0)
 
     def loop(self, loop: Loop, initial: Sequence[Value]) -> str:
         """Gives the block that follows it. The test is imported again after the loop, for its values."""
         b, graph, header = self.b, self.graph, loop.header
         exits, targets = graph.exits(loop), graph.successors[header]
-        if [source for source, _ in exits] != [header] or len(targets) != 2 or header in loop.latches:
+        is_test = graph.function.blocks[header].instructions[-1].opcode == "br" and header not in loop.latches
+        if [source for source, _ in exits] != [header] or not is_test:
             raise Unsupported("a loop ends elsewhere than at a test before its body")
         hints = (self.module.nodes.get(each, "") for each in graph.hints(self.module, loop))
         if any("llvm.loop." in hint and "mustprogress" not in hint for hint in hints):

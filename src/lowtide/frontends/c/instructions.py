@@ -28,10 +28,11 @@ _BINARY = _table(
 _CASTS = _table("sext:extsi zext:extui trunc:trunci fpext:extf fptrunc:truncf sitofp uitofp fptosi fptoui bitcast")
 _INTRINSICS = _table(
     "fmuladd:llvm.intr.fmuladd fabs:math.absf abs:math.absi minnum:arith.minnumf maxnum:arith.maxnumf "
-    "smin:arith.minsi smax:arith.maxsi umin:arith.minui umax:arith.maxui"
+    "rint:math.roundeven nearbyint:math.roundeven smin:arith.minsi smax:arith.maxsi umin:arith.minui umax:arith.maxui"
 ) | {name: f"math.{name}" for name in ("sqrt", "fma", "floor", "ceil", "trunc", "round", "copysign", "ctpop")}
+_TO_LONG = {"lrint": "math.roundeven", "lround": "math.round"}
 _STEMS = ("sqrt", "pow", *(name.removeprefix("math.") for name in math.TRANSCENDENTAL if name != "math.powf"))
-LIBRARY = frozenset(stem + suffix for stem in _STEMS for suffix in ("", "f"))
+LIBRARY = frozenset(stem + suffix for stem in (*_STEMS, *_TO_LONG) for suffix in ("", "f"))
 """Functions of the C library whose only effect is on `errno`."""
 _NO_OPS = ("llvm.experimental.noalias.scope.decl", "llvm.assume")
 _FLAG = "nsw|nuw|nusw|exact|disjoint|nneg|samesign|inbounds|fast|nnan|ninf|nsz|arcp|contract|afn|reassoc"
@@ -174,6 +175,8 @@ def _call(scope: Scope, opcode: str, flags: list[str], text: str) -> Value | Non
         if "afn" in flags or "fast" in flags:
             return b.apply(function, *values)
         return b.value("rt.libm", [values], values[0].type, callee=stem + "f" * (values[0].type == types.f32))
+    if (rounding := _TO_LONG.get(stem or name.removesuffix("f"))) and (stem or scope.module.is_from_library(name)):
+        return b.convert("arith.fptosi", b.apply(rounding, *operands()), types.i64)
     if name in LIBRARY and scope.module.is_from_library(name):
         values, is_root = operands(), name.startswith("sqrt")
         return b.value(CALLS[not is_root], [values], values[0].type, callee=CHECKED_ROOT if is_root else name)

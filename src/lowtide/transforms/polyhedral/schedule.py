@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import reduce
 from itertools import count, groupby, product
 
 from lowtide.transforms.polyhedral import borders, contractions, costs, sets, stencils
@@ -89,7 +90,11 @@ class _Scheduler(Survey):
         if node := (len(group) == 1 and contractions.product(self.dependences, group[0], at)) or self.blocks(group, at):
             return Move(Kind.WHOLE, node=node)
         has_contraction = any(contractions.pattern(each, at) and len(at.free(each)) > 3 for each in group)
-        for axis in self.parallel_axes(group, at):
+        axes = self.parallel_axes(group, at)
+        if len(axes) > 2 and not has_contraction:  # Keep for the inside those that run along memory.
+            accesses = [x for each in self.deepest(group, at) for x in each.statement.accesses if x.array.pointer]
+            axes.sort(key=lambda axis: any(costs.step(x, axis) in (1, -1) for x in accesses))
+        for axis in axes:
             if self.length(self.deepest(group, at)[0], axis, at) == 1:
                 break
             kind = Kind.PARALLEL if has_contraction else self.kind_for(group, axis, at)
@@ -111,13 +116,13 @@ class _Scheduler(Survey):
             crossed = (x for each in group for x in each.statement.accesses if costs.step(x, long[0]) in (1, -1))
             if any(costs.step(x, long[1]) not in (0, 1, -1) for x in crossed):
                 return Kind.TILE
-        if (
-            own < inner
-            and costs.suits_vectors(statements_of(deepest), axis)
-            and (own < costs.GATHER or inner < math.inf)
-        ):
+        innermost = reduce(Place.inside, (each for each in at.free(deepest[0]) if each != axis), at)
+        is_over_tiles = self.length(deepest[0], axis, innermost) < SHORTEST_VECTOR
+        is_better = own < inner and (own < costs.GATHER or inner < math.inf)
+        if is_better and not is_over_tiles and costs.suits_vectors(statements_of(deepest), axis):
             return Kind.SINK
-        return Kind.JAM if len(long) > 1 and inner == math.inf and self.is_box(group, axis, at) else Kind.PARALLEL
+        is_waiting = len(long) > 1 and inner == math.inf and not any(each.statement.sets_errno for each in group)
+        return Kind.JAM if is_waiting and self.is_box(group, axis, at) else Kind.PARALLEL
 
     def fuse(self, first: Group, one: Move, second: Group, other: Move, at: Place) -> tuple[Group, Move] | None:
         both = [*first, *second]
