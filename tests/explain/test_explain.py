@@ -89,6 +89,14 @@ def test_a_tensor_program(tmp_path):
     )
 
 
+def test_c(tmp_path):
+    columns = "void f(int n, float *a, float *b) { for (int j=0; j<n; j++) for (int i=0; i<n; i++) b[j] += a[i*n+j]; }"
+    printed = explain(tmp_path, "k.c", f"{columns}\nint g(int *p) {{ while (*p) p++; return p[1]; }}").stdout
+    assert re.match(
+        r"k.c: compiled in .*\n.*k.c:1:\d+: loop .*interchanged(.|\n)*k.c:2:\d+: loop left as it is because", printed
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "text", "arguments", "message"),
     [

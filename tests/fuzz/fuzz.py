@@ -1,7 +1,7 @@
 """Runs random programs against references, in processes of their own so that a crash or a hang is only a failure.
 
-A fuzzer is a module with `parts(seed)`, a list from which any may be left out; `check(seed, parts)`;
-`show(seed, parts)`; and `FAST_PATHS`, the ops or marks by which each can be told in the IR.
+A fuzzer is a module with `parts(seed)`, a list from which any may be left out; `show(seed, parts)`;
+`FAST_PATHS`, the ops or marks by which each can be told in the IR; and `check(seed, parts)`, which may name others.
 """
 
 import faulthandler
@@ -43,6 +43,9 @@ class Marks:
     def __init__(self):
         self.seen = set()
 
+    def begin(self, *described):
+        pass
+
     def before_pass(self, module, context):
         self.seen.add(module.name)
 
@@ -58,8 +61,10 @@ def attempt(fuzzer, seed, parts):
         patch.object(recording, "listener", Marks()),
     ):
         with patch.dict(os.environ, LOWTIDE_CACHE_DIR=folder, TRITON_CACHE_DIR=folder, TRITON_DEFAULT_BACKEND="cpu"):
-            fuzzer.check(seed, parts)
-        return [path for path, marks in fuzzer.FAST_PATHS.items() if not recording.listener.seen.isdisjoint(marks)]
+            reached = fuzzer.check(seed, parts) or []
+        return reached + [
+            path for path, marks in fuzzer.FAST_PATHS.items() if not recording.listener.seen.isdisjoint(marks)
+        ]
 
 
 def shrink(parts, fails):

@@ -2,6 +2,7 @@
 
 import fuzz
 import pytest
+import random_c
 import random_linalg
 import random_text
 import random_triton
@@ -13,6 +14,13 @@ def test_random_programs(fuzzer, first, path):
     for seed in range(start := first + 100 * len(path), start + 4):
         print(f"seed {seed}:\n{fuzzer.show(seed, fuzzer.parts(seed)):.6000}")
         fuzzer.check(seed, fuzzer.parts(seed))
+
+
+@pytest.mark.parametrize("first", [0, 16])
+def test_random_c(first):
+    outcomes = [fuzz.outcome(random_c, seed) for seed in range(first, first + 16)]
+    assert [report for _, report in outcomes if report] == []
+    assert sum("the new loops" in paths for paths, _ in outcomes) >= 3
 
 
 def test_damaged_text():

@@ -11,6 +11,8 @@ from lowtide import opt
 DOCS = Path(__file__).parents[2] / "docs"
 PASSES = (DOCS / "passes.md").read_text()
 PAIRS = re.findall(r"```mlir\n// lowtide-opt ([^\n]*)\n(.*?)```\s*```mlir\n(.*?)```", PASSES, re.DOTALL)
+_CODE = re.findall(r"```python\n(.*?)```", "".join(page.read_text() for page in sorted(DOCS.glob("*.md"))), re.DOTALL)
+EXAMPLES = [code for code in _CODE if "print(" in code]
 
 
 @pytest.mark.parametrize(("flags", "before", "after"), PAIRS, ids=[flags for flags, *_ in PAIRS])
@@ -25,11 +27,7 @@ def test_every_pass_is_on_the_page():
 
 @pytest.mark.parametrize(
     "example",
-    re.findall(
-        r"```python\n(.*?)```",
-        "".join((DOCS / name).read_text() for name in ("api.md", "tensor-programs.md")),
-        re.DOTALL,
-    ),
+    EXAMPLES,
     ids=len,
 )
 def test_an_example_prints_what_it_says(example, capsys):

@@ -68,18 +68,15 @@ def run(
     run(file, function, grid, arguments or inputs, outputs, save)
 
 
-@main.command()
-@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
-@click.option(
-    "-o", "output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="A .so, .o, .s or .ll."
-)
+@main.command(context_settings={"ignore_unknown_options": True})
+@click.argument("words", nargs=-1, required=True, metavar="FILE [-I.. -D..]")
+@click.option("-o", "output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="Where to write.")
 @click.option("--target", metavar="CPU", help="Such as x86-64-v3 or aarch64. By default, this machine's.")
-def compile(file: Path, output: Path, target: str | None) -> None:
-    """Compile the functions on tensors in FILE for a C program, and write a header beside the output."""
-    from lowtide.frontends.tensor.library import write_library
-    from lowtide.runtime import host
+def compile(words: tuple[str, ...], output: Path, target: str | None) -> None:
+    """Compile a tensor program to a .so, .o, .s or .ll with a C header, or raise a .c FILE to affine .mlir."""
+    from lowtide.cli.compile import run
 
-    write_library(file, output, host.named(target) if target else host.target())
+    run(words, output, target)
 
 
 @main.command(context_settings={"ignore_unknown_options": True})

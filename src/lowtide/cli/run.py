@@ -17,6 +17,8 @@ from lowtide.runtime.tensors import TensorFunction
 def run(
     file: str, name: str | None, grid: str | None, texts: Sequence[str], outputs: Sequence[str], folder: Path | None
 ) -> None:
+    if file.endswith(".c"):
+        raise Error(f"this command runs MLIR; build {file} with `lowtide cc`, or call it through `lowtide.compile`")
     program = compile(Path(file))
     if name is None and len(program.functions) > 1 and "main" not in program.functions:
         raise Error(f"choose a function with --function: {', '.join(program.functions)}")

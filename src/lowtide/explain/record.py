@@ -1,7 +1,7 @@
 """What the compiler did, as plain data."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -41,12 +41,18 @@ class Recorder:
         self._thread = threading.local()
         """The module that a thread is working on, and its compilation."""
 
+    def begin(self, title: str, step: str, listing: Listing, remarks: Sequence[Remark]) -> None:
+        self.compilations.append(Compilation(title, [Step(step, 0, listing)], dict.fromkeys(remarks)))
+        self._thread.begun = self.compilations[-1]
+
     def before_pass(self, module: ModuleOp, context: Context) -> None:
         """A new module with the name of an unfinished one carries on from that."""
         if getattr(self._thread, "module", None) is not module:
             title = next((prop(each, "sym_name") for each in control.public_functions(module).values()), "module")
             found = next((each for each in self.compilations if each.title == title and not each.is_finished), None)
-            if found is None:
+            if begun := vars(self._thread).pop("begun", None):
+                (found := begun).steps.append(Step("new loops", 0, text.listing(module)))
+            elif found is None:
                 self.compilations.append(found := Compilation(title, [Step("input", 0, text.listing(module))]))
             self._thread.module, self._thread.compilation = module, found
 

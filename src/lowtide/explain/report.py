@@ -25,7 +25,11 @@ def summary(compilations: Sequence[Compilation]) -> Iterator[str]:
     for each in compilations:
         slowest = sorted(each.steps, key=lambda step: -step.seconds)[:SLOWEST]
         listed = ", ".join(f"{step.name} {step.seconds * 1e3:.0f} ms" for step in slowest)
-        yield f"{each.title}: compiled in {each.seconds:.2f} s; most of it in {listed}"
+        yield (
+            f"{each.title}: compiled in {each.seconds:.2f} s; most of it in {listed}"
+            if each.seconds
+            else f"{each.title}:"
+        )
         remarks = _remarks(each)
         yield from (f"  {located(*remark)}" for remark in remarks[:MAX_REMARKS])
         if len(remarks) > MAX_REMARKS:

@@ -7,6 +7,7 @@ from typing import Any
 
 from lowtide.dialects import control
 from lowtide.errors import Error
+from lowtide.frontends import c
 from lowtide.frontends.tensor.compiler import is_tensor_program
 from lowtide.frontends.tensor.source import read
 from lowtide.program.functions import as_written
@@ -61,6 +62,8 @@ def compile(source: str | Path) -> Program:
 
 
 def _compile(origin: Origin) -> Program:
+    if origin.is_c:
+        return Program(c.load(origin.path), origin)
     parsed = read(origin.path if origin.text is None else origin.text, origin.name)
     public = control.public_functions(module := parsed.module)
     if any(each.name == "tt.func" for each in control.functions(module)):

@@ -33,9 +33,17 @@ class Origin:
     def path(self) -> Path:
         return Path(self.name)
 
+    @property
+    def is_c(self) -> bool:
+        return self.text is None and self.path.suffix == ".c"
+
     def recipe(self, *function: str) -> tuple[Any, ...]:
         from lowtide.program import restore
 
+        if self.is_c:
+            raise Error(
+                f"a program from C cannot be pickled, since {self.name} may include other files; compile it again"
+            )
         if self.text is None and (self.stamp is None or _stamp(self.absolute) != self.stamp):
             raise Error(f"the program cannot be pickled, because {self.name} has changed since it was compiled")
         text = decode(self.absolute.read_bytes(), self.name) if self.text is None else self.text

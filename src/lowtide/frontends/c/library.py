@@ -13,10 +13,11 @@ from lowtide.frontends.c import clang
 from lowtide.frontends.c.llvm_text import Module
 from lowtide.frontends.c.signatures import Signature, signature
 from lowtide.runtime import cache, host
+from lowtide.runtime.calls import Pickled
 
 
 @dataclass(frozen=True)
-class Function:
+class Function(Pickled):
     name: str
     signature: Signature | None
     library: ctypes.CDLL

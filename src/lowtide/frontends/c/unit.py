@@ -7,7 +7,7 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from lowtide import pipeline
+from lowtide import pipeline, recording
 from lowtide.backend.codegen import llvm_ir, object_code
 from lowtide.compiler import compile_support
 from lowtide.dialects import control
@@ -39,7 +39,8 @@ class Unit:
     def write_objects(self, folder: Path, options: Sequence[str]) -> list[Path]:
         """Together they are the unit's code."""
         host, objects = folder / "host.ll", [folder / f"{n}.o" for n in range(len(self.nests) + 2)]
-        run_passes(pipeline.LOOPS_TO_LLVM, self.gates, Context(_baseline()))
+        with recording.paused():
+            run_passes(pipeline.LOOPS_TO_LLVM, self.gates, Context(_baseline()))
         gates = Module(llvm_ir(self.gates, _baseline()))
         host.write_text(splice(self.module, self.replacements, gates), encoding="utf-8")
         clang.output([*options, "-w", "-Qunused-arguments", "-c", "-o", objects[0], "-x", "ir", host])
@@ -70,6 +71,11 @@ def translate(source: Path | str, options: Sequence[str]) -> Unit:
             graph = Graph(function)
             for loop in graph.outermost:
                 _try_loop(unit, graph, loop, f"lowtide_nest_{digest}")
+    if recording.listener:
+        remarks = [Remark(each.position, f"loop {each.text}") for each in (*unit.done, *unit.missed)]
+        recording.listener.begin(
+            Path(source).name, "clang", [(line, None) for line in unit.module.text.splitlines()], remarks
+        )
     return unit
 
 

@@ -91,7 +91,7 @@ def test_calls_check_their_arguments(tmp_path):
         "typedef unsigned char byte; struct pair { int x, y; };\nlong row(byte n, double a[][3]) { return a[n][2]; }\n"
     )
     (path := tmp_path / "k.c").write_text(KERNEL + more + "int by_value(struct pair p) { return p.x; }")
-    functions, a, out = c.load(path), np.ones((60, 60), np.float32), np.zeros((60, 60), np.float32)
+    functions, a, out = lowtide.compile(path), np.ones((60, 60), np.float32), np.zeros((60, 60), np.float32)
     a.flags.writeable = False
     functions["gemm"](60, 0.5, a, a, out)
     assert (out == 30).all() and functions["row"](1, np.arange(6.0).reshape(2, 3)) == 5

@@ -1,9 +1,8 @@
-"""Random loop nests give the same bits as clang's build. `python test_random_nests.py FIRST COUNT` runs more."""
+"""Random loop nests give the same bits as clang's build."""
 
 import platform
 import random
 import re
-import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -141,10 +140,19 @@ def backwards(b, count, work):
         yield b.sub(b.sub(count, 1), loop.index)
 
 
-def run(seed, folder):
-    """Gives how many calls took the fast path."""
-    source = (writer := Writer(seed)).program()
+def parts(seed):
+    return Writer(seed).program().splitlines()
+
+
+def show(seed, lines):
+    return "\n".join(lines)
+
+
+def check(seed, lines):
+    """Gives whether the new loops ran."""
+    (writer := Writer(seed)).program()
     with (
+        tempfile.TemporaryDirectory() as folder,
         patch.multiple(gates, WORTH_RESTRUCTURING=0, WORTH_THREADS=0),
         patch.object(optimise, "LIGHTEST_LOOP", 0),
         patch.multiple(schedule, BLOCK=9, STRIP=16, TILE=7),
@@ -152,7 +160,9 @@ def run(seed, folder):
         patch.object(products, "TERMS", 11),
         patch.object(Builder, "parallel", backwards),
     ):
-        pair = Pair(folder, source, EXACT, *writer.pick([[], [], ["-march=x86-64"]] if HOST_IS_X86 else [[]]))
+        pair = Pair(
+            Path(folder), show(seed, lines), EXACT, *writer.pick([[], [], ["-march=x86-64"]] if HOST_IS_X86 else [[]])
+        )
     dtype, fast = {"unsigned": np.uint32, "double": np.float64, "float": np.float32}[writer.type], 0
     for n, m, row, overlap in [
         (37, 40, ROW, 0),
@@ -166,22 +176,14 @@ def run(seed, folder):
         if overlap:
             arrays[writer.pick([1, 2, 3])] = arrays[0][writer.pick([0, 1, 9]) :]
         fast += bool(pair.check("f", n, m, row, *arrays))
-    return fast
+    return ["the new loops"] * bool(fast)
 
 
 HOST_IS_X86 = platform.machine() == "x86_64"
 
 
-def test_random_nests(tmp_path_factory):
-    fast = 0
-    for seed in range(45):
-        print(f"seed {seed}:\n{Writer(seed).program()}")
-        fast += bool(run(seed, tmp_path_factory.mktemp("nest")))
-    assert fast >= 10
-
-
-if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
-    for seed in range(first, first + count):
-        with tempfile.TemporaryDirectory() as folder:
-            print(f"seed {seed}: {run(seed, Path(folder))} calls took the fast path", flush=True)
+FAST_PATHS = {
+    "the new loops": (),
+    "vectors": ("simd.map", "simd.reduce"),
+    "the micro-kernel": ("linalg_ext.matmul_into",),
+}

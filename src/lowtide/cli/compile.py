@@ -1,0 +1,27 @@
+"""`lowtide compile`: a tensor program as a library, or C as affine MLIR."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from lowtide.errors import Error
+
+
+def run(words: Sequence[str], output: Path, target: str | None) -> None:
+    """The words are a file, and for C any options for clang."""
+    if sources := [word for word in words if word.endswith(".c")]:
+        from lowtide.frontends import c
+
+        if output.suffix != ".mlir" or target or len(sources) > 1:
+            raise Error("from C, this command makes one .mlir of one file; `lowtide cc` makes objects and programs")
+        text = c.affine_text(sources[0], [word for word in words if word not in sources])
+        try:
+            output.write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise Error(f"cannot write {output}: {error.strerror}") from None
+    elif len(words) > 1:
+        raise Error(f"give one .mlir file, and no other options; there is also '{words[1]}'")
+    else:
+        from lowtide.frontends.tensor.library import write_library
+        from lowtide.runtime import host
+
+        write_library(Path(words[0]), output, host.named(target) if target else host.target())
