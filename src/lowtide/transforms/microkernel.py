@@ -27,7 +27,8 @@ from lowtide.target import Target
 Vectors = Sequence[Value]
 rules = Rules[Target]()
 
-UNROLL = 2
+UNROLL, UNROLLED_TOTALS = 2, 16
+"""A tile with more totals is not unrolled: LLVM would load ahead for the second step, and run out of registers."""
 
 
 def lower_matmul(module: ModuleOp, context: Context) -> None:
@@ -129,7 +130,7 @@ def multiply(
     element of a row at one of those steps.
     """
     width, lanes = types.shape(panel.type)[1], types.count(start[0].type)
-    unroll = UNROLL if isinstance(depth, int) and depth % UNROLL == 0 else 1
+    unroll = UNROLL if isinstance(depth, int) and depth % UNROLL == 0 and len(start) <= UNROLLED_TOTALS else 1
     with b.loop(0, depth, unroll, start) as loop:
         element, ys = left(loop.index, unroll), window(b, panel, [loop.index, 0], {0: unroll, 1: width})
         loop.next = loop.carried

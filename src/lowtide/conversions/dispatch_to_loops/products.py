@@ -17,8 +17,9 @@ from lowtide.dialects import ptr, types
 from lowtide.dialects.core import Value
 from lowtide.dialects.spec import Index
 from lowtide.formulas.contractions import Contraction, Runs
-from lowtide.formulas.indices import count, digits, divide, estimate, place, substitute
+from lowtide.formulas.indices import count, digits, divide, estimate, place, stride, substitute
 from lowtide.formulas.nodes import ONE, ZERO, Buffer, Formula, apply, constant, load, loop
+from lowtide.target import CACHE_LINE
 from lowtide.transforms.microkernel import multiply, row_of
 
 PART_BYTES = 1 << 18
@@ -93,18 +94,18 @@ class Product:
         b, width = self.b, self.tile.width
         return lambda tap: b.view(memory, b.mul(tap, self.steps.most * width), [self.steps.most, width], [width, 1])
 
+    def _right(self, depth: Formula, column: Formula) -> Formula:
+        at = digits(depth, self.contraction.stage.reduced) | digits(column, self.contraction.columns)
+        return substitute(self.contraction.sides[1:], at)[0]
+
     def _pack_part(self) -> Callable[[Value], Value]:
-        k, contraction, width = self.k, self.contraction, self.tile.width
+        k, width = self.k, self.tile.width
         part = k.scratch(self.element, self.taps.most * self.steps.most * width)
-        depth, column = loop(count(contraction.stage.reduced)), self.columns.whole
-        (right,) = substitute(
-            contraction.sides[1:], digits(depth, contraction.stage.reduced) | digits(column, contraction.columns)
-        )
+        depth, column = loop(count(self.contraction.stage.reduced)), self.columns.whole
         step, lane = loop(k.known(self.depth) * self.taps.most), loop(k.known(self.columns.live(k)))
         first = (self.taps.start * self.steps.whole.length + self.steps.start + step) * self.members
-        members = [
-            substitute([right], {depth: first + n, column: self.columns.start + lane})[0] for n in range(self.members)
-        ]
+        places = ({depth: first + n, column: self.columns.start + lane} for n in range(self.members))
+        members = [substitute([self._right(depth, column)], at)[0] for at in places]
         write_map(k, [step, lane], (part, step * width + lane, self._joined(members)))
         return self._taps_of(k.memory[part])
 
@@ -161,15 +162,39 @@ class Product:
         return k.row(pointer, self.element)
 
     def _prefetcher(self, top: Value, tap: Value) -> Callable[[Value], object]:
-        """The strips of a block share out the next part of the panels, which follows this one in memory."""
-        b, strips, line = self.b, -(-self.rows.most // self.tile.rows), self.tile.width * types.size(self.element)
+        """The strips of a block share out the next part of the right side, a few bytes at each step."""
+        k, b, strips = self.k, self.b, -(-self.rows.most // self.tile.rows)
+        depth, line = self.taps.most * self.steps.most, self.tile.width * types.size(self.element)
         pace = -(-line // strips)
-        if not self.is_packed or pace > 32:
+        ahead = self._next_packed(depth * line) if self.is_packed else self._next_source()
+        if pace > CACHE_LINE or ahead is None:
             return lambda step: None
-        depth = self.taps.most * self.steps.most
         done = b.add(b.mul(b.apply("arith.divui", top, self.tile.rows), depth), b.mul(tap, self.steps.most))
-        first = b.advance(self.start, b.add(b.mul(done, pace), depth * line))
-        return lambda step: b.op("rt.prefetch", [b.advance(first, b.mul(step, pace))], write=False, level=2)
+        return lambda step: b.op("rt.prefetch", [ahead(k.known(b.add(done, step)) * pace)], write=False, level=2)
+
+    def _next_packed(self, size: int) -> Callable[[Formula], Value]:
+        return lambda byte: self.b.advance(self.start, self.k(byte + size))
+
+    def _next_source(self) -> Callable[[Formula], Value] | None:
+        """Where the next part will be packed from, if that is a large matrix."""
+        k, size = self.k, types.size(self.contraction.sides[1].type)
+        depth, column = loop(count(self.contraction.stage.reduced)), self.columns.whole
+        source, length = self._right(depth, column), self.steps.most * self.members
+        if source.kind != "load" or self.runs.taps or estimate(count([depth, column])) * size <= PART_BYTES:
+            return None
+        steps = [stride(source.operands[0], each) for each in (depth, column)]
+        if None in steps or ONE not in steps:
+            return None
+        across, along = divide(self.steps.piece + 1, self.steps.piece.length)
+        corner = {depth: along * length, column: self.columns.start + across * self.columns.most}
+        first = k.pointer(source.data, substitute(source.operands, corner)[0])
+        apart, run = (steps[1], length) if steps[0] is ONE else (steps[0], self.columns.most)
+
+        def at(byte: Formula) -> Value:
+            row, rest = divide(byte, run * size)
+            return self.b.advance(first, k(row * (apart or ZERO) * size + rest))
+
+        return at
 
     def _finish_row(self, number: Formula, offset: Formula) -> None:
         k, contraction, columns = self.k, self.contraction, self.columns
