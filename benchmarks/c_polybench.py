@@ -48,17 +48,19 @@ def check(folder, sources, size, scratch):
 
 
 def race(folder, sources, size, scratch, polly, rounds):
+    is_short = size in ("-DMINI_DATASET", "-DSMALL_DATASET")  # PolyBench's clock has steps of a microsecond.
+    timer, unit, scale = (["-DPOLYBENCH_CYCLE_ACCURATE_TIMER"], "kcycles", 1e-3) if is_short else ([], "ms", 1e3)
     commands = {"gcc": ["gcc"], "clang": clang.COMMAND, "Polly": [polly, *POLLY], "lowtide": LOWTIDE}
     peers = {"best": ("gcc", "clang"), "clang": ("clang",), "Polly": ("Polly",)}
-    table, ratios = Table("kernel", *(f"{n} ms" for n in commands), *(f"over {n}" for n in peers), "build s"), []
+    table, ratios = Table("kernel", *(f"{n} {unit}" for n in commands), *(f"over {n}" for n in peers), "build s"), []
     for source in sources:
         built = {
-            n: build(each, folder, source, [size, "-DPOLYBENCH_TIME"], scratch / n) for n, each in commands.items()
+            n: build(each, folder, source, [size, "-DPOLYBENCH_TIME", *timer], scratch / n) for n, each in commands.items()
         }
         turns = [{name: float(subprocess.check_output(scratch / name)) for name in commands} for _ in range(rounds)]
         seconds = {name: max(min(turn[name] for turn in turns), 1e-6) for name in commands}
         ratios.append([min(seconds[name] for name in names) / seconds["lowtide"] for names in peers.values()])
-        times = (f"{1000 * each:.3f}" for each in seconds.values())
+        times = (f"{scale * each:.1f}" for each in seconds.values())
         table.add_row(source.stem, *times, *(f"{each:.2f}x" for each in ratios[-1]), f"{built['lowtide']:.1f}")
         print(f"{source.stem}: {ratios[-1][0]:.2f}x", file=sys.stderr)
     table.add_row("geomean", *[""] * len(commands), *(f"{statistics.geometric_mean(x):.2f}x" for x in zip(*ratios)))

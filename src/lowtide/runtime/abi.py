@@ -117,7 +117,9 @@ class Pool(IntEnum):
     PROCESS = 8
     """The one in which the workers were started."""
     STARTED = 16
-    WORKERS = 128
+    WORKERS = 24
+    """Where their records are. Those are on the heap, so that they do not spread a C program's variables over pages."""
+    SIZE = 32
 
 
 class Worker(IntEnum):

@@ -27,10 +27,6 @@ def _each_block(b: Writer, team: Value, start: Sequence[Value], visit: Callable[
     return [*b.repeat([b.get(team, Team.BLOCKS, POINTER), *start], lambda block, *_: b.is_set(block), step)][1:]
 
 
-def _zeroed(b: Writer, size: int) -> Value:
-    return b.call("calloc", b.index(1), b.index(size), results=[POINTER])[0]
-
-
 def _allocate(b: Writer, team: Value, bytes: Value) -> list[Value]:
     """Takes the smallest free block that fits and is not far too large; failing that, grows the largest below it."""
     size = b.max(b.apply("arith.minui", bytes, MAX_BLOCK), CACHE_LINE)
@@ -43,7 +39,7 @@ def _allocate(b: Writer, team: Value, bytes: Value) -> list[Value]:
         return [b.select(is_better, block, best), b.select(is_better, misfit, least)]
 
     def add_block() -> list[Value]:
-        with b.when(b.is_set(block := _zeroed(b, Chunk.RECORD))):
+        with b.when(b.is_set(block := b.zeroed(Chunk.RECORD))):
             b.set(block, Chunk.NEXT, b.get(team, Team.BLOCKS))
             b.set(team, Team.BLOCKS, block)
         return [block]
@@ -100,7 +96,7 @@ def _swap_spare(b: Writer, team: Value) -> Value:
 def _enter(b: Writer, threads: Value, scratch: Value) -> list[Value]:
     """Gives a team whose threads have `scratch` bytes each, or null."""
     spare = _swap_spare(b, b.zero(POINTER))
-    (team,) = b.branch(b.is_set(spare), lambda: [spare], lambda: [_zeroed(b, Team.SIZE)])
+    (team,) = b.branch(b.is_set(spare), lambda: [spare], lambda: [b.zeroed(Team.SIZE)])
 
     def given() -> list[Value]:
         return [b.get(threads, field) for field in Threads]

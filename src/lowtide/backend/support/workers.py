@@ -32,7 +32,7 @@ def _job(b: Writer, worker: Value) -> Value:
 
 
 def _record(b: Writer, pool: Value, number: Value) -> Value:
-    return b.field(pool, b.add(b.mul(number, Worker.SIZE), Pool.WORKERS))
+    return b.field(b.get(pool, Pool.WORKERS, POINTER), b.mul(number, Worker.SIZE))
 
 
 def _serve(b: Writer, worker: Value) -> list[Value]:
@@ -106,7 +106,7 @@ def _share(b: Writer, pool: Value, frame: Value, helpers: Value) -> None:
 
 def run_on_workers(b: Writer, frame: Value) -> Value:
     """Gives whether the launch ran. Only one whose programs must run together can fail to."""
-    pool = b.variable("pool", Pool.WORKERS + MAX_THREADS * Worker.SIZE)
+    pool = b.variable("pool", Pool.SIZE)
     wanted, together = b.sub(b.get(frame, Frame.THREADS), 1), b.is_set(b.get(frame, Frame.TOGETHER))
     process = b.index(b.call("getpid", results=[types.i32])[0])
 
@@ -119,7 +119,9 @@ def run_on_workers(b: Writer, frame: Value) -> Value:
         with b.when(b.compare("ne", b.get(pool, Pool.PROCESS), process)):
             b.set(pool, Pool.PROCESS, process)
             b.set(pool, Pool.STARTED, 0)
-        return [_start(b, pool, b.min(wanted, MAX_THREADS - 1))]
+        with b.when(b.negate(b.is_set(b.get(pool, Pool.WORKERS)))):
+            b.set(pool, Pool.WORKERS, b.zeroed(MAX_THREADS * Worker.SIZE))
+        return [_start(b, pool, b.min(wanted, b.select(b.is_set(b.get(pool, Pool.WORKERS)), MAX_THREADS - 1, 0)))]
 
     (is_locked,) = b.repeat(
         try_lock(), lambda locked: b.all(together, b.negate(locked)), lambda _: [*b.call("sched_yield"), *try_lock()]

@@ -53,6 +53,10 @@ class Writer(Builder):
     def function(self, name: str) -> Value:
         return self.value("llvm.mlir.addressof", [], POINTER, global_name=name)
 
+    def zeroed(self, size: int) -> Value:
+        """New memory, or null."""
+        return self.call("calloc", self.index(1), self.index(size), results=[POINTER])[0]
+
     def variable(self, name: str, size: int = 8) -> Value:
         return self.value("rt.variable", [], POINTER, symbol=f"lowtide.{name}", size=size)
 
