@@ -55,7 +55,8 @@ def race(folder, sources, size, scratch, polly, rounds):
     table, ratios = Table("kernel", *(f"{n} {unit}" for n in commands), *(f"over {n}" for n in peers), "build s"), []
     for source in sources:
         built = {
-            n: build(each, folder, source, [size, "-DPOLYBENCH_TIME", *timer], scratch / n) for n, each in commands.items()
+            n: build(each, folder, source, [size, "-DPOLYBENCH_TIME", *timer], scratch / n)
+            for n, each in commands.items()
         }
         turns = [{name: float(subprocess.check_output(scratch / name)) for name in commands} for _ in range(rounds)]
         seconds = {name: max(min(turn[name] for turn in turns), 1e-6) for name in commands}

@@ -31,6 +31,7 @@ NESTS = {
     "both sums": ("{i} {j} {{ a[i] += b[i*n+j]; c[j] += b[i*n+j]; }}", "interchanged|jammed"),
     "substitution": ("{i} {{ for (int j = 0; j < i; j++) a[i] -= b[i*n+j] * a[j]; a[i] /= 20; }}", "jammed"),
     "transpose": ("{i} {j} a[j*n+i] = b[i*n+j];", "tiled"),
+    "two crossed reads": ("{i} {j} c[i*n+j] = c[i*n+j] * 2 + a[j*n+i] - b[(n-1-j)*n+i];", "tiled"),
     "mirror": ("{j} {i} a[i*n + n-1-j] += a[i*n + n-1-j] * b[i*n+j];", "interchanged"),
     "sweep in place": (
         "for (int i = 1; i < n - 1; i++) for (int j = 1; j < n - 1; j++)"

@@ -116,9 +116,17 @@ class Writer:
         stages = [stage() for _ in range(self.random.randint(1, 3))]
         return "for (int i = 0; i < m; i++) {\n" + "\n".join(stages) + "\n}"
 
+    def crossed(self):
+        def read():
+            return f"{self.pick('bcca')}[({self.pick(['j', 'j + 2', 'm - j', '2 * j'])}) * {self.row} + i - {self.pick('01')}]"
+
+        value = self.pick([read(), f"{read()} - {read()}", f"{read()} * {self.value(['i', 'j'], 1)}"])
+        last = self.pick(["m", "m", "m", "i"])
+        return f"for (int i = 1; i < n; i++) for (int j = 0; j < {last}; j++) a[i * {self.row} + j] = {value};"
+
     def program(self):
         body, result = self.loop([], self.pick([1, 2, 2, 2, 3, 3, 3])), self.pick(["0", "0", "s + t", "count"])
-        body = self.stencil() if self.chance(0.15) else body
+        body = self.pick([self.stencil, self.stencil, self.crossed])() if self.chance(0.22) else body
         if self.chance(0.3):
             body += "\n" + self.loop([], 2)
         if self.chance(0.2):
@@ -185,5 +193,6 @@ HOST_IS_X86 = platform.machine() == "x86_64"
 FAST_PATHS = {
     "the new loops": (),
     "vectors": ("simd.map", "simd.reduce"),
+    "tiled transposes": ("memref.copy",),
     "the micro-kernel": ("linalg_ext.matmul_into",),
 }

@@ -13,7 +13,7 @@ from lowtide.dialects.spec import Index as Size
 from lowtide.transforms.polyhedral import algebra, sets
 from lowtide.transforms.polyhedral.checks import require
 from lowtide.transforms.polyhedral.flow import Flow
-from lowtide.transforms.polyhedral.model import Access, Expr, Nest, Poly, Statement
+from lowtide.transforms.polyhedral.model import Access, Expr, Nest, Poly, Statement, iterator
 from lowtide.transforms.polyhedral.plan import (
     For,
     Interior,
@@ -131,7 +131,7 @@ class Emitter(Flow):
         b, (low, count) = self.b, self.e.span(node.line)
         if node.mode is Mode.FOLDED:
             return self.folded(node, low, count)
-        with self.holding(node.held):
+        with self.holding(node.held), self.turning(node):
             if node.mode is Mode.JAMMED:
                 self.jammed(node, low, count)
             elif node.mode is Mode.SCALAR:
@@ -140,6 +140,26 @@ class Emitter(Flow):
                 self.with_border(node, node.interior, low, count)
             else:
                 self.vector_loop(node, lambda: self.body(node))
+
+    @contextmanager
+    def turning(self, node: For) -> Iterator[None]:
+        b, e, side = self.b, self.e, node.side
+        for access in node.turned:
+            (row,) = node.body
+            assert isinstance(row, For)
+            (top, height), (left, width) = e.span(node.line), e.span(sets.without(row.line, variable(node.axis)))
+            e.frame.bind(node.axis, top)
+            e.frame.bind(row.axis, left)
+            step = b.div(e.poly(access.offset.poly.step(iterator(row.axis))), types.size(access.type))
+            source = b.view(b.buffer_at(e.address(access), access.type), 0, [side, side], [1, step])
+            memory = b.value("memref.alloc", [], types.memref((side * side,), access.type, (1,)))
+            b.op(
+                "memref.copy",
+                [b.corner(each, [height, width]) for each in (source, b.view(memory, 0, [side, side], [side, 1]))],
+            )
+            e.copies[access.cell] = Buffer(memory, [(node.axis, top, side), (row.axis, left, 1)], 0)
+        yield
+        e.copies = {}
 
     def with_border(self, node: For, interior: Interior, low: Value, count: Value) -> None:
         """One scalar loop does both ends."""

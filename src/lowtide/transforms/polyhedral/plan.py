@@ -114,6 +114,10 @@ class For(Node):
     """How many iterations are jammed or folded together."""
     interior: Interior | None = None
     """If there is one, only it runs in vectors."""
+    turned: Sequence[Access] = ()
+    """In a tile: reads that run along this loop, and so are first transposed for the vector loop inside it."""
+    side: int = 0
+    """Of that tile."""
 
 
 @dataclass(eq=False)

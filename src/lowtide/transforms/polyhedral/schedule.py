@@ -256,14 +256,7 @@ class _Scheduler(Survey):
             node.body = self.plan(group, replace(inner, sunk=axis))
             return node
         if move.kind is Kind.TILE:
-            rows, inner = self.strips(group, axis, TILE, at)
-            columns, inner = self.strips(group, across := at.free(group[0])[1], TILE, inner)
-            down, along = sorted((axis, across), key=lambda each: -costs.penalty(statements_of(group), each))
-            columns.body = [
-                For(down, inner.line(group, down), body=[self.vector_loop(group, along, inner.inside(down))])
-            ]
-            rows.body = [columns]
-            return rows
+            return self.tiles(group, axis, at)
         if is_innermost:
             return self.vector_loop(group, axis, at)
         inner, line = at.inside(axis, bool(threads)), at.line(group, axis)
@@ -274,6 +267,18 @@ class _Scheduler(Survey):
             held = self.held(group, axis, at.inside(at.sunk))
             return For(axis, line, Mode.FOLDED, held=held, copies=FOLDS, body=body)
         return For(axis, line, threads=threads, body=body)
+
+    def tiles(self, group: Group, axis: int, at: Place) -> Node:
+        rows, inner = self.strips(group, axis, TILE, at)
+        columns, inner = self.strips(group, across := at.free(group[0])[1], TILE, inner)
+        down, along = sorted((axis, across), key=lambda each: -costs.penalty(statements_of(group), each))
+        if turned := self.turnable(group, down, along, at):
+            body = self.in_order(group, inner.inside(down).inside(along))
+            row: Node = For(along, inner.inside(down).line(group, along), Mode.VECTOR, body=body)
+        else:
+            row = self.vector_loop(group, along, inner.inside(down))
+        rows.body, columns.body = [columns], [For(down, inner.line(group, down), turned=turned, side=TILE, body=[row])]
+        return rows
 
     def can_fold(self, group: Group, axis: int, body: Sequence[Node], at: Place) -> bool:
         """Several terms of a sum in each pass over a strip save loads and stores of the partial sums."""

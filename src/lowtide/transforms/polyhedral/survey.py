@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from itertools import permutations
 
+from lowtide.dialects import types
 from lowtide.transforms.polyhedral import algebra, contractions, costs, sets
 from lowtide.transforms.polyhedral.dependences import Dependences, Piece, shared_loops
-from lowtide.transforms.polyhedral.model import Access, Statement
+from lowtide.transforms.polyhedral.model import Access, Apply, Statement, iterator
 from lowtide.transforms.polyhedral.plan import Place
 
 Group = Sequence[Piece]
@@ -97,3 +98,32 @@ class Survey:
             and line.intersect_params(points.params()).is_subset(sets.axis(points, axis))
             for each in group
         )
+
+    def turnable(self, group: Group, down: int, along: int, at: Place) -> list[Access]:
+        """The reads that cross the vectors, if all of them can be done beforehand, a rectangle at a time."""
+        statements = statements_of(group)
+        accesses, written = (
+            [x for each in statements for x in each.accesses],
+            {x.array for each in statements for x in each.targets},
+        )
+        crossing = {x.cell: x for x in accesses if costs.step(x, along) not in (0, 1, -1)}
+        is_certain = all(
+            not (
+                each.scope.guards
+                or each.sets_errno
+                or any(isinstance(x, Apply) and x.name == "scf.if" for x in each.parts)
+            )
+            and at.slice(piece).points.is_equal(at.slice(group[0]).points)
+            for piece, each in zip(group, statements)
+        )
+        is_plain = all(
+            x.array.pointer
+            and x.array not in written
+            and not x.offset.operands
+            and costs.step(x, down) == 1
+            and (step := x.offset.poly.step(iterator(along))).is_invariant
+            and step.divided(types.size(x.type))
+            for x in crossing.values()
+        )
+        is_box = self.is_box(group, down, at) and self.is_box(group, along, at)
+        return [*crossing.values()] if is_certain and is_plain and is_box else []

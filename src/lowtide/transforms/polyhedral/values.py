@@ -79,6 +79,8 @@ class Evaluator:
         """Of the tests that are decided at the insertion point."""
         self.hoisted: dict[Hoisted, Value] = {}
         self.buffers: dict[Array, Buffer] = {}
+        self.copies: dict[Cell, Buffer] = {}
+        """Where some reads of memory have been copied to."""
         self.loaded: dict[tuple[Array, Value, Type], Value] = {}
         """What is at some addresses, since the last branch or loop."""
         self.domain_error: Value = b.constant(0, types.i1)
@@ -163,20 +165,24 @@ class Evaluator:
             total = b.add(total, reduce(b.mul, symbols, b.constant(factor, type)))
         return total
 
+    def _index(self, buffer: Buffer, element: Poly) -> Value:
+        b = self.b
+        steps = (b.mul(b.sub(self._symbol(iterator(n)), first), stride) for n, first, stride in buffer.axes)
+        return reduce(b.add, steps, b.mul(self.poly(element), buffer.stride))
+
     def address(self, access: Access) -> Value:
         """A pointer; for a temporary, an index into its buffer."""
         b, offset = self.b, access.offset.poly
         if access.array.pointer is None:
-            axes = self.buffers[access.array].axes
-            steps = (b.mul(b.sub(self._symbol(iterator(n)), first), stride) for n, first, stride in axes)
-            element = self.poly(offset.divided(types.size(access.type)) or Poly())
-            return reduce(b.add, steps, b.mul(element, self.buffers[access.array].stride))
+            return self._index(self.buffers[access.array], offset.divided(types.size(access.type)) or Poly())
         constant = offset.terms.get((), 0)
         return b.advance(b.advance(self._value(access.array.pointer), self.poly(offset - constant)), constant)
 
     def load(self, access: Access) -> Value:
         if access.cell in self.frame.registers:
             return self.frame.registers[access.cell]
+        if copy := self.copies.get(access.cell):
+            return self.b.load(copy.memory, [self._index(copy, Poly())])
         if (key := (access.array, address := self.address(access), access.type)) not in self.loaded:
             if access.array.pointer:
                 self.loaded[key] = self.b.value("ptr.load", [address], machine_type(access.type))
