@@ -28,6 +28,11 @@ PATIENCE, BATCH = 120, 50
 TABLES = ("TRITON", "TENSORS_TO_FLOW", "FLOW_TO_LLVM", "LOOPS_TO_LLVM")
 
 
+def fuzzer_named(name):
+    with patch.object(sys, "path", [*sys.path, *(str(Path(__file__).parents[1] / each) for each in ("", "c", "tensors"))]):
+        return importlib.import_module(f"random_{name}")
+
+
 @contextmanager
 def optional_passes(are_on):
     required = {name: tuple(each for each in getattr(pipeline, name) if are_on or not each.optional) for name in TABLES}
@@ -125,10 +130,9 @@ def outcomes(fuzzer, seeds, jobs):
 @click.option("--jobs", default=len(os.sched_getaffinity(0)), help="How many processes.")
 @click.option("--stop-after", default=5, help="How many failures end a fuzzer's run.")
 def main(names, first, count, jobs, stop_after):
-    sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("", "c", "tensors")]
     first, failures = random.randrange(10**9) if first is None else first, 0
     for name in names or FUZZERS:
-        fuzzer, tally = importlib.import_module(f"random_{name}"), Counter()
+        fuzzer, tally = fuzzer_named(name), Counter()
         for seed, paths, report in outcomes(fuzzer, range(first, first + (count or FUZZERS[name])), jobs):
             tally.update(["programs", *paths, *["failed"] * bool(report)])
             if report:

@@ -118,7 +118,8 @@ class Writer:
 
     def crossed(self):
         def read():
-            return f"{self.pick('bcca')}[({self.pick(['j', 'j + 2', 'm - j', '2 * j'])}) * {self.row} + i - {self.pick('01')}]"
+            row = self.pick(["j", "j + 2", "m - j", "2 * j"])
+            return f"{self.pick('bcca')}[({row}) * {self.row} + i - {self.pick('01')}]"
 
         value = self.pick([read(), f"{read()} - {read()}", f"{read()} * {self.value(['i', 'j'], 1)}"])
         last = self.pick(["m", "m", "m", "i"])
