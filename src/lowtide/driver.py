@@ -57,9 +57,13 @@ def without_collections() -> Iterator[None]:
 
 @remember
 def support(target: Target) -> Support:
+    return Support(support_code(target))
+
+
+def support_code(target: Target) -> bytes:
     def compile() -> bytes:
         from lowtide.compiler import compile_support
 
         return compile_support(target)
 
-    return Support(cache.cached(cache.key(target, "support"), compile))
+    return cache.cached(cache.key(target, "support"), compile)

@@ -1,5 +1,7 @@
 """A user's mistake and a compiler bug are different exceptions."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 
@@ -37,3 +39,12 @@ class InternalError(Exception):
 
 def located(position: Position | None, message: str) -> str:
     return f"{position}: {message}" if position else message
+
+
+@contextmanager
+def failing_to(action: str) -> Iterator[None]:
+    """Turns the system's refusal into a user's error."""
+    try:
+        yield
+    except OSError as error:
+        raise Error(f"cannot {action}: {error.strerror}") from None

@@ -9,11 +9,11 @@ from lowtide.errors import Error, InternalError
 
 
 @contextmanager
-def reproducible(flag: str, source: Callable[[], str]) -> Iterator[None]:
+def reproducible(flag: str, source: Callable[[], str], expected: type[Exception] = Error) -> Iterator[None]:
     """`flag` makes `lowtide-opt` do what the block does, on the text that `source` gives."""
     try:
         yield
-    except (Error, MemoryError):
+    except (Error, MemoryError, expected):
         raise
     except Exception as bug:
         what = bug.describe() if isinstance(bug, InternalError) else repr(bug)

@@ -8,11 +8,12 @@ import pytest
 import lowtide
 
 ROOT = Path(lowtide.__file__).parent
-EVERYONE = {"errors", "progress", "recording", "reproducers", "settings", "target", "runtime.abi"}
+EVERYONE = {"errors", "graphs", "progress", "recording", "reproducers", "settings", "target", "runtime.abi"}
 IR = {"dialects", "rewrite"}
 MAY_IMPORT = {
     "__init__": {"buffers", "program"},
     "errors": set(),
+    "graphs": set(),
     "progress": set(),
     "recording": set(),
     "reproducers": set(),
@@ -34,11 +35,11 @@ MAY_IMPORT = {
     "frontends.__init__": set(),
     "frontends.tensor": IR | {"analysis", "backend", "compiler", "conversions", "driver", "opt", "pipeline", "runtime"},
     "frontends.c": IR
-    | {"analysis", "backend", "compiler", "conversions", "pipeline", "runtime", "transforms", "llvmlite"},
+    | {"analysis", "backend", "conversions", "driver", "pipeline", "runtime", "transforms", "llvmlite"},
     "frontends.pytorch": {"frontends.tensor", "torch"},
     "testing": {"frontends.triton", "triton", "torch"},
     "explain": IR | {"compiler", "driver", "frontends", "program", "runtime"},
-    "opt": IR | {"compiler", "frontends.tensor", "runtime", "transforms", "conversions", "pipeline"},
+    "opt": IR | {"compiler", "frontends.c", "frontends.tensor", "runtime", "transforms", "conversions", "pipeline"},
     "program": IR | {"buffers", "compiler", "conversions", "driver", "frontends", "opt", "runtime", "triton"},
     "cli": IR | {"buffers", "explain", "frontends", "opt", "program", "runtime", "triton"},
 }

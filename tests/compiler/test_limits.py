@@ -1,6 +1,7 @@
 """Input past a limit is refused at once, in little memory. A bug in the compiler leaves a reproducer."""
 
 import re
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -60,11 +61,20 @@ def compile_tensors():
     {-# dialect_resources: { builtin: { secret: "0x01000000ABCD" } } #-}""")
 
 
+def compile_nest():
+    source = Path(tempfile.gettempdir(), "columns.c")
+    source.write_text(
+        "void f(int n, int *a) { for (int j = 0; j < n; j++) for (int i = 0; i < n; i++) a[i * n + j]++; }"
+    )
+    lowtide.compile(source)
+
+
 @pytest.mark.parametrize(
     ("table", "compile"),
     [
         ("TRITON", lambda: elementwise("x * 31", int, np.arange(2))),
         ("FLOW_TO_LLVM", compile_tensors),
+        ("LOOPS_TO_LLVM", compile_nest),
         ("PROGRAM", lambda: lowtide.compile("func.func @f() { return }")),
     ],
 )

@@ -29,7 +29,9 @@ TABLES = ("TRITON", "TENSORS_TO_FLOW", "FLOW_TO_LLVM", "LOOPS_TO_LLVM")
 
 
 def fuzzer_named(name):
-    with patch.object(sys, "path", [*sys.path, *(str(Path(__file__).parents[1] / each) for each in ("", "c", "tensors"))]):
+    with patch.object(
+        sys, "path", [*sys.path, *(str(Path(__file__).parents[1] / each) for each in ("", "c", "tensors"))]
+    ):
         return importlib.import_module(f"random_{name}")
 
 

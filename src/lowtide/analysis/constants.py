@@ -1,8 +1,7 @@
 """Which values of a tensor program are the same on every call."""
 
-from lowtide.analysis.lanes import free_operands
 from lowtide.dialects import control, types
-from lowtide.dialects.core import Operation, Value, body
+from lowtide.dialects.core import Operation, Value, body, free_operands
 
 CONSTANT = "lowtide.constant"
 """Marks an argument whose value is given at compile time."""

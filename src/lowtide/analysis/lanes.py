@@ -20,7 +20,7 @@ from enum import Enum
 
 from lowtide.dialects import types
 from lowtide.dialects.arith import DIVISIONS, constant_int, never_overflows, signed
-from lowtide.dialects.core import Block, Operation, Value, blocks, is_inside, producer, walk, work
+from lowtide.dialects.core import Block, Operation, Value, blocks, free_operands, producer, walk, work
 from lowtide.dialects.spec import Effect, effect, prop
 
 SHORTEST_PERIOD = 8
@@ -105,10 +105,6 @@ class Lanes:
                 found.add(op)
                 stack += free_operands(op)
         return found
-
-
-def free_operands(op: Operation) -> list[Value]:
-    return [value for inner in (op, *walk(op)) for value in inner.operands if not is_inside(value, op)]
 
 
 def _linear(lanes: Lanes, op: Operation, steps: Sequence[Step], combine: Callable[..., int]) -> Form:

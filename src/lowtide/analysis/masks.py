@@ -85,7 +85,7 @@ class Masks:
             predicate, forms = MIRRORED[predicate], forms[::-1]
         low, high = forms
         sizes = shape(op.results[0].type)
-        steps = [(axis, (a - b).constant) for axis, (a, b) in enumerate(zip(low.strides, high.strides)) if a - b]
+        steps = [(axis, (a - b).number) for axis, (a, b) in enumerate(zip(low.strides, high.strides)) if a - b]
         steps = [(axis, step) for axis, step in steps if sizes[axis] > 1]
         if len(steps) > 1:
             return Declined("it ties two axes together")

@@ -7,9 +7,10 @@ operation that might wrap around is understood only where wrapping cannot matter
 way to an address.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from lowtide.analysis.polynomials import Polynomial
 from lowtide.dialects import tt, types
 from lowtide.dialects.arith import constant_int, never_overflows
 from lowtide.dialects.core import Operation, Value, walk
@@ -17,39 +18,15 @@ from lowtide.dialects.spec import prop
 from lowtide.rewrite.rules import Declined
 
 
-@dataclass(frozen=True)
-class Sum:
-    """A sum of products of scalars, each sign-extended, with a coefficient for each product."""
-
-    terms: tuple[tuple[tuple[Value, ...], int], ...] = ()
+class Sum(Polynomial[Value]):
+    """Of scalars, each sign-extended."""
 
     @staticmethod
-    def of(value: Value | int) -> "Sum":
-        number = constant_int(value)
-        return Sum._collect([((value,), 1)] if number is None and isinstance(value, Value) else [((), number or 0)])
-
-    @staticmethod
-    def _collect(terms: Iterable[tuple[tuple[Value, ...], int]]) -> "Sum":
-        total: dict[tuple[Value, ...], int] = {}
-        for factors, coefficient in terms:
-            total[factors] = total.get(factors, 0) + coefficient
-        return Sum(tuple(term for term in total.items() if term[1]))
-
-    def __add__(self, other: "Sum") -> "Sum":
-        return Sum._collect(self.terms + other.terms)
-
-    def __mul__(self, other: "Sum") -> "Sum":
-        return Sum._collect((a + b, m * n) for a, m in self.terms for b, n in other.terms)
-
-    def __sub__(self, other: "Sum") -> "Sum":
-        return self + other * Sum.of(-1)
+    def scalar(value: Value) -> "Sum":
+        return Sum.of(value if (number := constant_int(value)) is None else number)
 
     def __bool__(self) -> bool:
         return bool(self.terms)
-
-    @property
-    def constant(self) -> int | None:
-        return None if any(factors for factors, _ in self.terms) else sum(n for _, n in self.terms)
 
 
 @dataclass(frozen=True)
@@ -99,7 +76,7 @@ class Strides:
         if op.name == "tt.splat" and tt.is_pointer(result.type):
             return Affine(Sum(), flat, op.operands[0])
         if op.name == "tt.splat" or constant_int(result) is not None:
-            return Affine(Sum.of(op.operands[0] if op.operands else result), flat)
+            return Affine(Sum.scalar(op.operands[0] if op.operands else result), flat)
         if op.name not in _RULES:
             return Declined("it is read from memory" if op.name == "tt.load" else f"it is made by {op.name}")
         operands = []

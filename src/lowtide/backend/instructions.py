@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 
 from lowtide.backend.function import LIKELY, FunctionWriter, Instruction
 from lowtide.backend.spelling import literal, overload, type_name
-from lowtide.dialects import types
-from lowtide.dialects.arith import constant
+from lowtide.dialects import llvm_module, types
+from lowtide.dialects.arith import DIVISIONS, constant
 from lowtide.dialects.core import Operation, Value
+from lowtide.dialects.math import TRANSCENDENTAL
 from lowtide.dialects.spec import mixed, prop
 
 INSTRUCTIONS: dict[str, Instruction] = {}
@@ -24,26 +25,18 @@ def writes(*names: str) -> Callable[[Instruction], Instruction]:
     return add
 
 
-def _table(dialect: str, text: str) -> dict[str, str]:
-    """`op:llvm_name` pairs; a lone name is the same in both."""
-    return {f"{dialect}.{pair.partition(':')[0]}": pair.rpartition(":")[2] for pair in text.split()}
-
-
-_BINARY = _table("arith", "addi:add subi:sub muli:mul andi:and ori:or xori:xor addf:fadd subf:fsub mulf:fmul divf:fdiv")
-_DIVISIONS = _table("arith", "divsi:sdiv divui:udiv remsi:srem remui:urem")
-_SHIFTS = _table("arith", "shli:shl shrui:lshr shrsi:ashr")
+_ARITHMETIC = llvm_module.instructions(llvm_module.WRAPPING, llvm_module.BINARY, llvm_module.FLOAT)
+_DIVISIONS = {f"arith.{name}": _ARITHMETIC[f"arith.{name}"] for name in DIVISIONS}
+_SHIFTS = {op: name for op, name in _ARITHMETIC.items() if "sh" in name}
+_BINARY = {op: name for op, name in _ARITHMETIC.items() if op not in (*_DIVISIONS, *_SHIFTS, "arith.remf")}
 _CASTS = (
-    _table("arith", "extsi:sext extui:zext trunci:trunc extf:fpext truncf:fptrunc sitofp uitofp fptosi fptoui bitcast")
-    | _table("arith", "index_cast:sext index_castui:zext")
-    | _table("llvm", "ptrtoint inttoptr")
-    | _table("vector", "bitcast")
+    llvm_module.instructions(llvm_module.CASTS)
+    | {op: op.partition(".")[2] for op in ("arith.bitcast", "vector.bitcast", "llvm.ptrtoint", "llvm.inttoptr")}
+    | {"arith.index_cast": "sext", "arith.index_castui": "zext"}
 )
-_INTRINSICS = (
-    _table("arith", "minsi:smin maxsi:smax minui:umin maxui:umax minimumf:minimum maximumf:maximum")
-    | _table("arith", "minnumf:minnum maxnumf:maxnum")
-    | _table("math", "absf:fabs absi:abs ceil copysign ctlz ctpop cttz floor fma round roundeven sqrt trunc")
-    | _table("llvm.intr", "fmuladd")
-)
+_INTRINSICS = {
+    op: name for op, name in llvm_module.instructions(llvm_module.INTRINSICS).items() if op not in TRANSCENDENTAL
+} | {"math.absi": "abs", "math.ctlz": "ctlz", "math.cttz": "cttz", "llvm.intr.fmuladd": "fmuladd"}
 
 
 def _arguments(w: FunctionWriter, values: Sequence[Value]) -> list[tuple[str, str]]:

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from lowtide.errors import InternalError
 from lowtide.frontends.c import clang
 from lowtide.frontends.c.command import Command, parse
 
@@ -31,8 +32,8 @@ def run(arguments: Sequence[str]) -> int:
             try:
                 objects = _optimised(command, source, own)
             except Exception as error:  # The build goes on, since clang's own code for the file is right.
-                cause = error.__cause__ or error
-                print(f"{source}: warning: not optimised because of a bug in Lowtide: {cause!r}", file=sys.stderr)
+                cause = error if isinstance(error, InternalError) else f"this is a bug in Lowtide: {error!r}"
+                print(f"{source}: warning: not optimised because {cause}", file=sys.stderr)
                 continue
             if not objects:
                 continue

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from lowtide.errors import Error
+from lowtide.errors import Error, failing_to
 
 
 def run(words: Sequence[str], output: Path, target: str | None) -> None:
@@ -14,10 +14,8 @@ def run(words: Sequence[str], output: Path, target: str | None) -> None:
         if output.suffix != ".mlir" or target or len(sources) > 1:
             raise Error("from C, this command makes one .mlir of one file; `lowtide cc` makes objects and programs")
         text = c.affine_text(sources[0], [word for word in words if word not in sources])
-        try:
+        with failing_to(f"write {output}"):
             output.write_text(text, encoding="utf-8")
-        except OSError as error:
-            raise Error(f"cannot write {output}: {error.strerror}") from None
     elif len(words) > 1:
         raise Error(f"give one .mlir file, and no other options; there is also '{words[1]}'")
     else:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from lowtide.errors import Error, InternalError
+from lowtide.errors import Error, InternalError, failing_to
 
 
 class _Commands(click.Group):
@@ -95,10 +95,8 @@ def explain(file: Path, arguments: tuple[str, ...], output: Path | None) -> None
     if not compilations:
         raise Error(f"{file} gave the compiler nothing to do")
     click.echo("\n".join(report.summary(compilations)))
-    try:
+    with failing_to(f"write {output}"):
         output.write_text(report.page(file.name, compilations), encoding="utf-8")
-    except OSError as error:
-        raise Error(f"cannot write {output}: {error.strerror}") from None
     click.echo(f"The page is {output}")
 
 

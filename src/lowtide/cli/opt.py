@@ -14,7 +14,7 @@ import click
 from lowtide import opt
 from lowtide.cli.diagnostics import Source
 from lowtide.dialects.core import ModuleOp
-from lowtide.errors import Error, InternalError
+from lowtide.errors import Error, InternalError, failing_to
 from lowtide.opt import registry, source
 from lowtide.rewrite.passes import Pass
 
@@ -146,11 +146,9 @@ def main(file: str, output: str, pass_pipeline: Sequence[str], **flags: bool) ->
 
 
 def _write(path: str, text: str) -> None:
-    try:
-        with click.open_file(path, "wb", atomic=path != "-" and not path.startswith("/dev/")) as stream:
-            stream.write(text.encode())
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from None
+    is_plain = path != "-" and not path.startswith("/dev/")
+    with failing_to(f"write {path}"), click.open_file(path, "wb", atomic=is_plain) as stream:
+        stream.write(text.encode())
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import click
 import numpy as np
 
 from lowtide.cli import values
-from lowtide.errors import Error
+from lowtide.errors import Error, failing_to
 from lowtide.program import compile
 from lowtide.runtime.calls import Function, View
 from lowtide.runtime.tensors import TensorFunction
@@ -48,10 +48,8 @@ def run(
         elif where:
             values.save(value, Path(where[1:]), append=where[0] == "+")
         if folder:
-            try:
+            with failing_to(f"write to {folder}"):
                 folder.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise Error(f"cannot write to {folder}: {error.strerror}") from None
             values.save(value, folder / f"{label}.npy")
 
 

@@ -9,7 +9,7 @@ import ml_dtypes  # noqa: F401  It gives NumPy the names of its types.
 import numpy as np
 
 from lowtide.dialects.arith import FLOAT_DTYPES
-from lowtide.errors import Error
+from lowtide.errors import Error, failing_to
 
 MAX_SHOWN = 1024
 DTYPES = {
@@ -69,8 +69,5 @@ def show(value: Any, dtype: str) -> str:
 
 def save(value: Any, path: Path, *, append: bool = False) -> None:
     """As a .npy file if that is its suffix, and otherwise as bare bytes."""
-    try:
-        with path.open("ab" if append else "wb") as file:
-            np.save(file, value) if path.suffix == ".npy" else file.write(np.asarray(value).tobytes())
-    except OSError as error:
-        raise Error(f"cannot write to {path}: {error.strerror}") from None
+    with failing_to(f"write to {path}"), path.open("ab" if append else "wb") as file:
+        np.save(file, value) if path.suffix == ".npy" else file.write(np.asarray(value).tobytes())

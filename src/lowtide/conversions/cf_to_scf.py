@@ -73,9 +73,7 @@ class _Structurizer:
         """Move here the code of a block and of all that it dominates."""
         for old, new in zip(block.args, arguments, strict=True):
             old.replace_all_uses_with(new)
-        for op in work(block):
-            op.detach()
-            self.b.insert(op)
+        self.b.move(*work(block))
         targets = self.targets(block)
         if len(targets) == 1:
             jumps = self.jump(*targets[0])

@@ -7,11 +7,12 @@ import re
 from collections.abc import Callable
 from itertools import count
 
-from lowtide.dialects import control, llvm_module, ptr, types
+from lowtide.dialects import control, llvm_module, ptr
 from lowtide.dialects.core import ModuleOp, Operation, Value, body, position, walk
 from lowtide.dialects.spec import prop, set_prop
 from lowtide.errors import Error, located
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.functions import define_function
 from lowtide.rewrite.passes import Context
 
 _REFERENCES = {
@@ -70,7 +71,7 @@ def rename_symbols(module: ModuleOp, rename: Callable[[str], str]) -> None:
 def _add_entry(b: Builder, function: Operation, name: str) -> None:
     inputs, outputs = control.signature(function)
 
-    def forward(slots: Value) -> list[Value]:
+    def forward(b: Builder, slots: Value) -> list[Value]:
         places = [
             b.value("ptr.load", [b.advance(slots, 8 * n)], ptr.POINTER) for n in range(len(inputs) + len(outputs))
         ]
@@ -80,5 +81,4 @@ def _add_entry(b: Builder, function: Operation, name: str) -> None:
             b.op("ptr.store", [result, place])
         return []
 
-    block = b.region([ptr.POINTER], "func.return", forward)
-    b.op("func.func", [], [], block, sym_name=name, function_type=types.function([ptr.POINTER], []))
+    define_function(b, name, [ptr.POINTER], forward)

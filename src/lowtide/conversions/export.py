@@ -6,17 +6,16 @@ linalg_ext.reduce, scan, matmul    ->   linalg.generic
 bufferization.to_tensor            ->   the same and a copy, since upstream's would see later writes
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from lowtide.dialects import control, ptr, types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import ModuleOp, Operation, Type, Value, ancestors, body, replace, retype, walk
-from lowtide.dialects.linalg import indexing
 from lowtide.dialects.spec import Index, prop
-from lowtide.rewrite.builder import Builder, mixed_list
+from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import CHANGED, Declined, Outcome, Rules, rewrite_each
-from lowtide.rewrite.tensors import reshape
+from lowtide.rewrite.tensors import generic, reshape
 from lowtide.transforms.bufferize.nests import scalar_op
 
 rules = Rules[None]()
@@ -106,22 +105,6 @@ def address(b: Builder, op: Operation, _: None) -> Outcome:
     return b.value("ptr.ptr_diff", [op.operands[0], b.spread(null, op.operands[0].type)], op.results[0].type)
 
 
-def _generic(
-    b: Builder,
-    inputs: Sequence[Value],
-    outputs: Sequence[Value],
-    axes: Sequence[Sequence[int]],
-    combine: Callable[..., Sequence[Value]],
-) -> Sequence[Value]:
-    """`axes` has the loops that index each operand. A loop that no output has is a reduction."""
-    rank = len({loop for each in axes for loop in each})
-    block = b.region([types.element(value.type) for value in (*inputs, *outputs)], "linalg.yield", combine)
-    kinds = tuple("parallel" if loop in axes[-1] else "reduction" for loop in range(rank))
-    maps = tuple(indexing(rank, *each) for each in axes)
-    results = [value.type for value in outputs]
-    return b.op("linalg.generic", [inputs, outputs], results, block, indexing_maps=maps, iterator_types=kinds).results
-
-
 def _window(type: Type, axis: int, start: Index, length: int) -> tuple[Sequence[Index], Sequence[int], Sequence[int]]:
     shape = types.shape(type)
     return (
@@ -143,8 +126,8 @@ def _combine(b: Builder, op: Operation, new: Sequence[Value], so_far: Sequence[V
     count, loops = len(new), range(len(types.shape(new[0].type)))
     has_axis = len(loops) > len(types.shape(so_far[0].type))
     kept = [loop for loop in loops if not has_axis or loop != prop(op, "axis")]
-    axes = [*[loops] * count, *[kept] * count]
-    return _generic(b, new, so_far, axes, lambda *xs: b.inline(body(op), [*xs[count:], *xs[:count]]))
+    inputs, outputs = [(each, loops) for each in new], [(each, kept) for each in so_far]
+    return generic(b, len(loops), inputs, outputs, lambda *xs: b.inline(body(op), [*xs[count:], *xs[:count]])).results
 
 
 @rules.on("linalg_ext.reduce")
@@ -168,10 +151,8 @@ def scan(b: Builder, op: Operation, _: None) -> Outcome:
         at = b.sub(length - 1, loop.index) if backwards else loop.index
         previous = b.add(at, 1 if backwards else -1)
         layers = ([_layer(b, each, axis, index) for each in loop.carried] for index in (at, previous))
-        static, dynamic = zip(*(mixed_list(each) for each in _window(type, axis, at, 1)))
-        lists = dict(zip(("static_offsets", "static_sizes", "static_strides"), static))
         pairs = zip(_combine(b, op, *layers), loop.carried)
-        loop.next = [b.value("tensor.insert_slice", [*pair, *dynamic], pair[1].type, **lists) for pair in pairs]
+        loop.next = [b.slice("tensor.insert_slice", pair, pair[1].type, *_window(type, axis, at, 1)) for pair in pairs]
     return loop.results
 
 
@@ -183,8 +164,9 @@ def matmul(b: Builder, op: Operation, _: None) -> Outcome:
     *batch, m, n, k = range(len(types.shape(start.type)) + 1)
 
     def step(x: Value, y: Value, total: Value) -> list[Value]:
-        name = "arith.extf" if types.is_float(total.type) else "arith.extsi"
-        x, y = (each if types.same(each.type, total.type) else b.convert(name, each, total.type) for each in (x, y))
+        x, y = (b.resize(each, total.type) for each in (x, y))
         return [b.add(total, b.mul(x, y))]
 
-    return _generic(b, [first, second], [start], [[*batch, m, k], [*batch, k, n], [*batch, m, n]], step)
+    return generic(
+        b, k + 1, [(first, [*batch, m, k]), (second, [*batch, k, n])], [(start, [*batch, m, n])], step
+    ).results

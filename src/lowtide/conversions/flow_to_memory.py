@@ -28,6 +28,7 @@ from lowtide.dialects.spec import Index, is_terminator, mixed, operand_groups, p
 from lowtide.errors import Error, located
 from lowtide.rewrite.addressing import kept_axes
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.functions import add_function
 from lowtide.rewrite.passes import Context
 from lowtide.runtime.abi import ENTRY
 from lowtide.target import Target
@@ -38,7 +39,7 @@ def flow_to_memory(module: ModuleOp, context: Context) -> None:
     (function,) = (each for each in control.functions(module) if prop(each, "sym_visibility") != "private")
     block = Block(arg_types=[ptr.POINTER])
     _Host(Builder(block, None, function.location), function, context.target).run()
-    Builder.at(function).op("func.func", [], [], block, sym_name=ENTRY, function_type=types.function([ptr.POINTER], []))
+    add_function(Builder.at(function), ENTRY, block)
     erase(function)
 
 

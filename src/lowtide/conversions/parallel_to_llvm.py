@@ -8,19 +8,18 @@
 Functions give their results through pointers. `backend.support.teams` has the other side.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from lowtide.analysis.lanes import free_operands
 from lowtide.dialects import control, ptr, types
 from lowtide.dialects.core import (
-    Block,
     ModuleOp,
     Operation,
     Type,
     Value,
     body,
+    free_operands,
     position,
     producer,
     terminator,
@@ -29,6 +28,7 @@ from lowtide.dialects.core import (
 )
 from lowtide.dialects.spec import prop, set_prop
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.functions import define_function
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
 from lowtide.runtime.abi import OUT_OF_MEMORY, Arena, Frame, Site
@@ -61,14 +61,6 @@ def parallel_to_llvm(module: ModuleOp, context: Context) -> None:
             _add_entry(function, context)
 
 
-def _define(before: Operation, name: str, inputs: Sequence[Type], fill: Callable[..., Value], **more: str) -> Operation:
-    """`fill` gets a builder and the arguments, and gives the status."""
-    b = Builder(block := Block(arg_types=inputs), None, before.location)
-    b.op("func.return", [fill(b, *block.args)])
-    type = types.function(inputs, [STATUS])
-    return Builder.at(before).op("func.func", [], [], block, sym_name=name, function_type=type, **more)
-
-
 def _call(b: Builder, name: str, arguments: Sequence[Value], *results: Type) -> Sequence[Value]:
     return b.op("llvm.call", [arguments], results, callee=name).results
 
@@ -82,14 +74,14 @@ def _add_entry(function: Operation, context: Context) -> None:
     set_prop(function, "sym_name", f"{name}.body")
     set_prop(function, "sym_visibility", "private")
 
-    def fill(b: Builder, threads: Value, *arguments: Value) -> Value:
+    def fill(b: Builder, threads: Value, *arguments: Value) -> list[Value]:
         (team,) = _call(b, "lowtide_enter", [threads, b.index(context.scratch)], ptr.POINTER)
         b.op("rt.exit_with", [b.select(_is_null(b, team), OUT_OF_MEMORY, 0)])
         (status,) = _call(b, f"{name}.body", [team, *arguments], STATUS)
         _call(b, "lowtide_leave", [team])
-        return status
+        return [status]
 
-    _define(function, name, body(function).arg_types, fill)
+    define_function(Builder.at(function), name, body(function).arg_types, fill)
 
 
 @rules.on("rt.parallel")
@@ -99,7 +91,7 @@ def outline(b: Builder, op: Operation, scope: _Scope) -> Outcome:
     known = [each for value in needed if (each := producer(value, "arith.constant", "ub.poison"))]
     captured = [value for value in needed if value.owner not in known]
 
-    def fill(task: Builder, frame: Value, arena: Value, begin: Value, end: Value) -> Value:
+    def fill(task: Builder, frame: Value, arena: Value, begin: Value, end: Value) -> list[Value]:
         closure = task.value("ptr.load", [task.advance(frame, Frame.SLOTS)], ptr.POINTER)
         mapping = {x: task.value("ptr.load", [task.advance(closure, 8 * n)], x.type) for n, x in enumerate(captured)}
         for each in known:
@@ -107,15 +99,14 @@ def outline(b: Builder, op: Operation, scope: _Scope) -> Outcome:
         task.op("ptr.store", [begin, task.advance(arena, Arena.PROGRAM)])
         with task.loop(begin, end) as loop:
             body(op).args[0].replace_all_uses_with(loop.index)
-            for inner in work(body(op)):
-                task.move(inner)
+            task.move(*work(body(op)))
         for inner in walk(task.block):
             if any(operand in mapping for operand in inner.operands):
                 inner.operands = [mapping.get(operand, operand) for operand in inner.operands]
-        return task.index(0)
+        return [task.index(0)]
 
     name = f"{prop(scope.function, 'sym_name')}.task{next(scope.numbers)}"
-    task = _define(scope.function, name, [ptr.POINTER] * 2 + [types.index] * 2, fill, sym_visibility="private")
+    task = define_function(Builder.at(scope.function), name, [ptr.POINTER] * 2 + [types.index] * 2, fill, "private")
     rewrite_each(walk(task), rules, _Scope(scope.context, task, body(task).args[1], scope.numbers))
     top = Builder.after(scope.record)
     closure = top.value("llvm.alloca", [top.index(len(captured))], ptr.POINTER, elem_type=types.i64)

@@ -17,6 +17,7 @@ from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Block, ModuleOp, Operation, Type, Value, body, erase, position, terminator, walk, work
 from lowtide.dialects.spec import prop
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.functions import add_function
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import CHANGED, Declined, Outcome, Rules, rewrite_each
 from lowtide.runtime.abi import ABANDONED, ENTRY, INTERRUPTED, NEVER, Arena, Frame, Site, Slot
@@ -70,26 +71,19 @@ def rt_to_llvm(module: ModuleOp, context: Context) -> None:
 
     ops = work(body(kernel))
     split = max((n + 1 for n, op in enumerate(ops) if op.name == "rt.require"), default=0)
-    _move(b, ops[:split])
+    b.move(*ops[:split])
     with b.loop(begin, end, 1, first) as loop:
         b.op("ptr.store", [loop.index, b.advance(arena, Arena.PROGRAM)])
-        _move(b, ops[split:])
+        b.move(*ops[split:])
         launch.program, loop.next = list(loop.carried), _next_program(b, loop.carried, launch.grid)
     b.op("func.return", [b.constant(0, types.i64)])
 
     erase(terminator(body(kernel)))
-    type = types.function(entry.arg_types, [types.i64])
-    function = Builder.at(kernel).op("func.func", [], [], entry, sym_name=ENTRY, function_type=type)
+    function = add_function(Builder.at(kernel), ENTRY, entry)
     control.mark_arguments(function, [0], "llvm.noalias")
     erase(kernel)
     launch.prologue = Builder.after(frame)
     rewrite_each(walk(function), rules, launch)
-
-
-def _move(b: Builder, ops: Sequence[Operation]) -> None:
-    for op in ops:
-        op.detach()
-        b.insert(op)
 
 
 def _field(b: Builder, record: Value, offset: int, type: Type) -> Value:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from lowtide.dialects import scf, types
+from lowtide.dialects import scf
 from lowtide.dialects.core import ModuleOp, Operation, Value, body, terminator, walk, work
 from lowtide.dialects.spec import operand_groups, prop
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.loops import nest
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
 
@@ -21,8 +22,7 @@ def _take(b: Builder, op: Operation, region: int = 0, arguments: Sequence[Value]
     block = body(op, region)
     for old, new in zip(block.args, arguments, strict=True):
         old.replace_all_uses_with(new)
-    for inner in work(block):
-        b.move(inner)
+    b.move(*work(block))
     return [*terminator(block).operands]
 
 
@@ -47,10 +47,10 @@ def switch(b: Builder, op: Operation, _: None) -> Outcome:
 
 
 @rules.on("scf.forall", "scf.parallel")
-def nest(b: Builder, op: Operation, _: None) -> Outcome:
+def parallel_loops(b: Builder, op: Operation, _: None) -> Outcome:
     ranges, end = [*zip(*scf.bounds(op))], terminator(body(op))
 
-    def step(at: list[Value], carried: Sequence[Value]) -> Sequence[Value]:
+    def step(at: list[Value], *carried: Value) -> Sequence[Value]:
         if op.name == "scf.parallel":
             pairs = enumerate(zip(carried, _take(b, op, 0, at)))
             return [_take(b, end, n, pair)[0] for n, pair in pairs]
@@ -64,12 +64,4 @@ def nest(b: Builder, op: Operation, _: None) -> Outcome:
                 )
         return [*latest.values()]
 
-    def loops(at: list[Value], carried: Sequence[Value]) -> Sequence[Value]:
-        if len(at) == len(ranges):
-            return step(at, carried)
-        start, stop, stride = (b.cast(bound, types.index) for bound in ranges[len(at)])
-        with b.loop(start, stop, stride, carried) as loop:
-            loop.next = loops([*at, loop.index], loop.carried)
-        return loop.results
-
-    return loops([], operand_groups(op)["inits"])
+    return nest(b, ranges, operand_groups(op)["inits"], step)

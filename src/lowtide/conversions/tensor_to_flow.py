@@ -18,7 +18,7 @@ from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.greedy import apply_greedily
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules
-from lowtide.transforms.canonicalize import hoist_constants
+from lowtide.transforms.canonicalize import gather_constants
 from lowtide.transforms.sizes import all_sizes, dims_of, dynamic, known_size, reshaped, size_of
 
 folds, reshapes, fills, constants, others = (Rules[None]() for _ in range(5))
@@ -39,7 +39,7 @@ def _apply(module: ModuleOp, context: Context, rules: Rules[None]) -> None:
         return is_ranked and not any(each.name == DISPATCH for each in ancestors(op))
 
     apply_greedily(module, rules, None, is_eligible)
-    hoist_constants(module, context)
+    gather_constants(module, context)
 
 
 # Sizes

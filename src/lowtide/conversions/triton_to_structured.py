@@ -99,7 +99,7 @@ def check(b: Builder, op: Operation, analyses: _Analyses) -> Outcome:
 
 
 def _evaluate(b: Builder, total: Sum) -> Value:
-    products = (reduce(b.mul, map(b.index, factors), b.index(number)) for factors, number in total.terms)
+    products = (reduce(b.mul, map(b.index, factors), b.index(number)) for factors, number in total.terms.items())
     return reduce(b.add, products, b.index(0))
 
 

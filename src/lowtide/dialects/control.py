@@ -7,6 +7,7 @@ from xdsl.dialects import builtin, cf, func, scf
 from xdsl.ir import SSAValues
 from xdsl.parser import Parser
 
+from lowtide import graphs
 from lowtide.dialects import types
 from lowtide.dialects.core import (
     Block,
@@ -217,17 +218,7 @@ def drop_outputs(dropped: Sequence[Channel]) -> None:
 
 
 def reverse_postorder(region: Region) -> list[Block]:
-    """The blocks that can be reached, each after those that dominate it."""
-    order: list[Block] = []
-    seen, stack = set(), [(block, True) for block in list(region.blocks)[:1]]
-    while stack:
-        block, is_entering = stack.pop()
-        if not is_entering:
-            order.append(block)
-        elif block not in seen:
-            seen.add(block)
-            stack += [(block, False), *((each, True) for each in (block.last_op.successors if block.last_op else ()))]
-    return order[::-1]
+    return graphs.reverse_postorder(region.blocks[0], lambda block: block.last_op.successors if block.last_op else ())
 
 
 def carry(loop: Operation, initial: Value) -> Channel:

@@ -160,3 +160,8 @@ def location_at(place: Position | None) -> Location:
 
 def called_from(callee: Location, caller: Location) -> Location:
     return CallSiteLoc(callee, caller)
+
+
+def free_operands(op: Operation) -> list[Value]:
+    """The values that an op, or any inside it, takes from outside it."""
+    return [value for inner in (op, *walk(op)) for value in inner.operands if not is_inside(value, op)]

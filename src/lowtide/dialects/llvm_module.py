@@ -1,5 +1,6 @@
 """The rest of the `llvm` dialect: what a whole module needs once `arith`, `math`, `func` and `cf` are gone."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,11 +18,11 @@ def _pairs(dialect: str, text: str) -> dict[str, str]:
     return {f"{dialect}.{pair.partition(':')[0]}": f"llvm.{pair.rpartition(':')[2]}" for pair in text.split()}
 
 
-_WRAPPING = _pairs("arith", "addi:add subi:sub muli:mul shli:shl")
-_BINARY = _pairs("arith", "divsi:sdiv divui:udiv remsi:srem remui:urem andi:and ori:or xori:xor shrsi:ashr shrui:lshr")
-_FLOAT = _pairs("arith", "addf:fadd subf:fsub mulf:fmul divf:fdiv remf:frem")
-_CASTS = _pairs("arith", "extsi:sext extui:zext trunci:trunc extf:fpext truncf:fptrunc sitofp uitofp fptosi fptoui")
-_INTRINSICS = {
+WRAPPING = _pairs("arith", "addi:add subi:sub muli:mul shli:shl")
+BINARY = _pairs("arith", "divsi:sdiv divui:udiv remsi:srem remui:urem andi:and ori:or xori:xor shrsi:ashr shrui:lshr")
+FLOAT = _pairs("arith", "addf:fadd subf:fsub mulf:fmul divf:fdiv remf:frem")
+CASTS = _pairs("arith", "extsi:sext extui:zext trunci:trunc extf:fpext truncf:fptrunc sitofp uitofp fptosi fptoui")
+INTRINSICS = {
     source: name.replace("llvm.", "llvm.intr.")
     for source, name in (
         _pairs("arith", "minsi:smin maxsi:smax minui:umin maxui:umax")
@@ -30,21 +31,25 @@ _INTRINSICS = {
         | _pairs("math", "round roundeven sin sqrt trunc")
     ).items()
 }
-COUNTERPARTS = (
-    _WRAPPING | _BINARY | _FLOAT | _CASTS | _INTRINSICS | _pairs("arith", "negf:fneg cmpi:icmp cmpf:fcmp select")
-)
+COUNTERPARTS = WRAPPING | BINARY | FLOAT | CASTS | INTRINSICS | _pairs("arith", "negf:fneg cmpi:icmp cmpf:fcmp select")
 """The `arith` and `math` ops that are one `llvm` op on the same operands."""
+
+
+def instructions(*tables: Mapping[str, str]) -> dict[str, str]:
+    """With the names that LLVM IR has."""
+    return {op: name.rpartition(".")[2] for table in tables for op, name in table.items()}
+
 
 _FAST: dict[str, Any] = {"fastmathFlags": flags("llvm.fastmath"), "elementwise": True}
 _OVERFLOW = bit_set(separator=", ", brackets="<>", nsw=1, nuw=2)
 _TWO = "lhs: T, rhs: T -> T"
-for _name in _WRAPPING.values():
+for _name in WRAPPING.values():
     define(_name, _TWO, "$lhs , $rhs { overflow @overflowFlags } attrs : T", elementwise=True, overflowFlags=_OVERFLOW)
-for _name in (*_BINARY.values(), *_FLOAT.values()):
+for _name in (*BINARY.values(), *FLOAT.values()):
     define(_name, _TWO, "$lhs , $rhs attrs : T", **_FAST)
-for _name in _CASTS.values():
+for _name in CASTS.values():
     define(_name, "x: T -> U", "$x attrs : T to U", elementwise=True)
-for _source, _name in _INTRINSICS.items():
+for _source, _name in INTRINSICS.items():
     _operands = [slot.name for slot in SPECS[_source].operands]
     _signature = ", ".join(f"{operand}: T" for operand in _operands) + " -> T"
     define(_name, _signature, f"( {' , '.join(f'${operand}' for operand in _operands)} ) attrs : fn", **_FAST)

@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from lowtide.analysis import shapes
-from lowtide.analysis.lanes import free_operands
 from lowtide.dialects import affine, control, linalg, types
 from lowtide.dialects.arith import INTEGER_PREDICATE
 from lowtide.dialects.arith import constant as number_in
@@ -15,6 +14,7 @@ from lowtide.dialects.core import (
     Value,
     blocks,
     body,
+    free_operands,
     position,
     producer,
     terminator,

@@ -1,1 +1,1 @@
-"""One package for each kind of source. None imports another."""
+"""One package for each kind of source. `pytorch` goes through `tensor`; the others stand alone."""

@@ -57,6 +57,7 @@ PASSES = {
     ),
     "lowtide-compile-tensors": Entry("the same for functions on tensors", "opt.whole:tensors"),
     "lowtide-compile-functions": Entry("the same for functions on memrefs and pointers", "opt.whole:functions"),
+    "lowtide-compile-nests": Entry("the same for loop nests as they are imported from C", "opt.whole:nests"),
 }
 
 _TOKEN = re.compile(r"\s*(?:([\w.-]+)\s*(\(|\{[^{}]*\})?|([,)]))")

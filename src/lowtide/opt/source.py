@@ -8,7 +8,7 @@ from typing import BinaryIO
 from lowtide.dialects import resources, text
 from lowtide.dialects.core import ModuleOp
 from lowtide.dialects.verifier import verify
-from lowtide.errors import Error
+from lowtide.errors import Error, failing_to
 
 MAX_TEXT, MAX_LINES, MAX_RESOURCE_LINE = 1 << 28, 1_000_000, 1 << 35
 _BYTECODE = b"ML\xefR"
@@ -44,11 +44,8 @@ def _joined(lines: Iterable[bytes], file: str) -> bytes:
 
 def read(path: str | Path, contents: dict[str, bytes] | None = None) -> str:
     """With `contents`, the bytes of resources go there and not into the text."""
-    try:
-        with open(path, "rb") as file:
-            return read_stream(file, str(path), contents)
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}") from None
+    with failing_to(f"read {path}"), open(path, "rb") as file:
+        return read_stream(file, str(path), contents)
 
 
 def read_stream(stream: BinaryIO, file: str, contents: dict[str, bytes] | None = None) -> str:

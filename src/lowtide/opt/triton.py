@@ -7,7 +7,7 @@ from lowtide.conversions.export import export, export_to_triton
 from lowtide.dialects.core import ModuleOp
 from lowtide.rewrite.passes import Context, run_passes
 from lowtide.runtime.abi import IN_RANGE
-from lowtide.transforms.canonicalize import canonicalize, dce, hoist_constants, reconcile_casts
+from lowtide.transforms.canonicalize import canonicalize, dce, gather_constants, reconcile_casts
 
 _CUT = [each.name for each in pipeline.TRITON_TO_TENSORS].index("structured-to-memref")
 
@@ -15,12 +15,12 @@ _CUT = [each.name for each in pipeline.TRITON_TO_TENSORS].index("structured-to-m
 def to_structured(module: ModuleOp, context: Context, assume_in_range: bool) -> None:
     context = replace(context, assumptions=frozenset([IN_RANGE] * assume_in_range))
     run_passes(pipeline.TRITON_TO_TENSORS[:_CUT], module, context)
-    for step in (export_to_triton, dce, hoist_constants):
+    for step in (export_to_triton, dce, gather_constants):
         step(module, context)
 
 
 def to_linalg(module: ModuleOp, context: Context, assume_in_range: bool) -> None:
     to_structured(module, context, assume_in_range)
     run_passes(pipeline.TRITON_TO_TENSORS[_CUT:], module, context)
-    for step in (reconcile_casts, canonicalize, export, canonicalize, hoist_constants):
+    for step in (reconcile_casts, canonicalize, export, canonicalize, gather_constants):
         step(module, context)

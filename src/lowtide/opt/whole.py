@@ -2,7 +2,8 @@
 
 from lowtide import compiler, pipeline
 from lowtide.dialects import control
-from lowtide.dialects.core import ModuleOp
+from lowtide.dialects.core import ModuleOp, position
+from lowtide.errors import Error, located
 from lowtide.frontends.tensor.compiler import compile_function
 from lowtide.rewrite.passes import Context, run_passes
 from lowtide.runtime import host
@@ -25,6 +26,19 @@ def tensors(module: ModuleOp, context: Context) -> None:
 
 def functions(module: ModuleOp, context: Context) -> None:
     compiler.compile_program(module, host.target())
+
+
+def nests(module: ModuleOp, context: Context) -> None:
+    from lowtide.frontends.c.nests import Nests  # Only this needs the extra `c`.
+    from lowtide.transforms.polyhedral.model import Unsupported
+
+    found = Nests(host.target())
+    for name, function in control.public_functions(module).items():
+        try:
+            found.add(name, function)
+        except Unsupported as reason:
+            raise Error(located(position(function), f"the nest cannot be compiled because {reason}")) from None
+    found.object_code()
 
 
 def form_dispatches(module: ModuleOp, context: Context) -> None:

@@ -117,9 +117,10 @@ class Builder:
             with self.located(op):
                 mapping.update(zip(op.results, self.remake(op, [mapping.get(v, v) for v in op.operands])))
 
-    def move(self, op: Operation) -> None:
-        op.detach()
-        self.insert(op)
+    def move(self, *ops: Operation) -> None:
+        for op in ops:
+            op.detach()
+            self.insert(op)
 
     def inline(self, block: Block, arguments: Sequence[Value], mapping: Mapping[Value, Value] = {}) -> list[Value]:
         """Copy a block's ops here, and give the values that it yields."""
@@ -346,6 +347,14 @@ class Builder:
             return self.convert("arith.trunci", value, element)
         return self.convert("arith.extsi" if signed else "arith.extui", value, element)
 
+    def resize(self, value: Value, element: Type) -> Value:
+        """A float as a wider or narrower float, or an integer as another."""
+        if types.same(types.element(value.type), element) or not types.is_float(element):
+            return self.cast(value, element)
+        return self.convert(
+            "arith.extf" if types.bits(element) > types.bits(value.type) else "arith.truncf", value, element
+        )
+
     def unrealized_cast(self, value: Value, type: Type) -> Value:
         return self.value(CAST, [value], type)
 
@@ -382,7 +391,7 @@ class Builder:
     def slice(
         self,
         name: str,
-        source: Value,
+        source: Value | Sequence[Value],
         type: Type,
         offsets: Sequence[Index],
         sizes: Sequence[Index],
@@ -391,7 +400,8 @@ class Builder:
         """One of the ops that take lists of offsets, sizes and strides."""
         static, dynamic = zip(*map(mixed_list, (offsets, sizes, strides)))
         names = ("static_offsets", "static_sizes", "static_strides")
-        return self.value(name, [source, *dynamic], type, **dict(zip(names, static)))
+        sources = [source] if isinstance(source, Value) else source
+        return self.value(name, [*sources, *dynamic], type, **dict(zip(names, static)))
 
     def view(self, source: Value, offset: Index, sizes: Sequence[Index], strides: Sequence[Index]) -> Value:
         """A strided view of the memory behind a memref. What is static stays so in its type."""

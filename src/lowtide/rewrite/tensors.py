@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from lowtide.dialects import types
 from lowtide.dialects.arith import constant
-from lowtide.dialects.core import AffineExpr, Type, Value, producer
+from lowtide.dialects.core import AffineExpr, Operation, Type, Value, producer
 from lowtide.dialects.linalg import indexing
 from lowtide.rewrite.builder import Builder
 
@@ -12,18 +12,29 @@ Subscripts = Sequence[AffineExpr | int | None]
 """For each axis of an input: a loop's number, an expression in the loops, or None for 0."""
 
 
+def generic(
+    b: Builder,
+    rank: int,
+    inputs: Sequence[tuple[Value, Subscripts]],
+    outputs: Sequence[tuple[Value, Subscripts]],
+    fill: Callable[..., Sequence[Value]],
+) -> Operation:
+    """A `linalg.generic` of `rank` loops. `fill` gets an element of each operand, and gives one for each output."""
+    operands = [*inputs, *outputs]
+    block = b.region([types.element(value.type) for value, _ in operands], "linalg.yield", fill)
+    maps = tuple(indexing(rank, *subscripts) for _, subscripts in operands)
+    kinds = tuple("parallel" if loop in outputs[0][1] else "reduction" for loop in range(rank))
+    groups, results = [[value for value, _ in side] for side in (inputs, outputs)], [x.type for x, _ in outputs]
+    return b.op("linalg.generic", groups, results, block, indexing_maps=maps, iterator_types=kinds)
+
+
 def generate(
     b: Builder, type: Type, inputs: Sequence[tuple[Value, Subscripts]], element: Callable[..., Value] = lambda x: x
 ) -> Value:
     """A tensor with one loop for each axis. `element` gets an element of each input."""
-    rank = len(types.shape(type))
-    arguments = [*(types.element(value.type) for value, _ in inputs), types.element(type)]
-    block = b.region(arguments, "linalg.yield", lambda *scalars: [element(*scalars[:-1])])
-    maps = tuple(indexing(rank, *subscripts) for subscripts in (*(pair[1] for pair in inputs), range(rank)))
-    operands = [[value for value, _ in inputs], [b.value("tensor.empty", [], type)]]
-    return b.op(
-        "linalg.generic", operands, [type], block, indexing_maps=maps, iterator_types=("parallel",) * rank
-    ).results[0]
+    loops = range(len(types.shape(type)))
+    output = b.value("tensor.empty", [], type), loops
+    return generic(b, len(loops), inputs, [output], lambda *scalars: [element(*scalars[:-1])]).results[0]
 
 
 def loop_index(b: Builder, axis: int) -> Value:

@@ -103,3 +103,16 @@ class Term:
 
     def at_most(self, high: "Term | Number") -> "Term":
         return (self > high).choose(high, self)
+
+
+def in_f64(formula: Callable[..., Term]) -> Callable[..., Term]:
+    """The same formula, with its floats widened first and its result rounded to the type of the first."""
+
+    def compute(x: Term, *rest: Any) -> Term:
+        def wide(each: Any) -> Any:
+            is_float = isinstance(each, Term) and types.is_float(each.type)
+            return Term(x.b, x.b.resize(each.value, types.f64)) if is_float else each
+
+        return Term(x.b, x.b.resize(formula(*map(wide, (x, *rest))).value, types.element(x.type)))
+
+    return compute

@@ -26,6 +26,16 @@ def as_array(argument: Any) -> Array:
     return argument
 
 
+def has_shape(array: Array, shape: Sequence[int | None]) -> bool:
+    """None stands for any size."""
+    return array.ndim == len(shape) and all(n in (None, m) for n, m in zip(shape, array.shape))
+
+
+def has_elements(array: Array, dtype: np.dtype[Any]) -> bool:
+    """MLIR's integers have no sign."""
+    return bool(array.dtype == dtype or (dtype.kind == "i" and array.dtype == np.dtype(f"u{dtype.itemsize}")))
+
+
 class Kind(Protocol):
     """How values of one type lie in memory."""
 
@@ -87,9 +97,9 @@ class View:
 
     def pack(self, argument: Any) -> Array:
         array, size = as_array(argument), self.dtype.itemsize
-        if array.dtype != self.dtype and not (self.dtype.kind == "i" and array.dtype == np.dtype(f"u{size}")):
+        if not has_elements(array, self.dtype):
             raise TypeError(f"expected elements of {self.dtype}, not {array.dtype}")
-        if array.ndim != len(self.shape) or any(n not in (None, m) for n, m in zip(self.shape, array.shape)):
+        if not has_shape(array, self.shape):
             raise TypeError(f"expected the shape {self.shape}, not {array.shape}".replace("None", "?"))
         strides = [stride // size for stride in array.strides]
         differs = any(want not in (None, got) and n > 1 for want, got, n in zip(self.strides, strides, array.shape))

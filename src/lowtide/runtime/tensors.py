@@ -14,7 +14,7 @@ import numpy as np
 from lowtide.errors import Error, RunError, located
 from lowtide.runtime import threads
 from lowtide.runtime.abi import ENTRY, OUT_OF_MEMORY, Parameter, Routine, TensorCode
-from lowtide.runtime.calls import Array, Pickled, Plain, as_array
+from lowtide.runtime.calls import Array, Pickled, Plain, as_array, has_elements, has_shape
 from lowtide.runtime.kernel import Support
 from lowtide.runtime.loader import Library
 from lowtide.target import CACHE_LINE
@@ -59,11 +59,7 @@ class _Passing:
         if self.shape is None:
             return [int.from_bytes(Plain(self.dtype).pack(argument).tobytes(), sys.byteorder)]
         array = np.asarray(argument) if isinstance(argument, np.generic) else as_array(argument)
-        fits = array.ndim == len(self.shape) and all(n in (None, m) for n, m in zip(self.shape, array.shape))
-        if not fits or array.dtype not in (
-            self.dtype,
-            np.dtype(f"u{self.dtype.itemsize}") if self.dtype.kind == "i" else self.dtype,
-        ):
+        if not has_shape(array, self.shape) or not has_elements(array, self.dtype):
             raise TypeError(f"it is {describe(array.shape, array.dtype)}")
         keep.append(np.require(array, requirements=["C", "A"]) if array.size else _NOWHERE)
         return [_address(keep[-1]), *(m for n, m in zip(self.shape, array.shape) if n is None)]

@@ -16,7 +16,7 @@ from functools import cache
 from pathlib import Path
 
 from lowtide import settings
-from lowtide.errors import Error
+from lowtide.errors import failing_to
 from lowtide.runtime.abi import Arena
 
 _process = ctypes.CDLL(None)
@@ -27,10 +27,8 @@ class Memory:
     """Zeroed pages that a forked child gets its own copy of."""
 
     def __init__(self, size: int) -> None:
-        try:
+        with failing_to(f"get {size >> 20} MiB of scratch memory"):
             self.pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-        except OSError as error:
-            raise Error(f"cannot get {size >> 20} MiB of scratch memory: {error.strerror}") from None
         self.size, self.address = size, ctypes.addressof(ctypes.c_char.from_buffer(self.pages))
 
     def word(self, offset: int) -> int:

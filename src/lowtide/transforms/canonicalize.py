@@ -19,6 +19,7 @@ from lowtide.dialects.core import (
     replace,
     terminator,
     walk,
+    work,
 )
 from lowtide.dialects.spec import SPECS, Effect, own_effect
 from lowtide.rewrite.builder import Builder, identity_key
@@ -64,7 +65,7 @@ def _merge_twins(block: Block, known: dict[Hashable, Value], dominated: Sequence
         del known[key]
 
 
-def hoist_constants(module: ModuleOp, context: Context) -> None:
+def gather_constants(module: ModuleOp, context: Context) -> None:
     """Leaves one of each constant, at the top of its function, as MLIR's canonicalizer does."""
     known: dict[Hashable, Value] = {}
     last: dict[Block, Operation] = {}
@@ -145,8 +146,7 @@ def known_branch(b: Builder, op: Operation, _: None) -> Outcome:
     if not known and op.regions[1].first_block is None:
         return []
     taken = body(op, 0 if known else 1)
-    for inner in list(taken.ops)[:-1]:
-        b.move(inner)
+    b.move(*work(taken))
     return list(terminator(taken).operands)
 
 

@@ -9,10 +9,10 @@ from lowtide.dialects import types
 from lowtide.dialects.core import ModuleOp, Operation, Value, walk
 from lowtide.dialects.spec import Index
 from lowtide.rewrite.builder import Builder, simplest
+from lowtide.rewrite.loops import each_lane
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
 from lowtide.target import Target
-from lowtide.transforms.bufferize.nests import each_lane
 
 rules = Rules[Target]()
 

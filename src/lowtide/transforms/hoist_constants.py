@@ -16,6 +16,7 @@ from lowtide.dialects.core import Block, ModuleOp, Operation, Value, ancestors, 
 from lowtide.dialects.resources import Resource
 from lowtide.dialects.spec import prop
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.functions import add_function
 from lowtide.rewrite.passes import Context
 
 PREPARE = "lowtide.prepare"
@@ -64,10 +65,7 @@ def hoist_constants(module: ModuleOp, context: Context) -> None:
     control.update_function_type(function)
     if needed:
         b.op("func.return", [[copies[value] for value in needed]])
-        type = types.function(once.arg_types, [value.type for value in needed])
-        Builder(body(module), None, function.location).op(
-            "func.func", [], [], once, sym_name=PREPARE, function_type=type
-        )
+        add_function(Builder(body(module), None, function.location), PREPARE, once)
 
 
 def _needed(ops: list[Operation], stored: list[Value]) -> list[Value]:

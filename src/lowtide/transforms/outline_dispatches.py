@@ -5,11 +5,11 @@
 
 from collections.abc import Hashable
 
-from lowtide.dialects import types
 from lowtide.dialects.core import ModuleOp, Operation, Value, blocks, body, replace, terminator, walk
 from lowtide.dialects.iree import DISPATCH
 from lowtide.dialects.spec import operand_groups
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.functions import add_function
 from lowtide.rewrite.passes import Context
 
 
@@ -20,10 +20,7 @@ def outline_dispatches(module: ModuleOp, context: Context) -> None:
             names[key], block = f"lowtide.dispatch{len(names)}", op.regions[0].detach_block(0)
             end = terminator(block)
             replace(end, Builder.at(end).op("func.return", [end.operands]).results)
-            type = types.function(block.arg_types, op.result_types)
-            function = Builder(body(module), None, op.location).op(
-                "func.func", [], [], block, sym_name=names[key], function_type=type, sym_visibility="private"
-            )
+            function = add_function(Builder(body(module), None, op.location), names[key], block, "private")
             function.attributes = dict(op.attributes)
         groups = operand_groups(op)
         call = Builder.at(op).op(

@@ -45,10 +45,10 @@ def pack(b: Builder, op: Operation, state: tuple[Target, Layouts]) -> Outcome:
         operands = [_group(near, unsigned), _group_rows(_near(right, op), right, layouts)]
     else:
         packed = None
-        operands = [_widen(_near(operand, op), operand, working) for operand in (left, right)]
-    start = _widen(b, accumulator, working)
+        operands = [_near(operand, op).resize(operand, working) for operand in (left, right)]
+    start = b.resize(accumulator, working)
     product = b.value("linalg_ext.matmul", [*operands, start], start.type, packed=packed)
-    return product if working is wanted else b.convert("arith.truncf", product, wanted)
+    return b.resize(product, wanted)
 
 
 def _instruction(target: Target, left: Type, right: Type, total: Type) -> str | None:
@@ -63,12 +63,6 @@ def _near(operand: Value, matmul: Operation) -> Builder:
     b = Builder.after(operand)
     b.location = matmul.location
     return b
-
-
-def _widen(b: Builder, value: Value, element: Type) -> Value:
-    if types.same(types.element(value.type), element):
-        return value
-    return b.convert("arith.extf", value, element) if types.is_float(element) else b.cast(value, element)
 
 
 def _group(b: Builder, value: Value) -> Value:

@@ -24,7 +24,7 @@ rules = Rules[None](canonicalize.rules)
 
 def canonicalize_pointers(module: ModuleOp, context: Context) -> None:
     apply_greedily(module, rules, None)
-    canonicalize.hoist_constants(module, context)
+    canonicalize.gather_constants(module, context)
 
 
 def _number(value: Value | int) -> int | None:

@@ -11,11 +11,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from lowtide.analysis.lanes import Lanes, free_operands
+from lowtide.analysis.lanes import Lanes
 from lowtide.analysis.origins import UNKNOWN, Origins
 from lowtide.dialects import control, simd, types
 from lowtide.dialects.arith import constant_int
-from lowtide.dialects.core import ModuleOp, Operation, Value, body, producer, walk
+from lowtide.dialects.core import ModuleOp, Operation, Value, body, free_operands, producer, walk
 from lowtide.dialects.spec import Effect, effect, prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context

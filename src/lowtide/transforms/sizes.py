@@ -9,6 +9,7 @@ from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Type, Value, position, producer
 from lowtide.dialects.spec import Index, prop
 from lowtide.errors import Error, located
+from lowtide.rewrite import tensors
 from lowtide.rewrite.builder import Builder, mixed_list, simplest
 from lowtide.rewrite.tensors import Subscripts, loop_index
 
@@ -71,13 +72,8 @@ def generic(
     output: tuple[Value, Subscripts],
     fill: Callable[..., Value],
 ) -> Value:
-    """A `linalg.generic` of `rank` loops. `fill` gets an element of each input and of the output."""
-    operands = [*inputs, output]
-    block = b.region([types.element(value.type) for value, _ in operands], "linalg.yield", lambda *xs: [fill(*xs)])
-    maps = tuple(linalg.indexing(rank, *subscripts) for _, subscripts in operands)
-    kinds = tuple("parallel" if loop in output[1] else "reduction" for loop in range(rank))
-    groups = [[value for value, _ in inputs], [output[0]]]
-    return b.op("linalg.generic", groups, [output[0].type], block, indexing_maps=maps, iterator_types=kinds).results[0]
+    """One with a single output."""
+    return tensors.generic(b, rank, inputs, [output], lambda *xs: [fill(*xs)]).results[0]
 
 
 def generate(

@@ -97,8 +97,8 @@ def _launch(b: Writer, frame: Value) -> list[Value]:
 
 
 FUNCTIONS: Functions = {
-    "lowtide.take_part": (_take_part, [POINTER, WORD], []),
-    "lowtide.openmp_thread": (_openmp_thread, [POINTER], []),
-    "lowtide.interrupt": (_interrupt, [types.i32], []),
-    "lowtide_launch": (_launch, [POINTER], [WORD]),
+    "lowtide.take_part": (_take_part, [POINTER, WORD]),
+    "lowtide.openmp_thread": (_openmp_thread, [POINTER]),
+    "lowtide.interrupt": (_interrupt, [types.i32]),
+    "lowtide_launch": (_launch, [POINTER]),
 }

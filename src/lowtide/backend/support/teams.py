@@ -147,9 +147,9 @@ def _parallel(b: Writer, team: Value, task: Value, closure: Value, count: Value,
 
 
 FUNCTIONS: Functions = {
-    "lowtide_enter": (_enter, [POINTER, WORD], [POINTER]),
-    "lowtide_leave": (_leave, [POINTER], []),
-    "lowtide_allocate": (_allocate, [POINTER, WORD], [POINTER]),
-    "lowtide_release": (_release, [POINTER, POINTER, WORD], []),
-    "lowtide_parallel": (_parallel, [POINTER, POINTER, POINTER, WORD, WORD], [WORD]),
+    "lowtide_enter": (_enter, [POINTER, WORD]),
+    "lowtide_leave": (_leave, [POINTER]),
+    "lowtide_allocate": (_allocate, [POINTER, WORD]),
+    "lowtide_release": (_release, [POINTER, POINTER, WORD]),
+    "lowtide_parallel": (_parallel, [POINTER, POINTER, POINTER, WORD, WORD]),
 }

@@ -135,4 +135,4 @@ def run_on_workers(b: Writer, frame: Value) -> Value:
     return can_run
 
 
-FUNCTIONS: Functions = {"lowtide.serve": (_serve, [POINTER], [])}
+FUNCTIONS: Functions = {"lowtide.serve": (_serve, [POINTER])}

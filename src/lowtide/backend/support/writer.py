@@ -10,8 +10,8 @@ from lowtide.runtime.abi import Frame
 from lowtide.target import Target
 
 POINTER, WORD = llvm.POINTER, types.index
-Functions = dict[str, tuple[Callable[..., Sequence[Value]], list[Type], list[Type]]]
-"""By name: what writes the body, and the types of the arguments and results."""
+Functions = dict[str, tuple[Callable[..., Sequence[Value]], list[Type]]]
+"""By name: what writes the body, and the types of the arguments."""
 
 
 class Writer(Builder):

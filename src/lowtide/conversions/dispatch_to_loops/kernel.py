@@ -10,8 +10,8 @@ from lowtide.formulas.indices import digits, divide, product, substitute
 from lowtide.formulas.nodes import ZERO, Buffer, Formula, cost, index, loop, size
 from lowtide.formulas.writer import Writer
 from lowtide.rewrite.builder import Builder, simplest
+from lowtide.rewrite.loops import each_lane
 from lowtide.target import Target
-from lowtide.transforms.bufferize.nests import each_lane
 
 Store = tuple[Buffer, Formula, Formula]
 """Where to, at which index, and what."""

@@ -10,6 +10,7 @@ from lowtide.formulas.indices import count
 from lowtide.formulas.loops import coalesce
 from lowtide.formulas.nodes import Buffer, Formula, load
 from lowtide.formulas.stages import Stage
+from lowtide.rewrite.loops import nest
 
 PIECE = 512
 """The totals that are kept at a time, when vectors run across."""
@@ -37,11 +38,11 @@ def _next(k: Kernel, stage: Stage, totals: Totals) -> Totals:
 
 
 def _carry(k: Kernel, loops: Sequence[Formula], start: Totals, step: Callable[[Totals], Totals]) -> Totals:
-    if not loops:
-        return step(start)
-    with k.b.loop(0, k.length(loops[0].length), 1, start) as loop, k.given({loops[0]: loop.index}):
-        loop.next = _carry(k, loops[1:], loop.carried, step)
-    return loop.results
+    def inside(at: list[Value], *totals: Value) -> Totals:
+        with k.given(dict(zip(loops, at))):
+            return step(totals)
+
+    return nest(k.b, [k.length(each.length) for each in loops], start, inside)
 
 
 def _along(k: Kernel, stage: Stage, lane: Formula) -> Callable[[Totals], Totals]:

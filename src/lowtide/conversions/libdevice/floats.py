@@ -8,7 +8,7 @@ from lowtide.conversions.libdevice import special
 from lowtide.conversions.libdevice.rounding import to_integer
 from lowtide.dialects import types
 from lowtide.dialects.core import Type
-from lowtide.rewrite.terms import Term
+from lowtide.rewrite.terms import Term, in_f64
 
 Formula = Callable[..., Term]
 
@@ -42,16 +42,6 @@ def _libm(name: str, *operands: Term, result: Type | None = None) -> Term:
     )
 
 
-def _in_f64(formula: Formula) -> Formula:
-    def compute(x: Term, *rest: Term) -> Term:
-        if types.bits(x.type) == 64:
-            return formula(x, *rest)
-        wide = (each.convert("arith.extf", types.f64) if types.is_float(each.type) else each for each in (x, *rest))
-        return formula(*wide).convert("arith.truncf", types.f32)
-
-    return compute
-
-
 def _test(condition: Callable[[Term], Term], *names: str) -> dict[str, Formula]:
     return dict.fromkeys(names, lambda x: condition(x).cast(types.i32, signed=False))
 
@@ -59,36 +49,36 @@ def _test(condition: Callable[[Term], Term], *names: str) -> dict[str, Formula]:
 def _norm(*sides: Term) -> Term:
     if types.bits(sides[0].type) == 64:
         return reduce(partial(_libm, "hypot"), sides)
-    length = _in_f64(lambda *wide: reduce(Term.__add__, (x * x for x in wide)).apply("math.sqrt"))(*sides)
+    length = in_f64(lambda *wide: reduce(Term.__add__, (x * x for x in wide)).apply("math.sqrt"))(*sides)
     return reduce(lambda x, y: x | y, (abs(x).equals(math.inf) for x in sides)).choose(math.inf, length)
 
 
 def _exp10(x: Term) -> Term:
     if types.bits(x.type) == 64:
         return x.constant(10.0).apply("math.powf", x)
-    return _in_f64(lambda wide: (wide * math.log(10)).apply("math.exp"))(x)
+    return in_f64(lambda wide: (wide * math.log(10)).apply("math.exp"))(x)
 
 
 FUNCTIONS: dict[str, Formula] = {
     **{name: _op(f"math.{name}") for name in _MATH.split()},
     **{name: _op(op) for name, op in _RENAMED.items()},
     **{name: partial(_libm, name) for name in _C_LIBRARY.split()},
-    **{name: _in_f64(getattr(special, name)) for name in ("sinpi", "cospi", "erfcx", "erfinv", "erfcinv", "normcdf")},
-    **{f"cyl_bessel_i{order}": _in_f64(partial(special.bessel_i, order)) for order in (0, 1)},
+    **{name: in_f64(getattr(special, name)) for name in ("sinpi", "cospi", "erfcx", "erfinv", "erfcinv", "normcdf")},
+    **{f"cyl_bessel_i{order}": in_f64(partial(special.bessel_i, order)) for order in (0, 1)},
     **dict.fromkeys(("hypot", "norm3d", "norm4d"), _norm),
-    **dict.fromkeys(("rhypot", "rnorm3d", "rnorm4d"), _in_f64(lambda *sides: 1.0 / _norm(*sides))),
+    **dict.fromkeys(("rhypot", "rnorm3d", "rnorm4d"), in_f64(lambda *sides: 1.0 / _norm(*sides))),
     **_test(Term.is_nan, "isnan", "isnand"),
     **_test(lambda x: abs(x).equals(math.inf), "isinf", "isinfd"),
     **_test(lambda x: abs(x) < math.inf, "finite", "isfinited"),
     **_test(lambda x: x.bits() < 0, "signbit", "signbitd"),
     "exp10": _exp10,
     "fdim": lambda x, y: (x <= y).choose(0.0, x - y),
-    "frsqrt_rn": _in_f64(_op("math.rsqrt")),
+    "frsqrt_rn": in_f64(_op("math.rsqrt")),
     "ilogb": partial(_libm, "ilogb", result=types.i32),
     "llrint": lambda x: to_integer(x.apply("math.roundeven"), types.i64),
     "llround": lambda x: to_integer(x.apply("math.round"), types.i64),
-    "normcdfinv": _in_f64(lambda p: special.erfcinv(p * 2.0) * -math.sqrt(2) + 0.0),
-    "powi": _in_f64(lambda x, n: x.apply("math.powf", n.convert("arith.sitofp", types.f64))),
+    "normcdfinv": in_f64(lambda p: special.erfcinv(p * 2.0) * -math.sqrt(2) + 0.0),
+    "powi": in_f64(lambda x, n: x.apply("math.powf", n.convert("arith.sitofp", types.f64))),
     "rcbrt": lambda x: 1.0 / x.apply("math.cbrt"),
     "rcp64h": lambda x: 1.0 / x,
     "saturate": lambda x: (x > 0.0).choose(x.at_most(1.0), 0.0),

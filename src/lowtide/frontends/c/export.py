@@ -10,13 +10,15 @@ from pathlib import Path
 
 from lowtide.conversions.nest_to_affine import nest_to_affine
 from lowtide.dialects import text
-from lowtide.dialects.core import ModuleOp
+from lowtide.dialects.core import ModuleOp, body
 from lowtide.errors import Error
 from lowtide.frontends.c import clang
-from lowtide.frontends.c.importer import Imported, add_function, import_function, import_loop
+from lowtide.frontends.c.importer import Imported, import_function, import_loop
 from lowtide.frontends.c.llvm_text import Module
 from lowtide.frontends.c.loops import Graph, Loop
 from lowtide.frontends.c.prepare import prepare
+from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.functions import add_function
 from lowtide.rewrite.passes import Context
 from lowtide.runtime import host
 from lowtide.transforms.canonicalize import canonicalize
@@ -66,6 +68,6 @@ class _Exporter:
             return False
         if is_whole and (extra := [each for each in imported.inputs if not each.startswith("%")]):
             self.notes.append(f"after its parameters, {name} takes {', '.join(extra)}")
-        add_function(self.module, name, block)
+        add_function(Builder(body(self.module)), name, block)
         self.names.append(name)
         return True

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lowtide.dialects import control, llvm, llvm_types, types
-from lowtide.dialects.core import Block, ModuleOp, Operation, Type, Value, body, location_at, terminator
+from lowtide.dialects.core import Block, ModuleOp, Operation, Type, Value, body, location_at
 from lowtide.frontends.c import instructions
 from lowtide.frontends.c.llvm_text import LOCAL, Instruction, Module, split
 from lowtide.frontends.c.loops import Graph, Loop
 from lowtide.frontends.c.prepare import target_of
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.functions import add_function
 from lowtide.rewrite.passes import Context
 from lowtide.transforms.pointer_folds import TO_MEMREF, canonicalize_pointers
 from lowtide.transforms.polyhedral.model import Unsupported
@@ -31,14 +32,6 @@ class Imported:
     @property
     def function(self) -> Operation:
         return control.functions(self.module)[0]
-
-
-def add_function(module: ModuleOp, name: str, block: Block, is_private: bool = False) -> None:
-    type, visibility = (
-        types.function(block.arg_types, terminator(block).operand_types),
-        "private" if is_private else None,
-    )
-    Builder(body(module)).op("func.func", [], [], block, sym_name=name, function_type=type, sym_visibility=visibility)
 
 
 def import_loop(module: Module, graph: Graph, loop: Loop) -> Imported:
@@ -77,7 +70,7 @@ class _Importer:
             place = self.entry.insert_arg(llvm.POINTER, len(self.entry.args))
             b.store(value, b.value(TO_MEMREF, [place], types.plain_memref([types.DYNAMIC], value.type)), [b.index(0)])
         b.op("func.return")
-        add_function(module := ModuleOp([]), "nest", self.entry)
+        add_function(Builder(body(module := ModuleOp([]))), "nest", self.entry)
         canonicalize_pointers(module, Context(target_of(self.module, self.graph.function)))
         return Imported(module, *({key: v.type for key, v in each.items()} for each in (self.inputs, outputs)))
 

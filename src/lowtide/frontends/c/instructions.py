@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable
 from typing import Protocol
 
-from lowtide.dialects import llvm, llvm_types, math, types
+from lowtide.dialects import llvm, llvm_module, llvm_types, math, types
 from lowtide.dialects.arith import Number, constant_int
 from lowtide.dialects.core import Type, Value
 from lowtide.frontends.c.llvm_text import Instruction, Module, called, split
@@ -14,22 +14,22 @@ from lowtide.transforms.pointer_folds import GEP, TO_MEMREF
 from lowtide.transforms.polyhedral.model import CALLS, CHECKED_ROOT, CLEAR, Unsupported
 
 
-def _table(text: str) -> dict[str, str]:
-    return {pair.partition(":")[0]: pair.rpartition(":")[2] for pair in text.split()}
+def _ops(*tables: dict[str, str]) -> dict[str, str]:
+    """By their names in LLVM IR."""
+    return {name: op for op, name in llvm_module.instructions(*tables).items() if op not in _FOR_THE_LIBRARY}
 
 
+_FOR_THE_LIBRARY = ("arith.remf", *math.TRANSCENDENTAL)
 _SCALARS = {"float": types.f32, "double": types.f64, "ptr": llvm.POINTER} | {
     f"i{bits}": types.integer(bits) for bits in (1, 8, 16, 32, 64)
 }
-_BINARY = _table(
-    "add:addi sub:subi mul:muli shl:shli sdiv:divsi udiv:divui srem:remsi urem:remui and:andi or:ori xor:xori "
-    "lshr:shrui ashr:shrsi fadd:addf fsub:subf fmul:mulf fdiv:divf"
-)
-_CASTS = _table("sext:extsi zext:extui trunc:trunci fpext:extf fptrunc:truncf sitofp uitofp fptosi fptoui bitcast")
-_INTRINSICS = _table(
-    "fmuladd:llvm.intr.fmuladd fabs:math.absf abs:math.absi minnum:arith.minnumf maxnum:arith.maxnumf "
-    "rint:math.roundeven nearbyint:math.roundeven smin:arith.minsi smax:arith.maxsi umin:arith.minui umax:arith.maxui"
-) | {name: f"math.{name}" for name in ("sqrt", "fma", "floor", "ceil", "trunc", "round", "copysign", "ctpop")}
+_BINARY = _ops(llvm_module.WRAPPING, llvm_module.BINARY, llvm_module.FLOAT)
+_CASTS = _ops(llvm_module.CASTS) | {"bitcast": "arith.bitcast"}
+_INTRINSICS = _ops(llvm_module.INTRINSICS) | {
+    "fmuladd": "llvm.intr.fmuladd",
+    "abs": "math.absi",
+    **dict.fromkeys(("rint", "nearbyint"), "math.roundeven"),
+}
 _TO_LONG = {"lrint": "math.roundeven", "lround": "math.round"}
 _STEMS = ("sqrt", "pow", *(name.removeprefix("math.") for name in math.TRANSCENDENTAL if name != "math.powf"))
 LIBRARY = frozenset(stem + suffix for stem in (*_STEMS, *_TO_LONG) for suffix in ("", "f"))
@@ -98,7 +98,7 @@ def _relaxations(flags: list[str]) -> tuple[str, ...] | None:
 
 def _binary(scope: Scope, opcode: str, flags: list[str], text: str) -> Value:
     hints = {"overflowFlags": ("nsw",) if "nsw" in flags else None, "fastmath": _relaxations(flags)}
-    return scope.b.apply(f"arith.{_BINARY[opcode]}", *_pair(scope, text), **hints)
+    return scope.b.apply(_BINARY[opcode], *_pair(scope, text), **hints)
 
 
 def _compare(scope: Scope, opcode: str, flags: list[str], text: str) -> Value:
@@ -113,7 +113,7 @@ def _compare(scope: Scope, opcode: str, flags: list[str], text: str) -> Value:
 
 def _cast(scope: Scope, opcode: str, flags: list[str], text: str) -> Value:
     source, _, type = text.rpartition(" to ")
-    return scope.b.convert(f"arith.{_CASTS[opcode]}", typed(scope, source), scalar_type(type))
+    return scope.b.convert(_CASTS[opcode], typed(scope, source), scalar_type(type))
 
 
 def _select(scope: Scope, opcode: str, flags: list[str], text: str) -> Value:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from lowtide.errors import Position
 from lowtide.frontends.c.llvm_text import Function, Module
+from lowtide.graphs import reverse_postorder
 
 
 @dataclass(eq=False)
@@ -25,7 +26,8 @@ class Graph:
         for label, targets in self.successors.items():
             for target in targets:
                 self.predecessors[target].append(label)
-        self.order = {label: n for n, label in enumerate(self._reverse_postorder())}
+        reached = reverse_postorder(next(iter(self.successors)), self.successors.__getitem__)
+        self.order = {label: n for n, label in enumerate(reached)}
         self.loops = {loop.header: loop for loop in map(self._loop_at, self.order) if loop}
         self.outermost: list[Loop] = []
         around: list[Loop] = []
@@ -33,17 +35,6 @@ class Graph:
             parent = next((each for each in reversed(around) if loop.header in each.blocks), None)
             (parent.inner if parent else self.outermost).append(loop)
             around.append(loop)
-
-    def _reverse_postorder(self) -> list[str]:
-        order, seen, stack = [], set(), [(next(iter(self.successors)), True)]
-        while stack:
-            label, is_entering = stack.pop()
-            if not is_entering:
-                order.append(label)
-            elif label not in seen:
-                seen.add(label)
-                stack += [(label, False), *((each, True) for each in self.successors[label])]
-        return order[::-1]
 
     def _loop_at(self, header: str) -> Loop | None:
         """None too for a cycle that a `goto` enters in the middle."""

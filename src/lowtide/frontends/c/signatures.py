@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lowtide.frontends.c.llvm_text import Function, Module
-from lowtide.runtime.calls import as_array
+from lowtide.runtime.calls import as_array, has_shape
 
 _KINDS = {"float": "f", "signed": "i", "signed_char": "i", "unsigned": "u", "unsigned_char": "u", "boolean": "b"}
 _ALIASES = ("typedef", "const_type", "volatile_type", "restrict_type", "enumeration_type")
@@ -54,8 +54,7 @@ class Pointer:
             raise TypeError("expected an aligned array that is contiguous in row-major order")
         if not array.flags.writeable and not self.is_const:
             raise TypeError("it is a read-only array, and the pointer is not to const")
-        fits = array.ndim == len(self.row) + 1 and all(n in (None, m) for n, m in zip(self.row, array.shape[1:]))
-        if self.row and not fits:
+        if self.row and not has_shape(array, (None, *self.row)):
             raise TypeError(f"expected the shape {(None, *self.row)}, not {array.shape}".replace("None", "?"))
         return array.ctypes.data
 

@@ -7,30 +7,28 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from lowtide import pipeline, recording
-from lowtide.backend.codegen import llvm_ir, object_code
-from lowtide.compiler import compile_support
-from lowtide.dialects import control
-from lowtide.dialects.core import ModuleOp
-from lowtide.dialects.spec import prop, set_prop
+from lowtide import driver, pipeline, recording
+from lowtide.backend.codegen import llvm_ir
+from lowtide.dialects.core import ModuleOp, body
 from lowtide.frontends.c import clang
-from lowtide.frontends.c.importer import add_function, import_loop
+from lowtide.frontends.c.importer import import_loop
 from lowtide.frontends.c.llvm_text import Module
 from lowtide.frontends.c.loops import Graph, Loop
+from lowtide.frontends.c.nests import Nests
 from lowtide.frontends.c.prepare import prepare, target_of
 from lowtide.frontends.c.splice import Replacement, splice
+from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.functions import add_function
 from lowtide.rewrite.passes import Context, Remark, run_passes
-from lowtide.runtime import cache
 from lowtide.target import Target
 from lowtide.transforms.polyhedral.model import Unsupported
-from lowtide.transforms.polyhedral.optimise import optimise
 from lowtide.transforms.polyhedral.remarks import left_alone
 
 
 @dataclass
 class Unit:
     module: Module
-    nests: dict[Target, ModuleOp] = field(default_factory=dict)
+    nests: dict[Target, Nests] = field(default_factory=dict)
     gates: ModuleOp = field(default_factory=lambda: ModuleOp([]))
     replacements: list[Replacement] = field(default_factory=list)
     done: list[Remark] = field(default_factory=list)
@@ -38,29 +36,22 @@ class Unit:
 
     def write_objects(self, folder: Path, options: Sequence[str]) -> list[Path]:
         """Together they are the unit's code."""
-        host, objects = folder / "host.ll", [folder / f"{n}.o" for n in range(len(self.nests) + 2)]
+        host, used = folder / "host.ll", [each for each in self.nests.values() if body(each.module).first_op]
+        objects = [folder / f"{n}.o" for n in range(len(used) + 2)]
+        for path, nests in zip(objects[1:], used):
+            path.write_bytes(nests.object_code())
         with recording.paused():
             run_passes(pipeline.LOOPS_TO_LLVM, self.gates, Context(_baseline()))
         gates = Module(llvm_ir(self.gates, _baseline()))
         host.write_text(splice(self.module, self.replacements, gates), encoding="utf-8")
         clang.output([*options, "-w", "-Qunused-arguments", "-c", "-o", objects[0], "-x", "ir", host])
-        for path, (target, module) in zip(objects[1:], self.nests.items()):
-            run_passes(pipeline.LOOPS_TO_LLVM, module, Context(target, contract=False))
-            for function in control.functions(module):
-                set_prop(function, "sym_visibility", prop(function, "sym_visibility", "nested"))
-            path.write_bytes(object_code(module, target))
-        objects[-1].write_bytes(_support())
+        objects[-1].write_bytes(driver.support_code(_baseline()))  # The linker keeps one copy, so it suits any CPU.
         return objects
 
 
 def _baseline() -> Target:
     triple = llvm.get_process_triple()
     return Target(triple, "x86-64" if triple.startswith("x86_64") else "generic", frozenset())
-
-
-def _support() -> bytes:
-    """The pool of threads. The linker keeps one unit's copy, so it must run on any CPU."""
-    return cache.cached(cache.key(_baseline(), "support"), lambda: compile_support(_baseline()))
 
 
 def translate(source: Path | str, options: Sequence[str]) -> Unit:
@@ -84,7 +75,7 @@ def _try_loop(unit: Unit, graph: Graph, loop: Loop, stem: str) -> None:
     symbol, target = f"{stem}_{len(unit.replacements)}", target_of(unit.module, graph.function)
     try:
         imported = import_loop(unit.module, graph, loop)
-        outcome = optimise(imported.function, target)
+        outcome = unit.nests.setdefault(target, Nests(target)).add(symbol, imported.function)
     except Unsupported as reason:
         unit.missed.append(left_alone(graph.position(unit.module, loop), str(reason)))
         for inner in loop.inner:
@@ -92,7 +83,6 @@ def _try_loop(unit: Unit, graph: Graph, loop: Loop, stem: str) -> None:
         return
     unit.done += outcome.done
     unit.missed += outcome.missed
-    if outcome.gate and outcome.code:
-        add_function(unit.gates, f"{symbol}.gate", outcome.gate, is_private=True)
-        add_function(unit.nests.setdefault(target, ModuleOp([])), symbol, outcome.code)
+    if outcome.gate:
+        add_function(Builder(body(unit.gates)), f"{symbol}.gate", outcome.gate, "private")
         unit.replacements.append(Replacement(graph, loop, symbol, imported))

@@ -4,7 +4,6 @@ It holds each function's code, a C entry for each, the prepared constants, and `
 """
 
 import tempfile
-from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +15,13 @@ from lowtide.backend.support import add_support
 from lowtide.backend.support.writer import POINTER, WORD, Writer
 from lowtide.conversions.entry_points import rename_symbols
 from lowtide.dialects import control, types
-from lowtide.dialects.core import Block, ModuleOp, Type, Value, body
+from lowtide.dialects.core import ModuleOp, Type, Value, body
 from lowtide.dialects.spec import set_prop
-from lowtide.errors import Error, located
+from lowtide.errors import Error, failing_to, located
 from lowtide.frontends.tensor.compiler import compile_function
 from lowtide.frontends.tensor.header import Function, header, identifier
 from lowtide.frontends.tensor.source import Source, read
+from lowtide.rewrite.functions import define_function
 from lowtide.runtime import host, tensors
 from lowtide.runtime.abi import ENTRY, OUT_OF_MEMORY, Parameter
 from lowtide.runtime.calls import Array
@@ -67,36 +67,29 @@ class _Library:
         )
         inputs, first = [type for each in function.inputs for type in _argument_types(each)], len(self.messages)
 
-        def enter(b: Writer, *arguments: Value) -> Value:
+        def enter(b: Writer, *arguments: Value) -> list[Value]:
             prepared = [b.field(b.function(f"{self.prefix}.constants{number}"), offset) for offset in offsets]
             words = [*arguments[: len(inputs)], *prepared, *arguments[len(inputs) :]]
             slots = b.value("llvm.alloca", [b.index(len(words))], POINTER, elem_type=types.i64)
             for n, word in enumerate(words):
                 b.set(slots, 8 * n, word)
             (status,) = b.call(f"part{number}.{ENTRY}", b.zero(POINTER), slots, results=[WORD])
-            return b.cast(b.select(b.compare("sgt", status, 0), b.add(status, first), status), types.i32)
+            return [b.cast(b.select(b.compare("sgt", status, 0), b.add(status, first), status), types.i32)]
 
-        self._define(symbol, [*inputs, *[POINTER] * len(function.outputs)], types.i32, enter)
+        define_function(Writer(body(self.module)), symbol, [*inputs, *[POINTER] * len(function.outputs)], enter)
         self.constants.append(memory)
         self.messages += [located(site.position, f"in {name}: {site.text}") for site in code.main.sites]
-
-    def _define(self, name: str, inputs: Sequence[Type], output: Type, fill: Callable[..., Value]) -> None:
-        b = Writer(block := Block(arg_types=inputs))
-        b.op("func.return", [fill(b, *block.args)])
-        Writer(body(self.module)).op(
-            "func.func", [], [], block, sym_name=name, function_type=types.function(inputs, [output])
-        )
 
     def finish(self, *, with_data: bool) -> str:
         """Gives LLVM IR. Without the data, it has a marker and then zeros for each function's constants."""
 
-        def explain(b: Writer, status: Value) -> Value:
+        def explain(b: Writer, status: Value) -> list[Value]:
             result = b.value("rt.string", [], POINTER, text="no error")
             for number, text in [(OUT_OF_MEMORY, "there is not enough memory"), *enumerate(self.messages, 1)]:
                 result = b.select(b.compare("eq", status, number), b.value("rt.string", [], POINTER, text=text), result)
-            return result
+            return [result]
 
-        self._define(f"{self.prefix}_error", [types.i32], POINTER, explain)
+        define_function(Writer(body(self.module)), f"{self.prefix}_error", [types.i32], explain)
         lines = [codegen.llvm_ir(add_support(self.module, self.target), self.target)]
         for number, memory in enumerate(self.constants):
             head = memory.tobytes() if with_data else _MARKER.format(number).encode()[: memory.size]
@@ -128,17 +121,14 @@ def write_library(file: Path, output: Path, target: Target) -> None:
         for name in names:
             library.add(source, name)
     del source
-    try:
-        with tempfile.TemporaryDirectory(dir=output.parent) as folder:
-            draft = Path(folder).absolute() / f"draft{output.suffix}"
-            if output.suffix in (".s", ".ll"):
-                text = library.finish(with_data=True)
-                draft.write_text(text if output.suffix == ".ll" else codegen.assembly(text, target), encoding="utf-8")
-            else:
-                library.write_object(draft.with_suffix(".o"))
-            if output.suffix == ".so":
-                link_library(draft.with_suffix(".o"), draft, target)
-            output.with_suffix(".h").write_text(header(library.functions, f"{library.prefix}_error"))
-            draft.replace(output)
-    except OSError as error:
-        raise Error(f"cannot write {output}: {error.strerror}") from None
+    with failing_to(f"write {output}"), tempfile.TemporaryDirectory(dir=output.parent) as folder:
+        draft = Path(folder).absolute() / f"draft{output.suffix}"
+        if output.suffix in (".s", ".ll"):
+            text = library.finish(with_data=True)
+            draft.write_text(text if output.suffix == ".ll" else codegen.assembly(text, target), encoding="utf-8")
+        else:
+            library.write_object(draft.with_suffix(".o"))
+        if output.suffix == ".so":
+            link_library(draft.with_suffix(".o"), draft, target)
+        output.with_suffix(".h").write_text(header(library.functions, f"{library.prefix}_error"))
+        draft.replace(output)

@@ -10,6 +10,7 @@ from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Block, Operation, Value, body, producer, terminator, work
 from lowtide.dialects.spec import Index, mixed, prop
 from lowtide.rewrite.builder import Builder, simplest
+from lowtide.rewrite.loops import each_lane
 from lowtide.transforms.bufferize.buffers import Buffers, allocate
 
 Indices = Sequence[Value]
@@ -40,9 +41,7 @@ class Nest:
             if loop := self.b.block.parent_op():
                 simd.mark_rows(loop)
             yield complete
-        for op in list(self.b.block.ops):  # Whatever had to be staged on the way is in place by now.
-            op.detach()
-            self._outside.insert(op)
+        self._outside.move(*self.b.block.ops)  # Whatever had to be staged on the way is in place by now.
 
     @contextmanager
     def each(self, sizes: Sequence[Index], axis: int, at_most: int | None = None) -> Iterator[list[Value]]:
@@ -91,15 +90,6 @@ class Nest:
             self._staged[value, axis] = allocate(self._outside, value.type, axis)
             write(self._outside, self._buffers, value, self._staged[value, axis])
         return self._staged[value, axis]
-
-
-@contextmanager
-def each_lane(b: Builder, count: Index, at_most: int | None = None) -> Iterator[Value]:
-    block = Block(arg_types=[types.index])
-    b.op("simd.map", [b.index(count)], [], block, at_most=None if isinstance(count, int) else at_most)
-    with b.inside(block) as (lane,):
-        yield lane
-        b.op("simd.yield")
 
 
 def scalar_op(b: Builder, op: Operation, operands: Sequence[Value]) -> Sequence[Value]:

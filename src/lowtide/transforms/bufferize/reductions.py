@@ -12,8 +12,9 @@ from lowtide.dialects import types
 from lowtide.dialects.core import Block, Operation, Type, Value, body
 from lowtide.dialects.spec import prop
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.loops import each_lane
 from lowtide.transforms.bufferize.buffers import Buffers, allocate
-from lowtide.transforms.bufferize.nests import Indices, Nest, each_lane
+from lowtide.transforms.bufferize.nests import Indices, Nest
 
 ROWS_AT_ONCE = 4
 """Rows that are combined in registers, to save loading and storing the result for each."""

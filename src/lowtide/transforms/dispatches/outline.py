@@ -11,7 +11,7 @@ from lowtide.formulas.nodes import Buffer, Formula, in_order
 from lowtide.formulas.stages import Stage, Tensor
 from lowtide.formulas.writer import Writer
 from lowtide.rewrite.builder import Builder
-from lowtide.rewrite.tensors import loop_index
+from lowtide.rewrite.tensors import generic, loop_index
 from lowtide.transforms.dispatches.groups import Group, Job
 from lowtide.transforms.dispatches.reads import FUSIBLE
 from lowtide.transforms.sizes import empty, extract, reshaped, tensor_type
@@ -110,19 +110,7 @@ def _generic(w: Writer, stage: Stage) -> Operation:
         with w.given({each: loop_index(b, n) for n, each in used} | dict(zip(stage.totals, arguments[1:]))):
             return w.all(stage.values)
 
-    block = b.region([types.element(each.type) for each in (*inputs, *outputs)], "linalg.yield", fill)
-    subscripts = [range(rank, len(loops))] * len(inputs) + [range(rank)] * len(outputs)
-    maps, kinds = (
-        tuple(linalg.indexing(len(loops), *each) for each in subscripts),
-        ("parallel",) * rank + ("reduction",) * len(stage.reduced),
-    )
-    op = b.op(
-        "linalg.generic",
-        [inputs, outputs],
-        [each.type for each in outputs],
-        block,
-        indexing_maps=maps,
-        iterator_types=kinds,
-    )
+    reduced, kept = range(rank, len(loops)), range(rank)
+    op = generic(b, len(loops), [(each, reduced) for each in inputs], [(each, kept) for each in outputs], fill)
     linalg.mark(op, linalg.IN_BOUNDS)
     return op

@@ -7,18 +7,12 @@ from lowtide.dialects import types
 from lowtide.dialects.core import Operation, Type, Value, body
 from lowtide.dialects.spec import Index, operand_groups, prop
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.loops import nest
 from lowtide.rewrite.rules import Outcome, Rules
 from lowtide.rewrite.tensors import Subscripts
-from lowtide.transforms.generalize.structured import nest
 from lowtide.transforms.sizes import all_sizes, empty, expect_equal, extract, filled, generic, insert, tensor_type
 
 rules = Rules[None]()
-
-
-def as_float(b: Builder, x: Value, type: Type) -> Value:
-    if x.type == type:
-        return x
-    return b.convert("arith.extf" if types.bits(type) > types.bits(x.type) else "arith.truncf", x, type)
 
 
 def _working_type(tensor: Value) -> Type:
@@ -33,7 +27,7 @@ def _map(
     element: Callable[..., Value],
 ) -> Value:
     output = empty(b, type, sizes), range(len(sizes))
-    return generic(b, len(sizes), inputs, output, lambda *xs: as_float(b, element(*xs[:-1]), types.element(type)))
+    return generic(b, len(sizes), inputs, output, lambda *xs: b.resize(element(*xs[:-1]), types.element(type)))
 
 
 def _softmax(b: Builder, x: Value, axis: int, type: Type, *, masked: bool = False) -> Value:
@@ -43,11 +37,11 @@ def _softmax(b: Builder, x: Value, axis: int, type: Type, *, masked: bool = Fals
 
     def reduce(source: Value, name: str, start: float) -> Value:
         total = filled(b, b.constant(start, wide), [sizes[each] for each in rest]), rest
-        return generic(b, len(sizes), [(source, every)], total, lambda x, y: b.apply(name, as_float(b, x, wide), y))
+        return generic(b, len(sizes), [(source, every)], total, lambda x, y: b.apply(name, b.resize(x, wide), y))
 
     def exponential(x: Value, top: Value) -> Value:
         top = b.select(b.compare("oeq", top, -math.inf), 0.0, top) if masked else top
-        return b.apply("math.exp", b.sub(as_float(b, x, wide), top))
+        return b.apply("math.exp", b.sub(b.resize(x, wide), top))
 
     top = reduce(x, "arith.maxnumf", -math.inf)  # A NaN reaches the whole row through the sum.
     powers = _map(b, tensor_type(sizes, wide), sizes, [(x, every), (top, rest)], exponential)
@@ -85,7 +79,7 @@ def attention(b: Builder, op: Operation, _: None) -> Outcome:
             rank + 1,
             inputs,
             (zeros, every),
-            lambda x, y, z: b.add(z, b.mul(as_float(b, x, wide), as_float(b, y, wide))),
+            lambda x, y, z: b.add(z, b.mul(b.resize(x, wide), b.resize(y, wide))),
         )
 
     def logit(score: Value, *masks: Value) -> Value:
@@ -95,9 +89,7 @@ def attention(b: Builder, op: Operation, _: None) -> Outcome:
             root = b.apply("math.sqrt", b.convert("arith.sitofp", b.cast(b.index(depth), types.i64), wide))
             score = b.mul(score, b.div(1.0, root))
         for each in masks:
-            score = (
-                b.select(each, score, -math.inf) if types.is_bool(each.type) else b.add(score, as_float(b, each, wide))
-            )
+            score = b.select(each, score, -math.inf) if types.is_bool(each.type) else b.add(score, b.resize(each, wide))
         return score
 
     scores = product(query, key, [n, k], all_sizes(b, key)[-2])

@@ -6,10 +6,9 @@ from lowtide.dialects import types
 from lowtide.dialects.core import Operation, Type, Value, body
 from lowtide.dialects.iree import DISPATCH
 from lowtide.dialects.spec import operand_groups, prop
-from lowtide.rewrite.builder import Builder, mixed_list
+from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.rules import Declined, Outcome, Rules
 from lowtide.rewrite.terms import Term
-from lowtide.transforms.generalize.composites import as_float
 from lowtide.transforms.sizes import all_sizes, dims_of, expect_equal, extract, filled, generic, insert
 
 rules = Rules[None]()
@@ -61,9 +60,9 @@ def slice(b: Builder, op: Operation, _: None) -> Outcome:
 @rules.on("flow.tensor.update")
 def update(b: Builder, op: Operation, _: None) -> Outcome:
     (target,), _dims, offsets, (source,), _source_dims = operand_groups(op).values()
-    static, dynamic = zip(*map(mixed_list, (offsets, all_sizes(b, source), [1] * len(offsets))))
-    lists = dict(zip(("static_offsets", "static_sizes", "static_strides"), static))
-    return b.value("tensor.insert_slice", [source, target, *dynamic], target.type, **lists)
+    return b.slice(
+        "tensor.insert_slice", [source, target], target.type, offsets, all_sizes(b, source), [1] * len(offsets)
+    )
 
 
 @rules.on(DISPATCH)
@@ -108,7 +107,7 @@ def equal(b: Builder, op: Operation, _: None) -> Outcome:
 @rules.on("check.expect_almost_eq", "check.expect_almost_eq_const")
 def almost_equal(b: Builder, op: Operation, _: None) -> Outcome:
     def is_close(*sides: Term) -> Term:
-        x, y = (Term(b, as_float(b, each.value, types.f64)) for each in sides)
+        x, y = (Term(b, b.resize(each.value, types.f64)) for each in sides)
         allowed = abs(y) * float(prop(op, "rtol", 0.0)) + float(prop(op, "atol", DEFAULT_TOLERANCE))
         return x.equals(y) | (x.is_nan() & y.is_nan()) | ((abs(x - y) <= allowed) & (y - y).equals(0.0))
 

@@ -9,8 +9,8 @@ from lowtide.dialects.core import Operation, Value, body, producer, walk
 from lowtide.dialects.spec import Index, mixed, operand_groups, optional, prop
 from lowtide.rewrite.addressing import kept_axes
 from lowtide.rewrite.builder import Builder, simplest
+from lowtide.rewrite.loops import nest
 from lowtide.rewrite.rules import Declined, Outcome, Rules
-from lowtide.transforms.generalize.structured import nest
 from lowtide.transforms.sizes import (
     all_sizes,
     dims_of,

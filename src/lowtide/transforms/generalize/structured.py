@@ -1,15 +1,15 @@
 """Named ops and elementwise ops as generics, and loops for the generics that no stage can express."""
 
-from collections.abc import Callable, Sequence
-
 from lowtide.analysis.shapes import loop_lengths
 from lowtide.dialects import linalg, linalg_named, types
 from lowtide.dialects.core import AffineMap, ModuleOp, Operation, Value, ancestors, body, producer, replace, walk
 from lowtide.dialects.properties import STRING
-from lowtide.dialects.spec import SPECS, Index, operand_groups, prop
+from lowtide.dialects.spec import SPECS, operand_groups, prop
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.loops import nest
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
+from lowtide.rewrite.tensors import generic
 from lowtide.transforms.sizes import all_sizes, empty, extract, filled, insert
 
 rules, on_memrefs = Rules[None](), Rules[None]()
@@ -41,26 +41,11 @@ def elementwise(b: Builder, op: Operation, _: None) -> Outcome:
     if op.name == "arith.select" and not types.is_tensor(op.operands[0].type):
         return b.branch(op.operands[0], lambda: [op.operands[1]], lambda: [op.operands[2]])
     sizes, scalars = all_sizes(b, op.operands[-1]), [*map(types.element, op.result_types)]
-    outputs = [empty(b, type, sizes) for type in op.result_types]
-    arguments = [*map(types.element, op.operand_types), *scalars]
-    block = b.region(arguments, "linalg.yield", lambda *xs: b.remake(op, xs[: len(op.operands)], scalars))
-    maps, kinds = (linalg.indexing(len(sizes), *range(len(sizes))),) * len(arguments), ("parallel",) * len(sizes)
-    new = b.op(
-        "linalg.generic", [op.operands, outputs], op.result_types, block, indexing_maps=maps, iterator_types=kinds
-    )
+    every = range(len(sizes))
+    inputs, outputs = [(x, every) for x in op.operands], [(empty(b, type, sizes), every) for type in op.result_types]
+    new = generic(b, len(sizes), inputs, outputs, lambda *xs: b.remake(op, xs[: len(inputs)], scalars))
     new.attributes[linalg.WRITTEN_AS] = STRING.encode(op.name)
     return new.results
-
-
-def nest(
-    b: Builder, lengths: Sequence[Index], start: Sequence[Value], step: Callable[..., Sequence[Value]]
-) -> Sequence[Value]:
-    """Loops that carry values. `step` gets the list of indices and then those values."""
-    if not lengths:
-        return step([], *start)
-    with b.loop(0, lengths[0], 1, start) as loop:
-        loop.next = nest(b, lengths[1:], loop.carried, lambda at, *values: step([loop.index, *at], *values))
-    return loop.results
 
 
 def _writes_each_element_once(op: Operation) -> bool:

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
 
+from lowtide.analysis.polynomials import Item, Polynomial
 from lowtide.dialects import types
 from lowtide.dialects.arith import Number
 from lowtide.dialects.core import Type, Value
@@ -56,34 +57,10 @@ def iterator(depth: int) -> Symbol:
     return Symbol(f"i{depth}")
 
 
-class Poly:
-    """A polynomial with integer coefficients."""
-
-    def __init__(self, terms: Iterable[tuple[Monomial, int]] = ()) -> None:
-        total: dict[Monomial, int] = {}
-        for monomial, factor in terms:
-            total[monomial] = total.get(monomial, 0) + factor
-        self.terms = {m: total[m] for m in sorted(total, key=repr) if total[m]}
-
+class Poly(Polynomial[Symbol]):
     @staticmethod
-    def of(value: "Poly | Symbol | int") -> "Poly":
-        return value if isinstance(value, Poly) else Poly([((), value) if isinstance(value, int) else ((value,), 1)])
-
-    def __add__(self, other: "Poly | Symbol | int") -> "Poly":
-        return Poly([*self.terms.items(), *Poly.of(other).terms.items()])
-
-    def __sub__(self, other: "Poly | Symbol | int") -> "Poly":
-        return self + Poly.of(other) * -1
-
-    def __mul__(self, other: "Poly | Symbol | int") -> "Poly":
-        pairs = ((x, y) for x in self.terms.items() for y in Poly.of(other).terms.items())
-        return Poly((tuple(sorted(m + n, key=repr)), c * d) for (m, c), (n, d) in pairs)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Poly) and self.terms == other.terms
-
-    def __hash__(self) -> int:
-        return hash(tuple(self.terms.items()))
+    def ordered(items: Iterable[Item]) -> Iterable[Item]:
+        return sorted(items, key=repr)
 
     def __repr__(self) -> str:
         return " + ".join("*".join(map(str, (c, *m))) for m, c in self.terms.items()) or "0"
@@ -91,10 +68,6 @@ class Poly:
     @property
     def symbols(self) -> list[Symbol]:
         return list(dict.fromkeys(symbol for monomial in self.terms for symbol in monomial))
-
-    @property
-    def number(self) -> int | None:
-        return None if self.symbols else self.terms.get((), 0)
 
     @property
     def is_affine(self) -> bool:

@@ -19,9 +19,9 @@ from lowtide.analysis.tiles import Tile, block_tile
 from lowtide.dialects import types
 from lowtide.dialects.core import Type, Value
 from lowtide.dialects.spec import Index as Size
+from lowtide.rewrite.loops import each_lane
 from lowtide.rewrite.windows import window
 from lowtide.target import Target
-from lowtide.transforms.bufferize.nests import each_lane
 from lowtide.transforms.polyhedral import costs, sets
 from lowtide.transforms.polyhedral.model import Expr, Symbol, same
 from lowtide.transforms.polyhedral.plan import Product, variable

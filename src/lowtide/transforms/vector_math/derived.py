@@ -3,25 +3,16 @@
 import math
 from collections.abc import Callable
 
-from lowtide.dialects import types
-from lowtide.rewrite.terms import Term
+from lowtide.rewrite.terms import Term, in_f64
 from lowtide.target import Target
 from lowtide.transforms.vector_math.elementary import atan2, cos, exp, log, sin
 
 Formula = Callable[..., Term]
 
 
-def _in_f64(formula: Formula) -> Formula:
-    def compute(*arguments: Term | Target) -> Term:
-        wide = (x.convert("arith.extf", types.f64) if isinstance(x, Term) else x for x in arguments)
-        return formula(*wide).convert("arith.truncf", types.f32)
-
-    return compute
-
-
 def _like_identity(formula: Formula) -> Formula:
     """For f(x) = x + O(x**2), which rounds to x before f64 runs out of digits."""
-    return lambda x, target: (abs(x) < 2.0**-25).choose(x, _in_f64(formula)(x, target))
+    return lambda x, target: (abs(x) < 2.0**-25).choose(x, in_f64(formula)(x, target))
 
 
 def _log1p(x: Term, target: Target) -> Term:
@@ -50,19 +41,19 @@ def _other_side(x: Term) -> Term:
 
 FUNCTIONS: dict[str, Formula] = {
     "math.log1p": _log1p,
-    "math.log10": _in_f64(lambda x, t: log(x, t) * (1 / math.log(10))),
+    "math.log10": in_f64(lambda x, t: log(x, t) * (1 / math.log(10))),
     "math.expm1": _like_identity(lambda x, t: exp(x, t) - 1.0),
-    "math.powf": _in_f64(_power),
-    "math.cbrt": _in_f64(lambda x, t: exp(log(abs(x), t) * (1 / 3), t).apply("math.copysign", x)),
+    "math.powf": in_f64(_power),
+    "math.cbrt": in_f64(lambda x, t: exp(log(abs(x), t) * (1 / 3), t).apply("math.copysign", x)),
     "math.tan": lambda x, t: sin(x, t) / cos(x, t),
     "math.atan": lambda x, t: atan2(x, x.constant(1.0), t),
     "math.asin": lambda x, t: atan2(x, _other_side(x), t),
     "math.acos": lambda x, t: atan2(_other_side(x), x, t),
     "math.sinh": _like_identity(lambda x, t: _hyperbolic(x, t, -1.0).apply("math.copysign", x)),
-    "math.cosh": _in_f64(lambda x, t: _hyperbolic(x, t, 1.0)),
+    "math.cosh": in_f64(lambda x, t: _hyperbolic(x, t, 1.0)),
     "math.asinh": _like_identity(
         lambda x, t: log(abs(x) + (x * x + 1.0).apply("math.sqrt"), t).apply("math.copysign", x)
     ),
-    "math.acosh": _in_f64(lambda x, t: log(x + (x - 1.0).apply("math.sqrt") * (x + 1.0).apply("math.sqrt"), t)),
+    "math.acosh": in_f64(lambda x, t: log(x + (x - 1.0).apply("math.sqrt") * (x + 1.0).apply("math.sqrt"), t)),
     "math.atanh": _like_identity(lambda x, t: log((1.0 + x) / (1.0 - x), t) * 0.5),
 }

@@ -1,0 +1,33 @@
+"""Loops beyond the builder's own: over the lanes of a vector, and nests that carry values."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from lowtide.dialects import types
+from lowtide.dialects.core import Block, Value
+from lowtide.dialects.spec import Index
+from lowtide.rewrite.builder import Builder
+
+Range = Index | tuple[Index, Index, Index]
+"""A length, or a start, stop and step."""
+
+
+@contextmanager
+def each_lane(b: Builder, count: Index, at_most: int | None = None) -> Iterator[Value]:
+    block = Block(arg_types=[types.index])
+    b.op("simd.map", [b.index(count)], [], block, at_most=None if isinstance(count, int) else at_most)
+    with b.inside(block) as (lane,):
+        yield lane
+        b.op("simd.yield")
+
+
+def nest(
+    b: Builder, ranges: Sequence[Range], start: Sequence[Value], step: Callable[..., Sequence[Value]]
+) -> Sequence[Value]:
+    """`step` gets the list of indices and then the carried values, and gives the next ones."""
+    if not ranges:
+        return step([], *start)
+    first, stop, stride = ranges[0] if isinstance(ranges[0], tuple) else (0, ranges[0], 1)
+    with b.loop(first, stop, stride, start) as loop:
+        loop.next = nest(b, ranges[1:], loop.carried, lambda at, *values: step([loop.index, *at], *values))
+    return loop.results
