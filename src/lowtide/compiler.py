@@ -43,5 +43,5 @@ def compile_program(module: ModuleOp, target: Target) -> bytes:
         return object_code(own, target)
 
 
-def compile_support(target: Target) -> bytes:
-    return object_code(add_support(ModuleOp([]), target), target)
+def compile_support(target: Target, is_linked: bool) -> bytes:
+    return object_code(add_support(ModuleOp([]), target, is_linked=is_linked), target)

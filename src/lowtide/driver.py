@@ -57,13 +57,13 @@ def without_collections() -> Iterator[None]:
 
 @remember
 def support(target: Target) -> Support:
-    return Support(support_code(target))
+    return Support(support_code(target, is_linked=False))
 
 
-def support_code(target: Target) -> bytes:
+def support_code(target: Target, *, is_linked: bool) -> bytes:
     def compile() -> bytes:
         from lowtide.compiler import compile_support
 
-        return compile_support(target)
+        return compile_support(target, is_linked)
 
-    return cache.cached(cache.key(target, "support"), compile)
+    return cache.cached(cache.key(target, "support", is_linked), compile)

@@ -8,7 +8,7 @@ from unittest.mock import patch
 import numpy as np
 
 from lowtide.dialects.verifier import verify
-from lowtide.frontends.c import clang, library, unit
+from lowtide.frontends.c import clang, library, nests, unit
 from lowtide.rewrite.passes import check_removed, run_passes
 from lowtide.transforms.polyhedral import gates
 
@@ -44,6 +44,7 @@ class Pair:
         counting = lambda *arguments: _counting(splice(*arguments))  # noqa: E731
         with (
             patch.multiple(unit, splice=counting, translate=translate, run_passes=_verified),
+            patch.object(nests, "run_passes", _verified),
             patch.object(gates, "WORTH_STARTING", starting),
         ):
             self.functions = library.load(self.path, options)

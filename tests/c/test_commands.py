@@ -152,3 +152,12 @@ def test_mlir_opt_takes_the_export(source, flag, wanted, tmp_path):
     done = subprocess.run(["mlir-opt-22", flag], input=c.affine_text(path), capture_output=True, text=True, timeout=30)
     assert done.returncode == 0, done.stderr
     assert wanted in done.stdout
+
+
+def test_streams_and_escapes_go_as_with_clang(project):
+    (project / "flags").write_text("-Iinc -DVALUE='\\'a\\'-96'")
+    command = [sys.executable, "-c", "from lowtide.cli.main import main; main()", "cc", "-O2", "@flags"]
+    subprocess.run([*command, 'ker "nél".c', "-x", "c", "-"], input=MAIN.encode(), check=True)
+    assert printed("./a.out") == "400 400 "
+    assert subprocess.check_output([*command, "-c", 'ker "nél".c', "-o", "-"]).startswith(b"\x7fELF")
+    assert not (project / "-").exists()

@@ -190,3 +190,40 @@ def test_a_call_is_made_no_more_often_than_in_the_source(tmp_path):
       return __sync_fetch_and_add(&calls, 0); }"""
     pair = Pair(tmp_path, source, "-Wl,--wrap=exp")
     assert pair.functions["f"](20, array(20, 20), array(20)) == 420 and pair.runs.value == 1
+
+
+def test_a_size_is_not_loaded_before_what_guards_it_is_tested(tmp_path):
+    source = """struct layer { size_t n; float *w; };
+    struct model { struct { struct layer *w, *bias; } *l; };
+    static void wrapped(int m, unsigned k, unsigned count, struct layer **l, float *a) {
+      for (int j = 0; j < m; j++) {
+        a[j] = 0;
+        if (k < count) for (int i = 0; i < (int)l[k]->n; i++) a[j] += l[k]->w[i * m + j];
+      } }
+    static void chained(struct model *md, int m, int n, int k, float *out) {
+      for (int j = 0; j < m; j++) {
+        out[j] = 0;
+        for (int i = 0; i < n; i++) out[j] += md->l->bias->w[i * m + j];
+        if (j >= k) for (size_t i = 0; i < md->l->w->n; i++) out[j] += md->l->w->w[i * m + j];
+      } }
+    void f(int m, int n, unsigned k, float *w, float *a, float *b) {
+      struct layer layer = {m, w}, *layers[] = {0, &layer};
+      struct model model = {(void *)(struct layer *[]){&layer, n ? &layer : 0}};
+      wrapped(m, k, 1, layers + 1, a);
+      chained(&model, m, n, k + 1, b); }"""
+    pair = Pair(tmp_path, source.replace("static void", "__attribute__((noinline)) void"), "-fno-strict-aliasing")
+    w, a, b = (array(200 * 200, dtype=np.float32, seed=seed) for seed in range(3))
+    assert pair.check("f", 200, 0, 2**32 - 1, w, a, b) == 0
+    assert pair.check("f", 200, 200, 0, w, a, b) == 2
+
+
+@pytest.mark.parametrize("call", ["log", "sqrt"])
+def test_a_call_whose_result_is_not_always_used_still_sets_errno(call, tmp_path):
+    source = """#include <errno.h>
+    int f(int n, double *a, double *b) {
+      errno = 7;
+      for (int j = 0; j < n; j++)
+        for (int i = 0; i < n; i++) { double t = CALL(b[i * n + j]); if (b[i * n + j] > 0) a[i * n + j] = t; }
+      return errno; }"""
+    pair = Pair(tmp_path, source.replace("CALL", call))
+    assert [pair.check("f", 200, array(200, 200), x) for x in (array(200, 200), array(200, 200) + 2)] == [1, 1]

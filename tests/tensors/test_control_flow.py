@@ -116,3 +116,17 @@ def test_a_branch_that_is_not_taken_cannot_fail(is_taken):
             program.main(True)
     else:
         assert program.main(False) == 5
+
+
+def test_a_slice_that_would_fail_is_not_computed_ahead_of_its_branch():
+    main = lowtide.compile("""func.func @main(%c: i1) -> tensor<2xf32> {
+      %t = arith.constant dense<[1.0, 2.0]> : tensor<2xf32>
+      %far = arith.constant 100000000000 : index
+      %r = scf.if %c -> tensor<2xf32> {
+        %s = tensor.extract_slice %t[%far] [2] [1] : tensor<2xf32> to tensor<2xf32>
+        scf.yield %s : tensor<2xf32>
+      } else { scf.yield %t : tensor<2xf32> }
+      return %r : tensor<2xf32> }""").main
+    assert main(False).tolist() == [1, 2]
+    with pytest.raises(lowtide.Error, match="out of bounds"):
+        main(True)

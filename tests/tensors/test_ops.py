@@ -248,3 +248,23 @@ def test_linalg_on_memrefs():
       return }"""
     call(text, a := small(RANDOM, (4, 3)), b := small(RANDOM, 3), c := np.ones(4, "f"))
     np.testing.assert_array_equal(c, a @ b + 1)
+
+
+def test_a_constant_keeps_the_sign_of_its_zero():
+    main = lowtide.compile("""func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+      %zero = arith.constant dense<-0.0> : tensor<2xf32>
+      %y = arith.divf %x, %zero : tensor<2xf32>
+      return %y : tensor<2xf32> }""").main
+    assert main(np.float32([1, -1])).tolist() == [-np.inf, np.inf]
+
+
+def test_each_narrow_sum_of_a_reduction_is_rounded_once():
+    main = lowtide.compile("""func.func @main(%x: tensor<3000x8xf16>) -> (tensor<8xf16>, tensor<8xf16>) {
+      %zero = arith.constant dense<0.0> : tensor<8xf16>
+      %a, %b = linalg.reduce ins(%x, %x : tensor<3000x8xf16>, tensor<3000x8xf16>)
+          outs(%zero, %zero : tensor<8xf16>, tensor<8xf16>) dimensions = [0] (%p: f16, %q: f16, %s: f16, %t: f16) {
+        %sum = arith.addf %p, %s : f16
+        %top = arith.maximumf %q, %t : f16
+        linalg.yield %sum, %top : f16, f16 }
+      return %a, %b : tensor<8xf16>, tensor<8xf16> }""").main
+    assert [each.tolist() for each in main(np.ones((3000, 8), np.float16))] == [[3000] * 8, [1] * 8]

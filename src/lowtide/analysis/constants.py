@@ -1,7 +1,9 @@
 """Which values of a tensor program are the same on every call."""
 
+from itertools import takewhile
+
 from lowtide.dialects import control, types
-from lowtide.dialects.core import Operation, Value, body, free_operands
+from lowtide.dialects.core import Operation, Value, blocks, body, free_operands
 
 CONSTANT = "lowtide.constant"
 """Marks an argument whose value is given at compile time."""
@@ -17,6 +19,10 @@ def constants(function: Operation) -> dict[Value, None]:
         body(function).args[n] for n in sorted(control.marked_arguments(function, CONSTANT))
     )
 
+    def may_stop(op: Operation) -> bool:
+        """What follows it would be out of bounds, if its condition is false."""
+        return op.name == "cf.assert" and op.operands[0] in found
+
     def visit(op: Operation, is_nested: bool) -> None:
         needs = op.operands if op.name in control.ISOLATED else free_operands(op)
         is_static = all(types.DYNAMIC not in types.shape(type) for type in op.result_types)
@@ -28,7 +34,7 @@ def constants(function: Operation) -> dict[Value, None]:
         if is_static and is_safe and all(x in found for x in needs) and not any(x.name in _OPAQUE for x in op.walk()):
             found.update(dict.fromkeys(op.results))
         elif op.name in control.STRUCTURED:
-            for inner in (inner for region in op.regions for block in region.blocks for inner in block.ops):
+            for inner in (inner for block in blocks(op) for inner in takewhile(lambda x: not may_stop(x), block.ops)):
                 visit(inner, True)
 
     for op in body(function).ops:

@@ -6,7 +6,7 @@ from functools import cache
 import llvmlite.binding as llvm
 
 from lowtide import recording
-from lowtide.backend.data import global_definition
+from lowtide.backend.data import destructor, global_definition
 from lowtide.backend.debug_lines import DebugLines
 from lowtide.backend.function import LIKELY, FunctionWriter
 from lowtide.backend.instructions import INSTRUCTIONS
@@ -45,6 +45,7 @@ def llvm_ir(module: ModuleOp, target: Target, debug: DebugLines | None = None) -
             f'target triple = "{target.triple}"',
             f'target datalayout = "{_machine(target).target_data}"',
             *(global_definition(op) for op in body(module).ops if op.name == "llvm.mlir.global"),
+            *(destructor(op) for op in body(module).ops if op.name == "rt.destructor"),
             *definitions,
             *declarations.values(),
             f'attributes #0 = {{ nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}" }}',

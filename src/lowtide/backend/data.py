@@ -19,6 +19,12 @@ def global_definition(op: Operation) -> str:
     )
 
 
+def destructor(op: Operation) -> str:
+    entry = "{ i32, ptr, ptr }"
+    last = f"{{ i32 65535, ptr @{prop(op, 'symbol')}, ptr null }}"
+    return f"@llvm.global_dtors = appending global [1 x {entry}] [{entry} {last}]"
+
+
 @writes("arith.constant")
 def constant(w: FunctionWriter, op: Operation) -> str:
     type, number = op.results[0].type, arith.constant(op.results[0])

@@ -11,8 +11,6 @@ from lowtide.errors import Error
 from lowtide.target import Target
 
 LIBRARIES = ("-lm", "-lpthread")
-STAY_LOADED = "-Wl,-z,nodelete"
-"""The workers outlive `dlclose`."""
 
 
 def _compiler(target: Target) -> list[str]:
@@ -27,7 +25,7 @@ def _compiler(target: Target) -> list[str]:
 
 
 def link_library(code: Path, library: Path, target: Target) -> None:
-    command = [*_compiler(target), "-shared", str(code), "-o", str(library), STAY_LOADED, *LIBRARIES]
+    command = [*_compiler(target), "-shared", str(code), "-o", str(library), *LIBRARIES]
     finished = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if finished.returncode:
         raise Error(f"linking failed: {finished.stderr.strip()}")

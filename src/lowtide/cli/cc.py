@@ -1,5 +1,5 @@
 """`lowtide cc`. clang runs the command as it is given, so its messages and side files are its own. Then each object
-file with a nest that gains is made again, and a program is linked with those.
+file with a nest that gains is made again, and a program is linked again with those.
 """
 
 import sys
@@ -14,7 +14,7 @@ from lowtide.frontends.c.command import Command, parse
 
 def run(arguments: Sequence[str]) -> int:
     command = parse(arguments)
-    pool, words = clang.pool_options("-shared" in command.options) * command.links, list(command.words)
+    pool, words = clang.POOL_OPTIONS * command.links, list(command.words)
     if not command.optimises or not command.sources:
         if command.sources and "pass-missed" in command.remarks:
             reason = "an option leaves this to clang" if command.is_for_clang else "optimisation is off (see -O2)"
@@ -23,7 +23,7 @@ def run(arguments: Sequence[str]) -> int:
                 file=sys.stderr,
             )
         return clang.run([*pool, *words])
-    if status := clang.run([*["-fsyntax-only", "-Qunused-arguments"] * command.links, *words]):
+    if status := clang.run([*pool, *words]):
         return status
     with tempfile.TemporaryDirectory(prefix="lowtide-") as folder:
         for place, language in reversed(command.sources.items()):
@@ -41,7 +41,7 @@ def run(arguments: Sequence[str]) -> int:
                 words[place : place + 1] = ["-x", "none", *map(str, objects), "-x", language]
             else:
                 clang.output(["-r", "-nostdlib", *objects, "-o", command.object_for(source)])
-        return clang.run(["-w", "-Qunused-arguments", *pool, *words]) if command.links else 0
+        return clang.run(["-w", "-Qunused-arguments", *pool, *words]) if words != command.words else 0
 
 
 def _optimised(command: Command, source: str, folder: Path) -> list[Path]:

@@ -100,6 +100,9 @@ define("rt.print", "values*: Ts", "@format { , $values : Ts } attrs", format=STR
 define("rt.variable", "-> P", "@symbol attrs : P", symbol=SYMBOL, size=I64)
 define("rt.string", "-> P", "@text attrs : P", text=STRING)
 
+# In a module: a function that runs when its library is unloaded, or its program ends.
+define("rt.destructor", "", "@symbol attrs", effect=Effect.WRITE, symbol=SYMBOL)
+
 # What a whole program has, and a kernel does not.
 
 # Runs its region for the indices 0 to `count` - 1, in any order and on any threads. `work` is the rough cost of one.

@@ -40,6 +40,10 @@ def is_less(x: Formula, limit: Formula) -> Formula:
     return apply("arith.cmpi", types.i1, x, limit, properties=_ULT)
 
 
+def _constant_or_zero(value: Value) -> Formula:
+    return constant(0 if (number := number_in(value)) is None else number, types.element(value.type))
+
+
 def subscript(expression: AffineExpr, loops: Sequence[Formula]) -> Formula:
     def combine(kind: str, x: Formula, y: Formula) -> Formula:
         if kind in ("Add", "Mul"):
@@ -93,7 +97,7 @@ class Reader:
             return self.tensor(op.operands[0]).reshaped(shape)
         if op and shapes.is_uniform(value):
             has_operand = op.name in ("linalg.fill", "flow.tensor.splat")
-            formula = self.scalar(op.operands[0]) if has_operand else constant(number_in(value) or 0, element)
+            formula = self.scalar(op.operands[0]) if has_operand else _constant_or_zero(value)
             return Tensor(tuple(map(nodes.loop, shape)), formula)
         buffer = Buffer(element, product(shape), value in self._constants)
         self.sources[buffer] = value
@@ -180,7 +184,7 @@ class _Scope:
     def _scalar_op(self, op: Operation) -> Formula:
         type = op.results[0].type
         if op.name in ("arith.constant", "ub.poison"):
-            return constant(number_in(op.results[0]) or 0, type)
+            return _constant_or_zero(op.results[0])
         if op.name == "linalg.index":
             return self._loops[int(prop(op, "dim"))]
         if op.name == "tensor.extract":

@@ -132,15 +132,18 @@ def by_stride(loops: Loops, address: Formula) -> Loops:
 
 
 def summed_in_f32(stage: Stage) -> Stage:
-    """A sum of narrow floats, with a total of f32. The products in it are not rounded either."""
+    """With a total of f32 for each sum of narrow floats. The products in those are not rounded either."""
 
     def wide(x: Formula) -> Formula:
         return apply("arith.extf", types.f32, x)
 
-    terms = stage.terms()
-    if not terms or len(terms) > 1 or stage.values[0].kind != "arith.addf" or not types.is_narrow_float(terms[0].type):
-        return stage
-    (term,), total = terms, variable(types.f32)
-    term = apply(term.kind, types.f32, *map(wide, term.operands)) if term.kind == "arith.mulf" else wide(term)
-    values = (apply("arith.addf", types.f32, total, term),)
-    return replace(stage, values=values, totals=(total,), starts=(wide(stage.starts[0]),))
+    values, totals, starts = list(stage.values), list(stage.totals), list(stage.starts)
+    for n, (value, total) in enumerate(zip(stage.values, stage.totals)):
+        term = next((x for x in value.operands if x is not total), total)
+        others = (term, *stage.values[:n], *stage.values[n + 1 :])
+        is_sum = value.kind == "arith.addf" and total in value.operands and not any(x.uses(total) for x in others)
+        if is_sum and types.is_narrow_float(total.type):
+            term = apply(term.kind, types.f32, *map(wide, term.operands)) if term.kind == "arith.mulf" else wide(term)
+            totals[n], starts[n] = variable(types.f32), wide(starts[n])
+            values[n] = apply("arith.addf", types.f32, totals[n], term)
+    return replace(stage, values=tuple(values), totals=tuple(totals), starts=tuple(starts))

@@ -119,21 +119,27 @@ class Pool(IntEnum):
     STARTED = 16
     WORKERS = 24
     """Where their records are. Those are on the heap, so that they do not spread a C program's variables over pages."""
-    SIZE = 32
+    KEY = 32
+    """A `pthread_key_t`, whose destructor stops the workers."""
+    SIGNALS = 64
+    SAVED_SIGNALS = 192
+    SIZE = 320
 
 
 class Worker(IntEnum):
     JOB = 0
-    """0 when idle, a frame that is on offer, or `BUSY`."""
+    """0 when idle, a frame that is on offer, `BUSY`, or `QUIT`."""
     ASLEEP = 8
     NUMBER = 16
     HANDLE = 24
+    FLOAT_MODE = 32
+    """How the job's owner rounds, and treats subnormal numbers."""
     MUTEX = 128
     CONDITION = 256
     SIZE = 384
 
 
-BUSY = 1
+BUSY, QUIT = 1, 2
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,12 @@ from lowtide.runtime.abi import SUPPORT
 from lowtide.target import Target
 
 
-def add_support(module: ModuleOp, target: Target) -> ModuleOp:
+def add_support(module: ModuleOp, target: Target, *, is_linked: bool = True) -> ModuleOp:
+    """`is_linked` is for a program or library, and not for Python's own copy, which is never unloaded."""
     b = Writer(body(module))
     b.target = target
     for name, (fill, inputs) in (scheduler.FUNCTIONS | workers.FUNCTIONS | teams.FUNCTIONS).items():
         define_function(b, name, inputs, fill, "nested" if name in SUPPORT else "private")
+    if is_linked:
+        b.op("rt.destructor", symbol=teams.UNLOAD)
     return module

@@ -126,6 +126,16 @@ def _leave(b: Writer, team: Value) -> list[Value]:
         return []
 
     _each_block(b, team, [], vacate)
+    return _keep(b, team)
+
+
+def _unload(b: Writer) -> list[Value]:
+    b.call("lowtide.stop", b.zero(POINTER))
+    return _keep(b, b.zero(POINTER))
+
+
+def _keep(b: Writer, team: Value) -> list[Value]:
+    """In place of the spare team."""
     with b.when(b.is_set(other := _swap_spare(b, team))):
         _each_block(b, other, [], lambda at: [*b.call("free", b.get(at, Chunk.DATA, POINTER)), *b.call("free", at)])
         b.call("free", other)
@@ -146,7 +156,9 @@ def _parallel(b: Writer, team: Value, task: Value, closure: Value, count: Value,
     return [*loop.results]
 
 
+UNLOAD = "lowtide.unload"
 FUNCTIONS: Functions = {
+    UNLOAD: (_unload, []),
     "lowtide_enter": (_enter, [POINTER, WORD]),
     "lowtide_leave": (_leave, [POINTER]),
     "lowtide_allocate": (_allocate, [POINTER, WORD]),

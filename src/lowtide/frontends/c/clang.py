@@ -7,7 +7,6 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from lowtide.backend.linker import STAY_LOADED
 from lowtide.errors import Error
 
 _PACKAGE = find_spec("ziglang")
@@ -15,6 +14,8 @@ if not (_PACKAGE and _PACKAGE.origin and find_spec("islpy")):
     raise Error("compiling C needs Lowtide's extra `c`: pip install 'lowtide[c]'")
 _HOME = Path(_PACKAGE.origin).parent
 COMMAND = (str(_HOME / "zig"), "clang", f"--target={llvm.get_process_triple()}", f"-resource-dir={_HOME / 'lib'}")
+POOL_OPTIONS = ("--start-no-unused-arguments", "-pthread", "--end-no-unused-arguments")
+"""To link with the pool of threads."""
 
 
 class Failed(Error):
@@ -45,8 +46,3 @@ def source_file(path: Path | str) -> Path:
     if not file.is_file():
         raise Error(f"{path}: {'it is not a file' if file.exists() else 'there is no such file'}")
     return file.absolute() if str(file).startswith(("-", "@")) else file
-
-
-def pool_options(is_shared: bool) -> list[str]:
-    """To link with the pool of threads."""
-    return ["--start-no-unused-arguments", "-pthread", *[STAY_LOADED] * is_shared, "--end-no-unused-arguments"]

@@ -1,26 +1,28 @@
 """A C compiler's command line, as far as Lowtide needs to understand it. Every word goes on to clang."""
 
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from lowtide.errors import Error
+from lowtide.errors import failing_to
 
 _WITH_VALUE = re.compile(
     r"-([oxIDULlBTuze]|M[FTQJ]|include(-pch)?|i(macros|system|quote|dirafter|sysroot|prefix|withprefix(before)?)"
-    r"|X(linker|clang|assembler|preprocessor)|mllvm|target|rpath|-sysroot|-param|-serialize-diagnostics)"
+    r"|X(linker|clang|assembler|preprocessor)|mllvm|target|rpath|-sysroot|-output|-param|-serialize-diagnostics)"
 )
 _ONLY_CLANG = re.compile(
     r"-(E|S|MM?|###|fsyntax-only|emit-llvm|m32|mx32|target|ffreestanding|nostdlib|nodefaultlibs|pg|save-temps.*|gsplit-dwarf.*"
     r"|mcmodel=.*|mno-sse2?|mgeneral-regs-only|-target=.*|-coverage|-analyze|-version|-help"
-    r"|f(lto|sanitize|profile|cs-profile|openmp|cf-protection|exceptions|save-optimization).*)"
+    r"|f(lto|sanitize|profile|cs-profile|openmp|cf-protection(?!=none)|exceptions|save-optimization).*)"
 )
 """With these, no object code is made, or it has to be of a kind that only clang makes."""
 _DEPENDENCY_FILES = re.compile(r"-M(M?D|P|[FTQJ].*)|-Wp,-MM?D.*")
+_PIECE = re.compile(r"""\\.|'(?:\\.|[^\\'])*'|"(?:\\.|[^\\"])*"|\S""", re.DOTALL)
+"""Of a word in a response file. Unlike in a shell, a backslash escapes in single quotes too."""
+_WORD = re.compile(f"(?:{_PIECE.pattern})+", re.DOTALL)
 _REMARKS = re.compile(r"-R(pass|pass-missed)(?:=(.*))?")
 
 
@@ -42,7 +44,8 @@ class Command:
 
     @property
     def is_for_clang(self) -> bool:
-        return any(map(_ONLY_CLANG.fullmatch, self.options))
+        uses_streams = "-" in self.words or self.output == "-"
+        return uses_streams or any(map(_ONLY_CLANG.fullmatch, self.options))
 
     @property
     def optimises(self) -> bool:
@@ -53,14 +56,19 @@ class Command:
         return Path(self.output or Path(source).with_suffix(".o").name)
 
 
+def _unquoted(word: str) -> str:
+    return _PIECE.sub(
+        lambda piece: re.sub(r"(?s)\\(.)", r"\1", piece[0][1:-1] if piece[0][0] in "'\"" else piece[0]), word
+    )
+
+
 def _expanded(arguments: Iterable[str], depth: int = 0) -> Iterator[str]:
     """With the words of each `@file` in its place."""
     for word in arguments:
         if word.startswith("@") and depth < 8 and Path(word[1:]).is_file():
-            try:
-                yield from _expanded(shlex.split(Path(word[1:]).read_text("utf-8-sig", "surrogateescape")), depth + 1)
-            except (OSError, ValueError) as error:
-                raise Error(f"{word[1:]}: cannot read the arguments in it: {error}") from None
+            with failing_to(f"read the arguments in {word[1:]}"):
+                text = Path(word[1:]).read_text("utf-8-sig", "surrogateescape")
+            yield from _expanded(map(_unquoted, _WORD.findall(text)), depth + 1)
         else:
             yield word
 
@@ -73,8 +81,8 @@ def parse(arguments: Sequence[str]) -> Command:
             with suppress(re.error):  # clang reports it.
                 command.remarks |= {remark[1]} if re.search(remark[2] or "", "lowtide") else set()
             group *= remark[2] is not None
-        elif word.startswith("-o"):
-            command.output = "".join(group)[2:]
+        elif flag := re.match("-o|--output(=|$)", word):
+            command.output = "".join(group)[flag.end() :]
         elif word.startswith("-x"):
             language = "".join(group)[2:]
         elif word.startswith("-"):

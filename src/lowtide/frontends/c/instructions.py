@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from lowtide.dialects import llvm, llvm_module, llvm_types, math, types
-from lowtide.dialects.arith import Number, constant_int
+from lowtide.dialects.arith import Number, constant, constant_int
 from lowtide.dialects.core import Type, Value
 from lowtide.frontends.c.llvm_text import Instruction, Module, called, split
 from lowtide.rewrite.builder import Builder
@@ -174,6 +174,8 @@ def _call(scope: Scope, opcode: str, flags: list[str], text: str) -> Value | Non
         values = operands()
         if "afn" in flags or "fast" in flags:
             return b.apply(function, *values)
+        if stem == "pow" and constant(values[1]) == 0.5:
+            raise Unsupported("clang takes a power of 0.5 as a square root, which can round differently")
         return b.value("rt.libm", [values], values[0].type, callee=stem + "f" * (values[0].type == types.f32))
     if (rounding := _TO_LONG.get(stem or name.removesuffix("f"))) and (stem or scope.module.is_from_library(name)):
         return b.convert("arith.fptosi", b.apply(rounding, *operands()), types.i64)

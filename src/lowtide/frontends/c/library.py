@@ -65,7 +65,5 @@ def _shared_object(source: Path, options: Sequence[str]) -> bytes:
 
     with tempfile.TemporaryDirectory(prefix="lowtide-") as folder:
         objects, result = translate(source, options).write_objects(Path(folder), options), Path(folder, "library.so")
-        clang.output(
-            ["-shared", *objects, *options, "-Qunused-arguments", "-lm", *clang.pool_options(True), "-o", result]
-        )
+        clang.output(["-shared", *objects, *options, "-Qunused-arguments", "-lm", *clang.POOL_OPTIONS, "-o", result])
         return result.read_bytes()

@@ -69,6 +69,7 @@ def _helpers(module: Module) -> set[str]:
     return {
         helper
         for function in module.functions.values()
+        if "optnone" not in module.attributes(function)
         for loop in Graph(function).outermost
         for name in _callees(function, loop.blocks)
         for helper in closure(name, (function.name,)) or ()

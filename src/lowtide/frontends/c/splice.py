@@ -16,22 +16,7 @@ from lowtide.frontends.c.importer import Imported
 from lowtide.frontends.c.llvm_text import LOCAL, Module
 from lowtide.frontends.c.loops import Graph, Loop
 
-SET_ERRNO, CREDIT = "lowtide.set_errno", "lowtide.credit"
-_HELPERS = f"""
-@{CREDIT} = internal global i64 0
-define internal void @{SET_ERRNO}(ptr %flag) {{
-  %raised = load i32, ptr %flag
-  %is_clear = icmp eq i32 %raised, 0
-  br i1 %is_clear, label %done, label %set
-set:
-  %errno = call ptr @__errno_location()
-  store i32 %raised, ptr %errno
-  br label %done
-done:
-  ret void
-}}
-"""
-"""Sets `errno` on the calling thread if a math function failed on any."""
+CREDIT = "lowtide.credit"
 
 
 @dataclass(frozen=True)
@@ -53,11 +38,11 @@ def splice(module: Module, replacements: Sequence[Replacement], gates: Module) -
     for each in replacements:
         text += f"\ndeclare hidden i64 @{each.symbol}({', '.join(type for type, _ in _arguments(each))}) nounwind"
     is_declared = re.search(r"^declare .*@__errno_location\(", text, re.MULTILINE)
-    return text + _HELPERS + "declare ptr @__errno_location()\n" * (not is_declared)
+    return text + f"\n@{CREDIT} = internal global i64 0\n" + "declare ptr @__errno_location()\n" * (not is_declared)
 
 
 def _arguments(each: Replacement) -> list[tuple[str, str]]:
-    """No pool of threads, so that it uses its own; the inputs; places for the outputs; the flag for `errno`."""
+    """No pool of threads, so that it uses its own; the inputs; places for the outputs; what `errno` is to be."""
     inputs = [(type_name(type), text) for text, type in each.imported.inputs.items()]
     places = [("ptr", f"{name}.place") for name in each.imported.outputs]
     return [("ptr", "null"), *inputs, *places, ("ptr", f"{each.loop.header}.flag")]
@@ -96,13 +81,16 @@ def _function(graph: Graph, replacements: Sequence[Replacement]) -> str:
             f"br i1 {header}.is_large, label {attempt}, label {header}",
         ]
         code[attempt] = [
-            f"store i32 0, ptr {header}.flag",
+            f"{header}.errno = call ptr @__errno_location()",
+            f"{header}.before = load i32, ptr {header}.errno",
+            f"store i32 {header}.before, ptr {header}.flag",
             f"{header}.status = call i64 @{each.symbol}({', '.join(arguments)})",
+            f"{header}.after = load i32, ptr {header}.flag",
+            f"store i32 {header}.after, ptr {header}.errno",
             f"{header}.ran = icmp eq i64 {header}.status, 0",
             f"br i1 {header}.ran, label {done}, label {header}",
         ]
         code[done] = [
-            f"call void @{SET_ERRNO}(ptr {header}.flag)",
             *(f"{name}.new = load {type}, ptr {name}.place" for name, type in outputs.items()),
             f"br label {join}",
         ]

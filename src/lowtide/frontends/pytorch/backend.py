@@ -56,16 +56,18 @@ class Graph:
         shapes = tuple(_description(arguments[n]) for n in self._varying) if self._varying else ()
         key = shapes, *[id(arguments[n]) for n in self._frozen]
         try:
-            return (self._runners.get(key) or self._runner(key, shapes, arguments))(arguments)
+            return (self._runners.get(key) or self._runner(shapes, arguments))(arguments)
         except RunError as error:  # Such as an index out of range. If PyTorch agrees, it raises its own error.
             results: Sequence[Any] = self._graph(*arguments)
             self._in_pytorch(f"it failed for these arguments: {error}")
             return results
 
-    def _runner(self, key: Hashable, shapes: Hashable, arguments: Sequence[Any]) -> Runner:
+    def _runner(self, shapes: Hashable, arguments: Sequence[Any]) -> Runner:
         from lowtide.frontends.pytorch.graphs import Unsupported, compile_graph
 
         with self._lock:
+            self._thaw([n for n in self._buffers(arguments) if arguments[n].is_inference()])  # They have no version.
+            key = shapes, *[id(arguments[n]) for n in self._frozen]
             if shapes not in self._compiled:
                 if len(self._compiled) >= MAX_SHAPES:
                     return self._in_pytorch(f"it has been compiled for {MAX_SHAPES} other shapes already")
@@ -75,10 +77,31 @@ class Graph:
                     self._compiled[shapes] = None
                     self._in_pytorch(str(reason))
             bind = self._compiled[shapes]
-            self._runners[key] = runner = bind(arguments) if bind else self._in_pytorch("")
+            self._runners[key] = runner = self._watched(bind(arguments), arguments) if bind else self._in_pytorch("")
             for n in self._frozen:
                 weakref.finalize(arguments[n], _forget, weakref.ref(self), key).atexit = False
             return runner
+
+    def _buffers(self, arguments: Sequence[Any]) -> list[int]:
+        return [n for n in self._frozen if not isinstance(arguments[n], torch.nn.Parameter)]
+
+    def _thaw(self, numbers: Sequence[int]) -> None:
+        if numbers:
+            with self._lock:
+                self._frozen = [n for n in self._frozen if n not in numbers]
+                self._compiled, self._runners = {}, {}
+
+    def _watched(self, runner: Runner, first: Sequence[Any]) -> Runner:
+        """Another graph of the model may change a buffer. From then on, it is an argument like any other."""
+        versions = [(n, first[n]._version) for n in self._buffers(first)]
+
+        def run(arguments: Sequence[Any]) -> Sequence[Any]:
+            if changed := [n for n, version in versions if arguments[n]._version != version]:
+                self._thaw(changed)
+                return self(list(arguments))
+            return runner(arguments)
+
+        return run if versions else runner
 
     def _in_pytorch(self, reason: str) -> Runner:
         if not self._has_warned:

@@ -12,8 +12,11 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from lowtide.errors import Error
+from lowtide.frontends.pytorch.constants import constants_to_arguments
 from lowtide.frontends.pytorch.decompositions import decompositions
 from lowtide.frontends.pytorch.lowering import Unsupported, to_linalg
+from lowtide.frontends.pytorch.promotion import check_signs
+from lowtide.frontends.pytorch.views import cut_views
 from lowtide.frontends.tensor.source import load, read
 
 __all__ = ["Unsupported", "compile_graph"]
@@ -36,6 +39,7 @@ def _as_seen(x: Any, order: Order) -> Any:
 
 def _check(graph: Any) -> None:
     for node in graph.graph.nodes:
+        check_signs(node)
         if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
             raise Unsupported(f"{node.target} draws from PyTorch's random numbers")
         if isinstance(value := node.meta.get("val"), torch.Tensor) and not value.is_cpu:
@@ -79,6 +83,11 @@ class _Plan:
             raise Unsupported(f"it cannot be traced with fixed shapes: {str(error).splitlines()[0]}") from None
         self.traced.graph.eliminate_dead_code()
         _check(self.traced)
+        try:
+            with torch.no_grad(), torch.autocast("cpu", enabled=False):
+                self.constants = constants_to_arguments(self.traced)
+        except (IndexError, RuntimeError) as error:
+            raise Unsupported(f"a constant in it cannot be computed: {error}") from None
 
 
 def compile_graph(
@@ -90,12 +99,15 @@ def compile_graph(
     for node in graph.graph.nodes:
         if "as_strided" in str(node.target):
             raise Unsupported(f"{node.target} depends on where PyTorch keeps a tensor")
-    plan = _Plan(graph, arguments)
+    head, add_views = cut_views(graph)
+    plan = _Plan(head, arguments)
     if not all(x is None or isinstance(x, int | float) for x in plan.fixed):
         raise Unsupported("one of its results is a number that depends on the data")
     try:
         source = read(text := to_linalg(plan.traced), f"<graph {zlib.crc32(text.encode()):08x} from torch-mlir>")
-        code, resources = source.code("main", [k for k, n in enumerate(plan.inputs) if n in frozen]), source.resources
+        given = [k for k, n in enumerate(plan.inputs) if n in frozen]
+        given += range(len(plan.inputs), len(plan.inputs) + len(constants := plan.constants))
+        code, resources = source.code("main", given), source.resources
     except Error as error:
         raise Unsupported(f"of what torch-mlir made of it: {error}") from None
     if [(each.shape, each.dtype.removeprefix("u")) for each in code.main.outputs] != [
@@ -110,7 +122,7 @@ def compile_graph(
     )
 
     def bind(first: Sequence[Any]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-        function = load("main", code, [_as_stored(first[n], order) for n, order in weights], resources)
+        function = load("main", code, [*(_as_stored(first[n], order) for n, order in weights), *constants], resources)
 
         def run(arguments: Sequence[Any]) -> Sequence[Any]:
             computed = function.call(
@@ -121,7 +133,7 @@ def compile_graph(
                 results[n] = _as_seen(x if x.dtype is dtype else x.view(dtype), order)
             for n, argument in passed.items():
                 results[n] = arguments[argument]
-            return results
+            return add_views(*results) if add_views else results
 
         return run
 

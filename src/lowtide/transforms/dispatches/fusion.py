@@ -107,9 +107,8 @@ class _Fuser:
 
     def _reduce(self, generic: Generic, used: Sequence[int]) -> list[Formula]:
         narrow = _only(generic.stage, used)
-        stage = summed_in_f32(narrow)
-        results = self._totals(generic, stage)[: len(used)]
-        return results if stage is narrow else [apply("arith.truncf", narrow.values[0].type, *results)]
+        results = self._totals(generic, summed_in_f32(narrow))[: len(used)]
+        return [x if x.type == y.type else apply("arith.truncf", y.type, x) for x, y in zip(results, narrow.values)]
 
     def _totals(self, generic: Generic, stage: Stage) -> list[Formula]:
         steps = count(stage.reduced).static

@@ -15,7 +15,7 @@ from lowtide.dialects import types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Value
 from lowtide.transforms.polyhedral import sets, subscripts
-from lowtide.transforms.polyhedral.model import Array, Hoisted, Nest, Range, Scope, Symbol, Unsupported
+from lowtide.transforms.polyhedral.model import Array, Expr, Hoisted, Index, Nest, Range, Scope, Symbol, Unsupported
 from lowtide.transforms.polyhedral.subscripts import Layout, Shape
 from lowtide.transforms.polyhedral.values import Evaluator
 
@@ -24,6 +24,7 @@ LIMIT = 1 << 31
 """No parameter is further from zero."""
 MAX_DEGREE = 3
 """Of a stride, so that its product with a subscript fits."""
+_IN_ORDER = "sizes are loaded before they are used"
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,19 @@ def require(e: Evaluator, condition: Value, what: str) -> None:
 
 
 def evaluate_invariants(e: Evaluator, nest: Nest) -> None:
-    """A load happens only if the source would have done it."""
-    b = e.b
-    for each in nest.invariants:
+    """A load happens only if the source would have done it. All that decides that, or its address, is tested first."""
+    b, unchecked = e.b, {each: _needs(Index(each.poly), *each.scope.constraints) for each in nest.ranges}
+    for number, each in enumerate(nest.invariants):
         if isinstance(each, Hoisted):
-            e.hoisted[each] = e.load_if(e.holds(_happens(each)), each.access)
+            ready = [bound for bound, needs in unchecked.items() if needs <= {*nest.invariants[:number]}]
+            unchecked = {bound: needs for bound, needs in unchecked.items() if bound not in ready}
+            _check(e, nest, ready)
+            access, happens = each.access, _happens(each)
+            assert access.array.pointer is not None
+            needs = _needs(access.array.pointer, access.offset, *access.scope.constraints)
+            for earlier in (x for x in nest.invariants if x in needs and isinstance(x, Hoisted)):
+                require(e, b.negate(e.holds(happens.subtract(_happens(earlier)))), _IN_ORDER)
+            e.hoisted[each] = e.load_if(e.holds(happens), access)
         else:
             assert each.value is not None
             value = e.frame.symbols[each.name] = b.index(e.value(each.value))
@@ -55,7 +64,15 @@ def evaluate_invariants(e: Evaluator, nest: Nest) -> None:
     for each in nest.invariants:
         if isinstance(each, Hoisted) and each.others:
             missing = sets.union(sets.domain(scope).params() for scope in each.others).subtract(_happens(each))
-            require(e, b.negate(e.holds(missing)), "sizes are loaded before they are used")
+            require(e, b.negate(e.holds(missing)), _IN_ORDER)
+
+
+def _needs(*exprs: Expr) -> set[Symbol | Hoisted]:
+    """The parameters and loads that they are computed from."""
+    parts = [part for each in exprs for part in each.parts]
+    parameters = {x for part in parts if isinstance(part, Index) for x in part.poly.symbols if x.is_parameter}
+    inner = _needs(*(each.value for each in parameters if each.value)) if parameters else ()
+    return {*parameters, *inner, *(part for part in parts if isinstance(part, Hoisted))}
 
 
 def _happens(load: Hoisted) -> isl.Set:
@@ -63,10 +80,14 @@ def _happens(load: Hoisted) -> isl.Set:
 
 
 def check_ranges(e: Evaluator, nest: Nest) -> None:
-    b, names = e.b, [each.name for each in nest.invariants if isinstance(each, Symbol)]
+    _check(e, nest, nest.ranges)
+
+
+def _check(e: Evaluator, nest: Nest, ranges: Sequence[Range]) -> None:
+    b, names = e.b, [x.name for x in nest.invariants if isinstance(x, Symbol) and x.name in e.frame.symbols]
     bounded = isl.Set(f"[{', '.join(names)}] -> {{ : {' and '.join(f'{-LIMIT} <= {n} < {LIMIT}' for n in names)} }}")
     broken = isl.Set("{ : 0 = 1 }")
-    for each in dict.fromkeys(nest.ranges):
+    for each in dict.fromkeys(ranges):
         if each.poly.is_affine:
             line = sets.values(each.scope, each.poly).intersect_params(bounded)
             broken = broken.union(sets.where(line, f"i0 < {each.low} or i0 > {each.high}").params())

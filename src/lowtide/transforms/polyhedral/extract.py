@@ -97,7 +97,7 @@ class _Extractor:
         self.block(body(function), Scope())
         if self.has_learnt:
             raise _Again
-        if values := self.repeated_values() or self.stale_values():
+        if values := self.repeated_values() or self.stale_values() or self.skipped_calls():
             self.lessons.kept |= values
             raise _Again
         self.nest.statements = [*filter(None, map(algebra.without_copies, self.nest.statements))]
@@ -129,6 +129,23 @@ class _Extractor:
                 if any(target.array is read.array for each in statements[read.epoch : last] for target in each.targets):
                     stale.add(self.origins[read][0])
         return stale
+
+    def skipped_calls(self) -> set[Value]:
+        """Those that can set `errno`, and whose results are used less often than they are made."""
+        least: dict[Expr, int] = {}
+
+        def visit(expr: Expr, conditions: int) -> None:
+            if conditions < least.get(expr, conditions + 1):
+                least[expr] = conditions
+                for n, operand in enumerate(expr.operands):
+                    visit(operand, conditions + (n > 0 and isinstance(expr, Apply) and expr.name == "scf.if"))
+
+        for each in self.nest.statements:
+            for value in each.values:
+                visit(value, len(each.scope.constraints + each.scope.guards))
+        calls = (x for x in self.origins if isinstance(x, Apply) and x.sets_errno)
+        counted = ((x, *self.origins[x]) for x in calls)
+        return {value for x, value, scope in counted if least.get(x) != len(scope.constraints + scope.guards)}
 
     # Statements and values
 

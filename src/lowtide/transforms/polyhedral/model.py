@@ -156,6 +156,10 @@ class Apply(Expr):
     def operands(self) -> tuple[Expr, ...]:
         return self.arguments
 
+    @property
+    def sets_errno(self) -> bool:
+        return self.name == "llvm.call" or self.properties.get("callee") == CHECKED_ROOT
+
 
 @dataclass(eq=False)
 class Array:
