@@ -251,3 +251,16 @@ def test_tensor_descriptors_pad_on_every_side():
     x, out = randn(9, 20), np.zeros((16, 32), np.float32)
     launch(kernel, 1, x, out, 9, 20)
     assert_same(out, np.pad(x, [(2, 5), (4, 8)]))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32])
+def test_a_narrowing_store_of_one_lane_leaves_its_neighbours(dtype):
+    @triton.jit
+    def kernel(Out):
+        r, c = tl.arange(0, 4)[:, None], tl.arange(0, 32)[None, :]
+        tl.store(Out + r * 32 + c, (r - c) // 7, c < 17)
+
+    out = np.full((4, 32), 77, dtype)
+    launch(kernel, 1, out)
+    r, c = np.ogrid[:4, :32]
+    assert_same(out, np.where(c < 17, np.fix((r - c) / 7).astype(int), 77).astype(dtype))

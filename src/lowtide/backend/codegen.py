@@ -36,7 +36,7 @@ MAX_OPTIMISED_LINES = 20_000
 def llvm_ir(module: ModuleOp, target: Target, debug: DebugLines | None = None) -> str:
     declarations: dict[str, str] = {}
     functions = control.functions(module)
-    definitions = [FunctionWriter(INSTRUCTIONS, declarations, debug).write(function) for function in functions]
+    definitions = [FunctionWriter(INSTRUCTIONS, declarations, target, debug).write(function) for function in functions]
     for function in functions:
         declarations.pop(f'@"{prop(function, "sym_name")}"', None)
     width = 32 * target.lanes

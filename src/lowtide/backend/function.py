@@ -9,6 +9,7 @@ from lowtide.dialects import control
 from lowtide.dialects.core import Block, Operation, Type, Value, blocks, body, position, terminator
 from lowtide.dialects.spec import prop
 from lowtide.errors import InternalError, located
+from lowtide.target import Target
 
 Instruction = Callable[["FunctionWriter", Operation], str | None]
 """Writes an op's instructions, and gives the operand text for its result."""
@@ -20,8 +21,13 @@ _LINKAGES = {"private": "internal", "nested": "weak hidden"}
 
 class FunctionWriter:
     def __init__(
-        self, instructions: Mapping[str, Instruction], declarations: dict[str, str], debug: DebugLines | None
+        self,
+        instructions: Mapping[str, Instruction],
+        declarations: dict[str, str],
+        target: Target,
+        debug: DebugLines | None,
     ) -> None:
+        self.target = target
         self._instructions, self._declarations, self._debug = instructions, declarations, debug
         self._starts: dict[int, Operation] = {}
         """The op whose lines start at each number."""

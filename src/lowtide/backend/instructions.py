@@ -177,11 +177,20 @@ def store(w: FunctionWriter, op: Operation) -> None:
     w.line(_access(op, w.typed(*op.operands)))
 
 
+def _not_constant(w: FunctionWriter, mask: Value) -> str:
+    """LLVM 22 makes a scalar store of a truncating one with one known lane, and drops the truncation (bug 179489)."""
+    true = w.compute('call i1 asm "", "=r,0"(i1 true) nounwind willreturn memory(none)')
+    return w.compute(f"select i1 {true}, {w.typed(mask)}, {type_name(mask.type)} zeroinitializer")
+
+
 @writes(*(f"llvm.intr.masked.{name}" for name in ("load", "gather", "store", "scatter")))
 def masked_access(w: FunctionWriter, op: Operation) -> str | None:
     result = op.results[0].type if op.results else None
     at, arguments = int(result is None), _arguments(w, op.operands)
     arguments[at] = arguments[at][0], f"align {prop(op, 'alignment')} {arguments[at][1]}"
+    stored = op.operands[0].type
+    if op.name.endswith("store") and w.target.has_avx512 and types.is_integer(stored) and types.bits(stored) < 64:
+        arguments[2] = arguments[2][0], _not_constant(w, op.operands[2])
     overloads = f"{overload(result or op.operands[0].type)}.{overload(op.operands[at].type)}"
     return w.call(f"{op.name.replace('.intr', '')}.{overloads}", result, arguments)
 
