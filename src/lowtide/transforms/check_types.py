@@ -11,6 +11,10 @@ MAX_RANK, MAX_ELEMENTS, MAX_BLOCK = 16, 1 << 44, 1 << 20
 TOO_MANY = f"a tensor has more than 2**{MAX_ELEMENTS.bit_length() - 1} elements"
 
 
+def _least_count(type: Type) -> int:
+    return prod(max(size, 1) for size in types.shape(type))
+
+
 def _problem(type: Type) -> str | None:
     element = types.element(type)
     if not (types.is_tensor(type) or type is element) or not (types.is_integer(element) or types.is_float(element)):
@@ -23,7 +27,7 @@ def _problem(type: Type) -> str | None:
         else type is not element and types.bits(element) not in (1, 8, 16, 32, 64)
     ):
         return f"no array can hold {element}"
-    if prod(max(size, 1) for size in types.shape(type)) > MAX_ELEMENTS:
+    if _least_count(type) > MAX_ELEMENTS:
         return TOO_MANY
     return f"it has more than {MAX_RANK} axes" if len(types.shape(type)) > MAX_RANK else None
 
@@ -42,5 +46,5 @@ def check_types(module: ModuleOp, context: Context) -> None:
 def check_blocks(module: ModuleOp, context: Context) -> None:
     """Triton's own limit, for a kernel that did not come through Triton."""
     for op in walk(module):
-        if any(types.is_tensor(type) and types.count(type) > MAX_BLOCK for type in op.result_types):
+        if any(types.is_tensor(type) and _least_count(type) > MAX_BLOCK for type in op.result_types):
             raise Error(located(position(op), f"a block has more than {MAX_BLOCK:,} elements"))
