@@ -54,4 +54,4 @@ def programs_until_found(bug, first, monkeypatch):
 
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_planted_bug_gives_a_wrong_result(bug, monkeypatch):
-    assert programs_until_found(bug, 0, monkeypatch)
+    assert programs_until_found(bug, 30_000, monkeypatch)
