@@ -22,6 +22,7 @@ bench: .venv/.installed-dev
 	$(BIN)/python benchmarks/run.py --chart docs/speed.png
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/run_models.py
+	$(BIN)/python benchmarks/compile_models.py
 	$(BIN)/python benchmarks/c_kernels.py
 
 .venv/.installed: pyproject.toml

@@ -1,8 +1,10 @@
 """`lowtide cc`, the affine export, and calls from Python."""
 
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -161,3 +163,13 @@ def test_streams_and_escapes_go_as_with_clang(project):
     assert printed("./a.out") == "400 400 "
     assert subprocess.check_output([*command, "-c", 'ker "nél".c', "-o", "-"]).startswith(b"\x7fELF")
     assert not (project / "-").exists()
+
+
+def test_the_manual_shows_what_happens(project, capfd):
+    page = (Path(__file__).parents[2] / "docs" / "c.md").read_text()
+    (project / "kernel.c").write_text(re.search(r"```c\n(.*?)```", page, re.DOTALL)[1])
+    command, remarks = re.search(r"\$ lowtide cc (.*?)\n(.*?)```", page, re.DOTALL).groups()
+    assert cc.run(command.split()) == 0
+    assert capfd.readouterr().err == remarks
+    exec("\n".join(re.findall(r">>> (.*)", page)), names := {"np": np, "lowtide": lowtide})
+    assert (names["c"] == 501).all()
