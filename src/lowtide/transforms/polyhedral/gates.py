@@ -18,8 +18,11 @@ from lowtide.transforms.polyhedral.model import Apply, Nest
 from lowtide.transforms.polyhedral.plan import For, Node, Strips, TimeTiles, Work
 from lowtide.transforms.polyhedral.values import Evaluator
 
-WORTH_RESTRUCTURING, WORTH_THREADS, WORTH_STARTING = 30_000, 400_000, 4_000_000
-"""In scalar operations: of a whole nest, of one loop on threads, and of the credit."""
+WORTH_RESTRUCTURING, WORTH_THREADS, WORTH_STARTING = 30_000, 400_000, 8_000_000
+"""In scalar operations: of a whole nest, of one loop on threads, and of the credit.
+
+The start takes half a million cycles, and a loop that LLVM vectorizes well does 16 operations in each.
+"""
 
 
 @dataclass(frozen=True)
