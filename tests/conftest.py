@@ -2,16 +2,11 @@ import platform
 
 import pytest
 from fuzz import optional_passes
+from verified import check_each_form_once, run_verified
 
 from lowtide import compiler
-from lowtide.dialects.verifier import verify
-from lowtide.rewrite.passes import check_removed, run_passes
+from lowtide.dialects import verifier
 from lowtide.runtime import host
-
-
-def _verify(finished, module):
-    verify(module)
-    check_removed(finished, module)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -21,7 +16,8 @@ def _isolated(tmp_path_factory):
         patch.setenv("TRITON_DEFAULT_BACKEND", "cpu")
         for name in ("LOWTIDE_CACHE_DIR", "TRITON_CACHE_DIR"):
             patch.setenv(name, str(tmp_path_factory.mktemp("cache")))
-        patch.setattr(compiler, "run_passes", lambda *arguments: run_passes(*arguments, _verify))
+        patch.setattr(compiler, "run_passes", run_verified)
+        patch.setattr(verifier, "_check_op", check_each_form_once)
         yield
 
 

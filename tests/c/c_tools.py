@@ -6,10 +6,9 @@ from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
+from verified import run_verified
 
-from lowtide.dialects.verifier import verify
 from lowtide.frontends.c import clang, library, nests, unit
-from lowtide.rewrite.passes import check_removed, run_passes
 from lowtide.transforms.polyhedral import gates
 
 EXACT = "-ffp-contract=off"
@@ -19,14 +18,6 @@ def _counting(text):
     """Adds a count of the calls in which a nest's new code ran, and did not leave the work to the original."""
     count = r"\g<0>\n\1.one = zext i1 \1 to i64\n\1.old = atomicrmw add ptr @fast_runs, i64 \1.one monotonic"
     return re.sub(r"(%\S+\.ran) = icmp .*", count, text) + "\n@fast_runs = global i64 0"
-
-
-def _verified(passes, module, context):
-    def check(finished, module):
-        verify(module)
-        check_removed(finished, module)
-
-    run_passes(passes, module, context, check)
 
 
 class Pair:
@@ -43,8 +34,8 @@ class Pair:
 
         counting = lambda *arguments: _counting(splice(*arguments))  # noqa: E731
         with (
-            patch.multiple(unit, splice=counting, translate=translate, run_passes=_verified),
-            patch.object(nests, "run_passes", _verified),
+            patch.multiple(unit, splice=counting, translate=translate, run_passes=run_verified),
+            patch.object(nests, "run_passes", run_verified),
             patch.object(gates, "WORTH_STARTING", starting),
         ):
             self.functions = library.load(self.path, options)

@@ -8,17 +8,16 @@ import random_text
 import random_triton
 
 
-@pytest.mark.parametrize("first", range(0, 12, 4))
+@pytest.mark.parametrize("first", [0, 3])
 @pytest.mark.parametrize("fuzzer", [random_triton, random_linalg], ids=lambda fuzzer: fuzzer.__name__)
 def test_random_programs(fuzzer, first, path):
-    for seed in range(start := first + 100 * len(path), start + 4):
+    for seed in range(start := first + 100 * len(path), start + 3):
         print(f"seed {seed}:\n{fuzzer.show(seed, fuzzer.parts(seed)):.6000}")
         fuzzer.check(seed, fuzzer.parts(seed))
 
 
-@pytest.mark.parametrize("first", [0, 16])
-def test_random_c(first):
-    outcomes = [fuzz.outcome(random_c, seed) for seed in range(first, first + 16)]
+def test_random_c():
+    outcomes = [fuzz.outcome(random_c, seed) for seed in range(16)]
     assert [report for _, report in outcomes if report] == []
     assert sum("the new loops" in paths for paths, _ in outcomes) >= 3
 

@@ -55,8 +55,11 @@ def test_programs_give_the_same_results(tmp_path, monkeypatch):
     write_library(source, tmp_path / "arm.o", host.named("aarch64"))
     calls = "".join(f'printf("%d", !!arm_case{n}());' for n in range(len(cases)))
     (tmp_path / "main.c").write_text(f'#include <stdio.h>\n#include "arm.h"\nint main(void) {{ {calls} }}')
-    subprocess.run(
-        [sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-linux-musl", "main.c", "arm.o", "-o", "main"],
-        check=True,
-    )
+    options = [
+        "-target",
+        "aarch64-linux-musl",
+        "-Os",
+        "-s",
+    ]  # Zig builds the C library first, and this build is quickest.
+    subprocess.run([sys.executable, "-m", "ziglang", "cc", *options, "main.c", "arm.o", "-o", "main"], check=True)
     assert subprocess.check_output(["qemu-aarch64", "main"], text=True, timeout=120) == "0" * len(programs) + "1"

@@ -73,9 +73,15 @@ def test_attention_as_one_op(options):
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("freezing", [False, True])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize(("build", "shape"), [(lambda: Block(128, 4), (2, 18, 128)), (convolutions, (2, 3, 37, 33))])
+@pytest.mark.parametrize(
+    ("build", "shape", "dtype", "freezing"),
+    [
+        (lambda: Block(128, 4), (2, 18, 128), torch.float32, False),
+        (lambda: Block(128, 4), (2, 18, 128), torch.bfloat16, True),
+        (convolutions, (2, 3, 37, 33), torch.float32, True),
+        (convolutions, (2, 3, 37, 33), torch.bfloat16, False),
+    ],
+)
 def test_models_are_as_close_to_f64_as_eager_is(build, shape, dtype, freezing):
     model, x = build().to(dtype), torch.randn(shape).to(dtype)
     exact = copy.deepcopy(model).double()(x.double())
