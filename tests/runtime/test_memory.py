@@ -42,6 +42,23 @@ def test_calls_leave_the_heap_as_it_was(tmp_path):
     assert int(run_script(tmp_path, MEASURE + script, PYTHONMALLOC="malloc")) < 5000
 
 
+def test_llvm_keeps_nothing_of_dropped_code(tmp_path):
+    script = """
+    from lowtide.backend.codegen import object_code
+    from lowtide.runtime import host, loader
+
+    def after(count):
+        for _ in range(count):
+            cycle = [loader.Library(object_code("define i32 @f() { ret i32 1 }", host.target()), "f")]
+            cycle.append(cycle)
+        del cycle
+        return heap()
+
+    print(np.diff([after(64), after(64)])[0] // 64)
+    """
+    assert int(run_script(tmp_path, MEASURE + script, PYTHONMALLOC="malloc")) < 3000
+
+
 def test_dropped_kernels_are_unloaded(tmp_path):
     script = """
     def load(numbers):

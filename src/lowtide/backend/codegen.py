@@ -77,13 +77,20 @@ def optimise(text: str, target: Target) -> llvm.ModuleRef:
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
     builder = llvm.create_pass_builder(_machine(target), tuning)
     if max(function.count("\n") for function in text.split("\ndefine ")) <= MAX_OPTIMISED_LINES:
-        builder.getModulePassManager().run(module, builder)
+        passes = builder.getModulePassManager()
     else:
         passes = llvm.create_new_module_pass_manager()
         for add in (passes.add_simplify_cfg_pass, passes.add_instruction_combine_pass, passes.add_loop_rotate_pass):
             add()
-        passes.run(module, builder)
+    run_once(passes, module, builder)
     return module
+
+
+def run_once(passes: llvm.ModulePassManager, module: llvm.ModuleRef, builder: llvm.PassBuilder) -> None:
+    """And frees the passes. llvmlite 0.50 does not: the empty `_dispose` of their other base class hides this one."""
+    passes.run(module, builder)
+    llvm.NewPassManager._dispose(passes)
+    passes.detach()
 
 
 def object_code(module: ModuleOp | str, target: Target) -> bytes:

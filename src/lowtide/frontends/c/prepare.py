@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import llvmlite.binding as llvm
 
+from lowtide.backend.codegen import run_once
 from lowtide.frontends.c.instructions import LIBRARY
 from lowtide.frontends.c.llvm_text import Function, Module, called
 from lowtide.frontends.c.loops import Graph
@@ -40,7 +41,7 @@ def _run(code: llvm.ModuleRef, *names: str) -> Module:
         getattr(passes, f"add_{name}_pass")()
     llvm.initialize_native_target()
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
-    passes.run(code, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    run_once(passes, code, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return Module(str(code))
 
 
