@@ -8,6 +8,7 @@ from unittest.mock import patch
 import numpy as np
 from verified import run_verified
 
+from lowtide import settings
 from lowtide.frontends.c import clang, library, nests, unit
 from lowtide.transforms.polyhedral import gates
 
@@ -24,7 +25,8 @@ class Pair:
     def __init__(self, folder, source, *options, starting=0):
         self.path, reference, splice = folder / "kernel.c", folder / "reference.so", unit.splice
         self.path.write_text("#include <math.h>\n#include <stddef.h>\n#include <stdint.h>\n" + source)
-        clang.output(["-O1", "-march=native", "-w", *options, "-shared", "-fPIC", self.path, "-lm", "-o", reference])
+        cpu = f"-march={settings.target_cpu() or 'native'}"  # Whether clang fuses a * b + c depends on it.
+        clang.output(["-O1", cpu, "-w", *options, "-shared", "-fPIC", self.path, "-lm", "-o", reference])
         self.reference = ctypes.CDLL(str(reference))
         real = unit.translate
 

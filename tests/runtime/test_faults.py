@@ -122,9 +122,9 @@ def test_a_cache_folder_that_cannot_be_written(monkeypatch):
 
 @pytest.mark.skipif(not host.target().is_x86, reason="it needs two targets")
 def test_a_cache_from_another_cpu_is_not_used(fresh_caches, monkeypatch):
-    with monkeypatch.context() as elsewhere:
-        elsewhere.setenv("LOWTIDE_TARGET", "x86-64-v2")
-        lowtide.compile(SQUARE)
+    monkeypatch.setenv("LOWTIDE_TARGET", "x86-64-v2")
+    lowtide.compile(SQUARE)
+    monkeypatch.delenv("LOWTIDE_TARGET")
     theirs = set(fresh_caches.iterdir())
     lowtide.compile(SQUARE)
     ours = set(fresh_caches.iterdir()) - theirs
