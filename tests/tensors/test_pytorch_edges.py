@@ -63,6 +63,15 @@ def test_integer_division_by_zero_raises():
         compiled(lambda x, y: x // y)(torch.tensor([1, 2]), torch.tensor([1, 0]))
 
 
+@pytest.mark.parametrize("wrong", [3, -1])
+def test_a_class_out_of_range_raises(wrong):
+    function, x = compiled(lambda x: functional.one_hot(x, num_classes=3)), torch.tensor([[2, 0], [1, 1]]).t()
+    assert torch.equal(function(x), functional.one_hot(x, 3))
+    x[1, 0] = wrong
+    with pytest.raises((IndexError, RuntimeError), match="out of"):
+        function(x)
+
+
 def test_views_that_cross_a_graph_break():
     def function(x):
         y = x * 2

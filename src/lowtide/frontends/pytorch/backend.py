@@ -26,8 +26,19 @@ def backend(
         raise Error(f"the lowtide back end has no option {unknown[0]}; it has only freezing")
     if importlib.util.find_spec("torch_mlir") is None:
         raise Error("torch.compile with Lowtide needs torch-mlir: install Lowtide with its extra `torch`")
+    for node in graph.graph.find_nodes(op="call_function", target=torch.nn.functional.one_hot):
+        node.target = _one_hot
+        graph.recompile()
     inference = partial(Graph, may_freeze=bool((options or {}).get("freezing")))
     return aot_autograd(fw_compiler=_training, bw_compiler=_training, inference_compiler=inference)(graph, inputs)
+
+
+def _one_hot(input: Any, num_classes: int = -1) -> Any:
+    """As PyTorch traces it, a class that is out of range gives zeros. Looking it up first makes that an error."""
+    if num_classes != -1:
+        classes = torch.arange(num_classes, dtype=input.dtype, device=input.device)
+        input = classes.index_select(0, input.flatten()).view(input.shape)
+    return torch.nn.functional.one_hot(input, num_classes)
 
 
 def _training(graph: Any, inputs: Sequence[Any]) -> "Graph":
