@@ -118,11 +118,11 @@ class Writer:
 
     def crossed(self):
         def read():
-            row = self.pick(["j", "j + 2", "m - j", "2 * j"])
+            row = self.pick(["j", "j + 2", "LAST - j", "2 * j"])
             return f"{self.pick('bcca')}[({row}) * {self.row} + i - {self.pick('01')}]"
 
         value = self.pick([read(), f"{read()} - {read()}", f"{read()} * {self.value(['i', 'j'], 1)}"])
-        last = self.pick(["m", "m", "m", "i"])
+        value = value.replace("LAST", last := self.pick(["m", "m", "m", "i"]))
         return f"for (int i = 1; i < n; i++) for (int j = 0; j < {last}; j++) a[i * {self.row} + j] = {value};"
 
     def program(self):

@@ -166,6 +166,19 @@ def test_masks(mask, want):
     assert_same(np.array([loaded, stored]), [np.where(want(i), i, -1)] * 2)
 
 
+@pytest.mark.parametrize("offsets", ["r * 16 + c", "c * 16 + r"])
+@pytest.mark.parametrize("source", ["X + r * 16 + c, c < m, 5", "X + r * 16 + c, r < m, 5", "X + (r + c) % m"])
+def test_empty_rows_of_a_store_stay_empty(offsets, source):
+    kernel = jit_source(f"""
+        def kernel(X, Out, rows, columns, m):
+            r, c = tl.arange(0, 16)[:, None], tl.arange(0, 16)[None, :]
+            tl.store(Out + {offsets}, tl.load({source}), (r < rows) & (c < columns))
+    """)
+    for rows, columns in [(16, 0), (0, 16), (16, -3), (-3, 16), (16, 16)]:
+        launch(kernel, 1, np.ones(256, np.int32), out := np.zeros(256, np.int32), rows, columns, 48)
+        assert out.sum() == max(rows * columns, 0)
+
+
 def test_a_mask_below_the_block_touches_nothing():
     @triton.jit
     def kernel(X, Out, n):

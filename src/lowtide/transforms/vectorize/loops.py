@@ -108,7 +108,8 @@ class _Map:
             self.check_run(run)
             return self.finish(self.sweep(run, b.index(self.bound), 1, self.start()))
 
-        is_whole = b.all(b.compare("eq", run.length, self.bound), *map(run.first, self.gates))
+        lengths = (b.compare("eq", each, self.bound) for each in (self.count, run.length))
+        is_whole = b.all(*lengths, *map(run.first, self.gates))
         return b.branch(is_whole, whole_row, self.in_runs)
 
     def in_runs(self) -> State:

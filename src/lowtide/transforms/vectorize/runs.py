@@ -9,6 +9,8 @@ from lowtide.rewrite.builder import Builder
 
 
 class Run:
+    """If there are cuts, its length means something only for a `start` below `count`."""
+
     def __init__(self, b: Builder, lanes: Lanes, indices: list[Value], start: Value, count: Value) -> None:
         self.lanes = lanes
         self._b = b
