@@ -18,6 +18,11 @@ STORED = [np.int32] * 4 + [
     np.float64,
 ]
 """What X and Y hold. The arithmetic is in int32."""
+LAUNCHES = [(False, 100, 0, 0), (True, 100, 0, 0), (False, 2**31 - 20, 0, 0)]
+LAUNCHES += [
+    (False, big, a, b) for a, b, big in [(-42, 0, 100), (0, -42, -100), (-42, 64, -100), (64, -42, 100), (64, 64, -4)]
+]
+"""Overlap, `big`, and what is added to `a` and `b`. The later ones make masks that are all on or all off."""
 
 
 class OutOfBounds(Exception):
@@ -158,8 +163,8 @@ def check(seed, lines):
     scope = {"tl": Language(), "divide": divide}
     exec(numpy_text.replace("¤", ""), scope)
     kernel, numbers = jit_source(show(seed, lines)), np.random.default_rng(seed)
-    for overlap, big in ((False, 100), (True, 100), (False, 2**31 - 20)):
-        a, b = (int(n) | 1 for n in numbers.integers(2, 40, 2))
+    for overlap, big, *shifts in LAUNCHES:
+        a, b = (int(n) | 1 for n in numbers.integers(2, 40, 2) + shifts)
         got = [numbers.integers(-99, 99, SIZE).astype(dtype) for dtype in [STORED[seed % len(STORED)]] * 2 + [np.int32]]
         want, order = [each.copy() for each in got], [0, 1 - overlap, 2]
         try:
