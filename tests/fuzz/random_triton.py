@@ -114,10 +114,19 @@ def parts(seed):
         forms += [f"(tl.sum({x}, {axis}, keep_dims=True) + {pick(values)})", f"tl.cumsum({x}, {axis})", x]
         return pick([*forms, f"«{x} ¦//¦ 7»"] + [f"tl.trans({x})"] * (rows == columns))
 
-    def place():
+    def place(arrays="XY"):
         """Different elements go to different addresses, so the order of a store does not matter."""
         layout = pick([f"r * {columns} + c", f"r * {columns + 3} - c", f"c * {rows} + r", f"(r * {columns} + c) * 2"])
-        return f"{pick('XY')} + (1500 + {scalar()}) + ({layout})"
+        return f"{pick(arrays)} + (1500 + {scalar()}) + ({layout})"
+
+    def tile():
+        """What most real kernels do: load within one box, and store within another."""
+
+        def box():
+            return " & ".join(f"({side} < {pick('ab')})" for side in pick(["c", "r", "rc", "rc", ["r", "c + 3"]]))
+
+        loads = " + ".join(f"tl.load({place()}, {box()}, {pick('05')})¤" for _ in range(pick([1, 1, 2])))
+        return f"tl.store({place(['Out'])}, {loads}, {box()})"
 
     def statements(depth, indent):
         for _ in range(pick([2, 3]) if depth < 2 else 4):
@@ -146,6 +155,7 @@ def parts(seed):
         f"    x, y, p, q = r + c, r - c, {place()}, {place()}",
         *statements(2, "    "),
         f"    tl.store(Out + r * {columns} + c, x + y * 7, r >= 0)",
+        f"    {tile()}",
     ]
 
 
