@@ -16,6 +16,19 @@ def test_random_programs(fuzzer, first, path):
         fuzzer.check(seed, fuzzer.parts(seed))
 
 
+def test_random_programs_on_empty_tensors(monkeypatch):
+    def has_an_empty_argument(seed):
+        try:
+            program = random_linalg.RandomProgram(seed, random_linalg.parts(seed))
+        except (ValueError, IndexError):  # Such as the maximum of nothing.
+            return False
+        return any(each.array.size == 0 for each in program.arguments)
+
+    monkeypatch.setattr(random_linalg, "SIZES", (0, 0, 0, *random_linalg.SIZES))
+    seeds = [*filter(has_an_empty_argument, range(60))][:6]
+    assert [fuzz.outcome(random_linalg, seed)[1] for seed in seeds] == [None] * 6
+
+
 def test_random_c():
     outcomes = [fuzz.outcome(random_c, seed) for seed in range(16)]
     assert [report for _, report in outcomes if report] == []
