@@ -55,11 +55,7 @@ def test_programs_give_the_same_results(tmp_path, monkeypatch):
     write_library(source, tmp_path / "arm.o", host.named("aarch64"))
     calls = "".join(f'printf("%d", !!arm_case{n}());' for n in range(len(cases)))
     (tmp_path / "main.c").write_text(f'#include <stdio.h>\n#include "arm.h"\nint main(void) {{ {calls} }}')
-    options = [
-        "-target",
-        "aarch64-linux-musl",
-        "-Os",
-        "-s",
-    ]  # Zig builds the C library first, and this build is quickest.
+    # Zig builds the C library first, and this build is quickest.
+    options = ["-target", "aarch64-linux-musl", "-Os", "-s"]
     subprocess.run([sys.executable, "-m", "ziglang", "cc", *options, "main.c", "arm.o", "-o", "main"], check=True)
     assert subprocess.check_output(["qemu-aarch64", "main"], text=True, timeout=120) == "0" * len(programs) + "1"

@@ -8,21 +8,12 @@ import torch
 from torch import nn
 from torch.nn import functional
 from torch_mlir import fx
+from torch_tools import compiled, fresh  # noqa: F401
 
 import lowtide
 from lowtide.frontends.pytorch import backend
 
 pytestmark = pytest.mark.filterwarnings("error:Lowtide leaves")
-
-
-@pytest.fixture(autouse=True)
-def _fresh():
-    torch.manual_seed(0)
-    torch.compiler.reset()
-
-
-def compiled(model, **options):
-    return torch.compile(model, backend="lowtide", options=options)
 
 
 def assert_close(got, want, tolerance=2e-5):

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch_tools import compiled, fresh  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("error:Lowtide leaves")
 
@@ -28,16 +29,6 @@ VALUES = {
     torch.uint8: [1, 2, 7, 127, 128, 200, 255],
     torch.int64: [1, -1, 2, -7, 200, 2**31 - 1, 2**53 + 1, -(2**62) - 3],
 }
-
-
-@pytest.fixture(autouse=True)
-def _fresh():
-    torch.manual_seed(0)
-    torch.compiler.reset()
-
-
-def compiled(model, **options):
-    return torch.compile(model, backend="lowtide", options=options)
 
 
 @pytest.mark.parametrize("dtype", VALUES, ids=str)

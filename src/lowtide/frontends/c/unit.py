@@ -45,9 +45,8 @@ class Unit:
         gates = Module(llvm_ir(self.gates, _baseline()))
         host.write_text(splice(self.module, self.replacements, gates), encoding="utf-8")
         clang.output([*options, "-w", "-Qunused-arguments", "-c", "-o", objects[0], "-x", "ir", host])
-        objects[-1].write_bytes(
-            driver.support_code(_baseline(), is_linked=True)
-        )  # The linker keeps one copy, so it suits any CPU.
+        # The linker keeps one copy, so it suits any CPU.
+        objects[-1].write_bytes(driver.support_code(_baseline(), is_linked=True))
         return objects
 
 

@@ -51,6 +51,10 @@ def _laid_out_like(x: Any, model: Any) -> Any:
     return x.permute(order).contiguous().permute([order.index(axis) for axis in range(x.dim())])
 
 
+def _stored_by_token(x: Any) -> Any:
+    return x.transpose(1, 2).contiguous().transpose(1, 2)
+
+
 def _attention(
     query: Any,
     key: Any,
@@ -69,7 +73,7 @@ def _attention(
     powers, total, top = _powers(scores, -1, masked=attn_mask is not None)
     share = torch.ones_like(total) / total
     result = (wide(powers.to(value.dtype)) @ wide(value) * share).to(value.dtype)
-    return _laid_out_like(result, query), (top + total.log()).squeeze(-1).transpose(1, 2).contiguous().transpose(1, 2)
+    return _laid_out_like(result, query), _stored_by_token((top + total.log()).squeeze(-1))
 
 
 def _attention_backward(
@@ -92,7 +96,7 @@ def _attention_backward(
     scores = weights * (slope @ wide(values).mT - (slope * wide(result)).sum(-1, keepdim=True)) * _scale(query, scale)
     slopes = scores @ wide(keys), scores.mT @ wide(query), weights.mT @ slope
     shared = (each.unflatten(1, (x.shape[1], -1)).sum(2).to(x.dtype) for each, x in zip(slopes, (query, key, value)))
-    return tuple(each.transpose(1, 2).contiguous().transpose(1, 2) for each in shared)
+    return tuple(map(_stored_by_token, shared))
 
 
 def _multi_head_attention(
@@ -113,7 +117,7 @@ def _multi_head_attention(
     """What `nn.MultiheadAttention` calls for inference. The mask says what to leave out: keys, if its type is 1."""
     parts = zip((query, key, value), qkv_weight.chunk(3), qkv_bias.chunk(3))
     q, k, v = (functional.linear(*each).unflatten(-1, (heads, -1)).transpose(1, 2) for each in parts)
-    scores = wide(q) @ wide(k).mT * (width // heads) ** -0.5
+    scores = _scores(q, k, is_causal=False, mask=None, scale=None)
     if mask is not None:
         scores = scores.masked_fill((mask[:, None, None] if mask_type == 1 else mask).bool(), -math.inf)
     weights = scores.softmax(-1).to(q.dtype)

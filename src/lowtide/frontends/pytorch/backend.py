@@ -26,8 +26,9 @@ def backend(
         raise Error(f"the lowtide back end has no option {unknown[0]}; it has only freezing")
     if importlib.util.find_spec("torch_mlir") is None:
         raise Error("torch.compile with Lowtide needs torch-mlir: install Lowtide with its extra `torch`")
-    for node in graph.graph.find_nodes(op="call_function", target=torch.nn.functional.one_hot):
-        node.target = _one_hot
+    if nodes := graph.graph.find_nodes(op="call_function", target=torch.nn.functional.one_hot):
+        for node in nodes:
+            node.target = _one_hot
         graph.recompile()
     inference = partial(Graph, may_freeze=bool((options or {}).get("freezing")))
     return aot_autograd(fw_compiler=_training, bw_compiler=_training, inference_compiler=inference)(graph, inputs)
