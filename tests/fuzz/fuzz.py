@@ -2,12 +2,14 @@
 
 A fuzzer is a module with `parts(seed)`, a list from which any may be left out; `show(seed, parts)`;
 `FAST_PATHS`, the ops or marks by which each can be told in the IR; and `check(seed, parts)`, which may name others.
+If it has `TARGETS`, each seed is compiled for one of them.
 """
 
 import faulthandler
 import importlib
 import multiprocessing
 import os
+import platform
 import random
 import sys
 import tempfile
@@ -21,6 +23,7 @@ import click
 
 from lowtide import pipeline, recording
 from lowtide.dialects.core import walk
+from lowtide.runtime import host
 
 FUZZERS = {"triton": 20_000, "linalg": 5_000, "c": 2_000, "text": 20_000}
 """With how many programs each runs by default."""
@@ -60,12 +63,20 @@ class Marks:
         self.seen.update(word for op in walk(module) for word in (op.name, *op.attributes))
 
 
+def target_for(fuzzer, seed):
+    """A value for `LOWTIDE_TARGET` that this CPU can run. One that is set already stays."""
+    name = random.Random(seed).choice(getattr(fuzzer, "TARGETS", [""]))
+    needs = host.CPUS.get(platform.machine(), {}).get(name)
+    return os.environ.get("LOWTIDE_TARGET") or (name if needs and needs <= host.target().features else "")
+
+
 def attempt(fuzzer, seed, parts):
     """Every fourth seed runs with the optional passes off. Gives the fast paths that were reached."""
     with (
         tempfile.TemporaryDirectory() as folder,
         optional_passes(seed % 4),
         patch.object(recording, "listener", Marks()),
+        patch.dict(os.environ, LOWTIDE_TARGET=target_for(fuzzer, seed)),
     ):
         with patch.dict(os.environ, LOWTIDE_CACHE_DIR=folder, TRITON_CACHE_DIR=folder, TRITON_DEFAULT_BACKEND="cpu"):
             reached = fuzzer.check(seed, parts) or []

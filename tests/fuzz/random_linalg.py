@@ -8,6 +8,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 SIZES = (1, 1, 2, 3, 4, 4, 5, 6, 7, 8, 12, 16, 17, 24, 32, 33, 64, 70, 130)
 MAX_ELEMENTS = 60_000
+LONG, SHORT = (2049, 4100, 9000, 16_385, 33_000, 70_001), (1, 1, 2, 2, 3, 3)
+"""Every fifth seed has axes that are longer than any block or helper buffer, beside very short ones."""
+TARGETS = ("", "x86-64-v3", "x86-64-v2")
 LARGEST = 200
 """bf16 holds every whole number up to this."""
 
@@ -24,8 +27,10 @@ class RandomProgram(Program):
     def __init__(self, seed, steps):
         """Each step has its own random numbers, so that the others stay much the same without it."""
         self.random = np.random.default_rng(seed)
-        super().__init__(self.random.choice(SIZES, self.pick([0, 0, 2, 8])).tolist())
-        self.element = self.pick(["f32", "f32", "f32", "f64", "i32", "bf16"])
+        self.is_long = seed % 5 == 4
+        self.lengths = (*SHORT, *SHORT, *LONG) if self.is_long else SIZES
+        super().__init__(self.random.choice(self.lengths, self.pick([0, 0, 2, 8])).tolist())
+        self.element = self.pick(["f32", "f32", "f64", "f64", "i32", "bf16"])
         self.pool = [self.source(self.shape(self.pick([1, 2, 2, 3, 3, 4])))]
         moves = [getattr(self, name) for name in dir(self) if name.startswith("do_")]
         for step in steps:
@@ -40,7 +45,8 @@ class RandomProgram(Program):
         return choices[self.random.integers(len(choices))]
 
     def shape(self, rank, most=MAX_ELEMENTS):
-        while math.prod(shape := [self.pick(SIZES) for _ in range(rank)]) > most:
+        least, most = (LONG[0] if rank else 0, 4 * MAX_ELEMENTS) if self.is_long else (0, most)
+        while not least <= math.prod(shape := [self.pick(self.lengths) for _ in range(rank)]) <= most:
             pass
         return shape
 
@@ -195,7 +201,8 @@ class RandomProgram(Program):
         if not x.shape:
             return None
         axis, axes = self.random.integers(x.array.ndim), loops(x.array.ndim)
-        indices = self.argument(self.random.integers(x.shape[axis], size=self.pick(SIZES[:10])))
+        count = self.pick(SHORT if self.is_long else SIZES[:10])
+        indices = self.argument(self.random.integers(x.shape[axis], size=count))
         result = x.array.take(indices.array, axis)
         body = "".join(
             f"%i{n} = {'arith.index_cast %a : i64 to' if n == axis else f'linalg.index {n} :'} index "
@@ -258,7 +265,8 @@ class RandomProgram(Program):
             "conv": {"nchw": "fcyx", "nhwc": self.pick(["yxcf", "fyxc"])},
             "depthwise": {"nchw": "cyx", "nhwc": "yxc"},
         }[kind][layout]
-        sizes = {"f": self.pick(SIZES[:-1]), "c": image.shape[1], "y": taps[0], "x": taps[1]}
+        filters = self.pick(SHORT if self.is_long else SIZES[:-1])
+        sizes = {"f": filters, "c": image.shape[1], "y": taps[0], "x": taps[1]}
         weights, output = self.source([sizes[c] for c in order]), layout.replace("c", "f") if kind == "conv" else layout
         result = np.einsum(f"nchwyx,{order}->{output}", windows, weights.array.astype(float), optimize=True)
         name = f"{'depthwise_' * (kind != 'conv')}conv_2d_{layout}_{order.replace('yx', 'hw')}"

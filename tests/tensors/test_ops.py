@@ -1,5 +1,7 @@
 """Each kind of op, against NumPy or against what MLIR says that it means."""
 
+import platform
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -268,3 +270,18 @@ def test_each_narrow_sum_of_a_reduction_is_rounded_once():
         linalg.yield %sum, %top : f16, f16 }
       return %a, %b : tensor<8xf16>, tensor<8xf16> }""").main
     assert [each.tolist() for each in main(np.ones((3000, 8), np.float16))] == [[3000] * 8, [1] * 8]
+
+
+@pytest.mark.parametrize("cpu", [cpu for cpu in ("", "x86-64-v2") if not cpu or platform.machine() == "x86_64"])
+def test_the_padding_of_a_convolution_is_as_long_as_its_channels(cpu, monkeypatch):
+    """The shorter convolution shares the module, and must not decide how many zeros there are."""
+    monkeypatch.setenv("LOWTIDE_TARGET", cpu)
+    p, results = Program(), []
+    for channels in (9000, 32):
+        x, weights = p.argument(np.ones((1, 3, 3, channels))), p.argument(np.ones((3, 3, channels, 2)))
+        region = f"{{ ^bb0(%a: index, %b: index, %c: index, %d: index): tensor.yield {p.scalar(0, 'f64')} : f64 }}"
+        text = f"tensor.pad {x.name} low[0, 1, 1, 0] high[0, 1, 1, 0] {region} : {x.type} to {{}}"
+        padded = p.op(np.zeros((1, 5, 5, channels)), text)
+        want = np.broadcast_to(channels * np.outer([2, 3, 2], [2, 3, 2])[None, :, :, None], (1, 3, 3, 2))
+        results.append(p.named(want, "conv_2d_nhwc_hwcf", [padded, weights], p.fill(0, want.shape, "f64")))
+    p.check(*results)

@@ -10,7 +10,7 @@ Functions give their results through pointers. `backend.support.teams` has the o
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import accumulate, count
 
 from lowtide.dialects import control, ptr, types
 from lowtide.dialects.core import (
@@ -26,6 +26,7 @@ from lowtide.dialects.core import (
     walk,
     work,
 )
+from lowtide.dialects.llvm_types import allocation_size
 from lowtide.dialects.spec import prop, set_prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.functions import define_function
@@ -90,10 +91,14 @@ def outline(b: Builder, op: Operation, scope: _Scope) -> Outcome:
     needed = [value for value in outer if not op.is_ancestor(value.owner)]
     known = [each for value in needed if (each := producer(value, "arith.constant", "ub.poison"))]
     captured = [value for value in needed if value.owner not in known]
+    *offsets, size = accumulate((-(-allocation_size(each.type) // 8) * 8 for each in captured), initial=0)
 
     def fill(task: Builder, frame: Value, arena: Value, begin: Value, end: Value) -> list[Value]:
         closure = task.value("ptr.load", [task.advance(frame, Frame.SLOTS)], ptr.POINTER)
-        mapping = {x: task.value("ptr.load", [task.advance(closure, 8 * n)], x.type) for n, x in enumerate(captured)}
+        mapping = {
+            value: task.value("ptr.load", [task.advance(closure, offset)], value.type, alignment=8)
+            for value, offset in zip(captured, offsets)
+        }
         for each in known:
             task.clone(each, mapping)
         task.op("ptr.store", [begin, task.advance(arena, Arena.PROGRAM)])
@@ -109,9 +114,9 @@ def outline(b: Builder, op: Operation, scope: _Scope) -> Outcome:
     task = define_function(Builder.at(scope.function), name, [ptr.POINTER] * 2 + [types.index] * 2, fill, "private")
     rewrite_each(walk(task), rules, _Scope(scope.context, task, body(task).args[1], scope.numbers))
     top = Builder.after(scope.record)
-    closure = top.value("llvm.alloca", [top.index(len(captured))], ptr.POINTER, elem_type=types.i64)
-    for n, value in enumerate(captured):
-        b.op("ptr.store", [value, b.advance(closure, 8 * n)])
+    closure = top.value("llvm.alloca", [top.index(size // 8)], ptr.POINTER, elem_type=types.i64)
+    for value, offset in zip(captured, offsets):
+        b.op("ptr.store", [value, b.advance(closure, offset)], alignment=8)
     address = b.value("llvm.mlir.addressof", [], ptr.POINTER, global_name=name)
     b.op("rt.exit_with", _call(b, "lowtide_parallel", [scope.record, address, closure, *op.operands], STATUS))
     return []

@@ -157,7 +157,8 @@ class Product:
         )
         pointer = k.pointer(runs.load.data, address + self.steps.start * self.members)
         if guard:
-            zeros = self.b.value("rt.variable", [], ptr.POINTER, symbol="zeros", size=PART_BYTES // 4)
+            size = self.steps.most * types.size(self.element)  # The micro-kernel reads one block of the run.
+            zeros = self.b.value("rt.variable", [], ptr.POINTER, symbol=f"zeros.{size}", size=size)
             pointer = self.b.select(k(guard[0]), pointer, zeros)
         return k.row(pointer, self.element)
 
