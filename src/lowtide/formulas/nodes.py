@@ -18,7 +18,9 @@
 | `result` | an `scf` op | which one |
 """
 
+import os
 import struct
+import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -34,6 +36,9 @@ Term = tuple[tuple["Formula", ...], int]
 """A product of factors, and its coefficient."""
 
 _known: "WeakValueDictionary[Hashable, Formula]" = WeakValueDictionary()
+_interning = threading.RLock()
+"""Without it, two threads could each make their own object for one formula."""
+os.register_at_fork(before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release)
 _numbers = count()
 _NONE: "frozenset[Formula]" = frozenset()
 
@@ -96,7 +101,10 @@ class Buffer:
 
 def node(kind: str, type: Type, operands: Sequence[Formula] = (), data: Hashable = None) -> Formula:
     key = kind, id(type), *operands, data
-    return _known.get(key) or _known.setdefault(key, Formula(kind, type, tuple(operands), data))
+    if found := _known.get(key):
+        return found
+    with _interning:
+        return _known.setdefault(key, Formula(kind, type, tuple(operands), data))
 
 
 def _ordered(factors: Iterable[Formula]) -> tuple[Formula, ...]:
