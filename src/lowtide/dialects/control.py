@@ -1,6 +1,6 @@
 """Functions and control flow: xDSL's `func`, `cf` and `scf` ops, and how values flow through them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from xdsl.dialects import builtin, cf, func, scf
@@ -19,10 +19,11 @@ from lowtide.dialects.core import (
     Value,
     blocks,
     body,
+    erase,
     terminator,
 )
 from lowtide.dialects.properties import ANY, STRING, SYMBOL, Codec
-from lowtide.dialects.spec import Effect, adopt, define, prop
+from lowtide.dialects.spec import Effect, adopt, define, prop, set_prop
 
 
 class WhileOp(scf.WhileOp):
@@ -108,13 +109,40 @@ STRUCTURED = ("scf.if", *LOOPS)
 CAST = "builtin.unrealized_conversion_cast"
 
 
+def _members(holder: Operation) -> Iterator[Operation]:
+    """Yields the ops of a module, and those inside any that is neither a function nor another module."""
+    for op in (op for block in blocks(holder) for op in block.ops):
+        yield op
+        if op.regions and op.name not in ISOLATED:
+            yield from _members(op)
+
+
 def functions(module: Operation) -> list[Operation]:
-    """The functions that have a body."""
-    return [op for op in body(module).ops if op.name in FUNCTIONS and op.regions[0].first_block]
+    """Returns the module's own functions that have a body. Those of a nested module are in another symbol table."""
+    return [op for op in _members(module) if op.name in FUNCTIONS and op.regions[0].first_block]
+
+
+def nested_modules(module: Operation) -> list[builtin.ModuleOp]:
+    """Returns the modules that are one level down."""
+    return [op for op in _members(module) if isinstance(op, builtin.ModuleOp)]
 
 
 def public_functions(module: Operation) -> dict[str, Operation]:
     return {prop(each, "sym_name"): each for each in functions(module) if prop(each, "sym_visibility") != "private"}
+
+
+def without_nested_modules(module: builtin.ModuleOp) -> builtin.ModuleOp:
+    """Returns a copy of the module that has only its own symbols."""
+    for inner in nested_modules(own := module.clone()):
+        erase(inner)
+    return own
+
+
+def with_one_entry(module: builtin.ModuleOp, name: str) -> builtin.ModuleOp:
+    """Returns a copy of the module in which every other function is private."""
+    for each in functions(own := without_nested_modules(module)):
+        set_prop(each, "sym_visibility", "public" if prop(each, "sym_name") == name else "private")
+    return own
 
 
 def signature(function: Operation) -> tuple[Sequence[Type], Sequence[Type]]:

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
-from lowtide.dialects.core import ModuleOp
+from lowtide.dialects import control
+from lowtide.dialects.core import Block, ModuleOp
 from lowtide.dialects.verifier import verify
 from lowtide.errors import Error
 from lowtide.rewrite.passes import Context, Observer, Pass, run_passes
@@ -95,6 +96,22 @@ def parse_pipeline(pipeline: str) -> list[Pass]:
     return passes
 
 
+def _in_each_module(step: Pass, module: ModuleOp, context: Context) -> None:
+    """Runs a pass on each module by itself, since each has symbols of its own. To the pass, nested ones look empty."""
+    nested = control.nested_modules(module)
+    for inner in nested:
+        _in_each_module(step, inner, context)
+    contents = [inner.body.detach_block(0) for inner in nested]
+    for inner in nested:
+        inner.body.add_block(Block())
+    try:
+        step.run(module, context)
+    finally:
+        for inner, block in zip(nested, contents):
+            inner.body.detach_block(0)
+            inner.body.add_block(block)
+
+
 def run(module: ModuleOp, passes: str | Sequence[Pass], observer: Observer | None = None) -> ModuleOp:
     """Changes the module in place, verifies it after each pass, and gives it back."""
 
@@ -104,5 +121,6 @@ def run(module: ModuleOp, passes: str | Sequence[Pass], observer: Observer | Non
         verify(module)
 
     context = Context(_ANY_CPU, checks=False, exporting=True)
-    run_passes(parse_pipeline(passes) if isinstance(passes, str) else passes, module, context, after)
+    steps = parse_pipeline(passes) if isinstance(passes, str) else passes
+    run_passes([replace(each, run=partial(_in_each_module, each)) for each in steps], module, context, after)
     return module

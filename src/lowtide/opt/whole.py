@@ -16,7 +16,9 @@ _UNTIL_DISPATCHES = pipeline.TENSORS_TO_FLOW[
 
 def kernel(module: ModuleOp, context: Context, checks: bool, contract: bool, disjoint: bool, in_range: bool) -> None:
     assumptions = frozenset([DISJOINT] * disjoint + [IN_RANGE] * in_range)
-    compiler.compile_kernel(module.clone(), Context(host.target(), checks, contract, assumptions))
+    for name in control.public_functions(module):
+        own = control.with_one_entry(module, name)
+        compiler.compile_kernel(own, Context(host.target(), checks, contract, assumptions))
 
 
 def tensors(module: ModuleOp, context: Context) -> None:
@@ -25,7 +27,7 @@ def tensors(module: ModuleOp, context: Context) -> None:
 
 
 def functions(module: ModuleOp, context: Context) -> None:
-    compiler.compile_program(module, host.target())
+    compiler.compile_program(control.without_nested_modules(module), host.target())
 
 
 def nests(module: ModuleOp, context: Context) -> None:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from lowtide.dialects import control
-from lowtide.errors import Error
+from lowtide.dialects.core import position
+from lowtide.errors import Error, located
 from lowtide.frontends import c
 from lowtide.frontends.tensor.compiler import is_tensor_program
 from lowtide.frontends.tensor.source import read
@@ -66,6 +67,8 @@ def _compile(origin: Origin) -> Program:
         return Program(c.load(origin.path), origin)
     parsed = read(origin.path if origin.text is None else origin.text, origin.name)
     public = control.public_functions(module := parsed.module)
+    if not public and (nested := control.nested_modules(module)):
+        raise Error(located(position(nested[0]), "a nested module cannot be run; give each module a file of its own"))
     if any(each.name == "tt.func" for each in control.functions(module)):
         from lowtide.program.kernels import kernel  # Only these need Triton.
 

@@ -13,7 +13,7 @@ from lowtide import opt, settings
 from lowtide.buffers import buffer
 from lowtide.dialects import control, tt
 from lowtide.dialects.core import ModuleOp, Operation, position
-from lowtide.dialects.spec import prop, set_prop
+from lowtide.dialects.spec import prop
 from lowtide.driver import KernelSource
 from lowtide.errors import Error, located
 from lowtide.frontends.triton.launcher import Launcher
@@ -62,11 +62,10 @@ class Kernel(Pickled):
 
 def kernel(module: ModuleOp, function: Operation) -> Kernel:
     """A kernel's text has it as the only public function."""
-    name, (inputs, outputs), own = prop(function, "sym_name"), control.signature(function), module.clone()
+    name, (inputs, outputs) = prop(function, "sym_name"), control.signature(function)
     if outputs:
         raise Error(located(position(function), f"the kernel {name} cannot return values; make it private"))
-    for other in control.functions(own):
-        set_prop(other, "sym_visibility", "public" if prop(other, "sym_name") == name else "private")
+    own = control.with_one_entry(module, name)
     is_pointer = [isinstance(type, tt.PointerType) for type in inputs]
     dtypes = [dtype_of(function, tt.pointee(type) if points else type) for type, points in zip(inputs, is_pointer)]
     names = ["*" * points + str(tt.pointee(type) if points else type) for type, points in zip(inputs, is_pointer)]
