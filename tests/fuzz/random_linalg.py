@@ -31,8 +31,9 @@ class RandomProgram(Program):
         self.lengths = (*SHORT, *SHORT, *LONG) if self.is_long else SIZES
         super().__init__(self.random.choice(self.lengths, self.pick([0, 0, 2, 8])).tolist())
         self.element = self.pick(["f32", "f32", "f64", "f64", "i32", "bf16"])
-        self.pool = [self.source(self.shape(self.pick([1, 2, 2, 3, 3, 4])))]
+        self.pool = [self.source(self.shape(self.pick([1, 2, 2, 3, 3, 4] + [4, 4, 4] * self.is_long)))]
         moves = [getattr(self, name) for name in dir(self) if name.startswith("do_")]
+        moves += [self.do_contract, self.do_convolve] * 5 * self.is_long
         for step in steps:
             self.random = np.random.default_rng([seed, step])
             x = self.pool[-1] if self.random.random() < 0.75 else self.pick(self.pool)
@@ -45,7 +46,8 @@ class RandomProgram(Program):
         return choices[self.random.integers(len(choices))]
 
     def shape(self, rank, most=MAX_ELEMENTS):
-        least, most = (LONG[0] if rank else 0, 4 * MAX_ELEMENTS) if self.is_long else (0, most)
+        is_long = self.is_long and rank and (most > LONG[0] or self.random.random() < 0.3)
+        least, most = (LONG[0], 4 * MAX_ELEMENTS) if is_long else (0, most)
         while not least <= math.prod(shape := [self.pick(self.lengths) for _ in range(rank)]) <= most:
             pass
         return shape
