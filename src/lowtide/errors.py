@@ -1,7 +1,8 @@
 """A user's mistake and a compiler bug are different exceptions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -48,3 +49,10 @@ def failing_to(action: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise Error(f"cannot {action}: {error.strerror}") from None
+
+
+def check_replaceable(path: Path, is_ours: Callable[[bytes], bool], advice: str) -> None:
+    """Refuses to overwrite a file that the user did not name, unless its content shows that Lowtide wrote it."""
+    with failing_to(f"read {path}"):
+        if (path.exists() or path.is_symlink()) and not (path.is_file() and is_ours(path.read_bytes())):
+            raise Error(f"{path} would be overwritten, and Lowtide did not write it; move it, or {advice}")

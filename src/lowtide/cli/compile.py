@@ -6,12 +6,12 @@ from pathlib import Path
 from lowtide.errors import Error, failing_to
 
 
-def run(words: Sequence[str], output: Path, target: str | None) -> None:
+def run(words: Sequence[str], output: Path, header: Path | None, target: str | None) -> None:
     """The words are a file, and for C any options for clang."""
     if sources := [word for word in words if word.endswith(".c")]:
         from lowtide.frontends import c
 
-        if output.suffix != ".mlir" or target or len(sources) > 1:
+        if output.suffix != ".mlir" or header or target or len(sources) > 1:
             raise Error("from C, this command makes one .mlir of one file; `lowtide cc` makes objects and programs")
         text = c.affine_text(sources[0], [word for word in words if word not in sources])
         with failing_to(f"write {output}"):
@@ -22,4 +22,4 @@ def run(words: Sequence[str], output: Path, target: str | None) -> None:
         from lowtide.frontends.tensor.library import write_library
         from lowtide.runtime import host
 
-        write_library(Path(words[0]), output, host.named(target) if target else host.target())
+        write_library(Path(words[0]), output, host.named(target) if target else host.target(), header)

@@ -5,7 +5,10 @@ from typing import Any
 
 import click
 
-from lowtide.errors import Error, InternalError, failing_to
+from lowtide.errors import Error, InternalError, check_replaceable, failing_to
+
+_TITLE_END = b": Lowtide</title>"
+"""Every page that `lowtide explain` writes has this."""
 
 
 class _Commands(click.Group):
@@ -72,11 +75,12 @@ def run(
 @click.argument("words", nargs=-1, required=True, metavar="FILE [-I.. -D..]")
 @click.option("-o", "output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="Where to write.")
 @click.option("--target", metavar="CPU", help="Such as x86-64-v3 or aarch64. By default, this machine's.")
-def compile(words: tuple[str, ...], output: Path, target: str | None) -> None:
+@click.option("--header", type=click.Path(dir_okay=False, path_type=Path), help="By default, the output with .h.")
+def compile(words: tuple[str, ...], output: Path, header: Path | None, target: str | None) -> None:
     """Compile a tensor program to a .so, .o, .s or .ll with a C header, or raise a .c FILE to affine .mlir."""
     from lowtide.cli.compile import run
 
-    run(words, output, target)
+    run(words, output, header, target)
 
 
 @main.command(context_settings={"ignore_unknown_options": True})
@@ -87,7 +91,9 @@ def explain(file: Path, arguments: tuple[str, ...], output: Path | None) -> None
     """Show what the compiler does with a .py, .mlir or .c FILE, as a page and in short. A script is run."""
     from lowtide.explain import record, report, subjects
 
-    output = (output or Path(f"{file.name}.html")).absolute()
+    if output is None:
+        check_replaceable(output := Path(f"{file.name}.html"), lambda page: _TITLE_END in page, "name the page with -o")
+    output = output.absolute()
     if output.exists() and file.exists() and output.samefile(file):
         raise Error(f"the page would replace {file}")
     with record.recorded() as compilations:

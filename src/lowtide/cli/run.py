@@ -8,7 +8,7 @@ import click
 import numpy as np
 
 from lowtide.cli import values
-from lowtide.errors import Error, failing_to
+from lowtide.errors import Error
 from lowtide.program import compile
 from lowtide.runtime.calls import Function, View
 from lowtide.runtime.tensors import TensorFunction
@@ -42,15 +42,13 @@ def run(
             function.outputs[n].dtype if isinstance(function, TensorFunction) else None,
             [*outputs[n:], "-"][0],
         )
-        value = value if dtype is None else np.asarray(value, dtype)
+        value = shown[label] = value if dtype is None else np.asarray(value, dtype)
         if where == "-":
             click.echo(f"{label} = {value}" if dtype is None else f"result[{n}]: {values.show(value, dtype)}")
         elif where:
             values.save(value, Path(where[1:]), append=where[0] == "+")
-        if folder:
-            with failing_to(f"write to {folder}"):
-                folder.mkdir(parents=True, exist_ok=True)
-            values.save(value, folder / f"{label}.npy")
+    if folder:
+        values.save_all(shown, folder)
 
 
 def _dtypes(function: Any) -> Sequence[Any]:

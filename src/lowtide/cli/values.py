@@ -1,7 +1,9 @@
 """Values on the command line: `2x3xf32=1.5` as `iree-run-module` writes them, or plainly `[1,2]` or `x.npy`."""
 
 import ast
+import hashlib
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import ml_dtypes  # noqa: F401  It gives NumPy the names of its types.
 import numpy as np
 
 from lowtide.dialects.arith import FLOAT_DTYPES
-from lowtide.errors import Error, failing_to
+from lowtide.errors import Error, check_replaceable, failing_to
 
 MAX_SHOWN = 1024
 DTYPES = {
@@ -26,8 +28,8 @@ def parse(text: str, dtype: Any) -> Any:
     try:
         if typed := _TYPED.fullmatch(text.strip()):
             return _typed([*map(int, typed[1].split("x")[:-1])], np.dtype(DTYPES[typed[2]]), typed[3] or "0")
-        if text.startswith("@") or text.endswith(".npy"):
-            array = np.load(text.removeprefix("@"))
+        if text.startswith("@") or text.lower().endswith((".npy", ".npz")):
+            array = _load(text.removeprefix("@"))
             is_raw = dtype is not None and array.dtype == np.dtype(f"V{np.dtype(dtype).itemsize}")  # As bf16 is saved.
             return array.view(dtype) if is_raw else array
         if text.startswith("zeros:"):
@@ -35,9 +37,17 @@ def parse(text: str, dtype: Any) -> Any:
             return np.zeros([*map(int, shape.split("x"))], named[0] if named else dtype)
         value = ast.literal_eval(text)
         return np.array(value, dtype) if isinstance(value, list) else value
-    except (*_UNREADABLE, AttributeError) as error:
+    except _UNREADABLE as error:
         forms = "a number, a list, zeros:SHAPE, 2x3xf32=VALUES or a .npy file"
         raise Error(f"cannot read the argument '{text[:80]}' as {forms}: {error}") from None
+
+
+def _load(path: str) -> np.ndarray[Any, Any]:
+    if path.lower().endswith(".npz"):
+        raise Error(f"{path} is an archive of arrays, and an argument is one array; unzip it and name a .npy file")
+    with failing_to(f"read {path}"), open(path, "rb") as file:
+        array: np.ndarray[Any, Any] = np.lib.format.read_array(file)
+    return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
 
 
 def _typed(shape: list[int], dtype: np.dtype[Any], listed: str) -> Any:
@@ -71,3 +81,22 @@ def save(value: Any, path: Path, *, append: bool = False) -> None:
     """As a .npy file if that is its suffix, and otherwise as bare bytes."""
     with failing_to(f"write to {path}"), path.open("ab" if append else "wb") as file:
         np.save(file, value) if path.suffix == ".npy" else file.write(np.asarray(value).tobytes())
+
+
+def save_all(named: Mapping[str, Any], folder: Path) -> None:
+    """Writes a .npy file for each value. Those cannot say who wrote them, so the folder keeps their digests."""
+    record, paths = folder / ".lowtide-saved", {folder / f"{name}.npy": value for name, value in named.items()}
+    with failing_to(f"write to {folder}"):
+        folder.mkdir(parents=True, exist_ok=True)
+        ours = record.read_bytes().split() if record.exists() else []
+        for path in paths:
+            check_replaceable(path, lambda content: _digest(content) in ours, "--save to another folder")
+        for path, value in paths.items():
+            save(value, path)
+            if (digest := _digest(path.read_bytes())) not in ours:
+                with record.open("ab") as file:
+                    file.write(digest + b"\n")
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest().encode()

@@ -21,7 +21,8 @@ def decode(data: bytes, file: str) -> str:
         return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line, column = data.count(b"\n", 0, error.start) + 1, error.start - data.rfind(b"\n", 0, error.start)
-        raise Error(f"{file}:{line}:{column}: this is not UTF-8 text; save the file as UTF-8") from None
+        advice = "Lowtide takes MLIR as UTF-8 text, so convert a model in any other format to MLIR first"
+        raise Error(f"{file}:{line}:{column}: this is not UTF-8 text; {advice}") from None
 
 
 def _lines(file: BinaryIO) -> Iterator[bytes]:

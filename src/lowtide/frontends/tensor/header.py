@@ -8,6 +8,7 @@ import numpy as np
 
 from lowtide.runtime.abi import Parameter
 
+FIRST_LINE = "/* Written by `lowtide compile`."
 _FLOATS = {"float32": "float", "float64": "double", "bool": "bool"}
 
 
@@ -51,7 +52,7 @@ def _declaration(name: str, function: Function) -> str:
 
 def header(functions: Mapping[str, Function], error_function: str) -> str:
     declarations = "\n".join(_declaration(*pair) for pair in functions.items())
-    return f"""/* Written by `lowtide compile`.
+    return f"""{FIRST_LINE}
  *
  * Arrays are dense and in row-major order, and a result must not overlap any other array. You provide the memory
  * for a result of a fixed shape. For any other, the function fills in a record, and you free() its data.

@@ -17,9 +17,9 @@ from lowtide.conversions.entry_points import rename_symbols
 from lowtide.dialects import control, types
 from lowtide.dialects.core import ModuleOp, Type, Value, body
 from lowtide.dialects.spec import set_prop
-from lowtide.errors import Error, failing_to, located
+from lowtide.errors import Error, check_replaceable, failing_to, located
 from lowtide.frontends.tensor.compiler import compile_function
-from lowtide.frontends.tensor.header import Function, header, identifier
+from lowtide.frontends.tensor.header import FIRST_LINE, Function, header, identifier
 from lowtide.frontends.tensor.source import Source, read
 from lowtide.rewrite.functions import define_function
 from lowtide.runtime import host, tensors
@@ -111,9 +111,14 @@ class _Library:
                     file.write(memory.data)
 
 
-def write_library(file: Path, output: Path, target: Target) -> None:
+def write_library(file: Path, output: Path, target: Target, header_file: Path | None = None) -> None:
     if output.suffix not in SUFFIXES:
         raise Error(f"cannot tell what to write to {output}: its name must end in one of {', '.join(SUFFIXES)}")
+    if header_file is None:
+        header_file, ours = output.with_suffix(".h"), FIRST_LINE.encode()
+        check_replaceable(header_file, lambda text: text.startswith(ours), "name the header with --header")
+    if len({each.resolve() for each in (file, output, header_file)}) < 3:
+        raise Error(f"{file}, {output} and {header_file} must be three different files")
     source, library = read(file), _Library(identifier(output.stem.removeprefix("lib") or "lib"), target)
     if not (names := control.public_functions(source.module)):
         raise Error(f"{file} has no public function")
@@ -130,5 +135,6 @@ def write_library(file: Path, output: Path, target: Target) -> None:
             library.write_object(draft.with_suffix(".o"))
         if output.suffix == ".so":
             link_library(draft.with_suffix(".o"), draft, target)
-        output.with_suffix(".h").write_text(header(library.functions, f"{library.prefix}_error"))
+        with failing_to(f"write {header_file}"):
+            header_file.write_text(header(library.functions, f"{library.prefix}_error"))
         draft.replace(output)
