@@ -18,6 +18,7 @@ from pathlib import Path
 from lowtide import settings
 from lowtide.errors import failing_to
 from lowtide.runtime.abi import Arena
+from lowtide.runtime.quota import cpu_quota
 
 _process = ctypes.CDLL(None)
 _FORKED_WITHOUT_EXEC = 0x40
@@ -58,13 +59,15 @@ def _is_forked() -> bool:
 
 
 @cache
-def _provider(has_torch: bool) -> tuple[Callable[[], int], int, int]:
+def _provider(has_torch: bool) -> tuple[Callable[[], int], int, int, int]:
+    """Returns what counts the threads and the most that there may be, and then OpenMP's two functions."""
     wanted = settings.thread_count()
+    most = min(wanted or cpu_quota() or settings.MAX_THREADS, settings.MAX_THREADS)
     count = sys.modules["torch"].get_num_threads if has_torch else _cores
     functions = [getattr(_process, name, None) for name in ("GOMP_parallel", "omp_get_thread_num")]
     usable = has_torch and all(functions) and not _is_forked()
     parallel, thread_number = ((usable and ctypes.cast(each, ctypes.c_void_p).value) or 0 for each in functions)  # type: ignore[arg-type]
-    return (lambda: wanted) if wanted else count, parallel, thread_number
+    return (lambda: wanted) if wanted else count, most, parallel, thread_number
 
 
 @cache
@@ -74,8 +77,8 @@ def _cores() -> int:
 
 def provider() -> tuple[int, int, int]:
     """The number of threads, and the addresses of OpenMP's two functions (0 to use the workers)."""
-    count, parallel, thread_number = _provider("torch" in sys.modules)
-    return min(count(), settings.MAX_THREADS), parallel, thread_number
+    count, most, parallel, thread_number = _provider("torch" in sys.modules)
+    return min(count(), most), parallel, thread_number
 
 
 for _cached in (_provider, _cores):
