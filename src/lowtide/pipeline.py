@@ -11,6 +11,7 @@ from lowtide.conversions.flow_to_memory import flow_to_memory
 from lowtide.conversions.llvm_to_arith import llvm_to_arith
 from lowtide.conversions.memref_to_ptr import memref_to_ptr
 from lowtide.conversions.parallel_to_llvm import parallel_to_llvm
+from lowtide.conversions.polls import insert_polls
 from lowtide.conversions.ptr_to_llvm import ptr_to_llvm
 from lowtide.conversions.rt_to_llvm import describe_kernel, rt_to_llvm
 from lowtide.conversions.simplify_scf import simplify_scf
@@ -109,6 +110,7 @@ TRITON = (
     *VECTORIZE,
     Pass("vector-atomics-to-llvm", vector_atomics_to_llvm, removes=("rt.atomic_rmw",)),
     Pass("rt-to-llvm", rt_to_llvm, removes=("rt.check_access", "rt.assert", "rt.program_id")),
+    Pass("insert-polls", insert_polls),
     *POINTERS_TO_LLVM,
 )
 

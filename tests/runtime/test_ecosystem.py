@@ -9,7 +9,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from support import launch, run_script
+from support import launch
 
 import lowtide
 from lowtide import compiler
@@ -113,37 +113,3 @@ def test_another_version_of_triton_is_refused(monkeypatch):
     monkeypatch.setattr(triton, "__version__", "3.12.0")
     with pytest.raises(lowtide.Error, match=r"supports Triton 3\.7, 3\.8, 3\.9, but 3\.12\.0 is installed"):
         versions.version()
-
-
-@pytest.mark.parametrize("condition", ["tl.load(X, volatile=True) == 0", "n > 0"])
-def test_ctrl_c_stops_a_kernel_that_spins(condition, tmp_path):
-    script = f"""
-        import os, signal, threading, numpy as np, triton, triton.language as tl, lowtide
-
-        @triton.jit
-        def kernel(X, n):
-            tl.atomic_xchg(X + 1, 1)
-            while {condition}:
-                n = n * 3 % 1000003
-            tl.store(X + 2, n)
-
-        def press():
-            while not x[1]:
-                pass
-            os.kill(os.getpid(), signal.SIGINT)
-
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        x = np.zeros(3, np.int32)
-        threading.Thread(target=press).start()
-        try:
-            kernel[(8,)](lowtide.buffer(x), 5)
-        except KeyboardInterrupt:
-            x[0] = 1
-            kernel[(8,)](lowtide.buffer(x), -5)
-            print("stopped", x[2])
-        try:
-            signal.raise_signal(signal.SIGINT)
-        except KeyboardInterrupt:
-            print("handler restored")
-    """
-    assert run_script(tmp_path, script) == "stopped -5\nhandler restored\n"

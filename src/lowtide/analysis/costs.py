@@ -1,6 +1,8 @@
 """Rough costs, in the time of one vector add."""
 
-from lowtide.dialects import ptr, simd
+from math import prod
+
+from lowtide.dialects import ptr, simd, types
 from lowtide.dialects.arith import DIVISIONS, constant_int
 from lowtide.dialects.core import Block, Operation, blocks
 from lowtide.dialects.spec import is_terminator, prop
@@ -8,6 +10,8 @@ from lowtide.dialects.spec import is_terminator, prop
 DEAR = 8
 """From this cost up, it pays to store a result rather than compute it twice."""
 UNBOUNDED = 1 << 40
+TYPICAL_SIDE = 128
+"""Stands in for the side of a block that a mask has cut."""
 
 _FREE = ("arith.constant", "tensor.splat", "tensor.empty", "tensor.extract_slice", "linalg.generic", "arith.bitcast")
 _CHEAP_MATH = ("math.absf", "math.absi", "math.fma", "math.floor", "math.ceil", "math.copysign")
@@ -16,6 +20,8 @@ _COSTS = {
     **dict.fromkeys(_CHEAP_MATH, 1),
     **{f"arith.{name}": DEAR for name in (*DIVISIONS, "divf")},
     **dict.fromkeys(("arith.remf", "rt.libm", "rt.atomic_rmw", "rt.atomic_cas"), 100),
+    "rt.print": 10_000,
+    "rt.atomic_poll": UNBOUNDED,
 }
 
 
@@ -35,11 +41,21 @@ def total_cost(block: Block, lanes: int) -> int:
     total = 0
     for op in block.ops:
         once = sum(total_cost(inner, lanes) for inner in blocks(op))
-        total += cost(op) + once * _trips(op, lanes)
+        total += cost(op) + _bulk_work(op) // lanes + once * trips(op, lanes)
     return min(total, UNBOUNDED)
 
 
-def _trips(op: Operation, lanes: int) -> int:
+def _bulk_work(op: Operation) -> int:
+    """Returns how many elements a copy moves or how many terms a matrix product adds, and 0 for any other op."""
+    if op.name == "linalg_ext.matmul_into":
+        return types.count(op.operands[2].type) * types.shape(op.operands[0].type)[-1]
+    if op.name == "memref.copy":
+        return prod(TYPICAL_SIDE if size == types.DYNAMIC else size for size in types.shape(op.operands[0].type))
+    return 0
+
+
+def trips(op: Operation, lanes: int) -> int:
+    """Returns how often an op runs its regions."""
     if op.name in simd.LOOPS:
         return -(-(constant_int(op.operands[0]) or prop(op, "at_most", UNBOUNDED)) // lanes)
     if op.name == "scf.for":

@@ -3,6 +3,7 @@
 Runs before narrow floats are expanded, so that such a loop's arithmetic is expanded with the rest.
 """
 
+from lowtide.analysis.costs import UNBOUNDED
 from lowtide.dialects import rt, types
 from lowtide.dialects.core import ModuleOp, Operation, Type, Value, walk
 from lowtide.dialects.spec import prop
@@ -71,7 +72,7 @@ def poll(b: Builder, op: Operation, _: None) -> Outcome:
 
     (seen,) = b.repeat(look(), should_wait, look)
     assert isinstance(seen.owner, Operation)
-    rt.mark_may_spin(seen.owner)
+    rt.mark_long(seen.owner, UNBOUNDED)
     return seen
 
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from lowtide.analysis.costs import total_cost
 from lowtide.analysis.origins import Origins
+from lowtide.conversions.polls import mark_long_loops
 from lowtide.dialects import control, ptr, rt, types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Block, ModuleOp, Operation, Type, Value, body, erase, position, terminator, walk, work
@@ -19,8 +20,8 @@ from lowtide.dialects.spec import prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.functions import add_function
 from lowtide.rewrite.passes import Context
-from lowtide.rewrite.rules import CHANGED, Declined, Outcome, Rules, rewrite_each
-from lowtide.runtime.abi import ABANDONED, ENTRY, INTERRUPTED, NEVER, Arena, Frame, Site, Slot
+from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
+from lowtide.runtime.abi import ENTRY, Arena, Frame, Site, Slot
 
 
 @dataclass
@@ -35,7 +36,7 @@ class _Launch:
     def exit_unless(self, b: Builder, condition: Value, site: Site, details: Sequence[Value] = ()) -> None:
         if not constant(condition):
             status, report = self.context.status_of(site), b.advance(self.arena, Arena.DETAILS)
-            b.op("rt.exit_unless", [condition, report, details], status=ABANDONED if site.kind == "loop" else status)
+            b.op("rt.exit_unless", [condition, report, details], status=status)
 
 
 rules = Rules[_Launch]()
@@ -46,8 +47,7 @@ def describe_kernel(module: ModuleOp, context: Context) -> None:
     (kernel,) = control.functions(module)
     context.work = total_cost(body(kernel), context.target.lanes)
     context.written = Origins(kernel).written_arguments()
-    for loop in walk(kernel, "scf.while"):
-        rt.mark_may_spin(loop)
+    mark_long_loops(kernel, context.target.lanes)
 
 
 def rt_to_llvm(module: ModuleOp, context: Context) -> None:
@@ -76,6 +76,7 @@ def rt_to_llvm(module: ModuleOp, context: Context) -> None:
         b.op("ptr.store", [loop.index, b.advance(arena, Arena.PROGRAM)])
         b.move(*ops[split:])
         launch.program, loop.next = list(loop.carried), _next_program(b, loop.carried, launch.grid)
+    rt.mark_long(terminator(entry), max(context.work, 1))
     b.op("func.return", [b.constant(0, types.i64)])
 
     erase(terminator(body(kernel)))
@@ -171,23 +172,6 @@ def assertion(b: Builder, op: Operation, launch: _Launch) -> Outcome:
 def assumption(b: Builder, op: Operation, launch: _Launch) -> Outcome:
     launch.exit_unless(b, op.operands[0], Site("assumption", prop(op, "assumption")))
     return []
-
-
-@rules.on("scf.while")
-def endless_loop(b: Builder, op: Operation, launch: _Launch) -> Outcome:
-    """A loop of the user's ends on Ctrl-C. One that waits also ends if any program fails, perhaps holding a lock."""
-    if rt.MAY_SPIN not in op.attributes:
-        return Declined("it is one of the compiler's own")
-    waits = any(prop(inner, "volatile_") or prop(inner, "ordering") for inner in walk(op))
-    b = Builder.at(terminator(body(op, 1)))
-    arenas = _field(b, launch.frame, Frame.ARENAS, ptr.POINTER)
-    stop = b.value("llvm.load", [b.advance(arenas, Arena.STOP)], types.i64, ordering="monotonic", alignment=8)
-    launch.exit_unless(
-        b, b.compare("eq", stop, NEVER) if waits else b.compare("ne", stop, INTERRUPTED), Site("loop", "")
-    )
-    if waits:  # The thread that it waits for may need this core.
-        b.op("llvm.call", callee="sched_yield")
-    return CHANGED
 
 
 @rules.on("rt.clock")

@@ -115,12 +115,17 @@ define("rt.release", "ptr: P", "$ptr attrs : P", effect=Effect.WRITE, to_caller=
 # Returns the status from the function, unless it is 0.
 define("rt.exit_with", "status: index", "$status attrs", effect=Effect.WRITE)
 
-MAY_SPIN = "lowtide.may_spin"
+_ITERATION_COST = "lowtide.iteration_cost"
 
 
-def mark_may_spin(loop: Operation) -> None:
-    """Say that only the user's data decides when a loop ends, so that it needs a way out."""
-    loop.attributes[MAY_SPIN] = UNIT.encode(True)
+def mark_long(loop: Operation, cost: int) -> None:
+    """Says that a loop may run for long, so that it needs a way out, and what one iteration roughly costs."""
+    loop.attributes[_ITERATION_COST] = I64.encode(cost)
+
+
+def iteration_cost(loop: Operation) -> int | None:
+    """Returns the cost that `mark_long` gave, or None if the loop is not marked."""
+    return int(I64.decode(loop.attributes[_ITERATION_COST])) if _ITERATION_COST in loop.attributes else None
 
 
 # A hint that the cache line at an address will be needed, for the cache of that `level` (default 1). It never faults.

@@ -23,6 +23,8 @@ THREAD_WORK = 6000
 """The least work, in the units of `analysis.costs`, that pays for waking one more thread."""
 CHUNK_WORK = 2000
 """The least that pays for claiming a chunk."""
+POLL_WORK = 1 << 18
+"""The most that a launch does without looking for Ctrl-C: 0.1 ms at best, and 30 ms if every load misses the caches."""
 
 DISJOINT, IN_RANGE = "disjoint", "in_range"
 ASSUMPTIONS = frozenset({DISJOINT, IN_RANGE})
@@ -147,7 +149,7 @@ class Site:
     """A place where a kernel can stop."""
 
     kind: str
-    """"access", whose details are the argument and the address; "assertion"; "assumption"; or "loop"."""
+    """"access", whose details are the argument and the address; "assertion"; or "assumption"."""
     text: str
     position: Position | None = None
 

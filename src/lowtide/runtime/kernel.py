@@ -1,5 +1,6 @@
 """A compiled kernel, and its launch."""
 
+import _signal  # type: ignore[import-not-found]
 import ctypes
 import itertools
 import signal
@@ -20,12 +21,14 @@ _ALL_MEMORY = struct.pack("3q", 0, *ALL_MEMORY)
 _pack_header = struct.Struct(f"{(Frame.SLOTS - Slot.SIZE) // 8}q").pack
 _arenas = threads.Arenas()
 _numbers = itertools.count()
+_getsignal = _signal.getsignal
+"""`signal.getsignal` tries to make an enum of what this gives, which would add a tenth to a short launch."""
 
 
 def _wants_interrupts() -> bool:
     """Whether Ctrl-C would raise `KeyboardInterrupt` here. Any other handler expects the launch to finish."""
-    is_main = threading.current_thread() is threading.main_thread()
-    return is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    is_main = threading.get_ident() == threading.main_thread().ident
+    return is_main and _getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 class Support:
@@ -47,7 +50,6 @@ class _Variant:
         self.entry = self.library.address(ENTRY)
         self.arena_size = threads.arena_size(executable.scratch)
         self.work = max(executable.work, 1)
-        self.may_spin = any(site.kind == "loop" for site in executable.sites)
         self.grain = max(abi.CHUNK_WORK // self.work, 1)
 
 
@@ -89,7 +91,8 @@ class Kernel:
 
     def _run(self, variant: _Variant, x: int, y: int, z: int, slots: bytes, together: bool) -> _Failure | None:
         programs, size = x * y * z, variant.arena_size
-        count, parallel, thread_number = max(min(programs, programs * variant.work // abi.THREAD_WORK), 1), 0, 0
+        work = programs * variant.work
+        count, parallel, thread_number = max(min(programs, work // abi.THREAD_WORK), 1), 0, 0
         if together:
             count = programs
         elif count > 1:
@@ -100,7 +103,7 @@ class Kernel:
             arenas = _arenas.at_least(count * size)
             header = _pack_header(
                 variant.entry, arenas.address, size, count, parallel, thread_number, together, variant.grain,
-                programs, x, y, z, variant.may_spin and _wants_interrupts(),
+                programs, x, y, z, work >= abi.POLL_WORK and _wants_interrupts(),
             )  # fmt: skip
             if not (status := self._support.launch(header + _ALL_MEMORY + slots)):
                 return None

@@ -75,8 +75,9 @@ def _launch(b: Writer, frame: Value) -> list[Value]:
     sigint, saved = b.constant(signal.SIGINT, types.i32), b.field(first, Arena.SAVED_HANDLER)
     with b.when(is_interruptible):
         b.set(_interruptible(b), 0, first)
-        b.call("sigaction", sigint, b.zero(POINTER), saved)
-        b.call("signal", sigint, b.function("lowtide.interrupt"))
+        action = b.variable("on_interrupt", Arena.SCRATCH - Arena.SAVED_HANDLER)
+        b.set(action, 0, b.function("lowtide.interrupt"))  # The handler comes first; the mask and the flags stay empty.
+        b.call("sigaction", sigint, action, saved)
     is_alone = b.compare("eq", threads, 1)
     status = b.run_programs(frame, first, 0, b.select(is_alone, b.get(frame, Frame.PROGRAMS), 0))
     b.set(first, Arena.STATUS, status)
