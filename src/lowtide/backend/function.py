@@ -5,7 +5,8 @@ from itertools import count
 
 from lowtide.backend.debug_lines import DebugLines
 from lowtide.backend.spelling import results_name, type_name
-from lowtide.dialects import control
+from lowtide.dialects import control, types
+from lowtide.dialects.arith import constant_int
 from lowtide.dialects.core import Block, Operation, Type, Value, blocks, body, position, terminator
 from lowtide.dialects.spec import prop
 from lowtide.errors import InternalError, located
@@ -184,16 +185,33 @@ class FunctionWriter:
     def _counted_loop(self, op: Operation) -> None:
         (start, stop, step, *initial), (index, *carried) = op.operands, body(op).args
         head, inside, end = self.labels("for", "do", "endfor")
-        entry = self._jump(head, [*map(self.name, (start, *initial))])
+        limit = None if types.is_index(index.type) or constant_int(step) == 1 else self._last_step(stop, step)
+        tests = [self.compute(f"icmp slt {self.typed(start)}, {self.name(stop)}")] if limit else []
+        entry = self._jump(head, [*map(self.name, (start, *initial)), *tests])
         self.start(head)
         phis = self._phis(body(op).args, entry)
-        more = self.compute(f"icmp slt {self.typed(index)}, {self.name(stop)}")
+        if limit:
+            phis.append(len(self._lines))
+        more = self.compute(f"phi i1 {entry[-1]}" if limit else f"icmp slt {self.typed(index)}, {self.name(stop)}")
         self.line(f"br i1 {more}, label %{inside}, label %{end}")
         self.start(inside)
         following = [*map(self.name, self._block(body(op)))]
+        if limit:
+            following.append(self.compute(f"icmp slt {self.typed(index)}, {limit}"))
         self._close(phis, head, [self.compute(f"add nsw {self.typed(index)}, {self.name(step)}"), *following])
         self.start(end)
         self._names.update(zip(op.results, map(self.name, carried)))
+
+    def _last_step(self, stop: Value, step: Value) -> str:
+        """Returns `stop - step`, saturated, with the step as unsigned.
+
+        A user's loop may end near the top of its type, where the index after the last would overflow. So it goes on
+        while the current index is below this.
+        """
+        type, lowest = type_name(stop.type), -(1 << types.bits(stop.type) - 1)
+        room = self.compute(f"xor {self.typed(stop)}, {lowest}")
+        left = self.call(f"llvm.usub.sat.{type}", stop.type, [(type, room), (type, self.name(step))])
+        return self.compute(f"xor {type} {left}, {lowest}")
 
     def _loop(self, op: Operation) -> None:
         head, inside, end = self.labels("while", "do", "endwhile")

@@ -66,7 +66,7 @@ def defer(b: Builder, op: Operation, _: None) -> Outcome:
         replace(alloc, [_view(inner, ring, inner.mul(slot, size), alloc.results[0].type, [], [])])
         operands.append(_view(b, ring, b.index(0), operand.type, [slots], [size // types.size(operand.type)]))
     filled = b.add(slot, 1)
-    is_last = b.compare("sge", b.add(body(loop).args[0], loop.operands[2]), loop.operands[1])
+    is_last = b.compare("ule", b.sub(loop.operands[1], body(loop).args[0]), loop.operands[2])
     is_due = b.apply("arith.ori", b.compare("eq", filled, slots), is_last)
     with b.when(is_due):
         b.op(op.name, [*operands, total, None, filled], packed=prop(op, "packed"))
