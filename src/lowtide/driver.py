@@ -47,7 +47,8 @@ _loaded: WeakValueDictionary[Hashable, Kernel] = WeakValueDictionary()
 def without_collections() -> Iterator[None]:
     """The IR is many small objects. Making them would set off full collections, 0.1 s each with PyTorch loaded."""
     was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled:  # Otherwise another thread may be about to enable it, and this one would undo that for good.
+        gc.disable()
     try:
         yield
     finally:

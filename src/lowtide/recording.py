@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Protocol
 
 from lowtide.errors import Position
@@ -24,14 +25,19 @@ class Listener(Protocol):
 listener: Listener | None = None
 texts: dict[str, str] = {}
 """The sources that are no files, by the name that positions give them."""
+_is_paused = ContextVar("is_paused", default=False)
+
+
+def current() -> Listener | None:
+    """Returns the listener, unless this thread has paused it."""
+    return None if _is_paused.get() else listener
 
 
 @contextmanager
 def paused() -> Iterator[None]:
-    """For code that is not the user's."""
-    global listener
-    saved, listener = listener, None
+    """Hides code that is not the user's from the listener. Other threads are still heard."""
+    token = _is_paused.set(True)
     try:
         yield
     finally:
-        listener = saved
+        _is_paused.reset(token)

@@ -24,7 +24,15 @@ def target_cpu() -> str | None:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("LOWTIDE_CACHE_DIR") or user_cache_path("lowtide"))
+    return Path(os.path.expanduser(os.environ.get("LOWTIDE_CACHE_DIR") or user_cache_path("lowtide")))
+
+
+def cache_limit() -> int:
+    """Returns the most bytes that the cache may hold."""
+    text = os.environ.get("LOWTIDE_CACHE_MB") or "1024"
+    if not text.isdecimal():
+        raise Error(f"LOWTIDE_CACHE_MB must be a whole number of MiB, not {text!r}")
+    return int(text) << 20
 
 
 def thread_count() -> int | None:

@@ -8,11 +8,12 @@ import pytest
 import lowtide
 
 ROOT = Path(lowtide.__file__).parent
-EVERYONE = {"errors", "graphs", "progress", "recording", "reproducers", "settings", "target", "runtime.abi"}
+EVERYONE = {"errors", "floats", "graphs", "progress", "recording", "reproducers", "settings", "target", "runtime.abi"}
 IR = {"dialects", "rewrite"}
 MAY_IMPORT = {
     "__init__": {"buffers", "program"},
     "errors": set(),
+    "floats": set(),
     "graphs": set(),
     "progress": set(),
     "recording": set(),

@@ -1,10 +1,12 @@
 """State that threads share while they compile."""
 
+import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
+from lowtide import driver, recording
 from lowtide.formulas import nodes
 
 
@@ -25,3 +27,29 @@ def test_threads_that_make_the_same_formula_get_one_object(monkeypatch):
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(nodes.index, [12345, 12345])
     assert first is second
+
+
+def test_a_pause_in_one_thread_neither_hides_another_nor_outlasts_itself(monkeypatch):
+    monkeypatch.setattr(recording, "listener", listener := object())
+    with ThreadPoolExecutor(1) as other:
+        theirs = recording.paused()
+        with recording.paused():
+            assert recording.current() is None and other.submit(recording.current).result() is listener
+            other.submit(theirs.__enter__).result()
+        other.submit(theirs.__exit__, None, None, None).result()
+    assert recording.current() is listener
+
+
+def test_collections_come_back_however_two_compiles_overlap(monkeypatch):
+    first = driver.without_collections()
+    first.__enter__()
+
+    def first_ends_meanwhile():
+        first.__exit__(None, None, None)
+        return False
+
+    with monkeypatch.context() as patch:
+        patch.setattr(gc, "isenabled", first_ends_meanwhile)
+        with driver.without_collections():
+            pass
+    assert gc.isenabled()

@@ -1,8 +1,11 @@
+import os
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support import elementwise, run_script
 
-from lowtide.runtime import cache
+from lowtide.runtime import cache, host
 from lowtide.runtime.abi import Executable
 
 SCRIPT = """
@@ -39,3 +42,38 @@ def test_a_damaged_entry_is_rebuilt(damage, fresh_caches):
 def test_kernels_run_without_a_usable_cache_folder(fresh_caches):
     fresh_caches.write_text("a file is in the way")
     assert elementwise("x + 1", int, np.arange(2)).tolist() == [1, 2]
+
+
+def test_the_entries_that_were_used_longest_ago_are_dropped(fresh_caches, monkeypatch):
+    monkeypatch.setenv("LOWTIDE_CACHE_MB", "1")
+    names = [cache.key(host.target(), n) for n in range(5)]
+    fresh_caches.mkdir()
+    foreign = [fresh_caches / name for name in ("notes.txt", "0" * 64)]
+    for file in foreign:
+        file.write_text("the user's own")
+        os.utime(file, (0, 0))
+    for age, name in enumerate(names[:3], 1):
+        cache.cached(name, lambda: bytes(250_000))
+        os.utime(fresh_caches / name, (age, age))
+    cache.cached(names[0], pytest.fail)
+    cache.cached(names[3], lambda: bytes(250_000))
+    assert {*fresh_caches.iterdir()} == {*foreign, *(fresh_caches / names[n] for n in (0, 2, 3))}
+    assert len(cache.cached(names[4], lambda: bytes(2_000_000))) == 2_000_000
+    assert {*fresh_caches.iterdir()} == {*foreign, *(fresh_caches / names[n] for n in (0, 2, 3))}
+
+
+def test_a_tilde_is_the_home_folder(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("LOWTIDE_CACHE_DIR", "~/cache")
+    cache.cached("entry", bytes)
+    assert [*tmp_path.rglob("entry")] == [tmp_path / "home/cache/entry"]
+
+
+def test_the_key_covers_every_field_of_the_target_and_the_libraries(monkeypatch):
+    target = host.target()
+    changed = [replace(target, **{name: type(value)(["x"])}) for name, value in vars(target).items()]
+    assert len({cache.key(each) for each in (target, *changed)}) == 1 + len(changed)
+    version = cache.metadata.version
+    monkeypatch.setattr(cache.metadata, "version", lambda name: "0" if name == "xdsl" else version(name))
+    assert cache.compiler_version.__wrapped__() != cache.compiler_version()

@@ -15,6 +15,7 @@ from lowtide.dialects import control
 from lowtide.dialects.core import ModuleOp, body, position, walk
 from lowtide.dialects.spec import is_terminator, prop
 from lowtide.errors import Error, InternalError, located
+from lowtide.floats import default_modes
 from lowtide.target import Target
 
 
@@ -33,6 +34,7 @@ MAX_OPTIMISED_LINES = 20_000
 """The time of LLVM's loop passes grows with the square of a function's size, so a longer one gets only local ones."""
 
 
+@default_modes()
 def llvm_ir(module: ModuleOp, target: Target, debug: DebugLines | None = None) -> str:
     declarations: dict[str, str] = {}
     functions = control.functions(module)
@@ -66,6 +68,7 @@ def _machine(target: Target) -> llvm.TargetMachine:
     )
 
 
+@default_modes()
 def optimise(text: str, target: Target) -> llvm.ModuleRef:
     """The loops are vectorized and unrolled already, so LLVM has only to tidy them."""
     try:
@@ -93,6 +96,7 @@ def run_once(passes: llvm.ModulePassManager, module: llvm.ModuleRef, builder: ll
     passes.detach()
 
 
+@default_modes()
 def object_code(module: ModuleOp | str, target: Target) -> bytes:
     """Of a module, or of LLVM IR."""
     start = time.perf_counter()
@@ -103,11 +107,12 @@ def object_code(module: ModuleOp | str, target: Target) -> bytes:
 
 
 def record(module: ModuleOp, target: Target, seconds: float = 0) -> None:
-    if recording.listener and recording.listener.wants_assembly:
+    if (listener := recording.current()) and listener.wants_assembly:
         debug = DebugLines()
-        recording.listener.emitted(seconds, debug.listing(assembly(llvm_ir(module, target, debug), target)))
+        listener.emitted(seconds, debug.listing(assembly(llvm_ir(module, target, debug), target)))
 
 
+@default_modes()
 def assembly(module: ModuleOp | str, target: Target) -> str:
     return str(_machine(target).emit_assembly(_optimised(module, target)))
 

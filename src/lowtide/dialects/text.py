@@ -19,6 +19,7 @@ from lowtide.dialects.properties import ATTRIBUTES
 from lowtide.dialects.resources import ELIDED, Blob, Resource
 from lowtide.dialects.spec import SPECS
 from lowtide.errors import Error, Position, located
+from lowtide.floats import default_modes
 from lowtide.recording import Listing
 
 MAX_NESTING = 64
@@ -227,6 +228,7 @@ def _position(text: str, offset: int, file: str, first_line: int) -> Position:
     return Position(file, first_line + text.count("\n", 0, offset), offset - text.rfind("\n", 0, offset))
 
 
+@default_modes()
 def parse(
     text: str,
     file: str = "<text>",
@@ -269,6 +271,7 @@ def parse(
     raise Error(located(place, message[:1].lower() + message[1:]))
 
 
+@default_modes()
 def show(
     op: Operation, *, generic: bool = False, locations: bool = False, aliases: bool = True, elide: bool = False
 ) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from lowtide import recording
 from lowtide.dialects.core import ModuleOp, Operation, position, walk
 from lowtide.errors import Error, InternalError, Position, located
+from lowtide.floats import default_modes
 from lowtide.runtime.abi import Site
 from lowtide.target import Target
 
@@ -65,10 +66,11 @@ class Pass:
 Observer = Callable[[Pass, ModuleOp], None]
 
 
+@default_modes()
 def run_passes(passes: Sequence[Pass], module: ModuleOp, context: Context, observer: Observer | None = None) -> None:
     """The observer sees the module after each pass; tests verify it there."""
     for each in passes:
-        if listener := recording.listener:
+        if listener := recording.current():
             listener.before_pass(module, context)
         start = time.perf_counter()
         try:
