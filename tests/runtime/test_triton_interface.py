@@ -1,14 +1,18 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 import triton
 import triton.language as tl
 from ml_dtypes import bfloat16
-from support import assert_same, launch, run_script
+from support import assert_same, elementwise, launch, run_script
+from torch._subclasses import FakeTensorMode
 from triton.backends import backends
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import lowtide
+from lowtide.runtime import host
 
 
 @triton.jit
@@ -113,8 +117,74 @@ def test_arrays_that_cannot_be_buffers(array, cause):
         lowtide.buffer(array)
 
 
-@pytest.mark.parametrize(("name", "value"), [("LOWTIDE_TARGET", "pentium9"), ("LOWTIDE_CHECK", "maybe")])
-def test_bad_settings(name, value, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "value"), [("LOWTIDE_TARGET", "pentium9"), ("LOWTIDE_CHECK", "maybe"), ("LOWTIDE_CACHE_MB", "1G")]
+)
+def test_bad_settings(name, value, monkeypatch, fresh_caches):
     monkeypatch.setenv(name, value)
     with pytest.raises(lowtide.Error, match=f"{name}.*{value}"):
         triton.jit(double.fn)[(1,)](torch.ones(1), torch.ones(1), 1, 1)
+
+
+@pytest.mark.parametrize("extra", ["base", "untyped_storage"])
+def test_an_argument_s_address_is_its_own(extra):
+    x, out = torch.arange(8.0), torch.zeros(4)
+    attribute = {"base": x, "untyped_storage": x.untyped_storage}[extra]
+    double[(1,)](SimpleNamespace(dtype=x.dtype, data_ptr=lambda: x.data_ptr() + 16, **{extra: attribute}), out, 4, 4)
+    assert out.tolist() == [8, 10, 12, 14]
+
+
+def test_a_subclass_of_triton_s_wrapper_has_its_own_address_and_the_bounds_of_its_base():
+    class Shifted(triton.runtime.jit.TensorWrapper):
+        def data_ptr(self):
+            return self.base.data_ptr() + 16
+
+    x, out = Shifted(torch.arange(8.0), tl.float32), torch.zeros(8)
+    double[(1,)](x, out, 4, 8)
+    assert out[:4].tolist() == [8, 10, 12, 14]
+    with pytest.raises(lowtide.Error, match="at byte 32 of the storage of 'X', which has 32 bytes"):
+        double[(1,)](x, out, 5, 8)
+
+
+@pytest.mark.filterwarnings("ignore:Accessing the data pointer")
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: FakeTensorMode().from_tensor(torch.ones(4)), "a FakeTensor with no memory"),
+        (lambda: FakeTensorMode().from_tensor(torch.ones(9000))[8000:], "a FakeTensor with no memory"),
+        (lambda: torch._efficientzerotensor(4), "invalid python storage"),
+        (lambda: torch.ones(4, dtype=torch.complex64).conj().imag, "resolve_neg"),
+        (lambda: SimpleNamespace(dtype=torch.float32, data_ptr=lambda: 1 << 40, is_cpu=False), "not on the CPU"),
+    ],
+)
+def test_an_argument_without_its_values_in_memory_is_refused(make, cause):
+    with pytest.raises(lowtide.Error, match=f"cannot pass 'X': .*{cause}"):
+        double[(1,)](make(), torch.zeros(4), 4, 4)
+
+
+@pytest.mark.skipif("fma" not in host.target().features, reason="this CPU may not fuse at all")
+@pytest.mark.parametrize(
+    ("variables", "options", "is_fused"),
+    [
+        ({}, {}, True),
+        ({"TRITON_DEFAULT_FP_FUSION": "0"}, {}, False),
+        ({"TRITON_DEFAULT_FP_FUSION": "0"}, {"enable_fp_fusion": True}, True),
+        ({"TRITON_FORCE_DISABLE_FP_FUSION": "1"}, {"enable_fp_fusion": True}, False),
+        ({"TRITON_STORE_BINARY_ONLY": "1"}, {}, True),
+    ],
+)
+def test_triton_s_own_settings(variables, options, is_fused, monkeypatch):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    x = np.full(1, 1 + 2**-12, np.float32)
+    assert elementwise("x * x - y", np.float32, x, x * x, **options) == (2**-24 if is_fused else 0)
+
+
+def test_an_option_that_a_kernel_can_read_is_in_the_key():
+    @triton.jit
+    def kernel(X):
+        tl.store(X, tl.extra.cuda.num_warps())
+
+    for warps in (2, 8):
+        launch(kernel, 1, x := np.zeros(1, int), num_warps=warps)
+        assert x == warps

@@ -17,6 +17,7 @@ from lowtide.dialects.spec import prop
 from lowtide.driver import KernelSource
 from lowtide.errors import Error, located
 from lowtide.frontends.triton.launcher import Launcher
+from lowtide.frontends.triton.versions import may_fuse
 from lowtide.program.functions import dtype_of
 from lowtide.runtime.calls import Pickled
 
@@ -70,6 +71,6 @@ def kernel(module: ModuleOp, function: Operation) -> Kernel:
     dtypes = [dtype_of(function, tt.pointee(type) if points else type) for type, points in zip(inputs, is_pointer)]
     names = ["*" * points + str(tt.pointee(type) if points else type) for type, points in zip(inputs, is_pointer)]
     signature = {f"%arg{n}": "fp16" if each == "f16" else each for n, each in enumerate(names)}
-    source = KernelSource(name, opt.show(own, locations=True), settings.checks_enabled(), True)
+    source = KernelSource(name, opt.show(own, locations=True), settings.checks_enabled(), may_fuse())
     elements = [dtype if points else None for dtype, points in zip(dtypes, is_pointer)]
     return Kernel(source, elements, Launcher(SimpleNamespace(signature=signature), _PLAIN_LAUNCH))

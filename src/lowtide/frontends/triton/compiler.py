@@ -2,25 +2,28 @@
 
 import json
 from dataclasses import asdict, fields
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from triton import knobs
 from triton.backends.compiler import BaseBackend, GPUTarget
 
 from lowtide import settings
+from lowtide.floats import default_modes
 from lowtide.frontends.triton import versions
 from lowtide.frontends.triton.options import Options
 
 
 class CPUBackend(BaseBackend):
-    binary_ext = "lowtide"
-
     def __init__(self, target: GPUTarget) -> None:
-        from lowtide.frontends.triton import loop_carries, parse_lock  # Not while Triton itself is being imported.
-
+        import_module("lowtide.frontends.triton.patches")  # Not while Triton itself is being imported.
         super().__init__(target)
-        loop_carries.install()
-        parse_lock.install()
+
+    @property
+    def binary_ext(self) -> str:
+        """Under `TRITON_STORE_BINARY_ONLY`, Triton keeps only files that are named like a GPU's."""
+        return "hsaco" if knobs.compilation.store_binary_only else "lowtide"
 
     @staticmethod
     def supports_target(target: GPUTarget) -> bool:
@@ -29,10 +32,12 @@ class CPUBackend(BaseBackend):
     def hash(self) -> str:
         from lowtide.runtime import cache, host
 
-        return cache.key(host.target(), versions.version(), settings.checks_enabled())
+        return cache.key(host.target(), versions.version(), settings.checks_enabled(), self.binary_ext)
 
     def parse_options(self, options: dict[str, Any]) -> Options:
-        return Options(**{f.name: options[f.name] for f in fields(Options) if options.get(f.name) is not None})
+        given = {f.name: options[f.name] for f in fields(Options) if options.get(f.name) is not None}
+        given["enable_fp_fusion"] = versions.may_fuse(given.get("enable_fp_fusion"))
+        return Options(**given)
 
     def add_stages(self, stages: dict[str, Any], options: Options, language: Any = None) -> None:
         stages["ttir"] = lambda module, metadata: versions.simplify(module)
@@ -57,6 +62,7 @@ class CPUBackend(BaseBackend):
         return {"triton.language.extra.libdevice": complete}
 
 
+@default_modes()
 def _compile(module: Any, metadata: dict[str, Any], options: Options) -> bytes:
     """Triton keeps only the source: the code is in Lowtide's cache, where a launch may need other variants of it."""
     from lowtide.driver import KernelSource

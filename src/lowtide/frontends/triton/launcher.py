@@ -2,6 +2,7 @@
 
 import operator
 import struct
+import sys
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import triton
 
 from lowtide.buffers import Buffer
 from lowtide.errors import Error
@@ -24,22 +26,32 @@ _float_slot = struct.Struct("d16x").pack
 
 
 def _pointer(argument: Any) -> bytes:
-    try:
-        storage = argument.untyped_storage()
-    except AttributeError:
-        return _other_pointer(argument)
-    if not argument.is_cpu:
-        raise TypeError(f"it is on the device '{argument.device}', not on the CPU")
-    return _pointer_slot(argument.data_ptr(), storage.data_ptr(), storage.nbytes())
+    """The address is always the argument's own. Its bounds are known only for the types that this lists."""
+    if (torch := sys.modules.get("torch")) and isinstance(argument, torch.Tensor):
+        start, size = _storage(argument)
+    elif isinstance(argument, Buffer):
+        start, size = argument.storage
+    elif isinstance(argument, triton.runtime.jit.TensorWrapper):  # From `triton.reinterpret`.
+        _, start, size = struct.unpack("3Q", _pointer(argument.base))
+    elif not hasattr(argument, "data_ptr"):
+        return _pointer_slot(operator.index(argument or 0), *ALL_MEMORY)
+    elif not getattr(argument, "is_cpu", True):
+        raise TypeError("it is not on the CPU")
+    else:
+        start, size = ALL_MEMORY
+    return _pointer_slot(argument.data_ptr(), start, size)
 
 
-def _other_pointer(argument: Any) -> bytes:
-    if isinstance(argument, Buffer):
-        return _pointer_slot(argument.data_ptr(), *argument.storage)
-    if hasattr(argument, "base") and hasattr(argument, "data_ptr"):  # From `triton.reinterpret`.
-        return _pointer(argument.base)
-    address = argument.data_ptr() if hasattr(argument, "data_ptr") else operator.index(argument or 0)
-    return _pointer_slot(address, *ALL_MEMORY)
+def _storage(tensor: Any) -> tuple[int, int]:
+    if not tensor.is_cpu:
+        raise TypeError(f"it is on the device '{tensor.device}', not on the CPU")
+    if tensor.is_neg():
+        raise TypeError("it is a view whose values are the negatives of its memory; call resolve_neg() on it")
+    storage = tensor.untyped_storage()
+    start, size = storage.data_ptr(), storage.nbytes()
+    if size and not start:
+        raise TypeError(f"it is a {type(tensor).__name__} with no memory behind it")
+    return start, size
 
 
 def _integer(argument: Any) -> bytes:
@@ -122,7 +134,7 @@ class Launcher:
         try:
             for get, pack in self._steps:
                 slots.append(pack(get(arguments)))
-        except (TypeError, RuntimeError, struct.error) as error:
+        except (TypeError, ValueError, OverflowError, RuntimeError, struct.error) as error:
             raise Error(f"{kernel.name}: cannot pass '{self._names[len(slots)]}': {error}") from None
         for index in kernel.written:
             if type(argument := self._steps[index][0](arguments)) is Buffer and not argument.writable:

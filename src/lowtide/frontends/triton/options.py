@@ -1,13 +1,14 @@
 """The keywords that a launch may pass."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 
 @dataclass(frozen=True)
-class Options:
-    # These can change the code or its launch.
+class _Relevant:
+    """The options that can change the code or its launch."""
+
     debug: bool = False
     sanitize_overflow: bool = True
     enable_fp_fusion: bool = True
@@ -22,15 +23,19 @@ class Options:
     default_dot_input_precision: str = "ieee"
     allowed_dot_input_precisions: tuple[str, ...] = ("ieee", "tf32", "tf32x3", "bf16x3", "bf16x6")
     max_num_imprecise_acc_default: int = 0
-
-    # These tune a GPU. Triton refuses a keyword that is not here.
     num_warps: int = 4
+    instrumentation_mode: str = ""
+
+
+@dataclass(frozen=True)
+class Options(_Relevant):
+    """Adds those that only tune a GPU. Triton refuses a keyword that is not here."""
+
     num_ctas: int = 1
     num_stages: int = 3
     warp_size: int = 32
     cluster_dims: tuple[int, ...] = (1, 1, 1)
     launch_pdl: bool = False
-    instrumentation_mode: str = ""
     allow_flush_denorm: Any = None
     clc: Any = None
     enable_reflect_ftz: Any = None
@@ -48,8 +53,6 @@ class Options:
     waves_per_eu: Any = None
 
     def hash(self) -> str:
-        """Leaves out the GPU's options: an autotuner tries dozens, and all give the same code."""
-        relevant = (self.debug, self.sanitize_overflow, self.enable_fp_fusion, self.launch_cooperative_grid)
-        return hashlib.sha256(
-            repr((*relevant, self.ir_override, self.default_dot_input_precision)).encode()
-        ).hexdigest()
+        """Leaves out the options that only tune a GPU: an autotuner tries dozens, and all give the same code."""
+        relevant = [getattr(self, field.name) for field in fields(_Relevant)]
+        return hashlib.sha256(repr(relevant).encode()).hexdigest()

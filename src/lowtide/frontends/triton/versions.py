@@ -6,6 +6,7 @@ import triton
 from triton._C.libtriton import ir, passes
 
 from lowtide.errors import Error
+from lowtide.floats import default_modes
 
 SUPPORTED = ("3.7", "3.8", "3.9")
 
@@ -17,6 +18,15 @@ def version() -> str:
     return found
 
 
+def may_fuse(requested: bool | None = None) -> bool:
+    """Returns whether multiplications and additions may be fused. Only Triton 3.9 can overrule a launch."""
+    language = triton.knobs.language
+    if getattr(language, "force_disable_fp_fusion", False):
+        return False
+    return bool(language.default_fp_fusion if requested is None else requested)
+
+
+@default_modes()
 def simplify(module: Any) -> Any:
     """Run Triton's own passes. Afterwards there are no block pointers or descriptors, only tensors of pointers."""
     manager = ir.pass_manager(module.context)
