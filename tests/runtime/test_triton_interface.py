@@ -12,6 +12,7 @@ from triton.backends import backends
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import lowtide
+from lowtide.frontends.triton import versions
 from lowtide.runtime import host
 
 
@@ -169,7 +170,7 @@ def test_an_argument_without_its_values_in_memory_is_refused(make, cause):
         ({}, {}, True),
         ({"TRITON_DEFAULT_FP_FUSION": "0"}, {}, False),
         ({"TRITON_DEFAULT_FP_FUSION": "0"}, {"enable_fp_fusion": True}, True),
-        ({"TRITON_FORCE_DISABLE_FP_FUSION": "1"}, {"enable_fp_fusion": True}, False),
+        ({"TRITON_FORCE_DISABLE_FP_FUSION": "1"}, {"enable_fp_fusion": True}, versions.version() != "3.9"),
         ({"TRITON_STORE_BINARY_ONLY": "1"}, {}, True),
     ],
 )
