@@ -65,6 +65,7 @@ def test_any_layout_of_a_npy_file(dtype, order):
         ("run model.mlir missing.npy", "cannot read missing.npy: No such file"),
         ("run model.mlir --input=@net.onnx", "the magic string is not correct"),
         ("compile net.onnx -o net.so", "takes MLIR as UTF-8 text, so convert a model in any other format"),
+        ("compile net.onnx -o net.so", "takes a tensor program in a .mlir file, or C in a .c file"),
         ("run net.onnx", "takes MLIR as UTF-8 text"),
     ],
 )

@@ -22,4 +22,10 @@ def run(words: Sequence[str], output: Path, header: Path | None, target: str | N
         from lowtide.frontends.tensor.library import write_library
         from lowtide.runtime import host
 
-        write_library(Path(words[0]), output, host.named(target) if target else host.target(), header)
+        file, cpu = Path(words[0]), host.named(target) if target else host.target()
+        try:
+            write_library(file, output, cpu, header)
+        except Error as error:
+            if file.suffix == ".mlir":
+                raise
+            raise Error(f"{error}\nThis command takes a tensor program in a .mlir file, or C in a .c file.") from None
