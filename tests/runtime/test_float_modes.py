@@ -2,6 +2,7 @@
 
 import platform
 
+import numpy as np
 import pytest
 from support import run_script
 
@@ -18,7 +19,8 @@ SCRIPT = """
 
     TEXT = '''func.func @main(%x: KIND) -> KIND {
       %c = arith.constant VALUE : KIND
-      %y = arith.mulf %x, %c : KIND
+      %d = arith.addf %c, %c : KIND
+      %y = arith.mulf %x, %d : KIND
       return %y : KIND }'''
     tiny, x, wide, libm = 1e-310, np.ones(4, "f"), np.ones(1), ctypes.CDLL(None)
     if os.environ["ODD_MODES"]:
@@ -41,6 +43,7 @@ SCRIPT = """
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the number of a rounding mode depends on the CPU")
 def test_odd_modes_reach_neither_the_code_nor_the_cache(tmp_path, fresh_caches):
+    twice = str(np.float32(1e-40) * 2)
     for odd in ("1", ""):
         got = run_script(tmp_path, SCRIPT.replace("DOWNWARD", "0x400"), ODD_MODES=odd)
-        assert got == "1.0 1e-40 0.1 0.33333334 1e-310 1e-40 0.1 1e-40\n0.0\n"
+        assert got == f"1.0 1e-40 0.1 0.33333334 1e-310 {twice} 0.2 {twice}\n0.0\n"

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from lowtide.errors import Error, RunError, located
+from lowtide.floats import default_modes
 from lowtide.runtime import threads
 from lowtide.runtime.abi import ENTRY, OUT_OF_MEMORY, Parameter, Routine, TensorCode
 from lowtide.runtime.calls import Array, Pickled, Plain, as_array, has_elements, has_shape
@@ -104,6 +105,7 @@ def _words(slots: Sequence[int]) -> bytes:
     return struct.pack(f"{len(slots)}Q", *slots)
 
 
+@default_modes()
 def prepare(
     name: str, code: TensorCode, frozen: Sequence[Any], resources: Mapping[str, bytes], support: Support
 ) -> tuple[Array, list[int]]:
