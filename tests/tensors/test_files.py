@@ -62,7 +62,7 @@ def test_any_layout_of_a_npy_file(dtype, order):
     [
         ("run model.mlir x.npz", "x.npz is an archive of arrays"),
         ("run model.mlir --input=@x.npz", "x.npz is an archive of arrays"),
-        ("run model.mlir missing.npy", "cannot read missing.npy: No such file"),
+        ("run model.mlir missing.npy", "No such file or directory: 'missing.npy'"),
         ("run model.mlir --input=@net.onnx", "the magic string is not correct"),
         ("compile net.onnx -o net.so", "takes MLIR as UTF-8 text, so convert a model in any other format"),
         ("compile net.onnx -o net.so", "takes a tensor program in a .mlir file, or C in a .c file"),

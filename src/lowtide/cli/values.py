@@ -45,7 +45,7 @@ def parse(text: str, dtype: Any) -> Any:
 def _load(path: str) -> np.ndarray[Any, Any]:
     if path.lower().endswith(".npz"):
         raise Error(f"{path} is an archive of arrays, and an argument is one array; unzip it and name a .npy file")
-    with failing_to(f"read {path}"), open(path, "rb") as file:
+    with open(path, "rb") as file:
         array: np.ndarray[Any, Any] = np.lib.format.read_array(file)
     return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
 
