@@ -1,55 +1,73 @@
-"""`lowtide cc`. clang runs the command as it is given, so its messages and side files are its own. Then each object
-file with a nest that gains is made again, and a program is linked again with those.
-"""
+"""`lowtide cc`: runs the jobs that clang's driver plans for a command, and takes part in those that compile C."""
 
+import signal
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from lowtide.errors import InternalError
+from lowtide.errors import failing_to
 from lowtide.frontends.c import clang
-from lowtide.frontends.c.command import Command, parse
+from lowtide.frontends.c.cc import jobs, outputs, runtimes
+from lowtide.frontends.c.cc.compile import OWN_OPTIONS, compile, remarks_asked, show, why_not_optimised
+from lowtide.frontends.c.cc.jobs import Job
+from lowtide.frontends.c.cc.link import link
+
+_DRY_RUNS = {"-###", "-fdriver-only"}
+_WITHOUT_LIBC = {"-nostdlib", "-nodefaultlibs", "-nolibc"}
+"""The driver keeps these from a job that compiles, but they tell that the threads could not be linked."""
 
 
 def run(arguments: Sequence[str]) -> int:
-    command = parse(arguments)
-    pool, words = clang.POOL_OPTIONS * command.links, list(command.words)
-    if not command.optimises or not command.sources:
-        if command.sources and "pass-missed" in command.remarks:
-            reason = "an option leaves this to clang" if command.is_for_clang else "optimisation is off (see -O2)"
-            print(
-                f"lowtide: remark: every loop is left as it is because {reason} [-Rpass-missed=lowtide]",
-                file=sys.stderr,
-            )
-        return clang.run([*pool, *words])
-    if status := clang.run([*pool, *words]):
+    """Returns the exit status."""
+    if _DRY_RUNS.intersection(arguments):
+        return Job([*clang.COMMAND, *arguments]).run().returncode
+    with failing_to("make a temporary folder"):
+        temporary = tempfile.TemporaryDirectory(prefix="lowtide-")
+    with temporary as folder:
+        plan = jobs.plan(arguments, Path(folder))
+        lacking, words = runtimes.lacking(plan.jobs), Job(arguments).without(*OWN_OPTIONS).words
+        if lacking and (compiler := runtimes.system_compiler(lacking, words)):
+            _remark(plan.jobs[0], f"{lacking[0].purpose} leaves this to {compiler}")
+            return Job([compiler, *words]).run().returncode
+        show(plan.messages)
+        has_libc = _WITHOUT_LIBC.isdisjoint(arguments) and all("-lc" in job.words for job in plan.jobs if job.is_link)
+        if status := plan.status or _run_all(plan.jobs, has_libc, Path(folder)):
+            for each in lacking:
+                print(f"lowtide: note: {each.advice}", file=sys.stderr)
         return status
-    with tempfile.TemporaryDirectory(prefix="lowtide-") as folder:
-        for place, language in reversed(command.sources.items()):
-            source, own = words[place], Path(folder, str(place))
-            own.mkdir()
-            try:
-                objects = _optimised(command, source, own)
-            except Exception as error:  # The build goes on, since clang's own code for the file is right.
-                cause = error if isinstance(error, InternalError) else f"this is a bug in Lowtide: {error!r}"
-                print(f"{source}: warning: not optimised because {cause}", file=sys.stderr)
-                continue
-            if not objects:
-                continue
-            if command.links:
-                words[place : place + 1] = ["-x", "none", *map(str, objects), "-x", language]
-            else:
-                clang.output(["-r", "-nostdlib", *objects, "-o", command.object_for(source)])
-        return clang.run(["-w", "-Qunused-arguments", *pool, *words]) if words != command.words else 0
 
 
-def _optimised(command: Command, source: str, folder: Path) -> list[Path]:
-    from lowtide.frontends.c.unit import translate
+def _run_all(planned: Sequence[Job], has_libc: bool, folder: Path) -> int:
+    """As with clang, a failure stops only the jobs that need what the failed one was to write."""
+    result, unmade = 0, set[str | None]()
+    for number, job in enumerate(planned):
+        status = 1
+        if unmade.isdisjoint(word for word in job.words if word != job.output):
+            status = _run(job, has_libc, folder / str(number))
+            if status and job.output and job.words.count(job.output) == 1:
+                outputs.discard(job.output)
+        if status < 0:
+            print(f"lowtide: error: {job.words[0]} was stopped: {signal.strsignal(-status)}", file=sys.stderr)
+        if status:
+            result = result or max(status, 1)
+            unmade.add(job.output)
+    return result
 
-    unit = translate(source, command.options)
-    remarks = [(each, kind) for kind, found in (("pass", unit.done), ("pass-missed", unit.missed)) for each in found]
-    for remark, kind in sorted(dict.fromkeys(remarks), key=lambda each: each[0].position or (source, 0, 0)):
-        if kind in command.remarks:
-            print(f"{remark.position or source}: remark: loop {remark.text} [-R{kind}=lowtide]", file=sys.stderr)
-    return unit.write_objects(folder, command.options) if unit.replacements else []
+
+def _run(job: Job, has_libc: bool, folder: Path) -> int:
+    if job.is_link:
+        return link(job)
+    plain = job.without(*OWN_OPTIONS)
+    if job.language in ("c", "cpp-output"):
+        reason = why_not_optimised(job) if has_libc else "the program has no C library"
+        if reason is None:
+            folder.mkdir()
+            return compile(plain, remarks_asked(job), folder)
+        _remark(job, reason)
+    return plain.run().returncode
+
+
+def _remark(job: Job, reason: str) -> None:
+    if "pass-missed" in remarks_asked(job):
+        print(f"lowtide: remark: every loop is left as it is because {reason} [-Rpass-missed=lowtide]", file=sys.stderr)

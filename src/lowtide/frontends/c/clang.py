@@ -14,34 +14,34 @@ if not (_PACKAGE and _PACKAGE.origin and find_spec("islpy")):
     raise Error("compiling C needs Lowtide's extra `c`: pip install 'lowtide[c]'")
 _HOME = Path(_PACKAGE.origin).parent
 COMMAND = (str(_HOME / "zig"), "clang", f"--target={llvm.get_process_triple()}", f"-resource-dir={_HOME / 'lib'}")
-POOL_OPTIONS = ("--start-no-unused-arguments", "-pthread", "--end-no-unused-arguments")
-"""To link with the pool of threads."""
+LLD = (str(_HOME / "zig"), "ld.lld")
+UNOPTIMISED = ("-disable-llvm-passes", "-discard-value-names", "-Rpass=^$")
+"""The options of `clang -cc1` for the IR that Lowtide reads. Asking for remarks keeps source lines without `-g`."""
 
 
 class Failed(Error):
     """The message is clang's own."""
 
 
-def run(arguments: Sequence[str | Path]) -> int:
-    """On this process's own standard streams."""
-    return subprocess.run([*COMMAND, *arguments], check=False).returncode
-
-
-def output(arguments: Sequence[str | Path]) -> str:
+def output(arguments: Sequence[str | Path]) -> bytes:
     done = subprocess.run([*COMMAND, *arguments], capture_output=True, stdin=subprocess.DEVNULL, check=False)
     if done.returncode:
         raise Failed(done.stderr.decode(errors="replace").strip())
-    return done.stdout.decode(errors="replace")
+    return done.stdout
 
 
-def llvm_ir(source: Path | str, options: Sequence[str]) -> str:
-    """Before any optimisation. Asking for remarks makes clang keep source lines, without debug information."""
-    wanted = ["-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-fdiscard-value-names", "-Rpass=^$", "-w"]
-    return output([*options, *wanted, "-Qunused-arguments", "-o", "-", "-x", "c", source])
+def read(source: Path | str, options: Sequence[str], wanted: Sequence[str]) -> bytes:
+    """Returns what clang prints about a C file, without warnings, when it is given the `wanted` options too."""
+    return output([*options, *wanted, "-w", "-Qunused-arguments", "-o", "-", "-x", "c", source])
+
+
+def bitcode(source: Path | str, options: Sequence[str]) -> bytes:
+    """Returns the file's LLVM IR before any optimisation."""
+    return read(source, options, ["-c", "-emit-llvm", *(f"-Xclang={each}" for each in UNOPTIMISED)])
 
 
 def source_file(path: Path | str) -> Path:
-    """A name that clang cannot take for an option."""
+    """Returns a name for the file that clang cannot take for an option."""
     file = Path(path)
     if not file.is_file():
         raise Error(f"{path}: {'it is not a file' if file.exists() else 'there is no such file'}")

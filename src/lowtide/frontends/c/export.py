@@ -28,7 +28,7 @@ from lowtide.transforms.polyhedral.optimise import limited_effort
 
 def affine_text(path: Path, options: Sequence[str] = ()) -> str:
     """The options are a C compiler's, such as `-I` and `-D`."""
-    source = prepare(clang.llvm_ir(path, ["-O2", "-fno-math-errno", *options]), propagate=False)
+    source = prepare(clang.bitcode(path, ["-O2", "-fno-math-errno", *options]), propagate=False)
     exporter = _Exporter(source)
     for function in source.functions.values():
         graph = Graph(function)

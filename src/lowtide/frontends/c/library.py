@@ -1,17 +1,24 @@
 """`lowtide.compile("kernel.c")`: a C file's functions as Python callables."""
 
 import ctypes
+import os
+import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+import llvmlite.binding as llvm
 
 from lowtide import settings
 from lowtide.errors import Error
 from lowtide.frontends.c import clang
+from lowtide.frontends.c.lengths import Declarations
 from lowtide.frontends.c.llvm_text import Module
-from lowtide.frontends.c.signatures import Signature, signature
+from lowtide.frontends.c.signatures import Signature, enumerators, signature
 from lowtide.runtime import cache, host
 from lowtide.runtime.calls import Pickled
 
@@ -29,24 +36,28 @@ class Function(Pickled):
             raise Error(
                 f"{self.name}({', '.join(kinds.names)}) takes {len(kinds.names)} arguments, not {len(arguments)}"
             )
-        converted = []
-        for name, kind, argument in zip(kinds.names, kinds.parameters, arguments):
-            try:
-                converted.append(kind.convert(argument))
-            except (TypeError, OverflowError, RuntimeError) as error:
-                raise Error(f"{self.name}: cannot pass argument {name}: {error}") from None
+        try:
+            converted = kinds.convert(arguments)
+        except TypeError as error:
+            raise Error(f"{self.name}: {error}") from None
         result = kinds.result.c_type if kinds.result else None
         prototype = ctypes.CFUNCTYPE(result, *(each.c_type for each in kinds.parameters))
         return prototype((self.name, self.library))(*converted)
 
 
 def load(path: Path | str, options: Sequence[str] = ()) -> dict[str, Function]:
-    """Every function that is not `static`. The options are a C compiler's, such as `-D` and `-ffast-math`."""
+    """Returns every function that is not `static`. The options are a C compiler's, such as `-D` and `-ffast-math`."""
     source, target = clang.source_file(path), host.target()
     cpu = f"-m{'arch' if target.is_x86 else 'cpu'}={settings.target_cpu() or 'native'}"
     options = ["-O3", cpu, "-fPIC", "-fno-semantic-interposition", *options]
-    described = Module(clang.llvm_ir(source, [*options, "-g"]))
-    code = cache.cached(cache.key(target, "c", described.text, options), lambda: _shared_object(source, options))
+    bitcode = clang.bitcode(source, [*options, "-g"])
+    described = Module(str(llvm.parse_bitcode(bitcode, llvm.create_context())))
+    declarations = Declarations(os.fsdecode(clang.read(source, options, ["-fsyntax-only", "-Xclang=-ast-print"])))
+    build = partial(_shared_object, source, bitcode, options)
+    if _READS_FILES.search(described.text):
+        code = build()
+    else:
+        code = cache.cached(cache.key(target, "c", described.text, options, version("islpy")), build)
     with tempfile.TemporaryDirectory(prefix="lowtide-") as folder:
         (file := Path(folder, "library.so")).write_bytes(code)
         try:
@@ -54,16 +65,24 @@ def load(path: Path | str, options: Sequence[str] = ()) -> dict[str, Function]:
         except OSError as error:
             raise Error(f"{path}: {str(error).removeprefix(f'{file}: ')}") from None
     public = {name: each for name, each in described.functions.items() if not _PRIVATE & {*each.prefix.split()}}
-    return {name: Function(name, signature(described, each), library) for name, each in public.items()}
+    constants = enumerators(described)
+    return {
+        name: Function(name, signature(described, each, declarations, constants), library)
+        for name, each in public.items()
+    }
 
 
 _PRIVATE = {"internal", "hidden", "available_externally"}
+_READS_FILES = re.compile(r"\.(incbin|include)\b", re.IGNORECASE)
+"""The IR holds all that the headers contribute, and clang's version, but not what inline assembly takes from a file."""
 
 
-def _shared_object(source: Path, options: Sequence[str]) -> bytes:
+def _shared_object(source: Path, bitcode: bytes, options: Sequence[str]) -> bytes:
+    """With `-Bsymbolic`, a name that the file defines means its own definition, though Python's process has another."""
     from lowtide.frontends.c.unit import translate
 
     with tempfile.TemporaryDirectory(prefix="lowtide-") as folder:
-        objects, result = translate(source, options).write_objects(Path(folder), options), Path(folder, "library.so")
-        clang.output(["-shared", *objects, *options, "-Qunused-arguments", "-lm", *clang.POOL_OPTIONS, "-o", result])
+        files, result = translate(source, bitcode).write(Path(folder)), Path(folder, "library.so")
+        linking = ["-shared", "-Wl,-Bsymbolic", "-lm", "-lpthread"]
+        clang.output([*files, *options, "-w", "-Qunused-arguments", *linking, "-o", result])
         return result.read_bytes()

@@ -12,10 +12,10 @@ _INSTRUCTION = re.compile(r"  (?:(%[-\w.$]+) = )?(?:(?:must|no)?tail )?(\w+) ?(.
 _SYMBOL = re.compile(r'@("[^"]*"|[-\w.$]+)\(')
 
 
-def split(text: str, separator: str = ",") -> list[str]:
-    """At the separators that are outside every bracket and string."""
+def split(text: str, separator: str = ",", brackets: str = "][(){}<>") -> list[str]:
+    """Cuts the text at the separators that are outside every bracket and string."""
     parts, depth, start = [], 0, 0
-    for token in re.finditer(rf'"[^"]*"|[][(){{}}<>]|{separator}', text):
+    for token in re.finditer(rf'"[^"]*"|[{brackets}]|{separator}', text):
         depth += (token[0] in "([{<") - (token[0] in ")]}>")
         if token[0] == separator and depth == 0:
             parts.append(text[start : token.start()].strip())
@@ -114,6 +114,12 @@ class Module:
 
     def attributes(self, function: Function) -> str:
         return " ".join(self._groups[word] for word in function.head.split() if word in self._groups)
+
+    @cached_property
+    def flags(self) -> dict[str, str]:
+        """The value of each module flag, by its name."""
+        listed = re.search(r"^!llvm\.module\.flags = !\{(.*)\}$", self.text, re.MULTILINE)
+        return {name[2:-1]: value for _, name, value in map(self.members, split(listed[1] if listed else ""))}
 
     def is_from_library(self, name: str) -> bool:
         return name not in self.functions and not any('"no-builtin' in each for each in self._groups.values())

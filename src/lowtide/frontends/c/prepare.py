@@ -24,9 +24,9 @@ def target_of(module: Module, function: Function) -> Target:
     return Target(llvm.get_process_triple(), attributes.get("target-cpu", "generic"), has, lacks)
 
 
-def prepare(text: str, *, propagate: bool = True) -> Module:
+def prepare(bitcode: bytes, *, propagate: bool = True) -> Module:
     """With `propagate`, a static function learns the constants that all its callers pass."""
-    code = llvm.parse_assembly(text, llvm.create_context())
+    code = llvm.parse_bitcode(bitcode, llvm.create_context())
     module = _run(code, "sroa", "ipsccp" if propagate else "sccp", "simplify_cfg", "loop_simplify", "instruction_namer")
     if not (helpers := _helpers(module)):
         return module

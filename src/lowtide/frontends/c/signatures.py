@@ -2,14 +2,18 @@
 
 import ctypes
 import operator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import prod
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from lowtide.frontends.c.lengths import Declarations, Length
 from lowtide.frontends.c.llvm_text import Function, Module
-from lowtide.runtime.calls import as_array, has_shape
+from lowtide.runtime.calls import Array, as_array, has_shape
 
 _KINDS = {"float": "f", "signed": "i", "signed_char": "i", "unsigned": "u", "unsigned_char": "u", "boolean": "b"}
 _ALIASES = ("typedef", "const_type", "volatile_type", "restrict_type", "enumeration_type")
@@ -23,7 +27,7 @@ class Number:
     def c_type(self) -> Any:
         return np.ctypeslib.as_ctypes_type(self.dtype)
 
-    def convert(self, argument: Any) -> Any:
+    def convert(self, argument: Any, numbers: Mapping[str, int]) -> Any:
         if self.dtype.kind == "f":
             if not isinstance(argument, Real):
                 raise TypeError(f"expected a number, not {type(argument).__name__}")
@@ -42,10 +46,17 @@ class Pointer:
     row: tuple[int | None, ...]
     """For a pointer to arrays, their shape; None where a length is variable."""
     is_const: bool
+    element_size: int
+    """In bytes."""
+    lengths: Sequence[Length] = ()
+    """What the declaration says of the array's own length, and then of the row's."""
     c_type = ctypes.c_void_p
 
-    def convert(self, argument: Any) -> Any:
+    def convert(self, argument: Any, numbers: Mapping[str, int]) -> Any:
+        """The numbers are those that a length may name."""
         if argument is None:
+            if self.lengths and self.lengths[0].is_static:
+                raise TypeError("expected an array, since its length is declared `static`")
             return None
         array = as_array(argument)
         if array.dtype.hasobject or (self.dtype is not None and array.dtype != self.dtype):
@@ -54,9 +65,22 @@ class Pointer:
             raise TypeError("expected an aligned array that is contiguous in row-major order")
         if not array.flags.writeable and not self.is_const:
             raise TypeError("it is a read-only array, and the pointer is not to const")
-        if self.row and not has_shape(array, (None, *self.row)):
-            raise TypeError(f"expected the shape {(None, *self.row)}, not {array.shape}".replace("None", "?"))
+        self._check_size(array, [each.value(numbers) for each in self.lengths])
         return array.ctypes.data
+
+    def _check_size(self, array: Array, lengths: Sequence[int | None]) -> None:
+        count, *declared = *lengths, *[None] * (1 + len(self.row))
+        row = [variable if constant is None else constant for constant, variable in zip(self.row, declared)]
+        if not row:
+            if count and array.nbytes < count * self.element_size:
+                raise TypeError(f"expected at least {count} elements, not {array.nbytes // self.element_size}")
+            return
+        if array.itemsize == self.element_size:
+            fits = has_shape(array, (None, *row)) and len(array) >= (count or 0)
+        else:  # The elements are structs, in an array of their fields or bytes.
+            fits = array.nbytes >= prod(each or 0 for each in (count, *row)) * self.element_size
+        if not fits:
+            raise TypeError(f"expected the shape {(count, *row)}, not {array.shape}".replace("None", "?"))
 
 
 @dataclass(frozen=True)
@@ -64,18 +88,47 @@ class Signature:
     names: list[str]
     parameters: list[Number | Pointer]
     result: Number | Pointer | None
+    constants: Mapping[str, int]
+    """The values of the file's enumerations."""
+
+    def convert(self, arguments: Sequence[Any]) -> list[Any]:
+        """Returns the arguments as ctypes takes them. Raises a TypeError that names the first one that is wrong."""
+        converted, numbers = [], dict(self.constants)
+        for name, kind, argument in zip(self.names, self.parameters, arguments):
+            try:
+                converted.append(value := kind.convert(argument, numbers))
+            except (TypeError, OverflowError, RuntimeError) as error:
+                raise TypeError(f"cannot pass argument {name}: {error}") from None
+            if isinstance(kind, Number) and isinstance(value, int):
+                numbers[name] = value
+        return converted
 
 
-def signature(module: Module, function: Function) -> Signature | None:
-    """None if a value cannot be passed: a struct, a complex number, or a variable list of arguments."""
+def enumerators(module: Module) -> dict[str, int]:
+    """Returns the values of those that the code uses, leaving out a name that has several in different scopes."""
+    nodes = (node for node, text in module.nodes.items() if text.startswith("!DIEnumerator"))
+    pairs = {(module.field(each, "name") or "", int(module.field(each, "value") or 0)) for each in nodes}
+    counts = Counter(name for name, _ in pairs)
+    return {name: value for name, value in pairs if counts[name] == 1}
+
+
+def signature(
+    module: Module, function: Function, declarations: Declarations, constants: Mapping[str, int]
+) -> Signature | None:
+    """Returns None if a value cannot be passed: a struct, a complex number, or a variable list of arguments."""
     subprogram = function.head.rpartition("!dbg ")[2].split()[0]
     result, *nodes = module.members(module.field(module.field(subprogram, "type"), "types")) or ["null"]
     parameters, returned = [*filter(None, (_kind(module, each) for each in nodes))], _kind(module, result)
     if len(parameters) < len(nodes) or (returned is None and _resolved(module, result)[0]):
         return None
     variables = (node for node, text in module.nodes.items() if " arg: " in text and f"scope: {subprogram}," in text)
-    names = {module.field(each, "arg"): module.field(each, "name") for each in variables}
-    return Signature([names.get(str(n + 1)) or str(n) for n in range(len(nodes))], parameters, returned)
+    named = {module.field(each, "arg"): module.field(each, "name") for each in variables}
+    names, declared = [named.get(str(n + 1)) or str(n) for n in range(len(nodes))], module.field(subprogram, "name")
+    parameters = [
+        replace(kind, lengths=declarations.lengths(declared or "", name)) if isinstance(kind, Pointer) else kind
+        for name, kind in zip(names, parameters)
+    ]
+    return Signature(names, parameters, returned, constants)
 
 
 def _tag(module: Module, node: str | None) -> str:
@@ -110,4 +163,5 @@ def _kind(module: Module, node: str | None) -> Number | Pointer | None:
         node, is_inner_const = _resolved(module, module.field(node, "baseType"))
         is_const |= is_inner_const
     is_text = module.field(node, "name") == "char"
-    return Pointer(None if is_text else _dtype(module, node), tuple(row), is_const)
+    size = 8 if _tag(module, node) == "pointer_type" else int(module.field(node, "size") or 0) // 8
+    return Pointer(None if is_text else _dtype(module, node), tuple(row), is_const, size)

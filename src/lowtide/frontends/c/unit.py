@@ -1,7 +1,6 @@
 """Compiles one translation unit: each nest that gains goes through Lowtide, and all the rest stays with clang."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import llvmlite.binding as llvm
 from lowtide import driver, pipeline, recording
 from lowtide.backend.codegen import llvm_ir
 from lowtide.dialects.core import ModuleOp, body
-from lowtide.frontends.c import clang
+from lowtide.frontends.c.conventions import obstacle
 from lowtide.frontends.c.importer import import_loop
 from lowtide.frontends.c.llvm_text import Module
 from lowtide.frontends.c.loops import Graph, Loop
@@ -34,20 +33,21 @@ class Unit:
     done: list[Remark] = field(default_factory=list)
     missed: list[Remark] = field(default_factory=list)
 
-    def write_objects(self, folder: Path, options: Sequence[str]) -> list[Path]:
-        """Together they are the unit's code."""
+    def write(self, folder: Path) -> list[Path]:
+        """Returns a file of IR for clang, and then the object files that its code calls."""
         host, used = folder / "host.ll", [each for each in self.nests.values() if body(each.module).first_op]
-        objects = [folder / f"{n}.o" for n in range(len(used) + 2)]
-        for path, nests in zip(objects[1:], used):
+        objects = [folder / f"{n}.o" for n in range(len(used) + 1)]
+        for path, nests in zip(objects, used):
             path.write_bytes(nests.object_code())
         with recording.paused():
             run_passes(pipeline.LOOPS_TO_LLVM, self.gates, Context(_baseline()))
         gates = Module(llvm_ir(self.gates, _baseline()))
-        host.write_text(splice(self.module, self.replacements, gates), encoding="utf-8")
-        clang.output([*options, "-w", "-Qunused-arguments", "-c", "-o", objects[0], "-x", "ir", host])
+        text = splice(self.module, self.replacements, gates)
+        llvm.parse_assembly(text, llvm.create_context()).verify()
+        host.write_text(text, encoding="utf-8")
         # The linker keeps one copy, so it suits any CPU.
         objects[-1].write_bytes(driver.support_code(_baseline(), is_linked=True))
-        return objects
+        return [host, *objects]
 
 
 def _baseline() -> Target:
@@ -55,14 +55,18 @@ def _baseline() -> Target:
     return Target(triple, "x86-64" if triple.startswith("x86_64") else "generic", frozenset())
 
 
-def translate(source: Path | str, options: Sequence[str]) -> Unit:
-    unit = Unit(prepare(clang.llvm_ir(source, options)))
+def translate(source: Path | str, bitcode: bytes) -> Unit:
+    """Optimises the nests in the IR that clang's front end has made of the source."""
+    unit = Unit(prepare(bitcode))
     digest = hashlib.sha256(unit.module.text.encode()).hexdigest()[:16]
     for function in unit.module.functions.values():
         if "available_externally" not in function.prefix and "optnone" not in unit.module.attributes(function):
             graph = Graph(function)
             for loop in graph.outermost:
-                _try_loop(unit, graph, loop, f"lowtide_nest_{digest}")
+                if reason := obstacle(unit.module, function):
+                    unit.missed.append(left_alone(graph.position(unit.module, loop), reason))
+                else:
+                    _try_loop(unit, graph, loop, f"lowtide_nest_{digest}")
     if recording.listener:
         remarks = [Remark(each.position, f"loop {each.text}") for each in (*unit.done, *unit.missed)]
         recording.listener.begin(

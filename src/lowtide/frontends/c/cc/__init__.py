@@ -1,0 +1,1 @@
+"""What `lowtide cc` does with a command. clang's driver turns the command into jobs, and Lowtide runs those."""

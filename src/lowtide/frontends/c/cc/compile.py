@@ -1,0 +1,113 @@
+"""Runs a job that compiles C in two halves, with Lowtide between them. Both halves have the job's own options.
+
+k.c -> clang's front end -> bitcode -> Lowtide -> IR that calls the new nests -> clang's back end -> k.o
+                                               -> the nests, and their threads ---------------------'
+"""
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from lowtide.errors import InternalError
+from lowtide.frontends.c import clang
+from lowtide.frontends.c.cc import outputs
+from lowtide.frontends.c.cc.jobs import Job
+
+OWN_OPTIONS = ("-Rpass", "-Rpass-missed")
+"""Without a pattern, these ask for Lowtide's remarks and not for those of every pass in LLVM."""
+_NOT_IN_THE_IR = r"-(coverage-|f(sanitize|profile|openmp|lto|exceptions|freestanding)).*"
+"""What changes the code of a file only after the front end. Other options are judged by the IR that they lead to."""
+
+
+def remarks_asked(job: Job) -> set[str]:
+    kinds = set()
+    for option in job.matching("-R(pass|pass-missed)(?:=(.*))?"):
+        with suppress(re.error):  # clang reports it.
+            if re.search(option[2] or "", "lowtide"):
+                kinds.add(option[1])
+    return kinds
+
+
+def why_not_optimised(job: Job) -> str | None:
+    """Returns the reason why a job on a C file is left to clang, or None if Lowtide takes part in it."""
+    levels = job.matching(r"-O(\d*|fast|[gsz])")
+    if not levels or levels[-1][1] in ("0", "g", "s", "z"):
+        return "optimisation is off (see -O2)"
+    if "-emit-obj" not in job.words:
+        return "clang does not make an object file of it directly"
+    if job.value("-triple") != llvm.get_process_triple():
+        return "the code is for another system"
+    if options := job.matching(_NOT_IN_THE_IR):
+        return f"{options[0][0].partition('=')[0]} leaves this to clang"
+    return None
+
+
+def _front_end(job: Job, bitcode: Path) -> Job:
+    """The order of each value's uses is kept, since the code that LLVM makes depends on it."""
+    words = ["-emit-llvm-bc" if word == "-emit-obj" else word for word in job.writing(bitcode).words]
+    return Job([*words[:-3], "-emit-llvm-uselists", *clang.UNOPTIMISED, *words[-3:]])
+
+
+def _back_end(job: Job, code: Path, output: Path) -> Job:
+    """The file of diagnostics stays the front end's."""
+    diagnostics = ("-serialize-diagnostic-file", job.value("-serialize-diagnostic-file") or "-v")
+    return Job([*job.writing(output).without("-v", *diagnostics).words[:-2], "ir", str(code)])
+
+
+def compile(job: Job, remarks: set[str], folder: Path) -> int:
+    """Returns the exit status. The folder is for this job alone."""
+    bitcode, host, plain = folder / "unit.bc", folder / "host.o", folder / "plain.o"
+    front = _front_end(job, bitcode).run(capture=True)
+    if front.returncode:
+        show(front.stderr)
+        return front.returncode
+    code, *nests = _optimise(job.source, bitcode, remarks, folder) or [bitcode]
+    back = _back_end(job, code, host)
+    done, objects = back.run(capture=True), [host, *nests]
+    if done.stderr and job.source != "-" and os.path.isfile(job.source):
+        # A message about inline assembly, say, names its line only if clang has the source at hand.
+        done, objects = job.writing(plain).run(capture=True), [plain]
+        if nests and done.returncode == 0 and back.run(capture=True).returncode == 0:  # Again, for its side files.
+            objects = [host, *nests]
+    else:
+        show(front.stderr)
+    show(done.stderr)
+    if done.returncode == 0:
+        outputs.publish(_merged(objects, folder), job.output or "-")
+    return done.returncode
+
+
+def show(messages: bytes) -> None:
+    sys.stderr.flush()
+    sys.stderr.buffer.write(messages)
+    sys.stderr.flush()
+
+
+def _optimise(source: str, bitcode: Path, remarks: set[str], folder: Path) -> Sequence[Path]:
+    """Returns the new IR and then the object files that it needs, or nothing if no nest gains."""
+    from lowtide.frontends.c.unit import translate
+
+    try:
+        unit = translate(source, bitcode.read_bytes())
+        files = unit.write(folder) if unit.replacements else []
+    except Exception as error:  # The build goes on, since clang's own code for the file is right.
+        cause = error if isinstance(error, InternalError) else f"this is a bug in Lowtide: {error!r}"
+        print(f"{source}: warning: not optimised because {cause}", file=sys.stderr)
+        return []
+    made = [(each, kind) for kind, found in (("pass", unit.done), ("pass-missed", unit.missed)) for each in found]
+    for remark, kind in sorted(dict.fromkeys(made), key=lambda each: each[0].position or (source, 0, 0)):
+        if kind in remarks:
+            print(f"{remark.position or source}: remark: loop {remark.text} [-R{kind}=lowtide]", file=sys.stderr)
+    return files
+
+
+def _merged(objects: Sequence[Path], folder: Path) -> Path:
+    if len(objects) == 1:
+        return objects[0]
+    clang.output(["-r", "-nostdlib", *objects, "-o", merged := folder / "merged.o"])
+    return merged

@@ -1,0 +1,112 @@
+"""The programs that clang's driver would run for a command. Only the driver reads the user's options.
+
+A job has them in one spelling, with response files expanded and every input and output named:
+
+    -O2 -c k.c    ->    zig -cc1 -triple x86_64-unknown-linux-gnu -O2 -emit-obj ... -o k.o -x c k.c
+"""
+
+import errno
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from lowtide.errors import failing_to
+from lowtide.frontends.c import clang
+
+_LOGGED = re.compile(r'"([^"\\]*(?:\\.[^"\\]*)*)"|^\[Logging clang options\]$', re.DOTALL | re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Job:
+    words: Sequence[str]
+
+    def value(self, option: str) -> str | None:
+        """Returns the word after an option, or None if the job does not have the option."""
+        return self.words[self.words.index(option) + 1] if option in self.words[:-1] else None
+
+    def matching(self, pattern: str) -> list[re.Match[str]]:
+        return [*filter(None, map(re.compile(pattern).fullmatch, self.words))]
+
+    @property
+    def is_clang(self) -> bool:
+        return self.words[1] in ("-cc1", "-cc1as")
+
+    @property
+    def is_link(self) -> bool:
+        """Whether this is the linker, to which alone the driver gives an emulation or directories of libraries."""
+        return not self.is_clang and bool(self.matching("-m|-L.+"))
+
+    @property
+    def language(self) -> str | None:
+        return self.words[-2] if self.words[1] == "-cc1" else None
+
+    @property
+    def source(self) -> str:
+        return self.words[-1]
+
+    @property
+    def output(self) -> str | None:
+        return self.value("-o")
+
+    def writing(self, output: Path) -> "Job":
+        """Returns the same job with another output file."""
+        place = self.words.index("-o") + 1
+        return Job([*self.words[:place], str(output), *self.words[place + 1 :]])
+
+    def without(self, *unwanted: str) -> "Job":
+        return Job([word for word in self.words if word not in unwanted])
+
+    def run(self, *, capture: bool = False) -> subprocess.CompletedProcess[bytes]:
+        """Runs the job on this process's own files. With `capture`, its messages are returned and not shown."""
+        stderr = subprocess.PIPE if capture else None
+        with failing_to(f"run {self.words[0]}"):
+            try:
+                return subprocess.run(self.words, stderr=stderr, close_fds=False, check=False)
+            except OSError as error:
+                if error.errno != errno.E2BIG:
+                    raise
+            tool = 2 if self.words[0] == clang.COMMAND[0] else 1  # zig's first argument chooses the tool.
+            with tempfile.NamedTemporaryFile(prefix="lowtide-") as file:
+                file.write(os.fsencode("\n".join(map(_quoted, self.words[tool:]))))
+                file.flush()
+                command = [*self.words[:tool], f"@{file.name}"]
+                return subprocess.run(command, stderr=stderr, close_fds=False, check=False)
+
+
+def _quoted(word: str) -> str:
+    """Returns the word as a response file spells it."""
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", word) + '"'
+
+
+@dataclass(frozen=True)
+class Plan:
+    status: int
+    messages: bytes
+    """What the driver has to say: its errors and warnings, and its answer to `-v`."""
+    jobs: Sequence[Job]
+
+
+def plan(arguments: Sequence[str], folder: Path) -> Plan:
+    """Asks the driver what a command means. The files that pass from one job to another will be in the folder.
+
+    `-fdriver-only` is `-###` with the driver's own effects kept, such as `-MJ`, and the jobs apart from the messages.
+    """
+    log = folder / "jobs"
+    log.touch()
+    variables = {"CC_PRINT_OPTIONS": "1", "CC_PRINT_OPTIONS_FILE": str(log), "TMPDIR": str(folder)}
+    has_colours = sys.stderr.isatty() and os.environ.get("TERM", "dumb") != "dumb" and not os.environ.get("NO_COLOR")
+    colours = ["-fcolor-diagnostics"] if has_colours else []  # The driver cannot see the terminal through the pipe.
+    command = [*clang.COMMAND, "-fdriver-only", *colours, *arguments]
+    done = subprocess.run(command, env=os.environ | variables, stderr=subprocess.PIPE, close_fds=False, check=False)
+    jobs: list[list[str]] = []
+    for word in _LOGGED.finditer(os.fsdecode(log.read_bytes())):
+        if word[1] is None:
+            jobs.append([])
+        else:
+            jobs[-1].append(re.sub(r"\\(.)", r"\1", word[1]))
+    return Plan(done.returncode, done.stderr, [*map(Job, jobs)])
