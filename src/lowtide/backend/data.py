@@ -20,8 +20,9 @@ def global_definition(op: Operation) -> str:
 
 
 def destructor(op: Operation) -> str:
+    """With priority 0 it runs after the program's own destructors, which may still need what it takes down."""
     entry = "{ i32, ptr, ptr }"
-    last = f"{{ i32 65535, ptr @{prop(op, 'symbol')}, ptr null }}"
+    last = f"{{ i32 0, ptr @{prop(op, 'symbol')}, ptr null }}"
     return f"@llvm.global_dtors = appending global [1 x {entry}] [{entry} {last}]"
 
 
@@ -62,6 +63,25 @@ def allocate(w: FunctionWriter, op: Operation) -> str:
     type = prop(op, "elem_type")
     alignment = prop(op, "alignment") or llvm_types.alignment(type)
     return w.compute(f"alloca [{llvm_types.allocation_size(type)} x i8], {w.typed(op.operands[0])}, align {alignment}")
+
+
+_X86_SYSTEM_CALL = bytes.fromhex("4989ca 488b442408 0f05 c3")
+"""mov r10, rcx; mov rax, [rsp + 8]; syscall; ret"""
+_AARCH64_SYSTEM_CALL = bytes.fromhex("e80306aa 010000d4 c0035fd6")
+"""mov x8, x6; svc 0; ret"""
+
+
+@writes("rt.system_call")
+def system_call(w: FunctionWriter, op: Operation) -> str:
+    """The stub is given as bytes, since llvmlite has an assembler only for its own CPU.
+
+    It is weak, so that LLVM concludes nothing from its empty body.
+    """
+    code = _X86_SYSTEM_CALL if w.target.is_x86 else _AARCH64_SYSTEM_CALL
+    text = "".join(f"\\{byte:02X}" for byte in code)
+    head = f"define weak hidden i64 {{}}({', '.join(['i64'] * len(op.operands))}) naked noinline nounwind"
+    stub = w.declare(f'{head} prologue [{len(code)} x i8] c"{text}" {{{{ unreachable }}}}', "@lowtide.system_call")
+    return w.compute(f"call i64 {stub}({w.typed(*op.operands)})")
 
 
 @writes("func.call")

@@ -167,8 +167,8 @@ class _Host:
             elif self.held(value).pointer is not place:
                 self.held(value).copied_to(b, self.target, place)
         for (value, place), pointer in [(pair, self.pass_on(end, pair[:1])[0]) for pair in dynamic]:
-            b.op("rt.release", [pointer], to_caller=True)
-            for n, field in enumerate([pointer, *map(b.index, self.sizes(value))]):
+            given = b.value("rt.give_away", [pointer], ptr.POINTER)
+            for n, field in enumerate([given, *map(b.index, self.sizes(value))]):
                 tensor_memory.write(b, field, b.advance(place, 8 * n))
         return []
 

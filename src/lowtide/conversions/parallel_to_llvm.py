@@ -142,13 +142,17 @@ def assertion(b: Builder, op: Operation, scope: _Scope) -> Outcome:
     return []
 
 
-@rules.on("rt.allocate")
-def allocate(b: Builder, op: Operation, scope: _Scope) -> Outcome:
-    (memory,) = _call(b, "lowtide_allocate", [scope.record, op.operands[0]], ptr.POINTER)
+def _or_out_of_memory(b: Builder, memory: Value, scope: _Scope) -> Value:
     b.op("rt.exit_unless", [b.negate(_is_null(b, memory)), scope.record, []], status=OUT_OF_MEMORY)
     return memory
 
 
-@rules.on("rt.release")
+@rules.on("rt.allocate")
+def allocate(b: Builder, op: Operation, scope: _Scope) -> Outcome:
+    return _or_out_of_memory(b, _call(b, "lowtide_allocate", [scope.record, op.operands[0]], ptr.POINTER)[0], scope)
+
+
+@rules.on("rt.release", "rt.give_away")
 def release(b: Builder, op: Operation, scope: _Scope) -> Outcome:
-    return _call(b, "lowtide_release", [scope.record, op.operands[0], b.index(int(bool(prop(op, "to_caller"))))])
+    (given,) = _call(b, "lowtide_release", [scope.record, op.operands[0], b.index(len(op.results))], ptr.POINTER)
+    return _or_out_of_memory(b, given, scope) if op.results else []

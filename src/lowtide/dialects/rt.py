@@ -99,6 +99,8 @@ define("rt.print", "values*: Ts", "@format { , $values : Ts } attrs", format=STR
 # The address of a variable of `size` bytes that all threads share. It starts as zeros.
 define("rt.variable", "-> P", "@symbol attrs : P", symbol=SYMBOL, size=I64)
 define("rt.string", "-> P", "@text attrs : P", text=STRING)
+# A call to Linux with six arguments and then the call's number. It gives the result, or an `errno` negated.
+define("rt.system_call", "words*: index -> index", "( $words ) attrs", effect=Effect.WRITE)
 
 # In a module: a function that runs when its library is unloaded, or its program ends.
 define("rt.destructor", "", "@symbol attrs", effect=Effect.WRITE, symbol=SYMBOL)
@@ -110,8 +112,9 @@ define("rt.parallel", "count: index, work: index", "$count work $work region att
 define("rt.yield", "", "attrs", is_terminator=True)
 # Memory until it is released or the call ends. Neither op may be inside `rt.parallel`.
 define("rt.allocate", "bytes: index -> P", "$bytes attrs : P", effect=Effect.WRITE)
-# With `to_caller`, the memory lives on until the caller frees it.
-define("rt.release", "ptr: P", "$ptr attrs : P", effect=Effect.WRITE, to_caller=UNIT)
+define("rt.release", "ptr: P", "$ptr attrs : P", effect=Effect.WRITE)
+# Releases the memory, and gives its contents in memory that the caller must `free`.
+define("rt.give_away", "ptr: P -> P", "$ptr attrs : P", effect=Effect.WRITE)
 # Returns the status from the function, unless it is 0.
 define("rt.exit_with", "status: index", "$status attrs", effect=Effect.WRITE)
 

@@ -109,6 +109,7 @@ class Chunk(IntEnum):
     DATA = 8
     SIZE = 16
     IN_USE = 24
+    """How many of its bytes were asked for, or 0 if it is free."""
     RECORD = 32
 
 
@@ -121,9 +122,7 @@ class Pool(IntEnum):
     """Where their records are. Those are on the heap, so that they do not spread a C program's variables over pages."""
     KEY = 32
     """A `pthread_key_t`, whose destructor stops the workers."""
-    SIGNALS = 64
-    SAVED_SIGNALS = 192
-    SIZE = 320
+    SIZE = 64
 
 
 class Worker(IntEnum):
@@ -134,9 +133,9 @@ class Worker(IntEnum):
     HANDLE = 24
     FLOAT_MODE = 32
     """How the job's owner rounds, and treats subnormal numbers."""
-    MUTEX = 128
-    CONDITION = 256
-    SIZE = 384
+    WAKE_UPS = 40
+    """A count, on which a worker sleeps."""
+    SIZE = 128
 
 
 BUSY, QUIT = 1, 2
