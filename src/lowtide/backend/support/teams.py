@@ -1,21 +1,22 @@
 """What a whole program has for the length of one call: a *team* of threads, and blocks of memory.
 
-A team owns every block that it has handed out, so a call that fails half-way leaks nothing. One team is kept
-between calls with its blocks, and a program that runs again allocates nothing.
+A team owns every block that it has handed out, so a call that fails half-way leaks nothing. Spare teams are kept
+between calls with their blocks, and a program that runs again allocates nothing.
 """
 
 from collections.abc import Callable, Sequence
 
+from lowtide.backend.support import memory, quota
 from lowtide.backend.support.writer import POINTER, WORD, Functions, Writer
-from lowtide.dialects import types
 from lowtide.dialects.core import Value
 from lowtide.runtime.abi import CHUNK_WORK, THREAD_WORK, Arena, Chunk, Frame, Team, Threads
 from lowtide.settings import MAX_THREADS, THREADS_VARIABLE
 from lowtide.target import CACHE_LINE
 
-PAGE, HUGE_PAGE = 1 << 12, 1 << 21
+PAGE = 1 << 12
 MAX_BLOCK = 1 << 46
-_MADV_HUGEPAGE = 14
+GUEST_SPARES = 64
+"""Mapping pages is slow, so a guest keeps a team for each thread that has called it at once. Python keeps one."""
 
 
 def _each_block(b: Writer, team: Value, start: Sequence[Value], visit: Callable[..., Sequence[Value]]) -> list[Value]:
@@ -25,6 +26,10 @@ def _each_block(b: Writer, team: Value, start: Sequence[Value], visit: Callable[
         return [b.get(block, Chunk.NEXT, POINTER), *visit(block, *values)]
 
     return [*b.repeat([b.get(team, Team.BLOCKS, POINTER), *start], lambda block, *_: b.is_set(block), step)][1:]
+
+
+def _free_data(b: Writer, block: Value) -> None:
+    memory.free(b, b.get(block, Chunk.DATA, POINTER), b.get(block, Chunk.SIZE))
 
 
 def _allocate(b: Writer, team: Value, bytes: Value) -> list[Value]:
@@ -39,23 +44,17 @@ def _allocate(b: Writer, team: Value, bytes: Value) -> list[Value]:
         return [b.select(is_better, block, best), b.select(is_better, misfit, least)]
 
     def add_block() -> list[Value]:
-        with b.when(b.is_set(block := b.zeroed(Chunk.RECORD))):
+        with b.when(b.is_set(block := memory.record(b, Chunk.RECORD))):
             b.set(block, Chunk.NEXT, b.get(team, Team.BLOCKS))
             b.set(team, Team.BLOCKS, block)
         return [block]
 
     def take() -> list[Value]:
         with b.when(b.compare("slt", b.get(block, Chunk.SIZE), size)):
-            b.call("free", b.get(block, Chunk.DATA, POINTER))
-            is_huge = b.compare("sge", size, 2 * HUGE_PAGE)
-            alignment = b.select(is_huge, HUGE_PAGE, CACHE_LINE)
-            whole = b.apply("arith.andi", b.sub(b.add(size, alignment), 1), b.sub(0, alignment))
-            (data,) = b.call("aligned_alloc", alignment, whole, results=[POINTER])
-            with b.when(b.all(is_huge, b.is_set(data))):
-                b.call("madvise", data, whole, b.constant(_MADV_HUGEPAGE, types.i32))
-            b.set(block, Chunk.DATA, data)
-            b.set(block, Chunk.SIZE, b.select(b.is_set(data), whole, 0))
-        b.set(block, Chunk.IN_USE, 1)
+            _free_data(b, block)
+            for field, value in zip((Chunk.DATA, Chunk.SIZE), memory.block(b, size)):
+                b.set(block, field, value)
+        b.set(block, Chunk.IN_USE, size)
         return [b.get(block, Chunk.DATA, POINTER)]
 
     best, _ = _each_block(b, team, [b.zero(POINTER), b.index(16 * MAX_BLOCK)], choose)
@@ -64,39 +63,60 @@ def _allocate(b: Writer, team: Value, bytes: Value) -> list[Value]:
 
 
 def _release(b: Writer, team: Value, data: Value, gives_away: Value) -> list[Value]:
-    """Memory that is given away is its receiver's to `free`."""
+    """With `gives_away`, returns the contents in memory that its receiver must `free`, or null if there is none."""
 
-    def visit(block: Value) -> list[Value]:
-        with b.when(b.compare("eq", b.get(block, Chunk.DATA), b.address(data))):
+    def vacate(block: Value, used: Value) -> list[Value]:
+        is_it = b.compare("eq", b.get(block, Chunk.DATA), b.address(data))
+        used = b.select(is_it, b.get(block, Chunk.IN_USE), used)
+        with b.when(is_it):
             b.set(block, Chunk.IN_USE, 0)
-            with b.when(b.is_set(gives_away)):
-                b.set(block, Chunk.DATA, 0)
-                b.set(block, Chunk.SIZE, 0)
-        return []
+            if not b.is_guest:
+                with b.when(b.is_set(gives_away)):
+                    b.set(block, Chunk.DATA, 0)
+                    b.set(block, Chunk.SIZE, 0)
+        return [used]
 
-    return _each_block(b, team, [], visit)
+    def copy() -> list[Value]:
+        (given,) = b.call("malloc", size, results=[POINTER])
+        with b.when(b.is_set(given)):
+            b.call("memcpy", given, data, size, results=[POINTER])
+        return [given]
+
+    (size,) = _each_block(b, team, [b.index(0)], vacate)
+    return [*b.branch(b.is_set(gives_away), copy, lambda: [data])] if b.is_guest else [data]
 
 
 def _default_threads(b: Writer) -> Value:
-    """For a program without Python: the environment's number, or else the CPUs that the process may use."""
+    """For a program without Python, returns the environment's number, or else the CPUs that the process may use."""
     words = MAX_THREADS // 64
-    (text,) = b.call("getenv", b.value("rt.string", [], POINTER, text=THREADS_VARIABLE), results=[POINTER])
+    (text,) = b.call("getenv", b.string(THREADS_VARIABLE), results=[POINTER])
     (asked,) = b.branch(b.is_set(text), lambda: b.call("atol", text, results=[WORD]), lambda: [b.index(0)])
-    mask = b.variable("affinity", 8 * words)
-    b.call("sched_getaffinity", b.zero(types.i32), b.index(8 * words), mask)
-    with b.loop(0, 8 * words, 8, [b.index(0)]) as loop:
+    mask = b.on_stack(8 * words)
+    filled = b.system("sched_getaffinity", 0, 8 * words, mask)
+    with b.loop(0, filled, 8, [b.index(0)]) as loop:
         loop.next = [b.add(loop.carried[0], b.apply("math.ctpop", b.get(b.field(mask, loop.index), 0)))]
-    return b.max(b.min(b.select(b.compare("sgt", asked, 0), asked, loop.results[0]), MAX_THREADS), 1)
+    cpus = b.min(loop.results[0], quota.allowed_cpus(b))
+    return b.max(b.min(b.select(b.compare("sgt", asked, 0), asked, cpus), MAX_THREADS), 1)
 
 
-def _swap_spare(b: Writer, team: Value) -> Value:
-    return b.update(b.variable("spare_team"), 0, "xchg", team, "acq_rel")
+def _exchange_spare(b: Writer, team: Value) -> Value:
+    """Puts a team in an empty place and returns null, or for null takes a team out. Failing that, returns the same."""
+    size = 8 * (GUEST_SPARES if b.is_guest else 1)
+    spares, given = b.variable("spare_teams", size), b.address(team)
+
+    def step(offset: Value, _: Value) -> list[Value]:
+        there = b.get(place := b.field(spares, offset), 0, ordering="monotonic")
+        differs = b.compare("ne", b.is_set(there), b.is_set(given))
+        (is_done,) = b.branch(differs, lambda: [b.swap(place, 0, there, given)], lambda: [differs])
+        return [b.select(is_done, size, b.add(offset, 8)), b.select(is_done, there, given)]
+
+    return b.pointer(b.repeat([b.index(0), given], lambda offset, _: b.compare("slt", offset, size), step)[1])
 
 
 def _enter(b: Writer, threads: Value, scratch: Value) -> list[Value]:
     """Gives a team whose threads have `scratch` bytes each, or null."""
-    spare = _swap_spare(b, b.zero(POINTER))
-    (team,) = b.branch(b.is_set(spare), lambda: [spare], lambda: [b.zeroed(Team.SIZE)])
+    spare = _exchange_spare(b, b.zero(POINTER))
+    (team,) = b.branch(b.is_set(spare), lambda: [spare], lambda: [memory.record(b, Team.SIZE)])
 
     def given() -> list[Value]:
         return [b.get(threads, field) for field in Threads]
@@ -126,19 +146,35 @@ def _leave(b: Writer, team: Value) -> list[Value]:
         return []
 
     _each_block(b, team, [], vacate)
-    return _keep(b, team)
+    with b.when(b.is_set(_exchange_spare(b, team))):
+        _disband(b, team)
+    return []
+
+
+def _disband(b: Writer, team: Value) -> None:
+    def free(block: Value) -> list[Value]:
+        _free_data(b, block)
+        memory.free(b, block, Chunk.RECORD)
+        return []
+
+    _each_block(b, team, [], free)
+    memory.free(b, team, Team.SIZE)
 
 
 def _unload(b: Writer) -> list[Value]:
+    def step(team: Value) -> list[Value]:
+        _disband(b, team)
+        return [_exchange_spare(b, b.zero(POINTER))]
+
     b.call("lowtide.stop", b.zero(POINTER))
-    return _keep(b, b.zero(POINTER))
+    b.repeat([_exchange_spare(b, b.zero(POINTER))], b.is_set, step)
+    return []
 
 
-def _keep(b: Writer, team: Value) -> list[Value]:
-    """In place of the spare team."""
-    with b.when(b.is_set(other := _swap_spare(b, team))):
-        _each_block(b, other, [], lambda at: [*b.call("free", b.get(at, Chunk.DATA, POINTER)), *b.call("free", at)])
-        b.call("free", other)
+def _abandon(b: Writer, place: Value) -> list[Value]:
+    """Gives up the team that is in the place, once only, after a jump out of one of its loops."""
+    with b.when(b.is_set(team := b.update(place, 0, "xchg", b.zero(POINTER)))):
+        b.call("lowtide_leave", team)
     return []
 
 
@@ -150,7 +186,9 @@ def _parallel(b: Writer, team: Value, task: Value, closure: Value, count: Value,
     fields = Frame.ENTRY, Frame.SLOTS, Frame.PROGRAMS, Frame.THREADS, Frame.GRAIN
     for field, value in zip(fields, (task, closure, count, threads, b.max(b.div(CHUNK_WORK, work), 1))):
         b.set(team, field, value)
-    b.call("lowtide_launch", team, results=[WORD])
+    b.set(place := b.on_stack(8), 0, team)
+    with b.if_jumped_over("lowtide.abandon", place):
+        b.call("lowtide_launch", team, results=[WORD])
     with b.loop(0, threads, 1, [b.index(0)]) as loop:
         loop.next = [b.max(loop.carried[0], b.get(b.arena(team, loop.index), Arena.STATUS))]
     return [*loop.results]
@@ -159,6 +197,7 @@ def _parallel(b: Writer, team: Value, task: Value, closure: Value, count: Value,
 UNLOAD = "lowtide.unload"
 FUNCTIONS: Functions = {
     UNLOAD: (_unload, []),
+    "lowtide.abandon": (_abandon, [POINTER]),
     "lowtide_enter": (_enter, [POINTER, WORD]),
     "lowtide_leave": (_leave, [POINTER]),
     "lowtide_allocate": (_allocate, [POINTER, WORD]),

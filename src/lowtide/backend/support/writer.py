@@ -1,6 +1,7 @@
 """A builder for code that works on the records of `runtime.abi` and calls the C library."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from lowtide.dialects import llvm, types
 from lowtide.dialects.core import Type, Value
@@ -12,10 +13,26 @@ from lowtide.target import Target
 POINTER, WORD = llvm.POINTER, types.index
 Functions = dict[str, tuple[Callable[..., Sequence[Value]], list[Type]]]
 """By name: what writes the body, and the types of the arguments."""
+_SYSTEM_CALLS = {
+    "read": (0, 63),
+    "close": (3, 57),
+    "mmap": (9, 222),
+    "munmap": (11, 215),
+    "rt_sigprocmask": (14, 135),
+    "sched_yield": (24, 124),
+    "madvise": (28, 233),
+    "getpid": (39, 172),
+    "futex": (202, 98),
+    "sched_getaffinity": (204, 123),
+    "openat": (257, 56),
+}
+"""Their numbers on x86-64 and on AArch64."""
 
 
 class Writer(Builder):
     target: Target
+    is_guest: bool
+    """Whether the code will be linked into a user's program, and is not Python's own copy."""
 
     def field(self, record: Value, offset: Index) -> Value:
         operands = [record, self.index(offset)]
@@ -53,9 +70,33 @@ class Writer(Builder):
     def function(self, name: str) -> Value:
         return self.value("llvm.mlir.addressof", [], POINTER, global_name=name)
 
-    def zeroed(self, size: int) -> Value:
-        """New memory, or null."""
-        return self.call("calloc", self.index(1), self.index(size), results=[POINTER])[0]
+    def pointer(self, address: Value) -> Value:
+        return self.value("llvm.inttoptr", [address], POINTER)
+
+    def string(self, text: str) -> Value:
+        return self.value("rt.string", [], POINTER, text=text)
+
+    def on_stack(self, size: int) -> Value:
+        return self.value("llvm.alloca", [self.index(size // 8)], POINTER, elem_type=types.i64)
+
+    def system(self, name: str, *arguments: Index) -> Value:
+        """Calls Linux directly, since a C program may have its own `read` or `getpid`. An error is negative."""
+        words = [self.address(x) if isinstance(x, Value) and x.type is POINTER else x for x in arguments]
+        words += [*[0] * (6 - len(words)), _SYSTEM_CALLS[name][0 if self.target.is_x86 else 1]]
+        return self.value("rt.system_call", [[*map(self.index, words)]], WORD)
+
+    @contextmanager
+    def if_jumped_over(self, function: str, argument: Value) -> Iterator[None]:
+        """In a guest, has the function called if a signal handler leaves the code in the block by `longjmp`.
+
+        glibc runs such a clean-up before it jumps. A second signal can make it run twice, or cut it short and redo it.
+        """
+        if not self.is_guest:
+            yield
+            return
+        self.call("_pthread_cleanup_push", buffer := self.on_stack(32), self.function(function), argument)
+        yield
+        self.call("_pthread_cleanup_pop", buffer, self.zero(types.i32))
 
     def variable(self, name: str, size: int = 8) -> Value:
         return self.value("rt.variable", [], POINTER, symbol=f"lowtide.{name}", size=size)

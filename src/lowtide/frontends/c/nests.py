@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 
 from lowtide import pipeline
 from lowtide.backend.codegen import object_code
+from lowtide.backend.support import use_linked_names
 from lowtide.dialects import control, text
 from lowtide.dialects.core import ModuleOp, Operation, body
 from lowtide.dialects.spec import prop, set_prop
@@ -35,6 +36,7 @@ class Nests:
             run_passes(pipeline.LOOPS_TO_LLVM, self.module, Context(self.target, contract=False))
             for function in control.functions(self.module):
                 set_prop(function, "sym_visibility", prop(function, "sym_visibility", "nested"))
+            use_linked_names(self.module)
             return object_code(self.module, self.target)
 
 

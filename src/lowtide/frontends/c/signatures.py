@@ -5,6 +5,7 @@ import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from math import prod
 from numbers import Real
 from typing import Any
@@ -69,7 +70,7 @@ class Pointer:
         return array.ctypes.data
 
     def _check_size(self, array: Array, lengths: Sequence[int | None]) -> None:
-        count, *declared = *lengths, *[None] * (1 + len(self.row))
+        count, *declared = chain(lengths, [None] * (1 + len(self.row)))
         row = [variable if constant is None else constant for constant, variable in zip(self.row, declared)]
         if not row:
             if count and array.nbytes < count * self.element_size:

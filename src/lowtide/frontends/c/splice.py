@@ -1,8 +1,8 @@
 """Puts a call to a nest's new code before its loop, which stays for when that code declines to run.
 
-    entry -> header <-> body          entry -> gate -> try -> done -> join -> exit
-               |                                 |      |              |
-              exit                               +------+---------> header <-> body
+    entry -> header <-> body          entry -> gate -> modes -> try -> done -> join -> exit
+               |                                 |       |       |              |
+              exit                               +-------+-------+---------> header <-> body
 
 The results of the loop reach the code after it through phis in `join`.
 """
@@ -15,6 +15,7 @@ from lowtide.backend.spelling import type_name
 from lowtide.frontends.c.importer import Imported
 from lowtide.frontends.c.llvm_text import LOCAL, Module
 from lowtide.frontends.c.loops import Graph, Loop
+from lowtide.target import Target
 
 CREDIT = "lowtide.credit"
 
@@ -25,6 +26,7 @@ class Replacement:
     loop: Loop
     symbol: str
     imported: Imported
+    target: Target
 
 
 def splice(module: Module, replacements: Sequence[Replacement], gates: Module) -> str:
@@ -48,6 +50,21 @@ def _arguments(each: Replacement) -> list[tuple[str, str]]:
     return [("ptr", "null"), *inputs, *places, ("ptr", f"{each.loop.header}.flag")]
 
 
+def _test_float_modes(stem: str, target: Target) -> list[str]:
+    """Returns the lines that compute `is_usual`: whether the thread rounds to nearest and traps no exception.
+
+    The new code takes both for granted: it rounds with fixed instructions, and computes lanes that it then drops.
+    """
+    if target.is_x86:
+        type, mask, usual = "i32", 0x7F80, 0x1F80
+        read = [f"call void @llvm.x86.sse.stmxcsr(ptr {stem}.flag)", f"{stem}.control = load i32, ptr {stem}.flag"]
+    else:
+        type, mask, usual = "i64", 0xC09F00, 0
+        read = [f"{stem}.control = call i64 @llvm.aarch64.get.fpcr()"]
+    test = f"{stem}.is_usual = icmp eq {type} {stem}.bits, {usual}"
+    return [*read, f"{stem}.bits = and {type} {stem}.control, {mask}", test]
+
+
 def _rename(text: str, names: dict[str, str]) -> str:
     return re.sub(rf'"[^"]*"|{LOCAL.pattern}', lambda match: names.get(match[0], match[0]), text)
 
@@ -61,14 +78,14 @@ def _function(graph: Graph, replacements: Sequence[Replacement]) -> str:
     for each in sorted(replacements, key=lambda each: -graph.order[each.loop.header]):
         header, outputs = each.loop.header, {name: type_name(type) for name, type in each.imported.outputs.items()}
         (before,), ((_, after),) = each.loop.entries, graph.exits(each.loop)
-        gate, attempt, done, join = (f"{header}.{word}" for word in ("gate", "try", "done", "join"))
+        gate, modes, attempt, done, join = (f"{header}.{word}" for word in ("gate", "modes", "try", "done", "join"))
         for label in code.keys() - each.loop.blocks:
             code[label] = [_rename(line, {name: f"{name}.joined" for name in outputs}) for line in code[label]]
         code[before][-1] = _rename(code[before][-1], {header: gate})
         for n, phi in enumerate(function.blocks[header].phis):
             first = phi.incoming()[before]
             code[header][n] = code[header][n].replace(
-                f"[ {first}, {before} ]", f"[{first}, {gate}], [{first}, {attempt}]"
+                f"[ {first}, {before} ]", ", ".join(f"[{first}, {label}]" for label in (gate, modes, attempt))
             )
         code[header][-1] = _rename(code[header][-1], {after: join})
         for n in range(len(function.blocks[after].phis)):
@@ -78,7 +95,11 @@ def _function(graph: Graph, replacements: Sequence[Replacement]) -> str:
         code[gate] = [
             f"{header}.refusal = call i64 @{each.symbol}.gate({', '.join([*arguments[:-1], f'ptr @{CREDIT}'])})",
             f"{header}.is_large = icmp eq i64 {header}.refusal, 0",
-            f"br i1 {header}.is_large, label {attempt}, label {header}",
+            f"br i1 {header}.is_large, label {modes}, label {header}",
+        ]
+        code[modes] = [
+            *_test_float_modes(header, each.target),
+            f"br i1 {header}.is_usual, label {attempt}, label {header}",
         ]
         code[attempt] = [
             f"{header}.errno = call ptr @__errno_location()",

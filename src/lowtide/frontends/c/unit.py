@@ -90,4 +90,4 @@ def _try_loop(unit: Unit, graph: Graph, loop: Loop, stem: str) -> None:
     unit.missed += outcome.missed
     if outcome.gate:
         add_function(Builder(body(unit.gates)), f"{symbol}.gate", outcome.gate, "private")
-        unit.replacements.append(Replacement(graph, loop, symbol, imported))
+        unit.replacements.append(Replacement(graph, loop, symbol, imported, target))
