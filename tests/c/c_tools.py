@@ -2,6 +2,8 @@
 
 import ctypes
 import re
+import subprocess
+import sys
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -12,6 +14,7 @@ from lowtide import settings
 from lowtide.frontends.c import clang, library, nests, unit
 from lowtide.transforms.polyhedral import gates
 
+LOWTIDE_CC = [sys.executable, "-c", "from lowtide.cli.main import main; main()", "cc"]
 EXACT = "-ffp-contract=off"
 
 
@@ -67,6 +70,10 @@ class Pair:
                 if np.asarray(right).dtype.kind == "f":
                     np.testing.assert_array_equal(*(np.signbit(x) & (x == 0) for x in (got, right)))
         return self.runs.value - before
+
+
+def printed(program):
+    return subprocess.run([program], capture_output=True, text=True, check=True, env={}).stdout
 
 
 def array(*shape, dtype=np.float64, seed=0):

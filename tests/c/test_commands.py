@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from c_tools import LOWTIDE_CC, printed
 
 import lowtide
 from lowtide.cli import cc
@@ -44,10 +45,6 @@ def project(tmp_path, monkeypatch):
         b"\xef\xbb\xbf" + KERNEL.replace("\n", "\r\n").replace("  ", "\t").encode()
     )
     return folder.parent
-
-
-def printed(program):
-    return subprocess.run([program], capture_output=True, text=True, check=True, env={}).stdout
 
 
 def test_several_files_in_one_command(project, capfd):
@@ -158,7 +155,7 @@ def test_mlir_opt_takes_the_export(source, flag, wanted, tmp_path):
 
 def test_streams_and_escapes_go_as_with_clang(project):
     (project / "flags").write_text("-Iinc -DVALUE='\\'a\\'-96'")
-    command = [sys.executable, "-c", "from lowtide.cli.main import main; main()", "cc", "-O2", "@flags"]
+    command = [*LOWTIDE_CC, "-O2", "@flags"]
     subprocess.run([*command, 'ker "nél".c', "-x", "c", "-"], input=MAIN.encode(), check=True)
     assert printed("./a.out") == "400 400 "
     assert subprocess.check_output([*command, "-c", 'ker "nél".c', "-o", "-"]).startswith(b"\x7fELF")

@@ -3,7 +3,8 @@
 import signal
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from lowtide.errors import failing_to
@@ -24,7 +25,7 @@ def run(arguments: Sequence[str]) -> int:
         return Job([*clang.COMMAND, *arguments]).run().returncode
     with failing_to("make a temporary folder"):
         temporary = tempfile.TemporaryDirectory(prefix="lowtide-")
-    with temporary as folder:
+    with _unwinding_when_terminated(), temporary as folder:
         plan = jobs.plan(arguments, Path(folder))
         lacking, words = runtimes.lacking(plan.jobs), Job(arguments).without(*OWN_OPTIONS).words
         if lacking and (compiler := runtimes.system_compiler(lacking, words)):
@@ -36,6 +37,16 @@ def run(arguments: Sequence[str]) -> int:
             for each in lacking:
                 print(f"lowtide: note: {each.advice}", file=sys.stderr)
         return status
+
+
+@contextmanager
+def _unwinding_when_terminated() -> Iterator[None]:
+    """Makes SIGTERM stop the job that is running and remove the temporary files, as Ctrl-C does."""
+    saved = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, saved)
 
 
 def _run_all(planned: Sequence[Job], has_libc: bool, folder: Path) -> int:

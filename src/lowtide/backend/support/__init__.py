@@ -4,6 +4,7 @@ In Python it is loaded once and shared. An object file for a C program holds its
 """
 
 import hashlib
+import re
 from functools import cache
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from lowtide.backend.support import quota, scheduler, teams, workers
 from lowtide.backend.support.writer import Writer
 from lowtide.dialects.core import ModuleOp, body, walk
 from lowtide.dialects.spec import prop, set_prop
+from lowtide.errors import Error
 from lowtide.rewrite.functions import define_function
 from lowtide.runtime import abi
 from lowtide.target import Target
@@ -18,6 +20,8 @@ from lowtide.target import Target
 
 def add_support(module: ModuleOp, target: Target, *, is_linked: bool = True) -> ModuleOp:
     """`is_linked` is for a program or library, and not for Python's own copy, which is never unloaded."""
+    if not re.match("(x86_64|aarch64)-.*linux", target.triple):
+        raise Error(f"Lowtide's threads run on Linux for x86-64 or AArch64, and not on {target.triple}")
     b = Writer(body(module))
     b.target, b.is_guest = target, is_linked
     for name, (fill, inputs) in (scheduler.FUNCTIONS | workers.FUNCTIONS | teams.FUNCTIONS | quota.FUNCTIONS).items():
