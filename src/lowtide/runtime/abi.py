@@ -99,6 +99,9 @@ class Team(IntEnum):
     THREADS = 192
     DEFAULT_THREADS = 200
     BLOCKS = 208
+    TASK = 216
+    STEP = 224
+    """How many iterations of the task a thread runs before it looks whether the launch has been stopped."""
     SIZE = 256
 
 
