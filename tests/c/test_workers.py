@@ -24,6 +24,7 @@ void round_all(int n, double a[n][n], long whole[n][n]) {
 void invert(int n, double a[n][n]) {
   for (int j = 0; j < n; j++) for (int i = 0; i < n; i++) if (a[i][j] != 0) a[i][j] = 1 / a[i][j];
 }
+void endless(int n, float *a) { for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) a[i] += sinf(j); }
 void (*last_words)(void);
 __attribute__((destructor)) static void leave(void) { if (last_words) last_words(); }"""
 MAIN = """
@@ -100,6 +101,9 @@ BODIES = {
         library = dlopen(words[1], RTLD_NOW); }""",
     "a handler jumps out": "interrupt_often(0)",
     "a handler jumps out from another stack": "interrupt_often(SA_ONSTACK)",
+    "a handler jumps out of hours of work": """alarm(0); signal(SIGALRM, jump);
+        if (!sigsetjmp(back, 1)) ualarm(20000, 0), ((void (*)(int, void *))dlsym(library, "endless"))(1000000, x);
+        assert(threads() == 2)""",
     "rounding to whole numbers": """void (*round_all)(int, void *, void *) = dlsym(library, "round_all"); run(0);
         int modes[] = {FE_DOWNWARD, FE_TOWARDZERO, FE_TONEAREST};
         for (int m = 0; m < 3; m++) {

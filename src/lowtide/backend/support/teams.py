@@ -15,6 +15,8 @@ from lowtide.target import CACHE_LINE
 
 PAGE = 1 << 12
 MAX_BLOCK = 1 << 46
+STEP_WORK = 1 << 20
+"""The work, about a millisecond's, that a signal handler waits for before it can jump out of a guest's loop."""
 GUEST_SPARES = 64
 """Mapping pages is slow, so a guest keeps a team for each thread that has called it at once. Python keeps one."""
 
@@ -178,6 +180,20 @@ def _abandon(b: Writer, place: Value) -> list[Value]:
     return []
 
 
+def _run_in_steps(b: Writer, team: Value, arena: Value, begin: Value, end: Value) -> list[Value]:
+    """Runs a chunk of the team's task, but not much of it once the launch is stopped. A chunk can take minutes."""
+
+    def goes_on(at: Value, status: Value) -> Value:
+        stop = b.get(b.arena(team, 0), Arena.STOP, ordering="monotonic")
+        return b.all(b.compare("slt", at, b.min(end, stop)), b.negate(b.is_set(status)))
+
+    def step(at: Value, _: Value) -> list[Value]:
+        following = b.min(b.add(at, b.get(team, Team.STEP)), end)
+        return [following, *b.call(b.get(team, Team.TASK, POINTER), team, arena, at, following, results=[WORD])]
+
+    return [b.repeat([begin, b.index(0)], goes_on, step)[1]]
+
+
 def _parallel(b: Writer, team: Value, task: Value, closure: Value, count: Value, work: Value) -> list[Value]:
     """Runs `task` as a kernel of `count` programs, whose one argument is the closure. Gives a failed one's status."""
     work = b.max(b.apply("arith.minui", work, 1 << 30), 1)
@@ -186,6 +202,10 @@ def _parallel(b: Writer, team: Value, task: Value, closure: Value, count: Value,
     fields = Frame.ENTRY, Frame.SLOTS, Frame.PROGRAMS, Frame.THREADS, Frame.GRAIN
     for field, value in zip(fields, (task, closure, count, threads, b.max(b.div(CHUNK_WORK, work), 1))):
         b.set(team, field, value)
+    if b.is_guest:
+        b.set(team, Frame.ENTRY, b.function("lowtide.run_in_steps"))
+        b.set(team, Team.TASK, task)
+        b.set(team, Team.STEP, b.max(b.div(STEP_WORK, work), 1))
     b.set(place := b.on_stack(8), 0, team)
     with b.if_jumped_over("lowtide.abandon", place):
         b.call("lowtide_launch", team, results=[WORD])
@@ -198,6 +218,7 @@ UNLOAD = "lowtide.unload"
 FUNCTIONS: Functions = {
     UNLOAD: (_unload, []),
     "lowtide.abandon": (_abandon, [POINTER]),
+    "lowtide.run_in_steps": (_run_in_steps, [POINTER, POINTER, WORD, WORD]),
     "lowtide_enter": (_enter, [POINTER, WORD]),
     "lowtide_leave": (_leave, [POINTER]),
     "lowtide_allocate": (_allocate, [POINTER, WORD]),
