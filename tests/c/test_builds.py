@@ -177,6 +177,13 @@ def test_an_option_that_a_nest_could_not_honour_leaves_it_to_clang(option, capfd
     assert not is_optimised("nest.o") and "left as it is because" in capfd.readouterr().err
 
 
+def test_assembly_and_other_actions_are_clangs(capfd):
+    assert cc.run(["-O2", "-S", "-DSCALE=6", "nest.c"]) == cc.run(["-c", "nest.s"]) == 0
+    assert built("nest.o", "main.c") == "6"
+    assert cc.run(["-O2", "-c", "-Xclang", "-emit-llvm", "nest.c", "-o", "nest.ll"]) == 0
+    assert "@fill(" in Path("nest.ll").read_text() and not capfd.readouterr().err
+
+
 def test_link_time_optimisation():
     assert cc.run(["-O2", "-flto", "-DSCALE=4", "-c", "nest.c"]) == 0
     assert built("-flto", "nest.o", "main.c") == "4"

@@ -76,7 +76,7 @@ def _run(job: Job, has_libc: bool, folder: Path) -> int:
             folder.mkdir()
             return compile(plain, remarks_asked(job), folder)
         _remark(job, reason)
-    return plain.run().returncode
+    return plain.run().returncode if job.language else outputs.run_whole(plain)
 
 
 def _remark(job: Job, reason: str) -> None:

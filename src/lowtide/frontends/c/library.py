@@ -6,7 +6,6 @@ import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -53,11 +52,9 @@ def load(path: Path | str, options: Sequence[str] = ()) -> dict[str, Function]:
     bitcode = clang.bitcode(source, [*options, "-g"])
     described = Module(str(llvm.parse_bitcode(bitcode, llvm.create_context())))
     declarations = Declarations(os.fsdecode(clang.read(source, options, ["-fsyntax-only", "-Xclang=-ast-print"])))
-    build = partial(_shared_object, source, bitcode, options)
-    if _READS_FILES.search(described.text):
-        code = build()
-    else:
-        code = cache.cached(cache.key(target, "c", described.text, options, version("islpy")), build)
+    included = clang.read(source, options, ["-c", "-O0"]).hex() if _READS_FILES.search(described.text) else ""
+    key = cache.key(target, "c", described.text, included, options, version("islpy"))
+    code = cache.cached(key, lambda: _shared_object(source, bitcode, options))
     with tempfile.TemporaryDirectory(prefix="lowtide-") as folder:
         (file := Path(folder, "library.so")).write_bytes(code)
         try:

@@ -66,6 +66,8 @@ def compile(job: Job, remarks: set[str], folder: Path) -> int:
     if front.returncode:
         show(front.stderr)
         return front.returncode
+    if not (bitcode.exists() and bitcode.read_bytes().startswith(b"BC")):  # `-Xclang` has asked for something else.
+        return job.run().returncode
     code, *nests = _optimise(job.source, bitcode, remarks, folder) or [bitcode]
     back = _back_end(job, code, host)
     done, objects = back.run(capture=True), [host, *nests]

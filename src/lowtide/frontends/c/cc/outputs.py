@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lowtide.errors import failing_to
+from lowtide.frontends.c.cc.jobs import Job
 
 
 def is_plain(output: str) -> bool:
@@ -25,6 +26,18 @@ def drafted(output: str) -> Iterator[Path]:
         yield (draft := Path(folder, Path(output).name))
         if draft.exists():
             draft.replace(output)
+
+
+def run_whole(job: Job) -> int:
+    """Runs an assembler or a linker, which would otherwise write its output in place. Returns the exit status."""
+    output = job.output
+    # A linker names its output in a dependency file, and refuses an output that is also an input.
+    if not output or not is_plain(output) or job.matching("--?dependency-file.*") or job.words.count(output) > 1:
+        return job.run().returncode
+    with drafted(output) as draft:
+        if status := job.writing(draft).run().returncode:
+            draft.unlink(missing_ok=True)
+    return status
 
 
 def publish(file: Path, output: str) -> None:
