@@ -7,7 +7,7 @@ import pytest
 
 from lowtide.backend.support import quota
 from lowtide.cli import cc
-from lowtide.cli.compile import run as compile_library
+from lowtide.cli.main import main as command_line
 from lowtide.frontends.c import clang
 
 KERNEL = """
@@ -173,7 +173,7 @@ def test_a_tensor_library_gives_results_that_the_programs_own_free_takes(tmp_pat
           %y = arith.addf %x, %x : tensor<?xf32>
           return %y : tensor<?xf32> }"""
     )
-    compile_library([str(tmp_path / "model.mlir")], tmp_path / "model.so", None)
+    command_line(["compile", f"{tmp_path}/model.mlir", "-o", f"{tmp_path}/model.so"], standalone_mode=False)
     main = """#include "model.h"
         int main(void) {
           float x[1000] = {[999] = 4};
