@@ -130,7 +130,11 @@ TENSORS_TO_FLOW = (
     Pass("check-types", check_types),
     SIMPLIFY_SCF,
     LOWER_AFFINE,
-    Pass("generalize", generalize, removes=("tm_tensor", "tensor.pad", "tensor.extract_slice", "linalg.matmul")),
+    Pass(
+        "generalize",
+        generalize,
+        removes=("tm_tensor", "linalg_ext", "tensor.pad", "tensor.extract_slice", "linalg.matmul"),
+    ),
     LOWER_AFFINE,
     Pass(_TO_FLOW, partial(convert_linalg_tensor_ops, run_before_dispatch_region_formation=True)),
     Pass("constants-to-arguments", constants_to_arguments),

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from lowtide.dialects import control, types
+from lowtide.dialects import control, linalg, types
 from lowtide.dialects.core import Block, Operation, Value, producer, walk
 
 ALIASES = ("flow.tensor.reshape", "flow.tensor.tie_shape", "flow.tensor.bitcast", "util.optimization_barrier")
@@ -15,6 +15,13 @@ def origin(tensor: Value) -> Value:
     while op := producer(tensor, *ALIASES):
         tensor = op.operands[op.results.index(tensor)]
     return tensor
+
+
+def updated(op: Operation) -> list[tuple[Value, Value]]:
+    """Returns each operand that the op may change in place, with the result that it then becomes."""
+    if linalg.INDEPENDENT in op.attributes:
+        return [*zip(op.operands[3:], op.results)]
+    return [(op.operands[1], op.results[0])] if op.name in UPDATES else []
 
 
 class Lifetimes:
@@ -33,8 +40,9 @@ class Lifetimes:
 
     def fate(self, storage: Value) -> tuple[Value, Operation | None]:
         """The last tensor to have the storage, after changes in place, and the last op that uses that."""
-        while (op := self.last.get(storage)) and op.name in UPDATES:
-            if origin(op.operands[1]) is not storage or not self.may_take(op, storage):
+        while (op := self.last.get(storage)) and self.may_take(op, storage):
+            result = next((new for old, new in updated(op) if origin(old) is storage), None)
+            if result is None:
                 break
-            storage = op.results[0]
-        return storage, op
+            storage = result
+        return storage, op or producer(storage)

@@ -1,44 +1,64 @@
 """Gives the tensors between dispatches memory, and makes a program's functions take pointers.
 
-    func @main(%x: tensor<?x4xf32>) -> tensor<8xf32>   ->   func @main(%slots: ptr)      see `runtime.abi.Signature`
+    func @main(%x: tensor<?x4xf32>) -> tensor<8xf32>   ->   func @main(%slots: ptr)      see `runtime.abi.Routine`
 
 A tensor becomes a pointer and its dynamic sizes. Its storage is one of:
 
 - *borrowed*: an argument, or storage of an enclosing block. It is never written.
 - a place in the function's one arena, if its size is static and it ends in the block that made it.
-- the caller's memory, if it ends as a static result.
+- the caller's memory, if it ends as a result that the caller has room for; `analysis.results` says when.
 - a block from `rt.allocate` otherwise. Loops and branches take and give only such blocks.
 
 The op that uses owned storage last may take it over: to change it in place, or to pass it on. Any other gets a copy.
 """
 
+import time
 from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import count
 
 from lowtide.analysis import shapes
-from lowtide.analysis.lifetimes import ALIASES, UPDATES, Lifetimes, origin
+from lowtide.analysis.lifetimes import ALIASES, UPDATES, Lifetimes, origin, updated
 from lowtide.analysis.places import Places
+from lowtide.analysis.results import Results
 from lowtide.conversions import tensor_memory
 from lowtide.conversions.dispatch_to_loops import dispatch_to_loops
 from lowtide.conversions.tensor_memory import Held
-from lowtide.dialects import control, ptr, types
+from lowtide.dialects import control, linalg, ptr, types
 from lowtide.dialects.arith import constant_int
-from lowtide.dialects.core import Block, ModuleOp, Operation, Type, Value, body, erase, position, terminator, work
+from lowtide.dialects.core import (
+    Block,
+    ModuleOp,
+    Operation,
+    Type,
+    Value,
+    ancestors,
+    body,
+    erase,
+    position,
+    scope_of,
+    terminator,
+    walk,
+    work,
+)
 from lowtide.dialects.spec import Index, is_terminator, mixed, operand_groups, prop
 from lowtide.errors import Error, located
 from lowtide.rewrite.addressing import kept_axes
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.functions import add_function
+from lowtide.rewrite.loops import each_lane
 from lowtide.rewrite.passes import Context
-from lowtide.runtime.abi import ENTRY
-from lowtide.target import Target
+from lowtide.runtime.abi import ENTRY, Site
+
+SHORT_LOOP = 16
+"""The length that the cost model assumes for a loop whose end is not known where its nest starts."""
 
 
 def flow_to_memory(module: ModuleOp, context: Context) -> None:
     dispatch_to_loops(module, context)
     (function,) = (each for each in control.functions(module) if prop(each, "sym_visibility") != "private")
     block = Block(arg_types=[ptr.POINTER])
-    _Host(Builder(block, None, function.location), function, context.target).run()
+    _Host(Builder(block, None, function.location), function, context).run()
     add_function(Builder.at(function), ENTRY, block)
     erase(function)
 
@@ -53,8 +73,9 @@ def _parts(type: Type) -> list[Type]:
 
 
 class _Host:
-    def __init__(self, b: Builder, function: Operation, target: Target) -> None:
-        self.b, self.function, self.target, self.places = b, function, target, Places(function)
+    def __init__(self, b: Builder, function: Operation, context: Context) -> None:
+        self.b, self.function, self.context, self.target = b, function, context, context.target
+        self.places, self.plan = Places(function), Results(function)
         self.values: dict[Value, Value] = {}
         """Scalars, and for the origin of each tensor its pointer."""
         self.dims: dict[Value, Sequence[Index]] = {}
@@ -71,11 +92,21 @@ class _Host:
 
         self.receive(block.args, [slot(type) for argument in block.args for type in _parts(argument.type)])
         self.results = [slot(ptr.POINTER) for _ in terminator(block).operands]
+        self.clock = slot(ptr.POINTER) if self.context.is_timed else None
         allocation = b.op("rt.allocate", [b.index(0)], [ptr.POINTER])
         self.arena = allocation.results[0]
-        self.walk(block, {}, self.give_results)
+        self.walk(block, dict.fromkeys(self.plan.writable, False), self.give_results)
+        self.read_clock(terminator(block))
         b.op("func.return")
         allocation.operands = [Builder.at(allocation).index(self.places.size)]
+
+    def read_clock(self, op: Operation) -> None:
+        """Records when one of the function's own steps starts, if the code is timed."""
+        if self.clock and op.parent is body(self.function):
+            b, steps = self.b, self.context.steps
+            arguments = [b.constant(time.CLOCK_MONOTONIC, types.i32), b.advance(self.clock, 16 * len(steps))]
+            b.op("llvm.call", [arguments], [types.i32], callee="clock_gettime")
+            steps.append(Site("step", scope_of(op.location), position(op)))
 
     # Values
 
@@ -102,9 +133,8 @@ class _Host:
     def allocate(self, op: Operation, tensor: Value) -> Held:
         """For a result of the op."""
         (final, last), sizes, element = self.life.fate(tensor), self.sizes(tensor), types.element(tensor.type)
-        returned = last.operands if last and last.name.endswith(".return") else ()
-        number = next((n for n, x in enumerate(returned) if origin(x) is final and not _is_dynamic(x.type)), None)
-        moves = last is not None and (is_terminator(last) or last.name in control.STRUCTURED)
+        number = self.plan.room_for(final, op)
+        moves = last is not None and (is_terminator(last) or (last.name in control.STRUCTURED and not updated(last)))
         self.owned[tensor] = number is None and (moves or _is_dynamic(tensor.type))
         if number is not None:
             pointer = self.results[number]
@@ -128,10 +158,7 @@ class _Host:
                 del self.owned[origin(value)]
             else:
                 held = held.copied_to(self.b, self.target, tensor_memory.allocate(self.b, held.sizes, held.element))
-            parts += [
-                held.pointer,
-                *(self.b.index(x) for x, n in zip(held.sizes, types.shape(value.type)) if n == types.DYNAMIC),
-            ]
+            parts += held.parts(self.b, value.type)
         return parts
 
     def release(self, candidates: Sequence[Value], op: Operation | None) -> None:
@@ -158,14 +185,18 @@ class _Host:
         return parts
 
     def give_results(self, end: Operation) -> list[Value]:
-        b, dynamic = self.b, []
-        for value, place in zip(end.operands, self.results):
+        b, dynamic, copies = self.b, [], []
+        for number, (value, place) in enumerate(zip(end.operands, self.results)):
             if not types.is_tensor(value.type):
                 tensor_memory.write(b, self.values[value], place)
-            elif _is_dynamic(value.type):
+            elif not self.plan.has_memory(number):
                 dynamic.append((value, place))
-            elif self.held(value).pointer is not place:
-                self.held(value).copied_to(b, self.target, place)
+            elif (held := self.held(value)).pointer is not place and not self.plan.stays(number):
+                if self.plan.is_overwritten(origin(value)):
+                    held = held.copied_to(b, self.target, tensor_memory.allocate(b, held.sizes, held.element))
+                copies.append((held, place))
+        for held, place in copies:
+            held.copied_to(b, self.target, place)
         for (value, place), pointer in [(pair, self.pass_on(end, pair[:1])[0]) for pair in dynamic]:
             given = b.value("rt.give_away", [pointer], ptr.POINTER)
             for n, field in enumerate([given, *map(b.index, self.sizes(value))]):
@@ -205,7 +236,11 @@ class _Host:
 
     def lower(self, op: Operation) -> None:
         b, groups = self.b, operand_groups(op)
-        if op.name in control.STRUCTURED:
+        if op.name in ("flow.dispatch", "tensor.insert_slice", *control.STRUCTURED):
+            self.read_clock(op)
+        if linalg.INDEPENDENT in op.attributes:
+            self.independent_loop(op)
+        elif op.name in control.STRUCTURED:
             self.control(op)
         elif op.name in ALIASES:
             self.values.update(
@@ -238,12 +273,31 @@ class _Host:
         else:
             raise Error(located(position(op), f"{op.name} cannot be run in a function on tensors"))
 
-    def update(self, op: Operation) -> None:
-        (source, whole), (result,), b = op.operands[:2], op.results, self.b
-        if origin(whole) in self.owned and self.life.may_take(op, origin(whole)):
-            self.owned[result], self.values[result] = self.owned.pop(origin(whole)), self.values[origin(whole)]
+    def take_or_copy(self, op: Operation) -> None:
+        """Gives each result of an op that works in place the storage of its operand, or else a copy of that."""
+        for whole, result in updated(op):
+            self.dims[result] = self.sizes(whole)
+            if origin(whole) in self.owned and self.life.may_take(op, origin(whole)):
+                self.owned[result], self.values[result] = self.owned.pop(origin(whole)), self.values[origin(whole)]
+            else:
+                self.held(whole).copied_to(self.b, self.target, self.allocate(op, result).pointer)
+
+    def independent_loop(self, op: Operation) -> None:
+        """The outermost such loop runs on threads, and one inside it in vectors."""
+        b, block, length = self.b, body(op), self.values[op.operands[1]]
+        self.take_or_copy(op)
+        parts = [part for result in op.results for part in self.held(result).parts(b, result.type)]
+        if any(linalg.INDEPENDENT in outer.attributes for outer in ancestors(op)):
+            iterations = each_lane(b, length)
         else:
-            self.held(whole).copied_to(b, self.target, self.allocate(op, result).pointer)
+            ends = (self.values.get(inner.operands[1], SHORT_LOOP) for inner in walk(op, "scf.for"))
+            iterations = b.parallel(length, reduce(b.mul, (b.min(end, 1 << 12) for end in ends), b.index(4)))
+        with iterations as index:
+            self.walk(block, self.receive(block.args, [index, *parts]))
+
+    def update(self, op: Operation) -> None:
+        source, (result,), b = op.operands[0], op.results, self.b
+        self.take_or_copy(op)
         if op.name == "tensor.insert":
             self.held(result).store(b, self.values[source], self.mapped(op.operands[2:]))
             return

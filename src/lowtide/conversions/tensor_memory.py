@@ -14,7 +14,7 @@ from lowtide.formulas.indices import flatten, place
 from lowtide.formulas.nodes import ZERO, Buffer, Formula
 from lowtide.rewrite.builder import Builder, simplest
 from lowtide.target import Target
-from lowtide.transforms.sizes import product
+from lowtide.transforms.sizes import dynamic, product
 
 
 def allocate(b: Builder, sizes: Sequence[Index], element: Type) -> Value:
@@ -44,6 +44,10 @@ class Held:
     pointer: Value
     sizes: Sequence[Index]
     element: Type
+
+    def parts(self, b: Builder, type: Type) -> list[Value]:
+        """Returns the values that stand for it as a tensor of that type: its pointer and its dynamic sizes."""
+        return [self.pointer, *dynamic(b, type, self.sizes)]
 
     def _cell(self, b: Builder, at: Sequence[Index]) -> Value:
         offset = reduce(lambda total, pair: b.add(b.mul(total, pair[1]), pair[0]), zip(at, self.sizes), b.index(0))

@@ -141,6 +141,11 @@ def call_stack(location: Attribute) -> list[Position]:
     return []
 
 
+def scope_of(location: Attribute) -> str:
+    """Returns the name that a location carries, such as that of a model's layer, or "" if it has none."""
+    return location.desc.data if isinstance(location, NameLoc) else ""
+
+
 def position(op: Operation) -> Position | None:
     """The line to blame for an op: the innermost one in the file of the outermost caller."""
     stack = call_stack(op.location)
@@ -150,12 +155,11 @@ def position(op: Operation) -> Position | None:
     return next(place for place in stack if place.file == stack[-1].file)
 
 
-def location_at(place: Position | None) -> Location:
-    return (
-        FileLineColLoc(StringAttr(place.file), IntAttr(place.line), IntAttr(place.column))
-        if place
-        else UNKNOWN_LOCATION
-    )
+def location_at(place: Position | None, scope: str = "") -> Location:
+    location: Location = UNKNOWN_LOCATION
+    if place:
+        location = FileLineColLoc(StringAttr(place.file), IntAttr(place.line), IntAttr(place.column))
+    return NameLoc(StringAttr(scope), location) if scope else location
 
 
 def called_from(callee: Location, caller: Location) -> Location:

@@ -9,7 +9,7 @@ from xdsl.ir.affine import AffineDimExpr
 
 from lowtide.dialects import affine
 from lowtide.dialects.core import AffineExpr, AffineMap, Attribute, Operation, Value
-from lowtide.dialects.properties import BOOL, I64, I64_ARRAY, MAP, STRING, UNIT, array_of, keyword
+from lowtide.dialects.properties import ANY, BOOL, I64, I64_ARRAY, MAP, STRING, UNIT, array_of, keyword
 from lowtide.dialects.spec import Effect, define, operand_groups, prop
 
 T = TypeVar("T")
@@ -57,6 +57,10 @@ define("linalg.unpack", "source: S, dest: T, inner_tiles*: index -> T", f"$sourc
 define("linalg_ext.reduce", "inputs*: Ts -> Us", "$inputs axis @axis region attrs : fn", axis=I64)
 define("linalg_ext.scan", "inputs*: Ts -> Ts", "$inputs axis @axis region attrs : fn", axis=I64, reverse=BOOL)
 
+# softmax(q k^T scale + mask) v, with the inputs of `tm_tensor.attention`. With `causal`, row i sees keys up to i.
+# A second output gets the logarithm of each row's denominator. A row that sees no key gives zeros.
+define("linalg_ext.attention", STRUCTURED, f"{OPERANDS} results", scale=ANY, causal=UNIT)
+
 # c + a @ b over the last two axes. With `packed`, each i32 of a and b holds neighbours along k of that type.
 _MATMUL = "$a , $b , $c attrs : A , B , C"
 define("linalg_ext.matmul", "a: A, b: B, c: C -> C", _MATMUL, packed=STRING)
@@ -79,6 +83,11 @@ define("linalg_ext.group", "source: S -> T", "$source attrs : S to T")
 
 IN_BOUNDS = "lowtide.in_bounds"
 """Marks a generic of the compiler's own, whose subscripts need no check."""
+INDEPENDENT = "lowtide.independent"
+"""Marks an `scf.for` from 0 in steps of 1 that only reads and writes single elements, all in bounds, of the tensors
+that it carries. No iteration touches an element that another writes, so they may run on threads or in vectors."""
+IN_PLACE = "lowtide.in_place"
+"""On a function whose caller gives the memory for every result: how many leading results replace leading arguments."""
 WRITTEN_AS = "lowtide.written_as"
 """The name of the op that a generic was, for messages."""
 

@@ -162,12 +162,14 @@ def constant_fits(op: Operation) -> None:
     require(given == type or (types.is_tensor(given) and types.can_cast(given, type)), f"has a value that is no {type}")
 
 
-@checks(*names("tm_tensor", "attention scan scatter"))
+@checks("linalg_ext.attention", *names("tm_tensor", "attention scan scatter"))
 def torch_operands(op: Operation) -> None:
     inputs, outputs = ([value.type for value in group] for group in operand_groups(op).values())
     require(all(map(types.is_tensor, op.operand_types)) and outputs == list(op.result_types), "needs tensors")
     ranks = [len(shape(type)) for type in op.operand_types]
-    if op.name == "tm_tensor.attention":
+    if op.name.endswith(".attention"):
+        if op.name == "linalg_ext.attention" and len(outputs) == 2:  # The second has one element for each row.
+            outputs, ranks = outputs[:1], [*ranks[:-1], ranks[-1] + 1]
         require(len(inputs) in (3, 4) and len(outputs) == 1 and len({*ranks}) == 1 < ranks[0], "has the wrong operands")
         return
     require(list(body(op).arg_types) == [element(inputs[0])] * 2, "needs a region that takes two elements")

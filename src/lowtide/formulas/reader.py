@@ -81,7 +81,9 @@ class Reader:
             factors = [self.scalar(operand, depth + 1) for operand in op.operands]
             if all(map(is_natural, factors)):
                 return product(factors)
-        return node("size" if value in self._sizes else "input", value.type, (), value)
+        is_clamped = (op := producer(value, "arith.maxsi")) is not None and number_in(op.operands[1]) == 0
+        is_size = value in self._sizes or (is_clamped and types.is_index(value.type))
+        return node("size" if is_size else "input", value.type, (), value)
 
     def shape(self, tensor: Value) -> list[Formula]:
         return [*map(self.scalar, shapes.sizes(tensor))]
@@ -191,7 +193,9 @@ class _Scope:
             tensor = self._reader.tensor(op.operands[0])
             return tensor.at([self.checked(op, self.get(x), n) for x, n in zip(op.operands[1:], tensor.shape)])
         operands = [*map(self.get, op.operands)]
-        properties = tuple(item for item in op.properties.items() if item[0] not in ("fastmath", "overflowFlags"))
+        is_strict = prop(op, "fastmath", ()) == ("none",)  # Any other flag only permits, so it can be dropped.
+        dropped = ("overflowFlags",) if is_strict else ("fastmath", "overflowFlags")
+        properties = tuple(item for item in op.properties.items() if item[0] not in dropped)
         known = self._index(op.name, operands) if types.is_index(type) else None
         return known or apply(op.name, type, *operands, properties=properties)
 

@@ -23,7 +23,7 @@ def kernel(module: ModuleOp, context: Context, checks: bool, contract: bool, dis
 
 def tensors(module: ModuleOp, context: Context) -> None:
     for name in control.public_functions(module):
-        compile_function(module, name, (), host.target())
+        compile_function(module, name, host.target())
 
 
 def functions(module: ModuleOp, context: Context) -> None:

@@ -31,6 +31,8 @@ class Context:
     """What the code may take for granted, so long as it tests each at launch."""
     exporting: bool = False
     """The result is text for other tools: an op that only they know may stay, and none may bend upstream's rules."""
+    is_timed: bool = False
+    """A function on tensors reads the clock at each of its `steps`."""
 
     # What passes find out on the way.
     remarks: list[Remark] = field(default_factory=list)
@@ -42,6 +44,8 @@ class Context:
     """The arguments that may be written through."""
     sites: list[Site] = field(default_factory=list)
     """The places where the code can stop; a status of n is the nth."""
+    steps: list[Site] = field(default_factory=list)
+    """Where timed code reads the clock: before each dispatch or loop, and at its end."""
     constants: list[str | bytes] = field(default_factory=list)
     """Those that have become a function's last arguments: the name of a resource, or the bytes themselves."""
 

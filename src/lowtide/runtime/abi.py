@@ -12,6 +12,7 @@ A function of a whole program takes a record of `Threads`, or null, before its o
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 from lowtide.errors import Position
 
@@ -184,13 +185,22 @@ class Routine:
 
     A scalar argument has one slot. A tensor has one for its address, and then one for each dynamic size. Then each
     result has one, which says where to write it. For a result with a dynamic size, what is written there is the
-    address of memory that the caller must `free`, and then every size.
+    address of memory that the caller must `free`, and then every size; but a function that is marked as working in
+    place writes the elements of every result. Timed code has one more slot, for a `timespec` for each of its steps.
     """
 
     code: bytes
     inputs: tuple[Parameter, ...]
     outputs: tuple[Parameter, ...]
     sites: tuple[Site, ...]
+    steps: tuple[Site, ...] = ()
+
+
+class Recipe(NamedTuple):
+    """How a prepared constant is made. Equal recipes give equal bytes from the same arguments, in any program."""
+
+    digest: str
+    arguments: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -200,3 +210,5 @@ class TensorCode:
     """It takes the frozen arguments and then the constants. Its results are the last arguments of `main`."""
     constants: tuple[str | bytes, ...]
     """Each is the name of a resource, or the bytes themselves."""
+    recipes: tuple[Recipe | None, ...] = ()
+    """With frozen arguments: one for each result of `prepare`, or None if it cannot be shared."""

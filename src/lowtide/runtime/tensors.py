@@ -23,7 +23,7 @@ from lowtide.target import CACHE_LINE
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_char_p)
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
 _pack_threads = struct.Struct("3q").pack
-_NOWHERE = np.zeros(CACHE_LINE, np.uint8)
+NOWHERE = np.zeros(CACHE_LINE, np.uint8)
 """Stands in for an empty tensor, which PyTorch gives no address."""
 ALIGNED_FROM = 1 << 14
 """The size from which a result starts on a cache line."""
@@ -38,10 +38,15 @@ def _address(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-def _aligned(size: int) -> Array:
+def aligned(size: int) -> Array:
     memory = np.empty(size + CACHE_LINE, np.uint8)
     start = -_address(memory) % CACHE_LINE
     return memory[start : start + size]
+
+
+def byte_count(parameter: Parameter) -> int:
+    """Returns the size of a value of a static shape, or 0 for any other."""
+    return prod(size or 0 for size in parameter.shape or ()) * np.dtype(parameter.dtype).itemsize
 
 
 class _Passing:
@@ -49,7 +54,7 @@ class _Passing:
 
     def __init__(self, parameter: Parameter) -> None:
         self.shape, self.dtype, self.is_dynamic = parameter.shape, np.dtype(parameter.dtype), parameter.is_dynamic
-        self.size = 0 if self.is_dynamic else prod(self.shape or ()) * self.dtype.itemsize  # type: ignore[arg-type]
+        self.size = byte_count(parameter)
 
     @cached_property
     def torch_dtype(self) -> Any:
@@ -62,7 +67,7 @@ class _Passing:
         array = np.asarray(argument) if isinstance(argument, np.generic) else as_array(argument)
         if not has_shape(array, self.shape) or not has_elements(array, self.dtype):
             raise TypeError(f"it is {describe(array.shape, array.dtype)}")
-        keep.append(np.require(array, requirements=["C", "A"]) if array.size else _NOWHERE)
+        keep.append(np.require(array, requirements=["C", "A"]) if array.size else NOWHERE)
         return [_address(keep[-1]), *(m for n, m in zip(self.shape, array.shape) if n is None)]
 
     def blank(self) -> Array:
@@ -70,7 +75,7 @@ class _Passing:
             return np.empty(1 + len(self.shape or ()), np.int64)
         if self.size < ALIGNED_FROM:
             return np.empty(self.shape or (), self.dtype)
-        return _aligned(self.size).view(self.dtype).reshape(self.shape)
+        return aligned(self.size).view(self.dtype).reshape(self.shape)
 
     def result(self, memory: Array, torch: Any) -> Any:
         if self.shape is None:
@@ -101,36 +106,31 @@ class Native:
             raise RunError(located(site.position, f"in {self.name}: {site.text}"))
 
 
-def _words(slots: Sequence[int]) -> bytes:
+def words(slots: Sequence[int]) -> bytes:
     return struct.pack(f"{len(slots)}Q", *slots)
 
 
 @default_modes()
-def prepare(
-    name: str, code: TensorCode, frozen: Sequence[Any], resources: Mapping[str, bytes], support: Support
-) -> tuple[Array, list[int]]:
+def prepare(name: str, code: TensorCode, resources: Mapping[str, bytes], support: Support) -> tuple[Array, list[int]]:
     """Gives the memory with all that `main` needs of its constants, and the offset of each."""
-    offsets, keep = [0], list[Any]()
+    offsets = [0]
     for parameter in code.prepare.outputs if code.prepare else ():
-        offsets.append(offsets[-1] + -(-max(_Passing(parameter).size, 1) // CACHE_LINE) * CACHE_LINE)
-    memory = _aligned(offsets.pop())
+        offsets.append(offsets[-1] + -(-max(byte_count(parameter), 1) // CACHE_LINE) * CACHE_LINE)
+    memory = aligned(offsets.pop())
     if code.prepare:
         if missing := [each for each in code.constants if isinstance(each, str) and each not in resources]:
             raise Error(f"{name} cannot run without the bytes of the resource {missing[0]}")
         contents = (resources[each] if isinstance(each, str) else each for each in code.constants)
-        slots = [slot for each, x in zip(code.prepare.inputs, frozen) for slot in _Passing(each).slots(x, keep)]
-        slots += [_address(np.frombuffer(content, np.uint8)) for content in contents]
-        Native(name, code.prepare, support)(_words([*slots, *(_address(memory) + offset for offset in offsets)]))
+        slots = [_address(np.frombuffer(content, np.uint8)) for content in contents]
+        Native(name, code.prepare, support)(words([*slots, *(_address(memory) + offset for offset in offsets)]))
     return memory, offsets
 
 
 class TensorFunction(Pickled):
     """Its results are PyTorch tensors if an argument is one, and otherwise NumPy arrays."""
 
-    def __init__(
-        self, name: str, code: TensorCode, frozen: Sequence[Any], resources: Mapping[str, bytes], support: Support
-    ) -> None:
-        self._constants, offsets = prepare(name, code, frozen, resources, support)
+    def __init__(self, name: str, code: TensorCode, resources: Mapping[str, bytes], support: Support) -> None:
+        self._constants, offsets = prepare(name, code, resources, support)
         self._prepared = [_address(self._constants) + offset for offset in offsets]
         self.name, self._native = name, Native(name, code.main, support)
         self.inputs, self.outputs = code.main.inputs[: len(code.main.inputs) - len(offsets)], code.main.outputs
@@ -140,13 +140,9 @@ class TensorFunction(Pickled):
         ).pack
 
     def __call__(self, *arguments: Any) -> Any:
-        results = self.call(arguments)
-        return tuple(results) if len(results) > 1 else next(iter(results), None)
-
-    def call(self, arguments: Sequence[Any], torch: Any = None) -> list[Any]:
         if len(arguments) != len(self._in):
             raise Error(f"{self.name} takes {len(self._in)} arguments, not {len(arguments)}")
-        slots, keep, module = list[int](), list[Any](), sys.modules.get("torch")
+        slots, keep, module, torch = list[int](), list[Any](), sys.modules.get("torch"), None
         for number, (passing, x) in enumerate(zip(self._in, arguments)):
             if module and isinstance(x, module.Tensor):
                 torch = module
@@ -157,7 +153,7 @@ class TensorFunction(Pickled):
                     and x.is_contiguous()
                     and not x.is_neg()
                 ):
-                    slots.append(x.data_ptr() or _address(_NOWHERE))
+                    slots.append(x.data_ptr() or _address(NOWHERE))
                     continue
                 x = x.resolve_neg()
             try:
@@ -176,4 +172,5 @@ class TensorFunction(Pickled):
                 results.append(result := passing.blank())
                 slots.append(_address(result))
         self._native(self._pack(*slots))
-        return [passing.result(x, torch) if isinstance(x, np.ndarray) else x for passing, x in zip(self._out, results)]
+        results = [each.result(x, torch) if isinstance(x, np.ndarray) else x for each, x in zip(self._out, results)]
+        return tuple(results) if len(results) > 1 else next(iter(results), None)

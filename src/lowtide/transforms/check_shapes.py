@@ -66,8 +66,8 @@ def new_shape(b: Builder, op: Operation, done: set[tuple[object, ...]]) -> Outco
 
 @rules.on("tensor.extract", "tensor.insert")
 def element(b: Builder, op: Operation, done: set[tuple[object, ...]]) -> Outcome:
-    if any(each.name == "linalg.generic" for each in ancestors(op)):
-        return Declined("it is checked with its generic")
+    if any(each.name == "linalg.generic" or linalg.INDEPENDENT in each.attributes for each in ancestors(op)):
+        return Declined("it is checked with its generic, or known to be in bounds")
     pairs = zip(operand_groups(op)["indices"], shapes.sizes(op.operands[op.name == "tensor.insert"]))
     expect(
         b, b.all(*(b.compare("ult", index, size) for index, size in pairs)), f"an index of {op.name} is out of bounds"

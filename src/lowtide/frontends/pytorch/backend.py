@@ -1,136 +1,82 @@
-"""The back end as Dynamo sees it. AOTAutograd gives it graphs without mutation, whose weights are arguments."""
+"""The back end as Dynamo sees it. AOTAutograd gives it graphs of ATen ops, whose weights are arguments."""
 
-import importlib.util
-import threading
 import warnings
-import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import torch
-from torch._dynamo.backends.common import aot_autograd
-from torch._guards import TracingContext
+from torch.fx import GraphModule
 
-from lowtide.errors import Error, RunError
+from lowtide import driver, recording
+from lowtide.errors import Error, located
+from lowtide.frontends.pytorch.nodes import module_of, position_of
+from lowtide.frontends.pytorch.plan import Fallback, Plan, fingerprint
+from lowtide.frontends.pytorch.private import aot_autograd, list_mode_options
+from lowtide.frontends.pytorch.running.host import host_function
+from lowtide.frontends.pytorch.tracing.calls import replace_calls
+from lowtide.frontends.pytorch.tracing.decompositions import decompositions
+from lowtide.runtime import cache, host
 
-MAX_SHAPES = 16
-"""For one graph. Each is compiled by itself."""
-Runner = Callable[[Sequence[Any]], Sequence[Any]]
+OPTIONS = ("freezing", "strict")
 
 
 def backend(
-    graph: Any, inputs: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
+    graph: GraphModule, inputs: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Any:
-    if unknown := sorted(set(options or ()) - {"freezing"}) + [f"mode={mode}"] * (mode not in (None, "default")):
-        raise Error(f"the lowtide back end has no option {unknown[0]}; it has only freezing")
-    if importlib.util.find_spec("torch_mlir") is None:
-        raise Error("torch.compile with Lowtide needs torch-mlir: install Lowtide with its extra `torch`")
-    if nodes := graph.graph.find_nodes(op="call_function", target=torch.nn.functional.one_hot):
-        for node in nodes:
-            node.target = _one_hot
-        graph.recompile()
-    inference = partial(Graph, may_freeze=bool((options or {}).get("freezing")))
-    return aot_autograd(fw_compiler=_training, bw_compiler=_training, inference_compiler=inference)(graph, inputs)
+    """Inductor's modes choose among ways to tune it and to launch on a GPU, so here they all mean the same."""
+    options = options or {}
+    if unknown := sorted(set(options) - set(OPTIONS)):
+        raise Error(f"the lowtide back end has no option {unknown[0]}; it has {' and '.join(OPTIONS)}")
+    if mode is not None and mode not in list_mode_options():
+        raise Error(f"the lowtide back end has no mode {mode}; it has {', '.join(list_mode_options())}")
+    replace_calls(graph)
+    weights = {n for n, x in enumerate(inputs) if options.get("freezing") and isinstance(x, torch.nn.Parameter)}
+    compiler = partial(_compile, strict=bool(options.get("strict")))
+    return aot_autograd(
+        fw_compiler=compiler,
+        bw_compiler=partial(compiler, is_guarded=False),
+        inference_compiler=partial(compiler, weights=weights),
+        decompositions=decompositions(),
+        keep_inference_input_mutations=True,
+    )(graph, inputs)
 
 
-def _one_hot(input: Any, num_classes: int = -1) -> Any:
-    """As PyTorch traces it, a class that is out of range gives zeros. Looking it up first makes that an error."""
-    if num_classes != -1:
-        classes = torch.arange(num_classes, dtype=input.dtype, device=input.device)
-        input = classes.index_select(0, input.flatten()).view(input.shape)
-    return torch.nn.functional.one_hot(input, num_classes)
+def _compile(
+    module: GraphModule, _: Sequence[Any], *, strict: bool, is_guarded: bool = True, weights: set[int] | None = None
+) -> Callable[[list[Any]], Sequence[Any]]:
+    """`weights` numbers those of Dynamo's inputs that are to be frozen."""
+    graph, target, is_timed = module.graph, host.target(), recording.current() is not None
+    frozen = [n for n, node in enumerate(graph.find_nodes(op="placeholder")) if _input_of(node) in (weights or ())]
+
+    def build() -> Plan:
+        from lowtide.frontends.pytorch.partition import partition
+
+        with driver.without_collections():
+            return partition(graph, frozen, target, is_timed)
+
+    plan = cache.cached(cache.key(target, "graph", fingerprint(graph), frozen, is_timed), build)
+    _report([*graph.nodes], plan, strict)
+    return host_function(module, plan, is_guarded)
 
 
-def _training(graph: Any, inputs: Sequence[Any]) -> "Graph":
-    return Graph(graph, inputs, may_freeze=False)
+def _input_of(placeholder: Any) -> int | None:
+    """Returns the number of the input of Dynamo's graph that it is, or that it is a piece of."""
+    origin = placeholder.meta.get("desc")
+    while hasattr(origin, "base"):
+        origin = origin.base
+    return getattr(origin, "idx", None)
 
 
-def _weights() -> list[int]:
-    """The parameters and buffers among the inputs, but for those that the graph changes."""
-    metadata = TracingContext.get().fw_metadata
-    return [n for n in metadata.static_input_indices if not metadata.input_info[n].mutates_data]
-
-
-class Graph:
-    """It is compiled when it is first called with each set of shapes, and frozen for each set of weights."""
-
-    def __init__(self, graph: Any, inputs: Sequence[Any], may_freeze: bool) -> None:
-        self._graph, self._frozen = graph, _weights() if may_freeze else []
-        examples = (node.meta.get("val") for node in graph.graph.find_nodes(op="placeholder"))
-        self._varying = [n for n, x in enumerate(examples) if not _is_fixed(x)]
-        self._compiled: dict[Hashable, Callable[[Sequence[Any]], Runner] | None] = {}
-        self._runners: dict[Hashable, Runner] = {}
-        self._boxed_call = True  # AOTAutograd then passes the arguments as one list.
-        self._lock, self._has_warned = threading.RLock(), False
-
-    def __call__(self, arguments: list[Any]) -> Sequence[Any]:
-        shapes = tuple(_description(arguments[n]) for n in self._varying) if self._varying else ()
-        key = shapes, *[id(arguments[n]) for n in self._frozen]
-        try:
-            return (self._runners.get(key) or self._runner(shapes, arguments))(arguments)
-        except RunError as error:  # Such as an index out of range. If PyTorch agrees, it raises its own error.
-            results: Sequence[Any] = self._graph(*arguments)
-            self._in_pytorch(f"it failed for these arguments: {error}")
-            return results
-
-    def _runner(self, shapes: Hashable, arguments: Sequence[Any]) -> Runner:
-        from lowtide.frontends.pytorch.graphs import Unsupported, compile_graph
-
-        with self._lock:
-            self._thaw([n for n in self._buffers(arguments) if arguments[n].is_inference()])  # They have no version.
-            key = shapes, *[id(arguments[n]) for n in self._frozen]
-            if shapes not in self._compiled:
-                if len(self._compiled) >= MAX_SHAPES:
-                    return self._in_pytorch(f"it has been compiled for {MAX_SHAPES} other shapes already")
-                try:
-                    self._compiled[shapes] = compile_graph(self._graph, arguments, self._frozen)
-                except Unsupported as reason:
-                    self._compiled[shapes] = None
-                    self._in_pytorch(str(reason))
-            bind = self._compiled[shapes]
-            self._runners[key] = runner = self._watched(bind(arguments), arguments) if bind else self._in_pytorch("")
-            for n in self._frozen:
-                weakref.finalize(arguments[n], _forget, weakref.ref(self), key).atexit = False
-            return runner
-
-    def _buffers(self, arguments: Sequence[Any]) -> list[int]:
-        return [n for n in self._frozen if not isinstance(arguments[n], torch.nn.Parameter)]
-
-    def _thaw(self, numbers: Sequence[int]) -> None:
-        if numbers:
-            with self._lock:
-                self._frozen = [n for n in self._frozen if n not in numbers]
-                self._compiled, self._runners = {}, {}
-
-    def _watched(self, runner: Runner, first: Sequence[Any]) -> Runner:
-        """Another graph of the model may change a buffer. From then on, it is an argument like any other."""
-        versions = [(n, first[n]._version) for n in self._buffers(first)]
-
-        def run(arguments: Sequence[Any]) -> Sequence[Any]:
-            if changed := [n for n, version in versions if arguments[n]._version != version]:
-                self._thaw(changed)
-                return self(list(arguments))
-            return runner(arguments)
-
-        return run if versions else runner
-
-    def _in_pytorch(self, reason: str) -> Runner:
-        if not self._has_warned:
-            self._has_warned = True
-            warnings.warn(f"Lowtide leaves a graph to PyTorch, because {reason}", stacklevel=2)
-        graph = self._graph
-        return lambda arguments: graph(*arguments)
-
-
-def _forget(owner: "weakref.ref[Graph]", key: Hashable) -> None:
-    if graph := owner():
-        graph._runners.pop(key, None)
-
-
-def _is_fixed(example: Any) -> bool:
-    return isinstance(example, torch.Tensor) and all(isinstance(n, int) for n in (*example.shape, *example.stride()))
-
-
-def _description(argument: Any) -> Hashable:
-    return (argument.shape, argument.stride()) if isinstance(argument, torch.Tensor) else argument
+def _report(nodes: Sequence[Any], plan: Plan, strict: bool) -> None:
+    lines = {}
+    for step in plan:
+        if isinstance(step, Fallback) and step.reason:
+            node = nodes[step.node]
+            place = f" in {name}" if (name := module_of(node)) else ""
+            lines.setdefault((node.target, position_of(node)), f"{node.target}{place}, because {step.reason}")
+    listed = "".join(f"\n  {located(position, text)}" for (_, position), text in lines.items())
+    if lines and strict:
+        raise Error(f"the option strict is set, and Lowtide would leave these ops to PyTorch:{listed}")
+    if lines:
+        warnings.warn(f"Lowtide leaves these ops to PyTorch:{listed}", stacklevel=2)

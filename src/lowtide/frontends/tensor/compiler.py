@@ -1,11 +1,12 @@
 """Compiles one function of a tensor program, and the function that prepares its constants."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from lowtide import compiler, pipeline
 from lowtide.analysis.constants import CONSTANT
+from lowtide.analysis.recipes import recipes
 from lowtide.backend.codegen import object_code
 from lowtide.dialects import arith, control, text, types
 from lowtide.dialects.core import ModuleOp, Operation, Type, body, position, replace, walk
@@ -66,30 +67,32 @@ def _with_callees(function: Operation, module: ModuleOp) -> ModuleOp:
     return new
 
 
-def _routine(function: Operation, module: ModuleOp, target: Target, progress: Progress, finish: Finish) -> Routine:
+def _routine(function: Operation, module: ModuleOp, context: Context, progress: Progress, finish: Finish) -> Routine:
     inputs, outputs = (tuple(_parameter(function, type) for type in side) for side in control.signature(function))
-    own, context = _with_callees(function, module), Context(target)
-    compiler.run(pipeline.FLOW_TO_LLVM, own, context, progress)
+    compiler.run(pipeline.FLOW_TO_LLVM, own := _with_callees(function, module), context, progress)
     progress.step("machine code")
-    return Routine(finish(own, target), inputs, outputs, tuple(context.sites))
+    return Routine(finish(own, context.target), inputs, outputs, tuple(context.sites), tuple(context.steps))
 
 
-def compile_function(
-    module: ModuleOp, name: str, frozen: Sequence[int], target: Target, finish: Finish = object_code
-) -> TensorCode:
-    """The constants are prepared on this machine, whatever the target."""
+def compile_function(module: ModuleOp, name: str, target: Target, finish: Finish = object_code) -> TensorCode:
+    """Compiles one of a module's functions, and leaves the module as it is."""
     (function,) = (each for each in control.functions(module) if prop(each, "sym_name") == name)
+    return compile_alone(lambda: _with_callees(function, module), name, Context(target), finish)
 
-    def alone() -> ModuleOp:
-        own = _with_callees(function, module)
-        if frozen:
-            control.mark_arguments(control.functions(own)[0], frozen, CONSTANT)
-        return own
 
-    own, context, steps = alone(), Context(target), len(pipeline.TENSORS_TO_FLOW) + 2 * (len(pipeline.FLOW_TO_LLVM) + 1)
-    bugs = reproducible("lowtide-compile-tensors", lambda: text.show(alone(), locations=True, elide=True))
+def compile_alone(
+    build: Callable[[], ModuleOp], name: str, context: Context, finish: Finish = object_code
+) -> TensorCode:
+    """Compiles the one public function of a module. The constants are prepared on this machine, whatever the target.
+
+    `build` gives a module to use up. It is called again for a reproducer, if the compiler fails.
+    """
+    own, steps = build(), len(pipeline.TENSORS_TO_FLOW) + 2 * (len(pipeline.FLOW_TO_LLVM) + 1)
+    is_frozen = any(control.marked_arguments(each, CONSTANT) for each in control.functions(own))
+    bugs = reproducible("lowtide-compile-tensors", lambda: text.show(build(), locations=True, elide=True))
     with bugs, Progress(f"compiling {name}", steps) as progress:
         compiler.run(pipeline.TENSORS_TO_FLOW, own, context, progress)
-        main, *others = (each for each in control.functions(own) if prop(each, "sym_visibility") != "private")
-        prepare = _routine(others[0], own, host.target(), progress, object_code) if others else None
-        return TensorCode(_routine(main, own, target, progress, finish), prepare, tuple(context.constants))
+        main, *others = control.public_functions(own).values()
+        shared = recipes(others[0], own) if others and is_frozen else ()
+        prepare = _routine(others[0], own, Context(host.target()), progress, object_code) if others else None
+        return TensorCode(_routine(main, own, context, progress, finish), prepare, tuple(context.constants), shared)

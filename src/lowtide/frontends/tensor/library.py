@@ -60,8 +60,8 @@ class _Library:
                 Writer(body(self.module)).move(function)
             return b""
 
-        code = compile_function(source.module, name, (), self.target, adopt)
-        memory, offsets = tensors.prepare(name, code, (), source.resources, driver.support(host.target()))
+        code = compile_function(source.module, name, self.target, adopt)
+        memory, offsets = tensors.prepare(name, code, source.resources, driver.support(host.target()))
         function = self.functions[symbol] = Function(
             code.main.inputs[: len(code.main.inputs) - len(offsets)], code.main.outputs
         )

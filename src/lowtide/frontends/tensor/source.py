@@ -1,10 +1,9 @@
 """A module as the user gave it, and its functions on tensors: compiled through the cache, and loaded."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from lowtide import driver, opt, recording
 from lowtide.dialects.core import ModuleOp
@@ -22,19 +21,13 @@ class Source:
     """Of its name and text, but not of the bytes of its resources, on which the code does not depend."""
     resources: Mapping[str, bytes]
 
-    def code(self, name: str, frozen: Sequence[int] = ()) -> TensorCode:
+    def load(self, name: str) -> TensorFunction:
         def compile() -> TensorCode:
             with driver.without_collections():
-                return compile_function(self.module, name, frozen, host.target())
+                return compile_function(self.module, name, host.target())
 
-        return cache.cached(cache.key(host.target(), self.digest, name, [*frozen]), compile)
-
-    def load(self, name: str) -> TensorFunction:
-        return load(name, self.code(name), (), self.resources)
-
-
-def load(name: str, code: TensorCode, frozen: Sequence[Any], resources: Mapping[str, bytes]) -> TensorFunction:
-    return TensorFunction(name, code, frozen, resources, driver.support(host.target()))
+        code = cache.cached(cache.key(host.target(), self.digest, name), compile)
+        return TensorFunction(name, code, self.resources, driver.support(host.target()))
 
 
 def read(source: str | Path, title: str = "<text>") -> Source:

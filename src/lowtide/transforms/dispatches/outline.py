@@ -6,7 +6,9 @@ from lowtide.analysis.constants import MAY_FAIL
 from lowtide.dialects import jobs, linalg, types
 from lowtide.dialects.core import Block, Operation, Type, Value, level_with
 from lowtide.dialects.iree import DISPATCH
+from lowtide.dialects.properties import I64_ARRAY
 from lowtide.dialects.spec import Index
+from lowtide.formulas.indices import place
 from lowtide.formulas.nodes import Buffer, Formula, in_order
 from lowtide.formulas.stages import Stage, Tensor
 from lowtide.formulas.writer import Writer
@@ -71,6 +73,8 @@ class Outliner:
         dims = ([w(each.count) for each in side if each.count.static is None] for side in (read, exports))
         op = b.op(DISPATCH, [[], [*w.all(leaves), *tensors], *dims], [*map(_flat_type, exports)], block)
         linalg.mark(op, jobs.SIZES, sum(leaf.kind == "size" for leaf in leaves))
+        if numbers := tuple(len(leaves) + read.index(buffer) for buffer in _overwritable(group, read)):
+            op.attributes[jobs.OVERWRITES] = I64_ARRAY.encode(numbers)
         if any(x.kind == "assert" for x in in_order(roots)):
             linalg.mark(op, MAY_FAIL)
         self._values.update(zip(exports, op.results))
@@ -78,6 +82,15 @@ class Outliner:
     def _flat(self, w: Writer, buffer: Buffer) -> Value:
         value, type = self._values[buffer], _flat_type(buffer)
         return value if value.type == type else reshaped(w.b, value, type, _lengths(w, [buffer.count]))
+
+
+def _overwritable(group: Group, read: Sequence[Buffer]) -> list[Buffer]:
+    """Returns the buffers that a lone map may be written over, since it reads them only where it writes."""
+    job, *others = group.jobs
+    if others or job.stage.reduced:
+        return []
+    elsewhere = {load.data for load in job.loads if load.operands[0] is not place(job.stage.loops)}
+    return [buffer for buffer in read if buffer not in elsewhere and buffer.element == job.outputs[0].element]
 
 
 def _no_loads(buffer: Buffer, at: Value) -> Value:

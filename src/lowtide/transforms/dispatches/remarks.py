@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from lowtide.dialects.core import call_stack
+from lowtide.dialects.core import call_stack, scope_of
 from lowtide.formulas.contractions import factors
 from lowtide.formulas.indices import count
 from lowtide.formulas.nodes import Formula
@@ -36,4 +36,5 @@ def _about(job: Job, group: Group) -> str:
 
 def remarks(group: Group) -> Iterator[Remark]:
     for job in group.jobs:
-        yield Remark(next(iter(call_stack(job.location)), None), _about(job, group))
+        scope = f"in {name}, " if (name := scope_of(job.location)) else ""
+        yield Remark(next(iter(call_stack(job.location)), None), scope + _about(job, group))

@@ -9,7 +9,7 @@ from lowtide.dialects.spec import Index, operand_groups, prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.loops import nest
 from lowtide.rewrite.rules import Outcome, Rules
-from lowtide.rewrite.tensors import Subscripts
+from lowtide.rewrite.tensors import Subscripts, loop_index
 from lowtide.transforms.sizes import all_sizes, empty, expect_equal, extract, filled, generic, insert, tensor_type
 
 rules = Rules[None]()
@@ -30,41 +30,52 @@ def _map(
     return generic(b, len(sizes), inputs, output, lambda *xs: b.resize(element(*xs[:-1]), types.element(type)))
 
 
-def _softmax(b: Builder, x: Value, axis: int, type: Type, *, masked: bool = False) -> Value:
-    """With `masked`, a row that is all minus infinity gives zeros."""
+def _powers(b: Builder, x: Value, axis: int, *, masked: bool = False) -> tuple[Value, Value, Value]:
+    """Returns a softmax's numerators, their sum, and what was subtracted before `exp`.
+
+    With `masked`, a row that is all minus infinity gives zeros over a sum of one.
+    """
     sizes, wide = all_sizes(b, x), _working_type(x)
     every, rest = range(len(sizes)), [each for each in range(len(sizes)) if each != axis]
+    outer = [sizes[each] for each in rest]
 
-    def reduce(source: Value, name: str, start: float) -> Value:
-        total = filled(b, b.constant(start, wide), [sizes[each] for each in rest]), rest
-        return generic(b, len(sizes), [(source, every)], total, lambda x, y: b.apply(name, b.resize(x, wide), y))
+    def reduce(source: Value, name: str, start: float, stand_in: float) -> Value:
+        total = filled(b, b.constant(start, wide), outer), rest
+        row = generic(b, len(sizes), [(source, every)], total, lambda x, y: b.apply(name, b.resize(x, wide), y))
+        if not masked:
+            return row
+        inputs = [(row, range(len(rest)))]
+        return _map(b, row.type, outer, inputs, lambda x: b.select(b.compare("oeq", x, start), stand_in, x))
 
     def exponential(x: Value, top: Value) -> Value:
-        top = b.select(b.compare("oeq", top, -math.inf), 0.0, top) if masked else top
         return b.apply("math.exp", b.sub(b.resize(x, wide), top))
 
-    top = reduce(x, "arith.maxnumf", -math.inf)  # A NaN reaches the whole row through the sum.
+    top = reduce(x, "arith.maxnumf", -math.inf, 0.0)  # A NaN reaches the whole row through the sum.
     powers = _map(b, tensor_type(sizes, wide), sizes, [(x, every), (top, rest)], exponential)
-    inputs = [(powers, every), (reduce(powers, "arith.addf", 0.0), rest)]
-    return _map(
-        b,
-        type,
-        sizes,
-        inputs,
-        lambda x, total: b.div(x, b.select(b.compare("oeq", total, 0.0), 1.0, total) if masked else total),
-    )
+    return powers, reduce(powers, "arith.addf", 0.0, 1.0), top
+
+
+def _divided(b: Builder, x: Value, total: Value, axis: int, type: Type) -> Value:
+    sizes = all_sizes(b, x)
+    inputs = [(x, range(len(sizes))), (total, [each for each in range(len(sizes)) if each != axis])]
+    return _map(b, type, sizes, inputs, lambda x, total: b.mul(x, b.div(1.0, total)))
+
+
+def softmax_of(b: Builder, x: Value, axis: int, type: Type, *, masked: bool = False) -> Value:
+    powers, total, _ = _powers(b, x, axis, masked=masked)
+    return _divided(b, powers, total, axis, type)
 
 
 @rules.on("linalg.softmax")
 def softmax(b: Builder, op: Operation, _: None) -> Outcome:
     source, output = op.operands
     expect_equal(b, all_sizes(b, source), all_sizes(b, output), "linalg.softmax has an output of another shape")
-    return _softmax(b, source, prop(op, "dimension"), output.type)
+    return softmax_of(b, source, prop(op, "dimension"), output.type)
 
 
-@rules.on("tm_tensor.attention")
+@rules.on("linalg_ext.attention", "tm_tensor.attention")
 def attention(b: Builder, op: Operation, _: None) -> Outcome:
-    query, key, value, *mask, output = op.operands
+    (query, key, value, *mask), (output, *logarithm) = operand_groups(op).values()
     wide, rank = _working_type(query), len(types.shape(query.type))
     *batch, rows, depth = all_sizes(b, query)
     outer, (m, n, k), every = range(rank - 2), range(rank - 2, rank + 1), range(rank)
@@ -88,6 +99,8 @@ def attention(b: Builder, op: Operation, _: None) -> Outcome:
         else:
             root = b.apply("math.sqrt", b.convert("arith.sitofp", b.cast(b.index(depth), types.i64), wide))
             score = b.mul(score, b.div(1.0, root))
+        if "causal" in op.properties:
+            score = b.select(b.compare("sle", loop_index(b, n), loop_index(b, m)), score, -math.inf)
         for each in masks:
             score = b.select(each, score, -math.inf) if types.is_bool(each.type) else b.add(score, b.resize(each, wide))
         return score
@@ -95,10 +108,14 @@ def attention(b: Builder, op: Operation, _: None) -> Outcome:
     scores = product(query, key, [n, k], all_sizes(b, key)[-2])
     sizes = all_sizes(b, scores)
     masks = [(each, [None if size == 1 else axis for axis, size in enumerate(types.shape(each.type))]) for each in mask]
-    logits = _map(b, scores.type, sizes, [(scores, every), *masks], logit)
-    weights = _softmax(b, logits, rank - 1, types.like(scores.type, types.element(value.type)), masked=bool(mask))
-    result = product(weights, value, [k, n], all_sizes(b, value)[-1])
-    return _map(b, output.type, all_sizes(b, output), [(result, every)], lambda x: x)
+    powers, total, top = _powers(b, _map(b, scores.type, sizes, [(scores, every), *masks], logit), n, masked=True)
+    if types.is_narrow_float(value.type):
+        powers = _map(b, types.like(scores.type, types.element(value.type)), sizes, [(powers, every)], lambda x: x)
+    results = [_divided(b, product(powers, value, [k, n], all_sizes(b, value)[-1]), total, n, output.type)]
+    for each in logarithm:
+        inputs = [(top, every[:-1]), (total, every[:-1])]
+        results.append(_map(b, each.type, sizes[:-1], inputs, lambda top, x: b.add(top, b.apply("math.log", x))))
+    return results
 
 
 @rules.on("tm_tensor.scan")

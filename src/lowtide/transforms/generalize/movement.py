@@ -44,6 +44,19 @@ def _fitted(b: Builder, op: Operation, sizes: Sequence[Index]) -> list[Index]:
     return stated
 
 
+def piecewise(b: Builder, at: Value, starts: Sequence[Index], piece: Callable[[int, Value], Value]) -> Value:
+    """Searches in halves for the piece that holds an index, and calls `piece` with its number and the index in it."""
+
+    def among(first: int, last: int) -> list[Value]:
+        if first == last:
+            return [piece(first, b.sub(at, starts[first]))]
+        half = (first + last) // 2
+        is_early = b.compare("slt", at, starts[half + 1])
+        return [*b.branch(is_early, lambda: among(first, half), lambda: among(half + 1, last))]
+
+    return among(0, len(starts) - 1)[0]
+
+
 def _padded(
     b: Builder, source: Value, at: Sequence[Value], tested: Sequence[int], outside: Callable[[], Value]
 ) -> Value:
@@ -96,14 +109,13 @@ def concatenate(b: Builder, op: Operation, _: None) -> Outcome:
         starts.append(b.add(starts[-1], shape[axis]))
     sizes = _fitted(b, op, [*shapes[0][:axis], simplest(starts[-1]), *shapes[0][axis + 1 :]])
 
-    def among(first: int, last: int, at: list[Value]) -> list[Value]:
-        if first == last:
-            return [extract(b, op.operands[first], [*at[:axis], b.sub(at[axis], starts[first]), *at[axis + 1 :]])]
-        half = (first + last) // 2
-        is_early = b.compare("slt", at[axis], starts[half + 1])
-        return [*b.branch(is_early, lambda: among(first, half, at), lambda: among(half + 1, last, at))]
+    def element(at: list[Value]) -> Value:
+        def piece(number: int, place: Value) -> Value:
+            return extract(b, op.operands[number], [*at[:axis], place, *at[axis + 1 :]])
 
-    return generate(b, op.results[0].type, sizes, lambda at: among(0, len(shapes) - 1, at)[0], in_bounds=True)
+        return piecewise(b, at[axis], starts[:-1], piece)
+
+    return generate(b, op.results[0].type, sizes, element, in_bounds=True)
 
 
 def _tiling(b: Builder, op: Operation, plain: Value, packed: Value) -> tuple[dict[int, Index], list[int]]:

@@ -1,4 +1,4 @@
-"""Softmax and attention in simpler ops. As in PyTorch's CPU kernels, narrow floats are rounded only at the end."""
+"""The gradient of attention, and PyTorch's fused transformer layers, in simpler ops."""
 
 import math
 from collections.abc import Callable
@@ -8,25 +8,11 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from lowtide.frontends.pytorch.promotion import wide
-
 aten = torch.ops.aten
 
 
-def _powers(x: Any, axis: int, *, masked: bool = False) -> tuple[Any, Any, Any]:
-    """Of a softmax: its numerators, its denominator, and what was subtracted."""
-    top = x.amax(axis, keepdim=True)
-    top = torch.where(top == -math.inf, 0.0, top) if masked else top
-    powers = (x - top).exp()
-    total = powers.sum(axis, keepdim=True)
-    return powers, torch.where(total == 0, 1.0, total) if masked else total, top
-
-
-def _softmax(x: Any, axis: int, half_to_float: bool) -> Any:
-    if not x.numel() or not x.dim():
-        return NotImplemented
-    powers, total, _ = _powers(wide(x), axis)
-    return (powers * (torch.ones_like(total) / total)).to(torch.float32 if half_to_float else x.dtype).contiguous()
+def wide(x: Any) -> Any:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def _for_each_head(query: Any, *shared: Any) -> list[Any]:
@@ -46,34 +32,8 @@ def _scores(query: Any, key: Any, is_causal: bool, mask: Any, scale: float | Non
     return scores if mask is None else scores + wide(mask)
 
 
-def _laid_out_like(x: Any, model: Any) -> Any:
-    order = sorted(range(x.dim()), key=lambda axis: -model.stride(axis))
-    return x.permute(order).contiguous().permute([order.index(axis) for axis in range(x.dim())])
-
-
 def _stored_by_token(x: Any) -> Any:
     return x.transpose(1, 2).contiguous().transpose(1, 2)
-
-
-def _attention(
-    query: Any,
-    key: Any,
-    value: Any,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    attn_mask: Any = None,
-    scale: float | None = None,
-) -> Any:
-    """The results lie in memory as the kernel's do, since a view of them may follow."""
-    if dropout_p:
-        return NotImplemented
-    key, value = _for_each_head(query, key, value)
-    scores = _scores(query, key, is_causal, attn_mask, scale)
-    powers, total, top = _powers(scores, -1, masked=attn_mask is not None)
-    share = torch.ones_like(total) / total
-    result = (wide(powers.to(value.dtype)) @ wide(value) * share).to(value.dtype)
-    return _laid_out_like(result, query), _stored_by_token((top + total.log()).squeeze(-1))
 
 
 def _attention_backward(
@@ -145,8 +105,6 @@ def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
 
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
-    aten._softmax.default: _softmax,
-    aten._scaled_dot_product_flash_attention_for_cpu.default: _attention,
     aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attention_backward,
     aten._native_multi_head_attention.default: _multi_head_attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,

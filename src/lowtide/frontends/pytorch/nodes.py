@@ -1,0 +1,73 @@
+"""What a node of an FX graph is: its value, what it is a view of, and where the user wrote it."""
+
+import operator
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import sympy
+import torch
+from torch.fx import Node
+
+from lowtide.errors import Position
+from lowtide.frontends.pytorch.layouts import size_of
+from lowtide.frontends.pytorch.private import OpOverload
+
+aten = torch.ops.aten
+_FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in ', re.MULTILINE)
+_PYTORCH = f"{Path(torch.__file__).parent}/"
+_MODULE_PATH = re.compile(r"_modules|\['?|'?\]|\.")
+
+
+def value_of(node: Node) -> Any:
+    """Returns the fake tensor, symbolic number or tuple of those that tracing recorded."""
+    return node.meta.get("val")
+
+
+def is_size(node: Node) -> bool:
+    return isinstance(value_of(node), torch.SymInt)
+
+
+def is_view(node: Node) -> bool:
+    if node.target is operator.getitem:
+        return is_view(node.args[0])
+    is_aten = isinstance(node.target, OpOverload) and node.target.namespace in ("aten", "prims")
+    return is_aten and (node.target.is_view or node.target is aten._unsafe_view.default)
+
+
+def aliases(node: Node) -> Iterator[Node]:
+    """Yields the node and every view of it, direct or not."""
+    pending = [node]
+    while pending:
+        yield (each := pending.pop())
+        pending += [user for user in each.users if is_view(user) and user.args[0] is each]
+
+
+def symbols_of(node: Node) -> Iterator[tuple[Any, str]]:
+    """Yields each symbol that can be read off the node's value, with the Python that follows its name to do so."""
+    value, found = value_of(node), list[tuple[Any, str]]()
+    if isinstance(value, torch.SymInt | torch.SymFloat):
+        found = [(value, "")]
+    elif isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested:
+        found = [(size, f".size({axis})") for axis, size in enumerate(value.shape)]
+        found += [(stride, f".stride({axis})") for axis, stride in enumerate(value.stride())]
+        found += [(value.storage_offset(), ".storage_offset()")]
+    for number, access in found:
+        if isinstance(
+            symbol := number.node.expr if isinstance(number, torch.SymFloat) else size_of(number), sympy.Symbol
+        ):
+            yield symbol, access
+
+
+def position_of(node: Node) -> Position | None:
+    """Returns the innermost line of the node's stack that is not in PyTorch, or else the innermost of all."""
+    frames = [Position(file, int(line), 1) for file, line in _FRAME.findall(node.meta.get("stack_trace") or "")]
+    return ([frame for frame in frames if not frame.file.startswith(_PYTORCH)] or frames or [None])[-1]
+
+
+def module_of(node: Node) -> str:
+    """Returns the name of the innermost module that was running, as in `named_modules`, or "" outside any."""
+    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+    path = next((path for path, _ in reversed(stack.values())), "")
+    return ".".join([part for part in _MODULE_PATH.split(path) if part][2:])  # It starts with L['self'].

@@ -1,0 +1,64 @@
+"""A compiled part, loaded into this process."""
+
+import struct
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.fx import Node, map_arg
+
+from lowtide import driver, recording
+from lowtide.errors import RunError
+from lowtide.frontends.pytorch.layouts import python, size_of
+from lowtide.frontends.pytorch.nodes import is_size, value_of
+from lowtide.frontends.pytorch.plan import Part
+from lowtide.frontends.pytorch.running.weights import Constants
+from lowtide.runtime import host
+from lowtide.runtime.tensors import Native
+
+
+class LoadedPart:
+    def __init__(self, part: Part, nodes: Sequence[Node]) -> None:
+        self._part, self._nodes, main, support = part, nodes, part.code.main, driver.support(host.target())
+        self._native = Native(part.name, main, support)
+        self.run = self._timed if main.steps else self._native
+        self.constants = Constants(part.name, part.code, support) if part.code.prepare else None
+        formats = [
+            "d" if each.shape is None and each.dtype == "float64" else "q" * (1 + (each.shape or ()).count(None))
+            for each in main.inputs[: len(part.arguments)]
+        ]
+        formats += [f"{8 * (len(main.inputs) - len(part.arguments))}s"] if self.constants else []
+        self.pack = struct.Struct("".join(formats) + "q" * len(main.outputs)).pack
+
+    def _timed(self, slots: bytes) -> None:
+        steps = self._part.code.main.steps
+        times = np.zeros((len(steps), 2), np.int64)
+        self._native(slots + struct.pack("q", times.ctypes.data))
+        if listener := recording.current():
+            listener.ran(self._part.name, steps, (np.diff(times @ [10**9, 1]) / 1e9).tolist())
+
+    def in_pytorch(self, error: RunError, reads: Sequence[Any], results: Sequence[Any], scope: dict[str, Any]) -> None:
+        """Runs the part's ops again after its code has stopped, so that the user gets PyTorch's own exception."""
+        values = {self._nodes[number]: x for number, x in zip(self._part.reads, reads)}
+
+        def value(node: Node) -> Any:
+            if is_size(node):
+                return eval(python(size_of(value_of(node))), scope)
+            if node not in values:
+                arguments, options = map_arg((node.args, node.kwargs), value)
+                is_update = node.target is torch.ops.aten.copy_.default
+                values[node] = arguments[0] if is_update else node.target(*arguments, **options)
+            return values[node]
+
+        try:
+            for number in self._part.nodes:
+                value(self._nodes[number])
+        except Exception as own_error:
+            raise own_error from None
+        if self._part.updated:
+            raise error
+        warnings.warn(f"Lowtide leaves a call to PyTorch, because its own code stopped: {error}", stacklevel=2)
+        for (number, _), result in zip(self._part.results, results):
+            result.copy_(value(self._nodes[number]))

@@ -1,0 +1,43 @@
+"""Replaces the calls in Dynamo's graph that PyTorch would trace into something other than what eager does.
+
+They are broken down before any back end's table is asked, so they have to be caught this early.
+"""
+
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+from torch.nn import functional
+
+from lowtide.frontends.pytorch.private import no_python_dispatcher
+
+
+def _one_hot(input: Any, num_classes: int = -1) -> Any:
+    """As PyTorch traces it, a class that is out of range gives zeros. Looking it up first makes that an error."""
+    if num_classes != -1:
+        classes = torch.arange(num_classes, dtype=input.dtype, device=input.device)
+        input = classes.index_select(0, input.flatten()).view(input.shape)
+    return functional.one_hot(input, num_classes)
+
+
+def _interpolate(
+    input: Any, size: Any = None, scale_factor: Any = None, mode: str = "nearest", *rest: Any, **options: Any
+) -> Any:
+    """Eager's kernels each treat a fractional scale in their own way, so the op is then kept whole, for PyTorch."""
+    scales = scale_factor if isinstance(scale_factor, list | tuple) else [scale_factor]
+    if size is None and any(each % 1 for each in scales):
+        with no_python_dispatcher():
+            return functional.interpolate(input, size, scale_factor, mode, *rest, **options)
+    return functional.interpolate(input, size, scale_factor, mode, *rest, **options)
+
+
+_REPLACEMENTS = {functional.one_hot: _one_hot, functional.interpolate: _interpolate}
+
+
+def replace_calls(module: GraphModule) -> None:
+    for graph in (each for each in module.modules() if isinstance(each, GraphModule)):
+        found = [node for old in _REPLACEMENTS for node in graph.graph.find_nodes(op="call_function", target=old)]
+        for node in found:
+            node.target = _REPLACEMENTS[node.target]
+        if found:
+            graph.recompile()
