@@ -1,5 +1,6 @@
 """The models that `run_models.py` times: four with their published weights, and three small ones."""
 
+import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -81,6 +82,16 @@ class Block(nn.Module):
 
 def mlp() -> nn.Module:
     return nn.Sequential(nn.Linear(784, 1024), nn.ReLU(), nn.Linear(1024, 1024), nn.ReLU(), nn.Linear(1024, 10))
+
+
+def sentences(name: str, batches: int) -> list[dict[str, torch.Tensor]]:
+    """Batches as a service would get them: 1 to 8 sentences of 4 to 60 words, padded to the longest."""
+    import transformers
+
+    rng, tokenizer = random.Random(0), transformers.AutoTokenizer.from_pretrained(name)
+    words = sorted(word for word in tokenizer.get_vocab() if word.isascii() and word.isalpha())
+    texts = ([" ".join(rng.sample(words, rng.randint(4, 60))) for _ in range(rng.randint(1, 8))] for _ in range(batches))
+    return [dict(tokenizer(each, padding=True, return_tensors="pt")) for each in texts]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Where `lowtide explain` listens in on the compiler. While nobody listens, nothing is recorded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol
@@ -16,6 +16,12 @@ class Listener(Protocol):
 
     def begin(self, title: str, step: str, listing: Listing, remarks: Sequence[Any]) -> None:
         """What a front end has done before the first pass."""
+
+    def planned(self, title: str, listing: Listing, remarks: Listing) -> None:
+        """Hears of a PyTorch graph, once its parts are compiled, and of the ops that are left to PyTorch."""
+
+    def timer(self, title: str, steps: Listing) -> Callable[[Sequence[float]], None]:
+        """Returns what to call after each run of the function just compiled, with the seconds that each step took."""
 
     def before_pass(self, module: Any, context: Any) -> None: ...
     def after_pass(self, name: str, seconds: float, module: Any, context: Any) -> None: ...

@@ -1,7 +1,8 @@
 """What the compiler did, as plain data."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -9,6 +10,7 @@ from lowtide import recording
 from lowtide.dialects import control, text
 from lowtide.dialects.core import ModuleOp
 from lowtide.dialects.spec import prop
+from lowtide.errors import Position
 from lowtide.recording import Listing
 from lowtide.rewrite.passes import Context, Remark
 
@@ -27,6 +29,9 @@ class Compilation:
     steps: list[Step]
     remarks: dict[Remark, None] = field(default_factory=dict)
     is_finished: bool = False
+    calls: int = 0
+    run_times: Counter[tuple[str, Position | None]] = field(default_factory=Counter)
+    """The seconds that all calls spent in the dispatches of each module and line."""
 
     @property
     def seconds(self) -> float:
@@ -44,6 +49,20 @@ class Recorder:
     def begin(self, title: str, step: str, listing: Listing, remarks: Sequence[Remark]) -> None:
         self.compilations.append(Compilation(title, [Step(step, 0, listing)], dict.fromkeys(remarks)))
         self._thread.begun = self.compilations[-1]
+
+    def planned(self, title: str, listing: Listing, remarks: Listing) -> None:
+        found = {Remark(position, text): None for text, position in remarks}
+        self.compilations.append(Compilation(title, [Step("ATen ops", 0, listing)], found, is_finished=True))
+
+    def timer(self, title: str, steps: Listing) -> Callable[[Sequence[float]], None]:
+        compilation = next(each for each in reversed(self.compilations) if each.title == title)
+
+        def add(seconds: Sequence[float]) -> None:
+            compilation.calls += 1
+            for step, spent in zip(steps, seconds):
+                compilation.run_times[step] += spent  # type: ignore[assignment]
+
+        return add
 
     def before_pass(self, module: ModuleOp, context: Context) -> None:
         """A new module with the name of an unfinished one carries on from that."""

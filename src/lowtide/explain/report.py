@@ -21,6 +21,14 @@ def _remarks(compilation: Compilation) -> list[tuple[Position | None, str]]:
     return sorted(((each.position, each.text) for each in compilation.remarks), key=lambda pair: pair[0] or ())
 
 
+def _run_times(compilation: Compilation) -> Iterator[tuple[Position | None, str]]:
+    """Yields a remark for each dispatch that has run, the slowest first."""
+    total = sum(compilation.run_times.values())
+    for (module, position), seconds in compilation.run_times.most_common():
+        scope, share = f"in {module}, " if module else "", seconds / total if total else 0
+        yield position, f"{scope}this takes {seconds / compilation.calls * 1e3:.3g} ms a call ({share:.0%})"
+
+
 def summary(compilations: Sequence[Compilation]) -> Iterator[str]:
     for each in compilations:
         slowest = sorted(each.steps, key=lambda step: -step.seconds)[:SLOWEST]
@@ -30,7 +38,9 @@ def summary(compilations: Sequence[Compilation]) -> Iterator[str]:
             if each.seconds
             else f"{each.title}:"
         )
-        remarks = _remarks(each)
+        if each.calls:
+            yield f"  it ran {each.calls} times, in {sum(each.run_times.values()) / each.calls * 1e3:.3g} ms on average"
+        remarks = [*islice(_run_times(each), MAX_REMARKS // 2), *_remarks(each)]
         yield from (f"  {located(*remark)}" for remark in remarks[:MAX_REMARKS])
         if len(remarks) > MAX_REMARKS:
             yield f"  and {len(remarks) - MAX_REMARKS} more remarks on the page"
@@ -67,7 +77,7 @@ def page(title: str, compilations: Sequence[Compilation]) -> str:
                 {"name": step.name, "seconds": step.seconds, "lines": step.listing and lines(step.listing)}
                 for step in each.steps
             ],
-            "remarks": [[text, place(position)] for position, text in _remarks(each)],
+            "remarks": [[text, place(position)] for position, text in (*_run_times(each), *_remarks(each))],
         }
         for each in compilations
     ]

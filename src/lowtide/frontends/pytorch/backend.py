@@ -1,16 +1,17 @@
 """The back end as Dynamo sees it. AOTAutograd gives it graphs of ATen ops, whose weights are arguments."""
 
+import operator
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from lowtide import driver, recording
 from lowtide.errors import Error, located
-from lowtide.frontends.pytorch.nodes import module_of, position_of
+from lowtide.frontends.pytorch.nodes import module_of, position_of, title_of
 from lowtide.frontends.pytorch.plan import Fallback, Plan, fingerprint
 from lowtide.frontends.pytorch.private import aot_autograd, list_mode_options
 from lowtide.frontends.pytorch.running.host import host_function
@@ -68,15 +69,22 @@ def _input_of(placeholder: Any) -> int | None:
     return getattr(origin, "idx", None)
 
 
-def _report(nodes: Sequence[Any], plan: Plan, strict: bool) -> None:
-    lines = {}
-    for step in plan:
-        if isinstance(step, Fallback) and step.reason:
-            node = nodes[step.node]
-            place = f" in {name}" if (name := module_of(node)) else ""
-            lines.setdefault((node.target, position_of(node)), f"{node.target}{place}, because {step.reason}")
+def _report(nodes: Sequence[Node], plan: Plan, strict: bool) -> None:
+    """Says which ops are left to PyTorch: all of them to `lowtide explain`, and to the user those that cost speed."""
+    left = {nodes[step.node]: step.reason for step in plan if isinstance(step, Fallback)}
+    if listener := recording.current():
+        ops = [node for node in nodes if node.op == "call_function"]
+        shown = {node: why or "it belongs there" for node, why in left.items() if node.target is not operator.getitem}
+        remarks = [(f"PyTorch runs {_because(node, why)}", position_of(node)) for node, why in shown.items()]
+        listing = [(str(node.format_node()), position_of(node)) for node in ops]
+        listener.planned(f"the graph of {title_of(ops)}", listing, remarks)
+    lines = {(node.target, position_of(node)): _because(node, why) for node, why in left.items() if why}
     listed = "".join(f"\n  {located(position, text)}" for (_, position), text in lines.items())
     if lines and strict:
         raise Error(f"the option strict is set, and Lowtide would leave these ops to PyTorch:{listed}")
     if lines:
         warnings.warn(f"Lowtide leaves these ops to PyTorch:{listed}", stacklevel=2)
+
+
+def _because(node: Node, reason: str) -> str:
+    return f"{node.target}{f' in {name}' if (name := module_of(node)) else ''}, because {reason}"

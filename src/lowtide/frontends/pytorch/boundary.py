@@ -1,4 +1,4 @@
-"""The arguments and results of a compiled part. Each tensor crosses as it lies in memory, and is never copied for it."""
+"""The arguments and results of a compiled part. Each tensor crosses as it lies in memory, without a copy."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from lowtide.frontends.pytorch.layouts import Layout, Shape, Size, python, size_
 from lowtide.frontends.pytorch.lowerings import Function, Tensor, require
 from lowtide.frontends.pytorch.lowerings.elements import to
 from lowtide.frontends.pytorch.lowerings.views import strided
-from lowtide.frontends.pytorch.nodes import value_of
+from lowtide.frontends.pytorch.nodes import title_of, value_of
 from lowtide.frontends.pytorch.plan import Argument, Part, variable
 from lowtide.frontends.tensor.compiler import compile_alone
 from lowtide.rewrite.builder import Builder
@@ -75,7 +75,7 @@ class Boundary:
             return None
         f.b.op("func.return", [values])
         function = add_function(
-            Builder(body(module := ModuleOp([]))), name := f"part{self._numbers[nodes[0]]}", f.block
+            Builder(body(module := ModuleOp([]))), name := title_of(nodes), f.block
         )
         dce(module, context)
         arguments = self._arguments()

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +64,13 @@ def position_of(node: Node) -> Position | None:
     """Returns the innermost line of the node's stack that is not in PyTorch, or else the innermost of all."""
     frames = [Position(file, int(line), 1) for file, line in _FRAME.findall(node.meta.get("stack_trace") or "")]
     return ([frame for frame in frames if not frame.file.startswith(_PYTORCH)] or frames or [None])[-1]
+
+
+def title_of(nodes: Sequence[Node]) -> str:
+    """Describes some nodes by how many they are, and by the line of the first."""
+    position = next(filter(None, map(position_of, nodes)), None)
+    start = f" from {Path(position.file).name}:{position.line} on" if position else ""
+    return f"{len(nodes)} op{'s' if len(nodes) != 1 else ''}{start}"
 
 
 def module_of(node: Node) -> str:

@@ -1,6 +1,6 @@
 """The function that is being built for one part of a graph, and the sizes and numbers that it takes from its caller."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -28,6 +28,7 @@ TYPES = {
     torch.float32: types.f32,
     torch.float64: types.f64,
 }
+MISFIT = "the shapes of its arguments do not fit"
 
 
 class Unsupported(Exception):
@@ -106,6 +107,13 @@ class Function:
         type, sizes = self.type_of(shape, dtype)
         argument, unknown = self.block.insert_arg(type, len(self.block.args)), dynamic(self._top, type, sizes)
         return argument, self._top.value("flow.tensor.tie_shape", [argument, unknown], type) if unknown else argument
+
+    def expect_equal(self, these: Sequence[Size], those: Sequence[Size]) -> None:
+        """Checks sizes that tracing may have taken for granted."""
+        pairs = [(x, y) for x, y in zip(these, those) if x != y]
+        require(len(these) == len(those) and not any(isinstance(size_of(x - y), int) for x, y in pairs), MISFIT)
+        for x, y in pairs:
+            self.expect(self.index(x).equals(self.index(y)).value, MISFIT)
 
     def expect(self, condition: Value, problem: str) -> None:
         """Stops the code unless the condition holds. PyTorch then runs the part, and raises its own exception."""

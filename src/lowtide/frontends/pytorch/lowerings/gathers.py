@@ -126,12 +126,17 @@ def index(op: Call, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
 def searchsorted(op: Call, edges: Tensor, x: Tensor, _: bool, right: bool, side: str | None, sorter: Any) -> Tensor:
     same_dtype(edges, x)
     require(x.dtype is not torch.bool and not (side == "left" and right), "it searches bools, or on both sides")
+    op.f.expect_equal(edges.shape[:-1], x.shape[:-1] if edges.rank != 1 else ())
     if sorter:
+        op.f.expect_equal(sorter.shape, edges.shape)
         check_indices(sorter, edges.shape[-1])
     return position_among(along(edges, edges.rank - 1, sorter) if sorter else edges, x, right or side == "right")
 
 
-lowers("bucketize.Tensor")(lambda op, x, edges, small, right: searchsorted(op, edges, x, small, right, None, None))
+@lowers("bucketize.Tensor")
+def bucketize(op: Call, x: Tensor, edges: Tensor, is_int32: bool, right: bool) -> Tensor:
+    require(edges.rank == 1, "its boundaries are no vector")
+    return searchsorted(op, edges, x, is_int32, right, None, None)
 
 
 def position_among(edges: Tensor, x: Tensor, right: bool) -> Tensor:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import torch
+
 from lowtide.frontends.pytorch.layouts import FLOATS, Size
 from lowtide.frontends.pytorch.lowerings.elements import compute, full, reduce, scalar, to, working
 from lowtide.frontends.pytorch.lowerings.function import require
@@ -167,8 +169,16 @@ def untracked_batch_norm(op: Call, x: Tensor, weight: Any, bias: Any, training: 
     return _batch_norm(op, x, weight, bias, (None, None), *rest, training)[:3]
 
 
+@lowers("_batch_norm_with_update_functional", gives=FLOATS)
+def updating_batch_norm(op: Call, x: Tensor, weight: Any, bias: Any, centre: Any, variance: Any, *rest: Any) -> Any:
+    """The fourth result is a workspace that only cuDNN uses."""
+    results = _batch_norm(op, x, weight, bias, (centre, variance), *rest, True)
+    return *results[:3], full(op.f, [0], 0, torch.uint8), *results[3:]
+
+
 @lowers("native_batch_norm_backward", gives=FLOATS)
 def batch_norm_backward(op: Call, slope: Tensor, x: Tensor, weight: Any, *rest: Any) -> Any:
+    require(0 not in x.shape, "it has no elements")
     running_mean, running_variance, centre, scale, training, eps, _ = rest
     statistics = (centre, scale) if training else (running_mean, _inverse_deviation(running_variance, eps))
     statistics, weight = [_by_channel(x, each) for each in statistics], weight and _by_channel(x, weight)

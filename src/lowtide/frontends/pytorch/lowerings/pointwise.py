@@ -127,7 +127,7 @@ def _floored_quotient(x: Term, y: Term) -> Term:
     return y.equals(0).choose(x / y, near.equals(0).choose(x.constant(0).apply("math.copysign", x / y), whole))
 
 
-@lowers("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode", gives=NUMBERS)
+@lowers("div.Tensor div.Scalar true_divide.Tensor div.Tensor_mode div.Scalar_mode", gives=NUMBERS)
 def divide(op: Call, x: Any, y: Any, mode: str | None = None) -> Tensor:
     _expect_divisor(op, y)
     if mode == "trunc" and op.dtype.is_floating_point:

@@ -104,9 +104,9 @@ lowers("any any.dim any.dims")(partial(_truth, "max"))
 lowers("all all.dim all.dims")(partial(_truth, "min"))
 
 
-@lowers("linalg_vector_norm", gives=FLOATS)
-def norm(op: Call, x: Tensor, order: Any, axes: Axes, *_: Any) -> Tensor:
-    static(order)
+@lowers("linalg_vector_norm norm.Scalar norm.ScalarOpt_dim", gives=FLOATS)
+def norm(op: Call, x: Tensor, order: Any, axes: Axes = None, *_: Any) -> Tensor:
+    static(order := 2 if order is None else order)
     require(x.dtype.is_floating_point, "it takes the norm of integers")
     return vector_norm(to(x, op.dtype), order, axes_of(x, axes))
 

@@ -8,7 +8,7 @@ import torch
 from lowtide.dialects import types
 from lowtide.frontends.pytorch.layouts import FLOATS, NUMBERS, Size
 from lowtide.frontends.pytorch.lowerings.elements import combiner, compute, full, is_float, scalar, to, widened, working
-from lowtide.frontends.pytorch.lowerings.function import require
+from lowtide.frontends.pytorch.lowerings.function import MISFIT, require
 from lowtide.frontends.pytorch.lowerings.gathers import Indexing, check_indices
 from lowtide.frontends.pytorch.lowerings.loops import Arrays
 from lowtide.frontends.pytorch.lowerings.pointwise import coefficient, where
@@ -120,13 +120,10 @@ def _rows(x: Tensor, axis: int, indices: Tensor, source: Tensor) -> list[Tensor]
     """Returns the operands of `scattered` for an op whose indices are a vector."""
     x, axis, length = x if x.rank else x.reshape([1]), x.axis(axis), count(indices.shape)
     shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
-    require(indices.rank <= 1 and source.rank in (0, x.rank), "its arguments have the wrong numbers of axes")
-    require(
-        not source.rank or not any(isinstance(n - m, int) and n != m for n, m in zip(shape, source.shape)),
-        "its source does not fit",
-    )
+    require(indices.rank <= 1, "its indices are no vector")
+    x.f.expect_equal(source.shape or (1,), shape)
     check_indices(indices, x.shape[axis])
-    source = source.reshape(shape) if source.rank else source.expand(shape)
+    source = source.reshape(shape)
     return [x.around(axis, axis + 1), indices.reshape([1, length, 1]), source.around(axis, axis + 1)]
 
 
@@ -147,7 +144,8 @@ def index_add(op: Call, x: Tensor, axis: int, indices: Tensor, source: Tensor, a
 def index_reduce(
     op: Call, x: Tensor, axis: int, indices: Tensor, source: Tensor, reduction: str, includes_self: bool
 ) -> Tensor:
-    require(reduction != "sum", "it does not know the reduction sum")
+    require(reduction in ("prod", "mean", "amax", "amin"), f"it does not know the reduction {reduction}")
+    require(source.rank or not x.rank, MISFIT)
     return _reduced(*_rows(x, axis, indices, _source(op, x, source)), reduction, includes_self)
 
 

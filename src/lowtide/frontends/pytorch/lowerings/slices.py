@@ -4,15 +4,16 @@ Tracing writes `x[a][b] = y` as a slice of x, a change to that, and a change to 
 that a cache is updated in place and nothing but `y` is copied.
 """
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
 from lowtide.frontends.pytorch.layouts import Shape, Size, size_of
-from lowtide.frontends.pytorch.lowerings.function import require
+from lowtide.frontends.pytorch.lowerings.function import MISFIT, require
 from lowtide.frontends.pytorch.lowerings.table import Call, lowers, same_dtype
-from lowtide.frontends.pytorch.lowerings.tensors import Tensor, gathered, moving
+from lowtide.frontends.pytorch.lowerings.tensors import Tensor, gathered, moving, quotient
 from lowtide.frontends.pytorch.private import Max, Min
 from lowtide.rewrite.builder import simplest
 from lowtide.rewrite.terms import Term
@@ -116,14 +117,19 @@ def _changed(box: Box, source: Tensor) -> Tensor:
 
 
 @lowers("slice_scatter")
-def slice_scatter(op: Call, x: Tensor, source: Tensor, axis: int, start: Size | None, _: Any, step: Size) -> Tensor:
+def slice_scatter(op: Call, x: Tensor, source: Tensor, axis: int, start: Size, stop: Size, step: Size) -> Tensor:
     same_dtype(x, source)
-    require(source.rank == x.rank, "its source does not fit its target")
-    axis = x.axis(axis)
-    return _changed(Box.along(x, axis, _position(op, start, x.shape[axis]), step, source.shape[axis]), source)
+    require(source.rank == x.rank, MISFIT)
+    axis, length = x.axis(axis), x.shape[axis]
+    start, is_open = _position(op, start, length), stop is None or stop == sys.maxsize
+    stop = length if is_open else Min(_position(op, stop, length), length)
+    box = Box.along(x, axis, start, step, source.shape[axis])
+    op.f.expect_equal(source.shape, Box.along(x, axis, start, step, quotient(Max(stop - start, 0) + step - 1, step)).shape)
+    return _changed(box, source)
 
 
 @lowers("select_scatter")
 def select_scatter(op: Call, x: Tensor, source: Tensor, axis: int, index: Size) -> Tensor:
     same_dtype(x, source)
+    op.f.expect_equal(source.shape, [size for n, size in enumerate(x.shape) if n != x.axis(axis)])
     return _changed(_selected(op, x, x.axis(axis), index), source)

@@ -56,5 +56,9 @@ row("special_ndtri", FUNCTIONS["normcdfinv"], WIDE)
 row("special_spherical_bessel_j0", _spherical_bessel, WIDE)
 for _name in ("j0", "j1", "y0", "y1"):
     row(f"special_bessel_{_name}", _finite_only(FUNCTIONS[_name]), WIDE)
+row("i0", _finite_only(FUNCTIONS["cyl_bessel_i0"]))
+row("special_i1", _finite_only(FUNCTIONS["cyl_bessel_i1"]))
+for _order in (0, 1):
+    row(f"special_modified_bessel_i{_order}", _finite_only(FUNCTIONS[f"cyl_bessel_i{_order}"]), WIDE)
 row("gcd", _gcd, INTEGERS)
 row("lcm", lambda x, y: abs(x / _gcd(x, y) * y), INTEGERS)

@@ -16,7 +16,7 @@ from lowtide.dialects import types
 from lowtide.dialects.arith import Number
 from lowtide.dialects.core import AffineExpr, Value
 from lowtide.frontends.pytorch.layouts import Shape, Size, size_of
-from lowtide.frontends.pytorch.lowerings.function import TYPES, Function
+from lowtide.frontends.pytorch.lowerings.function import MISFIT, TYPES, Function, require
 from lowtide.frontends.pytorch.private import FloorDiv
 from lowtide.rewrite import tensors
 from lowtide.rewrite.terms import Term
@@ -92,6 +92,9 @@ class Tensor:
 
     def placed(self, shape: Sequence[Size], axes: Sequence[int]) -> "Tensor":
         """Broadcasts to a shape, with each of its own axes along the given one."""
+        own = moving(self.shape)
+        require(len(shape) >= self.rank, MISFIT)
+        self.f.expect_equal([self.shape[axis] for axis in own], [shape[axes[axis]] for axis in own])
         return self.renumbered(shape, lambda old: ((axes[old], 1),))
 
     def expand(self, shape: Sequence[Size]) -> "Tensor":
@@ -102,6 +105,7 @@ class Tensor:
         if shape == self.shape:
             return self
         old, new = moving(self.shape), moving(shape)
+        require(not isinstance(surplus := size_of(count(shape) - count(self.shape)), int) or not surplus, MISFIT)
         if self.is_uniform or [self.shape[axis] for axis in old] == [shape[axis] for axis in new]:
             return self.renumbered(shape, lambda axis: ((new[old.index(axis)], 1),))
         value = sizes.reshaped(self.f.b, self.stored(), *self.f.type_of(shape, self.dtype))

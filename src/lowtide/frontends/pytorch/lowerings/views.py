@@ -8,9 +8,10 @@ from lowtide.dialects import types
 from lowtide.frontends.pytorch.layouts import Layout, Size, size_of
 from lowtide.frontends.pytorch.lowerings.elements import scalar, to
 from lowtide.frontends.pytorch.lowerings.function import TYPES, require
-from lowtide.frontends.pytorch.lowerings.table import Call, lowers
+from lowtide.frontends.pytorch.lowerings.table import Call, lowers, same_dtype, static
 from lowtide.frontends.pytorch.lowerings.tensors import Tensor, count, gathered, generic, guarded
 from lowtide.frontends.pytorch.nodes import is_view, value_of
+from lowtide.frontends.pytorch.private import Max, Min
 from lowtide.rewrite.terms import Term
 from lowtide.transforms.generalize.movement import piecewise
 
@@ -78,6 +79,22 @@ def diagonal(op: Call, x: Tensor, offset: Size, first: int, second: int) -> Tens
         return x.at([along.get(axis) or next(others) for axis in range(x.rank)])
 
     return gathered(op.f, op.shape, x.dtype, element)
+
+
+@lowers("diagonal_scatter")
+def diagonal_scatter(op: Call, x: Tensor, source: Tensor, offset: int, first: int, second: int) -> Tensor:
+    same_dtype(x, source)
+    static(offset)
+    rows, columns = x.axis(first), x.axis(second)
+    others = [axis for axis in range(x.rank) if axis not in (rows, columns)]
+    length = Max(Min(x.shape[rows] + min(offset, 0), x.shape[columns] - max(offset, 0)), 0)
+    op.f.expect_equal(source.shape, [*(x.shape[axis] for axis in others), size_of(length)])
+
+    def element(at: list[Term]) -> Term:
+        place = [*(at[axis] for axis in others), at[rows if offset >= 0 else columns]]
+        return guarded([(at[columns] - at[rows]).equals(offset)], lambda: source.at(place), x.at(at))
+
+    return gathered(op.f, x.shape, x.dtype, element)
 
 
 @lowers("unfold")

@@ -23,6 +23,8 @@ class LoadedPart:
     def __init__(self, part: Part, nodes: Sequence[Node]) -> None:
         self._part, self._nodes, main, support = part, nodes, part.code.main, driver.support(host.target())
         self._native = Native(part.name, main, support)
+        listener = recording.current()
+        self._timer = listener and listener.timer(part.name, [(step.text, step.position) for step in main.steps])
         self.run = self._timed if main.steps else self._native
         self.constants = Constants(part.name, part.code, support) if part.code.prepare else None
         formats = [
@@ -33,11 +35,10 @@ class LoadedPart:
         self.pack = struct.Struct("".join(formats) + "q" * len(main.outputs)).pack
 
     def _timed(self, slots: bytes) -> None:
-        steps = self._part.code.main.steps
-        times = np.zeros((len(steps), 2), np.int64)
+        times = np.zeros((len(self._part.code.main.steps), 2), np.int64)
         self._native(slots + struct.pack("q", times.ctypes.data))
-        if listener := recording.current():
-            listener.ran(self._part.name, steps, (np.diff(times @ [10**9, 1]) / 1e9).tolist())
+        if self._timer:
+            self._timer((np.diff(times @ [10**9, 1]) / 1e9).tolist())
 
     def in_pytorch(self, error: RunError, reads: Sequence[Any], results: Sequence[Any], scope: dict[str, Any]) -> None:
         """Runs the part's ops again after its code has stopped, so that the user gets PyTorch's own exception."""

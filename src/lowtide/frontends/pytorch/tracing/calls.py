@@ -3,6 +3,8 @@
 They are broken down before any back end's table is asked, so they have to be caught this early.
 """
 
+from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -20,15 +22,16 @@ def _one_hot(input: Any, num_classes: int = -1) -> Any:
     return functional.one_hot(input, num_classes)
 
 
-def _interpolate(
-    input: Any, size: Any = None, scale_factor: Any = None, mode: str = "nearest", *rest: Any, **options: Any
-) -> Any:
-    """Eager's kernels each treat a fractional scale in their own way, so the op is then kept whole, for PyTorch."""
-    scales = scale_factor if isinstance(scale_factor, list | tuple) else [scale_factor]
-    if size is None and any(each % 1 for each in scales):
-        with no_python_dispatcher():
-            return functional.interpolate(input, size, scale_factor, mode, *rest, **options)
-    return functional.interpolate(input, size, scale_factor, mode, *rest, **options)
+def _interpolate(input: Any, size: Any = None, scale_factor: Any = None, *rest: Any, **options: Any) -> Any:
+    """Keeps the op whole, for PyTorch to run, if a fractional scale happens to keep or double a size.
+
+    Some of eager's kernels then ignore the scale, and which kernel runs depends on the image's size and layout.
+    """
+    sizes, scales = input.shape[2:], scale_factor or 1
+    pairs = zip(sizes, scales if isinstance(scales, Sequence) else [scales] * len(sizes))
+    is_ambiguous = any(scale != n and torch.sym_int(old * scale) == old * n for old, scale in pairs for n in (1, 2))
+    with no_python_dispatcher() if is_ambiguous else nullcontext():
+        return functional.interpolate(input, size, scale_factor, *rest, **options)
 
 
 _REPLACEMENTS = {functional.one_hot: _one_hot, functional.interpolate: _interpolate}

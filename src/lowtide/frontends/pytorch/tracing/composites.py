@@ -50,9 +50,7 @@ def _of_all(median: Callable[..., Any], x: Any) -> Any:
 def _put(x: Any, index: Any, source: Any, accumulate: bool = False) -> Any:
     if index.dtype is not torch.int64 or index.numel() != source.numel() or not x.numel():
         return NotImplemented
-    return torch.empty_like(x).copy_(
-        x.flatten().index_put([index.flatten()], source.flatten(), accumulate).view(x.shape)
-    )
+    return aten.copy(x, x.flatten().index_put([index.flatten()], source.flatten(), accumulate).view(x.shape))
 
 
 def _masked_scatter(x: Any, mask: Any, source: Any) -> Any:
@@ -70,13 +68,30 @@ def _distances(x: Any, y: Any, p: float, compute_mode: int | None) -> Any:
     return torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, -1).contiguous()
 
 
+def _pairwise_distances(x: Any, p: float = 2) -> Any:
+    if x.dtype.itemsize < 4 or not x.numel():
+        return NotImplemented
+    first, second = torch.triu_indices(len(x), len(x), 1, device=x.device)
+    return torch.linalg.vector_norm(x[first] - x[second], p, -1)
+
+
+def _edge_padding_backward(slope: Any, x: Any, padding: Sequence[int]) -> Any:
+    for n, before in enumerate(padding[::2], 1):
+        sources = (torch.arange(slope.shape[-n], device=x.device) - before).clamp(0, x.shape[-n] - 1)
+        slope = slope.new_zeros(slope.shape[:-n] + x.shape[-n:]).index_add(-n, sources, slope)
+    return slope
+
+
 def _trilinear(*arguments: Any) -> Any:
     """Computes the sum of products of three tensors that `bilinear` and its gradients are made of."""
     factors, summed = list(arguments[:3]), arguments[6]
     for n, axes in enumerate(arguments[3:6]):
         for axis in sorted(axes):
             factors[n] = factors[n].unsqueeze(axis)
-    return (factors[0] * factors[1] * factors[2]).sum(summed, dtype=factors[0].dtype).contiguous()
+    first, second, third = factors
+    early, pair = [axis for axis in summed if axis in arguments[5]], first * second
+    pair = pair.sum(early, keepdim=True, dtype=first.dtype) if early else pair
+    return (pair * third).sum(summed, dtype=first.dtype).contiguous()
 
 
 def _for_each(op: Any, *arguments: Any, **options: Any) -> list[Any]:
@@ -109,6 +124,8 @@ _ON_LISTS = {
 OF_FLOATS: dict[Any, Callable[..., Any]] = {
     aten.native_dropout.default: _dropout,
     aten._cdist_forward.default: _distances,
+    aten._pdist_forward.default: _pairwise_distances,
+    **{op: _edge_padding_backward for rank in "123" for op in overloads(f"replication_pad{rank}d_backward")},
     **{
         each: partial(_for_each, op)
         for op, names in _ON_LISTS.items()
