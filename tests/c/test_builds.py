@@ -119,6 +119,17 @@ def test_only_the_named_files_are_written():
     assert {Path(name).read_text() for name in ("nest.o", "a.out", "kept")} == {"mine"}
 
 
+@pytest.mark.parametrize("options", [["-Wl,--dependency-file,app.d"], ["-flto", "-Wl,--dependency-file=app.d"]])
+def test_a_link_keeps_the_files_that_name_its_output(options):
+    Path("out").mkdir()
+    assert cc.run([*options, "nest.c", "main.c", "-o", "out/app"]) == 0
+    assert Path("app.d").read_text().startswith("out/app:") and os.listdir("out") == ["app"]
+
+
+def test_a_file_that_the_linker_names_after_its_output_is_kept():
+    assert built("-Wl,-Map=%.map", "nest.c", "main.c") == "1" and "fill" in Path("app.map").read_text()
+
+
 def test_an_output_that_is_a_pipe_stays_one():
     os.mkfifo("pipe")
     with subprocess.Popen(["cat", "pipe"], stdout=subprocess.PIPE) as reader:
@@ -139,7 +150,7 @@ def test_a_failure_leaves_no_output_and_stops_only_what_needs_it(capfd):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=lambda each: each.name)
-@pytest.mark.parametrize("stage", ["compiling", "linking"])
+@pytest.mark.parametrize("stage", ["compiling", "linking", "linking with a dependency file"])
 def test_a_killed_build_leaves_no_output(stage, number, tmp_path):
     """It is killed once clang has read the source, or once a linker that never ends has begun to write."""
     linker, scratch = tmp_path / "linker", tmp_path / "scratch"
@@ -147,6 +158,7 @@ def test_a_killed_build_leaves_no_output(stage, number, tmp_path):
     linker.chmod(0o755)
     scratch.mkdir()
     words = ["-O2", "-c", "-MD", "-MF", "sign"] if stage == "compiling" else [f"--ld-path={linker}"]
+    words += ["-Wl,--dependency-file=out.d"] if stage == "linking with a dependency file" else []
     command, variables = [*LOWTIDE_CC, *words, "nest.c", "-o", "out"], os.environ | {"TMPDIR": str(scratch)}
     with subprocess.Popen(command, env=variables, start_new_session=True) as build:
         while not Path("sign").exists():

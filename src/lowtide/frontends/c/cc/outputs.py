@@ -1,6 +1,7 @@
 """An output appears whole or not at all, so that `make` finds nothing to trust after a failed or killed build."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -21,22 +22,40 @@ def is_plain(output: str) -> bool:
 
 @contextmanager
 def drafted(output: str) -> Iterator[Path]:
-    """Yields a path with the output's base name. A file that is there at the end becomes the output."""
-    with failing_to(f"write {output}"), tempfile.TemporaryDirectory("", ".lowtide-", Path(output).parent) as folder:
-        yield (draft := Path(folder, Path(output).name))
-        if draft.exists():
-            draft.replace(output)
+    """Yields a path with the output's base name. A file that is there at the end becomes the output.
+
+    Before that, the files that a tool has named after it, as for `-Map=%.map`, move to the output's folder.
+    """
+    parent, name = Path(output).parent, Path(output).name
+    with failing_to(f"write {output}"), tempfile.TemporaryDirectory("", ".lowtide-", parent) as folder:
+        yield parent / Path(folder).name / name
+        for each in sorted(os.listdir(folder), key=name.__eq__):
+            os.replace(Path(folder, each), parent / each)
 
 
 def run_whole(job: Job) -> int:
     """Runs an assembler or a linker, which would otherwise write its output in place. Returns the exit status."""
     output = job.output
-    # A linker names its output in a dependency file, and refuses an output that is also an input.
-    if not output or not is_plain(output) or job.matching("--?dependency-file.*") or job.words.count(output) > 1:
+    if not output or not is_plain(output) or job.words.count(output) > 1:  # A linker refuses to replace an input.
         return job.run().returncode
     with drafted(output) as draft:
-        if status := job.writing(draft).run().returncode:
+        if status := _run_on_draft(job.writing(draft), draft):
             draft.unlink(missing_ok=True)
+    return status
+
+
+def _run_on_draft(job: Job, draft: Path) -> int:
+    """A linker's dependency file is drafted too, and is made to name the output in place of the draft."""
+    words = zip(job.words, [*job.words[1:], ""])
+    names = [each[1] or after for word, after in words if (each := re.fullmatch("--?dependency-file(?:=(.+))?", word))]
+    if not names:
+        return job.run().returncode
+    with tempfile.TemporaryDirectory(prefix="lowtide-") as folder:
+        rules = Path(folder, "rules")
+        status = Job([*job.words, f"--dependency-file={rules}"]).run().returncode  # The last one counts.
+        if status == 0 and rules.exists():
+            rules.write_bytes(rules.read_bytes().replace(os.fsencode(f"{draft.parent.name}/"), b""))
+            publish(rules, names[-1])
     return status
 
 
