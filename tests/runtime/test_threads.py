@@ -60,6 +60,33 @@ def test_with_pytorch_no_thread_is_added(tmp_path):
     assert run_script(tmp_path, MEETING.format(imports=WITH_TORCH, steps=steps)) == "done\n"
 
 
+@pytest.mark.parametrize("setting", ["", "3", "12"])
+def test_no_thread_is_restarted_between_pytorch_and_a_launch(setting, tmp_path):
+    script = """
+        import os, torch, triton, triton.language as tl
+
+        @triton.jit
+        def kernel(X):
+            p = X + tl.program_id(0) * 65536 + tl.arange(0, 65536)
+            tl.store(p, tl.abs(tl.load(p)) + 1)
+
+        def threads_during_a_round():
+            seen = set()
+            for programs in (2, 3, 16):
+                kernel[(programs,)](x)
+                seen.update(os.listdir("/proc/self/task"))
+                x.add_(1)
+                seen.update(os.listdir("/proc/self/task"))
+            return seen
+
+        torch.set_num_threads(8)
+        x = torch.zeros(16, 65536)
+        first = threads_during_a_round()
+        print(len(threads_during_a_round() - first), x[1:4].mean(1).tolist())
+    """
+    assert run_script(tmp_path, script, LOWTIDE_NUM_THREADS=setting) == "0 [12.0, 10.0, 8.0]\n"
+
+
 def test_launches_from_many_python_threads():
     @triton.jit
     def kernel(X):

@@ -3,6 +3,9 @@
 With PyTorch loaded they are its OpenMP threads, since two pools that both spin would fight over the
 cores. Otherwise they are Lowtide's own workers. A forked child has none of its parent's threads, and
 OpenMP hangs there, so it always starts workers of its own.
+
+libgomp ends the threads that a smaller team leaves out, and starts them again for the next larger one. So a launch
+takes PyTorch's whole team, and a process whose number of threads differs from PyTorch's uses the workers.
 """
 
 import ctypes
@@ -59,15 +62,15 @@ def _is_forked() -> bool:
 
 
 @cache
-def _provider(has_torch: bool) -> tuple[Callable[[], int], int, int, int]:
-    """Returns what counts the threads and the most that there may be, and then OpenMP's two functions."""
+def _provider(has_torch: bool) -> tuple[Callable[[], int], int, int, int, int]:
+    """Returns what counts the threads, the fewest and the most that there may be, and then OpenMP's two functions."""
     wanted = settings.thread_count()
     most = min(wanted or cpu_quota() or settings.MAX_THREADS, settings.MAX_THREADS)
     count = sys.modules["torch"].get_num_threads if has_torch else _cores
     functions = [getattr(_process, name, None) for name in ("GOMP_parallel", "omp_get_thread_num")]
     usable = has_torch and all(functions) and not _is_forked()
     parallel, thread_number = ((usable and ctypes.cast(each, ctypes.c_void_p).value) or 0 for each in functions)  # type: ignore[arg-type]
-    return (lambda: wanted) if wanted else count, most, parallel, thread_number
+    return count, wanted or 1, most, parallel, thread_number
 
 
 @cache
@@ -77,8 +80,9 @@ def _cores() -> int:
 
 def provider() -> tuple[int, int, int]:
     """The number of threads, and the addresses of OpenMP's two functions (0 to use the workers)."""
-    count, most, parallel, thread_number = _provider("torch" in sys.modules)
-    return min(count(), most), parallel, thread_number
+    count, fewest, most, parallel, thread_number = _provider("torch" in sys.modules)
+    team = count()
+    return (team, parallel, thread_number) if fewest <= team <= most else (min(max(team, fewest), most), 0, 0)
 
 
 for _cached in (_provider, _cores):

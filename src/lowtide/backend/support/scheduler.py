@@ -55,7 +55,8 @@ def _take_part(b: Writer, frame: Value, thread: Value) -> list[Value]:
 
 def _openmp_thread(b: Writer, frame: Value) -> list[Value]:
     (thread,) = b.call(b.get(frame, Frame.OMP_THREAD_NUMBER, POINTER), results=[types.i32])
-    b.call("lowtide.take_part", frame, b.index(thread))
+    with b.when(b.compare("slt", b.index(thread), b.get(frame, Frame.THREADS))):
+        b.call("lowtide.take_part", frame, b.index(thread))
     return []
 
 
@@ -83,8 +84,8 @@ def _launch(b: Writer, frame: Value) -> list[Value]:
     b.set(first, Arena.STATUS, status)
 
     def openmp() -> list[Value]:
-        task, count = b.function("lowtide.openmp_thread"), b.cast(threads, types.i32)
-        b.call(b.get(frame, Frame.GOMP_PARALLEL, POINTER), task, frame, count, b.zero(types.i32))
+        task, whole_team = b.function("lowtide.openmp_thread"), b.zero(types.i32)
+        b.call(b.get(frame, Frame.GOMP_PARALLEL, POINTER), task, frame, whole_team, b.zero(types.i32))
         return [status]
 
     def on_threads() -> Sequence[Value]:
