@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 import lowtide
 
@@ -109,3 +110,41 @@ MATMUL = "linalg.matmul ins(%x, %x : tensor<2x3xf32>, tensor<2x3xf32>) outs(%x :
 def test_what_is_refused_at_compile_time(text, message):
     with pytest.raises(lowtide.Error, match=message):
         lowtide.compile(text)
+
+
+def _with_storage(size, start=0):
+    tensor = torch.ones(start + 4)[start:]
+    tensor.untyped_storage().resize_(size)
+    return tensor
+
+
+DOUBLE = "func.func @main(%x: T) -> T {\n %y = arith.addf %x, %x : T\n return %y : T\n}"
+WITHOUT_VALUES = {
+    "fake": lambda: FakeTensorMode().from_tensor(torch.ones(4)),
+    "part of a fake": lambda: FakeTensorMode().from_tensor(torch.ones(9))[5:],
+    "meta": lambda: torch.ones(4, device="meta"),
+    "zero": lambda: torch._efficientzerotensor(4),
+    "functional": lambda: torch._to_functional_tensor(torch.ones(4)),
+    "opaque": lambda: torch.ones(4).to_mkldnn(),
+    "freed": lambda: _with_storage(0),
+    "part of a freed": lambda: _with_storage(0, 4),
+    "shrunk": lambda: _with_storage(12),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Accessing the data pointer")
+@pytest.mark.parametrize("kind", ["tensor<4xf32>", "tensor<?xf32>", "C"])
+def test_a_tensor_without_its_values_in_memory_is_refused(kind, tmp_path):
+    (source := tmp_path / "k.c").write_text("float last(const float a[4]) { return 2 * a[3]; }")
+    function = lowtide.compile(source).last if kind == "C" else lowtide.compile(DOUBLE.replace("T", kind)).main
+    assert (torch.as_tensor(function(torch.ones(9)[5:])) == 2).all()
+    for make in WITHOUT_VALUES.values():
+        with pytest.raises(lowtide.Error, match="argument"):
+            function(make())
+
+
+@pytest.mark.filterwarnings("ignore:Accessing the data pointer")
+def test_no_result_is_written_to_a_fake_tensor():
+    function, x = lowtide.compile(DOUBLE.replace("T", "tensor<4xf32>")).main, torch.ones(4)
+    with FakeTensorMode(allow_non_fake_inputs=True), pytest.raises(lowtide.Error, match="no memory behind"):
+        function(x)

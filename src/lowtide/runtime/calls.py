@@ -11,15 +11,18 @@ import numpy as np
 
 from lowtide.errors import Error
 from lowtide.runtime.loader import Library
+from lowtide.runtime.storage import address_of
 
 Array = np.ndarray[Any, Any]
 
 
 def as_array(argument: Any) -> Array:
     """A NumPy array or a PyTorch tensor, without a copy."""
-    if hasattr(argument, "data_ptr") and hasattr(argument, "detach"):
+    if (torch := sys.modules.get("torch")) and isinstance(argument, torch.Tensor):
+        if argument.numel():
+            address_of(argument, 1 + sum((n - 1) * stride for n, stride in zip(argument.shape, argument.stride())))
         name = str(argument.dtype).removeprefix("torch.")
-        integers = getattr(sys.modules["torch"], f"int{8 * argument.element_size()}")  # NumPy lacks its narrow floats.
+        integers = getattr(torch, f"int{8 * argument.element_size()}")  # NumPy lacks its narrow floats.
         return np.asarray(argument.detach().view(integers).numpy().view(getattr(ml_dtypes, name, name)))
     if not isinstance(argument, np.ndarray):
         raise TypeError(f"expected an array, not {type(argument).__name__}")

@@ -18,6 +18,7 @@ from lowtide.runtime.abi import ENTRY, OUT_OF_MEMORY, Parameter, Routine, Tensor
 from lowtide.runtime.calls import Array, Pickled, Plain, as_array, has_elements, has_shape
 from lowtide.runtime.kernel import Support
 from lowtide.runtime.loader import Library
+from lowtide.runtime.storage import address_of
 from lowtide.target import CACHE_LINE
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_char_p)
@@ -148,19 +149,18 @@ class TensorFunction(Pickled):
             raise Error(f"{self.name} takes {len(self._in)} arguments, not {len(arguments)}")
         slots, keep, module = list[int](), list[Any](), sys.modules.get("torch")
         for number, (passing, x) in enumerate(zip(self._in, arguments)):
-            if module and isinstance(x, module.Tensor):
-                torch = module
-                if (
-                    x.dtype is passing.torch_dtype
-                    and x.shape == passing.shape
-                    and x.is_cpu
-                    and x.is_contiguous()
-                    and not x.is_neg()
-                ):
-                    slots.append(x.data_ptr() or _address(_NOWHERE))
-                    continue
-                x = x.resolve_neg()
             try:
+                if module and isinstance(x, module.Tensor):
+                    torch, x = module, x.resolve_neg() if x.is_neg() else x
+                    if (
+                        passing.size
+                        and x.dtype is passing.torch_dtype
+                        and x.shape == passing.shape
+                        and x.is_contiguous()
+                    ):
+                        keep.append(x)
+                        slots.append(address_of(x, x.numel()))
+                        continue
                 slots += passing.slots(x, keep)
             except (TypeError, ValueError, OverflowError, RuntimeError) as error:
                 raise Error(
@@ -172,6 +172,8 @@ class TensorFunction(Pickled):
             if torch and passing.size and passing.shape is not None and passing.torch_dtype:
                 results.append(result := torch.empty(passing.shape, dtype=passing.torch_dtype, device="cpu"))
                 slots.append(result.data_ptr())
+                if not slots[-1]:
+                    raise Error(f"{self.name} cannot run while PyTorch makes tensors with no memory behind them")
             else:
                 results.append(result := passing.blank())
                 slots.append(_address(result))

@@ -16,6 +16,7 @@ from lowtide.buffers import Buffer
 from lowtide.errors import Error
 from lowtide.frontends.triton import versions
 from lowtide.runtime.abi import ALL_MEMORY
+from lowtide.runtime.storage import storage_of
 
 if TYPE_CHECKING:
     from lowtide.runtime.kernel import Kernel
@@ -28,7 +29,7 @@ _float_slot = struct.Struct("d16x").pack
 def _pointer(argument: Any) -> bytes:
     """The address is always the argument's own. Its bounds are known only for the types that this lists."""
     if (torch := sys.modules.get("torch")) and isinstance(argument, torch.Tensor):
-        start, size = _storage(argument)
+        start, size = storage_of(argument)
     elif isinstance(argument, Buffer):
         start, size = argument.storage
     elif isinstance(argument, triton.runtime.jit.TensorWrapper):  # From `triton.reinterpret`.
@@ -40,18 +41,6 @@ def _pointer(argument: Any) -> bytes:
     else:
         start, size = ALL_MEMORY
     return _pointer_slot(argument.data_ptr(), start, size)
-
-
-def _storage(tensor: Any) -> tuple[int, int]:
-    if not tensor.is_cpu:
-        raise TypeError(f"it is on the device '{tensor.device}', not on the CPU")
-    if tensor.is_neg():
-        raise TypeError("it is a view whose values are the negatives of its memory; call resolve_neg() on it")
-    storage = tensor.untyped_storage()
-    start, size = storage.data_ptr(), storage.nbytes()
-    if size and not start:
-        raise TypeError(f"it is a {type(tensor).__name__} with no memory behind it")
-    return start, size
 
 
 def _integer(argument: Any) -> bytes:
