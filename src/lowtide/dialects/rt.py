@@ -7,7 +7,7 @@ from typing import Any
 
 from lowtide.dialects.core import Operation
 from lowtide.dialects.llvm import ATOMIC_OPERATION, ORDERING
-from lowtide.dialects.properties import BOOL, I64, STRING, SYMBOL, UNIT
+from lowtide.dialects.properties import BOOL, I64, STRING, SYMBOL
 from lowtide.dialects.spec import Effect, define
 
 _STATEMENT: dict[str, Any] = {"effect": Effect.WRITE, "elementwise": True}
