@@ -229,3 +229,15 @@ def test_without_a_system_compiler_the_message_says_what_to_install(monkeypatch,
     assert cc.run(["-fsanitize=address", "nest.c", "main.c"]) == 1
     assert "install clang and libclang-rt-dev, or gcc" in capfd.readouterr().err
     assert built("-fsanitize=undefined", "-fsanitize-trap", "nest.c", "main.c") == "1"
+
+
+@needs_gcc
+def test_a_gcc_that_refuses_the_command_is_not_recommended(monkeypatch, capfd):
+    monkeypatch.setattr(shutil, "which", {"gcc": shutil.which("gcc")}.get)
+    assert cc.run(["-fsanitize=memory", "nest.c", "main.c"]) == 1
+    assert "install clang and libclang-rt-dev (" in capfd.readouterr().err
+
+
+def test_a_build_needs_no_standard_error():
+    subprocess.run(["sh", "-c", '"$@" 2>&-', "sh", *LOWTIDE_CC, "-O2", "-c", "nest.c"], check=True)
+    assert is_optimised("nest.o")

@@ -1,5 +1,6 @@
 """`lowtide cc`: runs the jobs that clang's driver plans for a command, and takes part in those that compile C."""
 
+import os
 import signal
 import sys
 import tempfile
@@ -21,6 +22,7 @@ _WITHOUT_LIBC = {"-nostdlib", "-nodefaultlibs", "-nolibc"}
 
 def run(arguments: Sequence[str]) -> int:
     """Returns the exit status."""
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115  # It is None if the build has closed it.
     if _DRY_RUNS.intersection(arguments):
         return Job([*clang.COMMAND, *arguments]).run().returncode
     with failing_to("make a temporary folder"):

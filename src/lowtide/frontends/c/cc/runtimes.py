@@ -23,7 +23,10 @@ class Runtime:
 
     @property
     def advice(self) -> str:
-        choices = f"clang and {self.package}" + (", or gcc" if self.of_gcc else "")
+        """A gcc that has the library is not offered, since it must have refused the command."""
+        gcc = shutil.which("gcc")
+        may_gcc_help = self.of_gcc and not (gcc and _has([gcc], self.of_gcc))
+        choices = f"clang and {self.package}" + (", or gcc" if may_gcc_help else "")
         return f"{self.purpose} needs a runtime library from the system's compiler; install {choices} (Debian's names)"
 
 
