@@ -1,5 +1,6 @@
 """Ops that write at indices from a tensor. Each column takes its updates in order, so the last one to a place wins."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from lowtide.frontends.pytorch.lowerings.function import MISFIT, require
 from lowtide.frontends.pytorch.lowerings.gathers import Indexing, check_indices
 from lowtide.frontends.pytorch.lowerings.loops import Arrays
 from lowtide.frontends.pytorch.lowerings.pointwise import coefficient, where
-from lowtide.frontends.pytorch.lowerings.table import Call, lowers, same_dtype
+from lowtide.frontends.pytorch.lowerings.table import Call, lowers, same_dtype, static
 from lowtide.frontends.pytorch.lowerings.tensors import Tensor, count, gathered
 from lowtide.frontends.pytorch.lowerings.views import padded
 from lowtide.rewrite.terms import Term
@@ -183,3 +184,18 @@ def embedding_backward(
         return total
     uses = scattered(full(f, (1, rows, 1), 0, total.dtype), indices, scalar(f, 1, total.dtype), "sum")
     return compute(lambda total, uses: total / uses.at_least(1), total, uses)
+
+
+@lowers("histc", gives={torch.float32, torch.float64})
+def histogram(op: Call, x: Tensor, bins: Size, low: Any, high: Any) -> Tensor:
+    static(low, high)
+    require(-math.inf < low < high < math.inf and op.f.is_natural(bins - 1), "its range comes from the data")
+    f, x = op.f, x.reshape([1, count(x.shape), 1])
+
+    def place(x: Term, low: Term, high: Term, bins: Term) -> Term:
+        inside = ((x - low) * bins / (high - low)).at_most(bins - 1.0)
+        return ((x >= low) & (x <= high)).choose(inside, bins)  # One more bin takes what is outside.
+
+    places = compute(place, x, *(scalar(f, each, x.dtype) for each in (low, high, bins)), dtype=torch.int64)
+    counts = scattered(full(f, (1, bins + 1, 1), 0, torch.int64), places, scalar(f, 1, torch.int64), "sum")
+    return padded(counts.reshape([bins + 1]), [0], [bins], 0)
