@@ -4,8 +4,10 @@ import pytest
 from fuzz import optional_passes
 from verified import check_each_form_once, run_verified
 
-from lowtide import compiler
-from lowtide.dialects import verifier
+from lowtide.dialects.verify import verifier
+from lowtide.frontends.memref import compile as memref_compile
+from lowtide.frontends.tensor import compile as tensor_compile
+from lowtide.frontends.triton import compile as triton_compile
 from lowtide.runtime import host
 
 
@@ -16,7 +18,8 @@ def _isolated(tmp_path_factory):
         patch.setenv("TRITON_DEFAULT_BACKEND", "cpu")
         for name in ("LOWTIDE_CACHE_DIR", "TRITON_CACHE_DIR"):
             patch.setenv(name, str(tmp_path_factory.mktemp("cache")))
-        patch.setattr(compiler, "run_passes", run_verified)
+        for module in (triton_compile, tensor_compile, memref_compile):
+            patch.setattr(module, "run_passes", run_verified)
         patch.setattr(verifier, "_check_op", check_each_form_once)
         yield
 

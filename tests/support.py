@@ -16,8 +16,8 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 import lowtide
-from lowtide import pipeline
-from lowtide.dialects import text
+from lowtide import text
+from lowtide.frontends.triton import pipeline
 from lowtide.rewrite.passes import Context, run_passes
 from lowtide.runtime import host
 from lowtide.runtime.abi import ASSUMPTIONS

@@ -1,7 +1,7 @@
 """Verifies the IR after every pass."""
 
-from lowtide.dialects import verifier
 from lowtide.dialects.spec import is_terminator
+from lowtide.dialects.verify import verifier
 from lowtide.rewrite.passes import check_removed, run_passes
 
 _check_op, _right = verifier._check_op, {}

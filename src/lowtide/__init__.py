@@ -20,7 +20,7 @@ _HOMES = {"Buffer": "buffers", "buffer": "buffers", "Program": "program", "compi
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'lowtide' has no attribute {name!r}")
-    from lowtide.floats import default_modes
+    from lowtide.float_modes import default_modes
 
     with default_modes():  # The compiler computes some of its constants as it is imported.
         value = globals()[name] = getattr(import_module(f"lowtide.{_HOMES[name]}"), name)

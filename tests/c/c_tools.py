@@ -12,7 +12,7 @@ from verified import run_verified
 
 from lowtide import settings
 from lowtide.frontends.c import clang, library, nests, unit
-from lowtide.transforms.polyhedral import gates
+from lowtide.frontends.c.emit import gates
 
 LOWTIDE_CC = [sys.executable, "-c", "from lowtide.cli.main import main; main()", "cc"]
 EXACT = "-ffp-contract=off"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from c_tools import EXACT, Pair, array
 
-from lowtide.transforms.polyhedral import gates
+from lowtide.frontends.c.emit import gates
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from c_tools import EXACT, Pair, array
 
-from lowtide.transforms.polyhedral import optimise
+from lowtide.frontends.c import optimise
 
 N = 150
 HEAD = "void f(int n, double *a, double *b, double *c)"

@@ -11,8 +11,11 @@ from support import elementwise, run_script
 from tools import command
 
 import lowtide
-from lowtide import pipeline
 from lowtide.errors import InternalError
+from lowtide.frontends.c import pipeline as c_pipeline
+from lowtide.frontends.memref import pipeline as memref_pipeline
+from lowtide.frontends.tensor import pipeline as tensor_pipeline
+from lowtide.frontends.triton import pipeline as triton_pipeline
 
 TYPE = "(tensor<1xf32>) -> tensor<1xf32>"
 
@@ -70,15 +73,15 @@ def compile_nest():
 
 
 @pytest.mark.parametrize(
-    ("table", "compile"),
+    ("pipeline", "table", "compile"),
     [
-        ("TRITON", lambda: elementwise("x * 31", int, np.arange(2))),
-        ("FLOW_TO_LLVM", compile_tensors),
-        ("LOOPS_TO_LLVM", compile_nest),
-        ("PROGRAM", lambda: lowtide.compile("func.func @f() { return }")),
+        (triton_pipeline, "TRITON", lambda: elementwise("x * 31", int, np.arange(2))),
+        (tensor_pipeline, "FLOW_TO_LLVM", compile_tensors),
+        (c_pipeline, "NESTS_TO_LLVM", compile_nest),
+        (memref_pipeline, "PROGRAM", lambda: lowtide.compile("func.func @f() { return }")),
     ],
 )
-def test_a_bug_leaves_a_reproducer(table, compile, monkeypatch, fresh_caches, tmp_path):
+def test_a_bug_leaves_a_reproducer(pipeline, table, compile, monkeypatch, fresh_caches, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with monkeypatch.context() as planted:
         *passes, last = getattr(pipeline, table)

@@ -5,10 +5,10 @@ import triton
 import triton.language as tl
 from support import launch, line_of, randn, stages
 
-from lowtide import pipeline
+from lowtide import text
 from lowtide.cli import demo_kernels
-from lowtide.dialects import text
 from lowtide.dialects.core import call_stack, walk
+from lowtide.frontends.triton import pipeline
 from lowtide.rewrite.passes import Context, run_passes
 from lowtide.runtime import host
 

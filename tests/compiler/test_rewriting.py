@@ -3,9 +3,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lowtide
-from lowtide.dialects import arith, text, types
+from lowtide import text
+from lowtide.dialects import arith, types
 from lowtide.dialects.core import Block, position, walk
-from lowtide.dialects.verifier import verify
+from lowtide.dialects.verify.verifier import verify
 from lowtide.errors import InternalError
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.conversion import Conversion, ConversionTarget, TypeConverter

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
-from lowtide import driver, recording
-from lowtide.formulas import nodes
+from lowtide import garbage, recording
+from lowtide.frontends.tensor.formulas import nodes
 
 
 def test_threads_that_make_the_same_formula_get_one_object(monkeypatch):
@@ -41,7 +41,7 @@ def test_a_pause_in_one_thread_neither_hides_another_nor_outlasts_itself(monkeyp
 
 
 def test_collections_come_back_however_two_compiles_overlap(monkeypatch):
-    first = driver.without_collections()
+    first = garbage.without_collections()
     first.__enter__()
 
     def first_ends_meanwhile():
@@ -50,6 +50,6 @@ def test_collections_come_back_however_two_compiles_overlap(monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(gc, "isenabled", first_ends_meanwhile)
-        with driver.without_collections():
+        with garbage.without_collections():
             pass
     assert gc.isenabled()

@@ -14,21 +14,29 @@ import random
 import sys
 import tempfile
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from multiprocessing.connection import wait
 from pathlib import Path
 from unittest.mock import patch
 
 import click
 
-from lowtide import pipeline, recording
+from lowtide import recording
 from lowtide.dialects.core import walk
+from lowtide.frontends.c import pipeline as c_pipeline
+from lowtide.frontends.tensor import pipeline as tensor_pipeline
+from lowtide.frontends.triton import pipeline as triton_pipeline
 from lowtide.runtime import host
 
 FUZZERS = {"triton": 20_000, "linalg": 5_000, "c": 2_000, "text": 20_000}
 """With how many programs each runs by default."""
 PATIENCE, BATCH = 120, 50
-TABLES = ("TRITON", "TENSORS_TO_FLOW", "FLOW_TO_LLVM", "LOOPS_TO_LLVM")
+TABLES = {
+    "TRITON": triton_pipeline,
+    "TENSORS_TO_FLOW": tensor_pipeline,
+    "FLOW_TO_LLVM": tensor_pipeline,
+    "NESTS_TO_LLVM": c_pipeline,
+}
 
 
 def fuzzer_named(name):
@@ -40,8 +48,10 @@ def fuzzer_named(name):
 
 @contextmanager
 def optional_passes(are_on):
-    required = {name: tuple(each for each in getattr(pipeline, name) if are_on or not each.optional) for name in TABLES}
-    with patch.multiple(pipeline, **required):
+    with ExitStack() as patches:
+        for name, pipeline in TABLES.items():
+            kept = tuple(each for each in getattr(pipeline, name) if are_on or not each.optional)
+            patches.enter_context(patch.object(pipeline, name, kept))
         yield
 
 

@@ -11,8 +11,10 @@ from unittest.mock import patch
 import numpy as np
 from c_tools import EXACT, Pair, array
 
+from lowtide.frontends.c import optimise
+from lowtide.frontends.c.emit import gates, products
+from lowtide.frontends.c.schedule import schedule, stencils
 from lowtide.rewrite.builder import Builder
-from lowtide.transforms.polyhedral import gates, optimise, products, schedule, stencils
 
 ROW, MARGIN = 100, 8
 """With sizes up to 40, every subscript is between -MARGIN and ROW - MARGIN."""

@@ -5,10 +5,10 @@ from dataclasses import replace
 import fuzz
 import pytest
 
-from lowtide.analysis import masks
 from lowtide.dialects import types
-from lowtide.transforms import assume, pointer_folds
-from lowtide.transforms.polyhedral import checks
+from lowtide.frontends.c.emit import checks
+from lowtide.frontends.triton.addresses import assume, masks
+from lowtide.passes import pointer_folds
 
 PATIENCE = 300
 

@@ -5,7 +5,7 @@ import pytest
 from tools import after
 
 import lowtide
-from lowtide import pipeline
+from lowtide.frontends.memref import pipeline
 
 OFFSET = "memref<4xf32, strided<[1], offset: 2>>"
 

@@ -12,8 +12,8 @@ import triton.language as tl
 from support import launch
 
 import lowtide
-from lowtide import compiler
-from lowtide.frontends.triton import benchmarker, versions
+from lowtide.frontends.triton import compile as triton_compile
+from lowtide.frontends.triton.plugin import benchmarker, versions
 
 
 def test_inductor_trains_with_dynamic_shapes(monkeypatch, tmp_path):
@@ -91,8 +91,10 @@ def counter():
 
 
 def test_configs_that_differ_only_in_gpu_options_are_compiled_and_timed_once(monkeypatch, fresh_caches):
-    compiled, compile_ttir = [], compiler.compile_ttir
-    monkeypatch.setattr(compiler, "compile_ttir", lambda *arguments: compiled.append(1) or compile_ttir(*arguments))
+    compiled, compile_ttir = [], triton_compile.compile_ttir
+    monkeypatch.setattr(
+        triton_compile, "compile_ttir", lambda *arguments: compiled.append(1) or compile_ttir(*arguments)
+    )
     configs = [triton.Config({"SLOT": s}, num_warps=w, num_stages=n) for s in (0, 1) for w in (2, 4, 8) for n in (2, 3)]
     launch(tuned := triton.autotune(configs, key=[])(counter()), 1, np.zeros(2, int))
     timings = [tuned.configs_timings[config] for config in configs]

@@ -12,7 +12,7 @@ from triton.backends import backends
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import lowtide
-from lowtide.frontends.triton import versions
+from lowtide.frontends.triton.plugin import versions
 from lowtide.runtime import host
 
 

@@ -11,7 +11,7 @@ import pytest
 from support import assert_same, elementwise, integers
 from triton.language.extra.cuda import libdevice
 
-from lowtide.conversions.libdevice import find
+from lowtide.frontends.triton.to_linalg.libdevice import find
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 RANDOM = np.random.default_rng(0)

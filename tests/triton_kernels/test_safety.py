@@ -7,7 +7,7 @@ import triton.language as tl
 from support import assert_same, before_unmapped_page, elementwise, jit_source, launch, line_of
 
 import lowtide
-from lowtide.transforms import arena
+from lowtide.codegen.memory import arena
 
 
 def test_the_message_names_line_program_argument_and_switch(path):

@@ -15,7 +15,7 @@ from lowtide.dialects import control
 from lowtide.dialects.core import ModuleOp, body, position, walk
 from lowtide.dialects.spec import is_terminator, prop
 from lowtide.errors import Error, InternalError, located
-from lowtide.floats import default_modes
+from lowtide.float_modes import default_modes
 from lowtide.target import Target
 
 

@@ -15,8 +15,9 @@ from lowtide import opt
 from lowtide.cli.diagnostics import Source
 from lowtide.dialects.core import ModuleOp
 from lowtide.errors import Error, InternalError, failing_to
-from lowtide.opt import registry, source
+from lowtide.opt import registry
 from lowtide.rewrite.passes import Pass
+from lowtide.text import source
 
 MARKER = "// -----"
 _SWITCHES = {

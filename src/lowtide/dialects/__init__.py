@@ -1,4 +1,4 @@
-"""Ops, types, verifiers and folds. This package is the only door to xDSL.
+"""Ops, types, verifiers and folds. Only this package and `text` import xDSL.
 
 Importing it defines every op, so that `spec.SPECS` is whole.
 """

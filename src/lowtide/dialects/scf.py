@@ -1,4 +1,4 @@
-"""The ops of `scf` that `conversions.simplify_scf` turns into `for` and `if`. `control` has those."""
+"""The ops of `scf` that `passes.simplify_scf` turns into `for` and `if`. `control` has those."""
 
 from collections.abc import Sequence
 from typing import Any

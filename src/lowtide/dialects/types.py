@@ -193,3 +193,8 @@ def can_cast(source: Type, result: Type) -> bool:
         if not are_compatible(*layouts):
             return False
     return are_compatible(shape(source), shape(result))
+
+
+def least_count(type: Type) -> int:
+    """Returns the number of elements of a type, taking each dynamic or empty axis to have one."""
+    return prod(max(size, 1) for size in shape(type))

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from lowtide import recording
-from lowtide.dialects import control, text
+from lowtide import recording, text
+from lowtide.dialects import control
 from lowtide.dialects.core import ModuleOp
 from lowtide.dialects.spec import prop
 from lowtide.recording import Listing

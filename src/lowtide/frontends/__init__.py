@@ -1,1 +1,1 @@
-"""One package for each kind of source. `pytorch` goes through `tensor`; the others stand alone."""
+"""One package for each kind of source, which owns all that only it uses. Only `pytorch` imports another, `tensor`."""

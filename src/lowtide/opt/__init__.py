@@ -2,14 +2,14 @@
 
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Operation, Value, producer, walk
-from lowtide.dialects.text import show
-from lowtide.dialects.verifier import verify
+from lowtide.dialects.verify.verifier import verify
 from lowtide.opt.registry import PASSES, run
-from lowtide.opt.source import parse, read
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.conversion import Conversion, ConversionTarget, TypeConverter
 from lowtide.rewrite.greedy import apply_greedily
 from lowtide.rewrite.rules import CHANGED, Declined, Rules
+from lowtide.text import show
+from lowtide.text.source import parse, read
 
 __all__ = [
     "CHANGED",

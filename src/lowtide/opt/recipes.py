@@ -1,10 +1,10 @@
 """Upstream's flags that stand for one of the compiler's passes with some setting, or for two in a row."""
 
+from lowtide.codegen.floats.narrow_floats.arithmetic import is_bf16, widen_arithmetic
+from lowtide.codegen.floats.narrow_floats.storage import store_as_integers
 from lowtide.dialects.core import ModuleOp
+from lowtide.passes import canonicalize
 from lowtide.rewrite.passes import Context
-from lowtide.transforms import canonicalize
-from lowtide.transforms.narrow_floats.arithmetic import is_bf16, widen_arithmetic
-from lowtide.transforms.narrow_floats.storage import store_as_integers
 
 
 def cse(module: ModuleOp, context: Context) -> None:

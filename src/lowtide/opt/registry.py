@@ -10,7 +10,7 @@ from typing import Any
 
 from lowtide.dialects import control
 from lowtide.dialects.core import Block, ModuleOp
-from lowtide.dialects.verifier import verify
+from lowtide.dialects.verify.verifier import verify
 from lowtide.errors import Error
 from lowtide.rewrite.passes import Context, Observer, Pass, run_passes
 from lowtide.target import Target
@@ -27,29 +27,33 @@ class Entry:
 
 _IN_RANGE = {"assume-in-range": True}
 PASSES = {
-    "canonicalize": Entry("fold ops, Polygeist's included", "transforms.pointer_folds:canonicalize_pointers"),
+    "canonicalize": Entry("fold ops, Polygeist's included", "passes.pointer_folds:canonicalize_pointers"),
     "cse": Entry("merge equal ops and drop dead ones", "opt.recipes:cse"),
-    "reconcile-unrealized-casts": Entry("remove casts that cancel", "transforms.canonicalize:reconcile_casts"),
-    "lower-affine": Entry("affine to arith, memref and scf", "conversions.affine_to_scf:lower_affine"),
+    "reconcile-unrealized-casts": Entry("remove casts that cancel", "passes.canonicalize:reconcile_casts"),
+    "lower-affine": Entry("affine to arith, memref and scf", "passes.affine_to_scf:lower_affine"),
     "triton-to-structured": Entry("find strided blocks of pointers", "opt.triton:to_structured", _IN_RANGE),
-    "structured-to-memref": Entry("tts to memref", "conversions.structured_to_memref:structured_to_memref"),
+    "structured-to-memref": Entry(
+        "tts to memref", "frontends.triton.addresses.structured_to_memref:structured_to_memref"
+    ),
     "triton-to-linalg-experimental": Entry("tt to upstream's dialects", "opt.triton:to_linalg", _IN_RANGE),
     "iree-flow-convert-linalg-tensor-ops": Entry(
         "reshapes, or fills and splats, to flow",
-        "conversions.tensor_to_flow:convert_linalg_tensor_ops",
+        "frontends.tensor.normalize.tensor_to_flow:convert_linalg_tensor_ops",
         {"run-before-dispatch-region-formation": True},
     ),
     "iree-flow-convert-to-flow": Entry(
-        "tensor ops that move data to flow", "conversions.tensor_to_flow:convert_to_flow"
+        "tensor ops that move data to flow", "frontends.tensor.normalize.tensor_to_flow:convert_to_flow"
     ),
     "iree-convert-bf16-arith-to-f32": Entry("compute bf16 in f32", "opt.recipes:bf16_arithmetic"),
     "iree-convert-bf16-to-uint16-buffers": Entry("store bf16 as i16", "opt.recipes:bf16_storage"),
-    "narrow-float-arith-to-f32": Entry("compute bf16, f16 and fp8 in f32", "transforms.narrow_floats:widen_arithmetic"),
-    "narrow-float-buffers-to-integers": Entry(
-        "store bf16, f16 and fp8 as integers", "transforms.narrow_floats:store_as_integers"
+    "narrow-float-arith-to-f32": Entry(
+        "compute bf16, f16 and fp8 in f32", "codegen.floats.narrow_floats:widen_arithmetic"
     ),
-    "convert-ptr-to-llvm": Entry("ptr to llvm", "conversions.ptr_to_llvm:ptr_to_llvm"),
-    "convert-to-llvm": Entry("ptr, memref, arith, math, cf and func to llvm", "conversions.to_llvm:to_llvm"),
+    "narrow-float-buffers-to-integers": Entry(
+        "store bf16, f16 and fp8 as integers", "codegen.floats.narrow_floats:store_as_integers"
+    ),
+    "convert-ptr-to-llvm": Entry("ptr to llvm", "codegen.to_llvm.ptr_to_llvm:ptr_to_llvm"),
+    "convert-to-llvm": Entry("ptr, memref, arith, math, cf and func to llvm", "frontends.memref.to_llvm:to_llvm"),
     "lowtide-form-dispatches": Entry("fuse linalg on tensors into dispatches", "opt.whole:form_dispatches"),
     "lowtide-compile-kernel": Entry(
         "compile a Triton kernel, and drop the code",

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from lowtide import pipeline
-from lowtide.conversions.export import export, export_to_triton
 from lowtide.dialects.core import ModuleOp
+from lowtide.frontends.triton import pipeline
+from lowtide.frontends.triton.export import export, export_to_triton
+from lowtide.passes.canonicalize import canonicalize, dce, gather_constants, reconcile_casts
 from lowtide.rewrite.passes import Context, run_passes
 from lowtide.runtime.abi import IN_RANGE
-from lowtide.transforms.canonicalize import canonicalize, dce, gather_constants, reconcile_casts
 
 _CUT = [each.name for each in pipeline.TRITON_TO_TENSORS].index("structured-to-memref")
 

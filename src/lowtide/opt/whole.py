@@ -1,10 +1,12 @@
 """The flags that compile a module as the other interfaces do, for this CPU. Reproducers use them."""
 
-from lowtide import compiler, pipeline
 from lowtide.dialects import control
 from lowtide.dialects.core import ModuleOp, position
 from lowtide.errors import Error, located
-from lowtide.frontends.tensor.compiler import compile_function
+from lowtide.frontends.memref.compile import compile_program
+from lowtide.frontends.tensor import pipeline
+from lowtide.frontends.tensor.compile import compile_function
+from lowtide.frontends.triton.compile import compile_kernel
 from lowtide.rewrite.passes import Context, run_passes
 from lowtide.runtime import host
 from lowtide.runtime.abi import DISJOINT, IN_RANGE
@@ -18,7 +20,7 @@ def kernel(module: ModuleOp, context: Context, checks: bool, contract: bool, dis
     assumptions = frozenset([DISJOINT] * disjoint + [IN_RANGE] * in_range)
     for name in control.public_functions(module):
         own = control.with_one_entry(module, name)
-        compiler.compile_kernel(own, Context(host.target(), checks, contract, assumptions))
+        compile_kernel(own, Context(host.target(), checks, contract, assumptions))
 
 
 def tensors(module: ModuleOp, context: Context) -> None:
@@ -27,12 +29,12 @@ def tensors(module: ModuleOp, context: Context) -> None:
 
 
 def functions(module: ModuleOp, context: Context) -> None:
-    compiler.compile_program(control.without_nested_modules(module), host.target())
+    compile_program(control.without_nested_modules(module), host.target())
 
 
 def nests(module: ModuleOp, context: Context) -> None:
+    from lowtide.frontends.c.model.model import Unsupported
     from lowtide.frontends.c.nests import Nests  # Only this needs the extra `c`.
-    from lowtide.transforms.polyhedral.model import Unsupported
 
     found = Nests(host.target())
     for name, function in control.public_functions(module).items():

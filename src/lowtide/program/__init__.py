@@ -9,7 +9,7 @@ from lowtide.dialects import control
 from lowtide.dialects.core import position
 from lowtide.errors import Error, located
 from lowtide.frontends import c
-from lowtide.frontends.tensor.compiler import is_tensor_program
+from lowtide.frontends.tensor.compile import is_tensor_program
 from lowtide.frontends.tensor.source import read
 from lowtide.program.functions import as_written
 from lowtide.program.origin import Origin

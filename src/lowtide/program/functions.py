@@ -5,11 +5,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from lowtide import compiler
-from lowtide.conversions.entry_points import entry_name
 from lowtide.dialects import arith, control, llvm_types, ptr, types
 from lowtide.dialects.core import ModuleOp, Operation, Type, position
 from lowtide.errors import Error, located
+from lowtide.frontends.memref.compile import compile_program
+from lowtide.frontends.memref.entry_points import entry_name
 from lowtide.runtime import calls, host
 from lowtide.runtime.loader import Library
 
@@ -46,7 +46,7 @@ def as_written(module: ModuleOp, public: Mapping[str, Operation]) -> dict[str, c
         each: [[_kind(each, type) for type in side] for side in control.signature(each)] for each in public.values()
     }
     symbols = {each: entry_name(number) for number, each in enumerate(functions)}
-    code = compiler.compile_program(module, host.target())
+    code = compile_program(module, host.target())
     try:
         library = Library(code, *symbols.values())
     except RuntimeError as error:

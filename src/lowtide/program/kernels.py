@@ -14,10 +14,10 @@ from lowtide.buffers import buffer
 from lowtide.dialects import control, tt
 from lowtide.dialects.core import ModuleOp, Operation, position
 from lowtide.dialects.spec import prop
-from lowtide.driver import KernelSource
 from lowtide.errors import Error, located
-from lowtide.frontends.triton.launcher import Launcher
-from lowtide.frontends.triton.versions import may_fuse
+from lowtide.frontends.triton.plugin.launcher import Launcher
+from lowtide.frontends.triton.plugin.versions import may_fuse
+from lowtide.frontends.triton.source import KernelSource
 from lowtide.program.functions import dtype_of
 from lowtide.runtime.calls import Pickled
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lowtide.errors import Error
-from lowtide.opt.source import decode
+from lowtide.text.source import decode
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

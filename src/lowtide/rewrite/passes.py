@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from lowtide import recording
 from lowtide.dialects.core import ModuleOp, Operation, position, walk
 from lowtide.errors import Error, InternalError, Position, located
-from lowtide.floats import default_modes
+from lowtide.float_modes import default_modes
 from lowtide.runtime.abi import Site
 from lowtide.target import Target
 

@@ -21,7 +21,7 @@ SUPPORT = tuple(f"lowtide_{name}" for name in ("launch", "enter", "leave", "allo
 """The functions that `backend.support` exports."""
 
 THREAD_WORK = 6000
-"""The least work, in the units of `analysis.costs`, that pays for waking one more thread."""
+"""The least work, in the units of `codegen.costs`, that pays for waking one more thread."""
 CHUNK_WORK = 2000
 """The least that pays for claiming a chunk."""
 POLL_WORK = 1 << 18

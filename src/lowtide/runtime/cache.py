@@ -18,7 +18,7 @@ from typing import TypeVar, cast
 import llvmlite.binding as llvm
 
 from lowtide import settings
-from lowtide.floats import default_modes
+from lowtide.float_modes import default_modes
 from lowtide.target import Target
 
 T = TypeVar("T")

@@ -1,4 +1,4 @@
-"""Calls a compiled function on Python values. `conversions/entry_points.py` has the other side."""
+"""Calls a compiled function on Python values. `frontends/memref/entry_points.py` has the other side."""
 
 import ctypes
 import sys

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from lowtide.errors import Error, RunError, located
-from lowtide.floats import default_modes
+from lowtide.float_modes import default_modes
 from lowtide.runtime import threads
 from lowtide.runtime.abi import ENTRY, OUT_OF_MEMORY, Parameter, Routine, TensorCode
 from lowtide.runtime.calls import Array, Pickled, Plain, as_array, has_elements, has_shape

@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 import torch
 
-from lowtide.frontends.triton.clock import Event
+from lowtide.frontends.triton.plugin.clock import Event
 from lowtide.testing.devices import FakeDevice, is_user, on_cpu
 
 CAPABILITY = (8, 0)

@@ -1,4 +1,8 @@
-"""C: clang gives LLVM IR, the loop nests in it that can be raised are optimised, and clang compiles the rest."""
+"""C: clang gives LLVM IR, the loop nests in it that can be raised are optimised, and clang compiles the rest.
+
+A nest passes through `importer`, `model`, `schedule` and `emit`; `optimise` runs the last three, and `pipeline` has the
+passes that follow. `cc` is the command, and `library` makes a file's functions callable from Python.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path

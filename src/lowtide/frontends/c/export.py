@@ -8,22 +8,22 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from lowtide.conversions.nest_to_affine import nest_to_affine
-from lowtide.dialects import text
+from lowtide import text
 from lowtide.dialects.core import ModuleOp, body
 from lowtide.errors import Error
 from lowtide.frontends.c import clang
-from lowtide.frontends.c.importer import Imported, import_function, import_loop
-from lowtide.frontends.c.llvm_text import Module
-from lowtide.frontends.c.loops import Graph, Loop
-from lowtide.frontends.c.prepare import prepare
+from lowtide.frontends.c.emit.nest_to_affine import nest_to_affine
+from lowtide.frontends.c.importer.importer import Imported, import_function, import_loop
+from lowtide.frontends.c.importer.llvm_text import Module
+from lowtide.frontends.c.importer.loops import Graph, Loop
+from lowtide.frontends.c.importer.prepare import prepare
+from lowtide.frontends.c.model.model import Unsupported
+from lowtide.frontends.c.optimise import limited_effort
+from lowtide.passes.canonicalize import canonicalize
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.functions import add_function
 from lowtide.rewrite.passes import Context
 from lowtide.runtime import host
-from lowtide.transforms.canonicalize import canonicalize
-from lowtide.transforms.polyhedral.model import Unsupported
-from lowtide.transforms.polyhedral.optimise import limited_effort
 
 
 def affine_text(path: Path, options: Sequence[str] = ()) -> str:

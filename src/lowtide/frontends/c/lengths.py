@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from lowtide.frontends.c.llvm_text import split
+from lowtide.frontends.c.importer.llvm_text import split
 
 _BRACKETS = "][(){}"
 _QUALIFIERS = re.compile(r"\b(static|const|volatile|(__)?restrict)\b")

@@ -15,8 +15,8 @@ import llvmlite.binding as llvm
 from lowtide import settings
 from lowtide.errors import Error
 from lowtide.frontends.c import clang
+from lowtide.frontends.c.importer.llvm_text import Module
 from lowtide.frontends.c.lengths import Declarations
-from lowtide.frontends.c.llvm_text import Module
 from lowtide.frontends.c.signatures import Signature, enumerators, signature
 from lowtide.runtime import cache, host
 from lowtide.runtime.calls import Pickled

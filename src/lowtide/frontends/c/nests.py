@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
-from lowtide import pipeline
+from lowtide import text
 from lowtide.backend.codegen import object_code
 from lowtide.backend.support import use_linked_names
-from lowtide.dialects import control, text
+from lowtide.dialects import control
 from lowtide.dialects.core import ModuleOp, Operation, body
 from lowtide.dialects.spec import prop, set_prop
+from lowtide.frontends.c import pipeline
+from lowtide.frontends.c.model.model import Unsupported
+from lowtide.frontends.c.optimise import Outcome, optimise
 from lowtide.reproducers import reproducible
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.functions import add_function
 from lowtide.rewrite.passes import Context, run_passes
 from lowtide.target import Target
-from lowtide.transforms.polyhedral.model import Unsupported
-from lowtide.transforms.polyhedral.optimise import Outcome, optimise
 
 
 class Nests:
@@ -33,7 +34,7 @@ class Nests:
 
     def object_code(self) -> bytes:
         with _reproducible(self._sources):
-            run_passes(pipeline.LOOPS_TO_LLVM, self.module, Context(self.target, contract=False))
+            run_passes(pipeline.NESTS_TO_LLVM, self.module, Context(self.target, contract=False))
             for function in control.functions(self.module):
                 set_prop(function, "sym_visibility", prop(function, "sym_visibility", "nested"))
             use_linked_names(self.module)

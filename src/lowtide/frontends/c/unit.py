@@ -6,22 +6,24 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from lowtide import driver, pipeline, recording
+from lowtide import recording
+from lowtide.backend import prebuilt
 from lowtide.backend.codegen import llvm_ir
 from lowtide.dialects.core import ModuleOp, body
-from lowtide.frontends.c.conventions import obstacle
-from lowtide.frontends.c.importer import import_loop
-from lowtide.frontends.c.llvm_text import Module
-from lowtide.frontends.c.loops import Graph, Loop
+from lowtide.frontends.c import pipeline
+from lowtide.frontends.c.emit.splice import Replacement, splice
+from lowtide.frontends.c.importer.conventions import obstacle
+from lowtide.frontends.c.importer.importer import import_loop
+from lowtide.frontends.c.importer.llvm_text import Module
+from lowtide.frontends.c.importer.loops import Graph, Loop
+from lowtide.frontends.c.importer.prepare import prepare, target_of
+from lowtide.frontends.c.model.model import Unsupported
 from lowtide.frontends.c.nests import Nests
-from lowtide.frontends.c.prepare import prepare, target_of
-from lowtide.frontends.c.splice import Replacement, splice
+from lowtide.frontends.c.schedule.remarks import left_alone
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.functions import add_function
 from lowtide.rewrite.passes import Context, Remark, run_passes
 from lowtide.target import Target
-from lowtide.transforms.polyhedral.model import Unsupported
-from lowtide.transforms.polyhedral.remarks import left_alone
 
 
 @dataclass
@@ -40,13 +42,13 @@ class Unit:
         for path, nests in zip(objects, used):
             path.write_bytes(nests.object_code())
         with recording.paused():
-            run_passes(pipeline.LOOPS_TO_LLVM, self.gates, Context(_baseline()))
+            run_passes(pipeline.NESTS_TO_LLVM, self.gates, Context(_baseline()))
         gates = Module(llvm_ir(self.gates, _baseline()))
         text = splice(self.module, self.replacements, gates)
         llvm.parse_assembly(text, llvm.create_context()).verify()
         host.write_text(text, encoding="utf-8")
         # The linker keeps one copy, so it suits any CPU.
-        objects[-1].write_bytes(driver.support_code(_baseline(), is_linked=True))
+        objects[-1].write_bytes(prebuilt.support_code(_baseline(), is_linked=True))
         return [host, *objects]
 
 

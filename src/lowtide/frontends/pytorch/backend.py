@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from lowtide import driver, recording
+from lowtide import garbage, recording
 from lowtide.errors import Error, located
 from lowtide.frontends.pytorch.nodes import module_of, position_of
 from lowtide.frontends.pytorch.plan import Fallback, Plan, fingerprint
@@ -52,7 +52,7 @@ def _compile(
     def build() -> Plan:
         from lowtide.frontends.pytorch.partition import partition
 
-        with driver.without_collections():
+        with garbage.without_collections():
             return partition(graph, frozen, target, is_timed)
 
     plan = cache.cached(cache.key(target, "graph", fingerprint(graph), frozen, is_timed), build)

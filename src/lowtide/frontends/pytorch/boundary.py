@@ -7,7 +7,6 @@ import sympy
 import torch
 from torch.fx import Node
 
-from lowtide.analysis.constants import CONSTANT
 from lowtide.dialects import control, linalg
 from lowtide.dialects.core import ModuleOp, Value, body, walk
 from lowtide.frontends.pytorch.layouts import Layout, Shape, Size, python, size_of
@@ -16,11 +15,12 @@ from lowtide.frontends.pytorch.lowerings.elements import to
 from lowtide.frontends.pytorch.lowerings.views import strided
 from lowtide.frontends.pytorch.nodes import value_of
 from lowtide.frontends.pytorch.plan import Argument, Part, variable
-from lowtide.frontends.tensor.compiler import compile_alone
+from lowtide.frontends.tensor.compile import compile_alone
+from lowtide.frontends.tensor.dispatch.constants import CONSTANT
+from lowtide.passes.canonicalize import dce
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.functions import add_function
 from lowtide.rewrite.passes import Context
-from lowtide.transforms.canonicalize import dce
 
 
 def _in_memory_order(x: Tensor, layout: Layout) -> Value:

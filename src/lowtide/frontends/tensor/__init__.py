@@ -1,1 +1,4 @@
-"""Tensor programs: functions of `linalg` on tensors, from a file or from PyTorch."""
+"""Tensor programs: functions of `linalg` on tensors, from a file or from PyTorch.
+
+A function passes through `normalize`, `dispatch` and `to_loops`; the last two read it as `formulas`.
+"""

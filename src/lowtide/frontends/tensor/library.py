@@ -8,20 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
-from lowtide import driver
-from lowtide.backend import codegen
+from lowtide import garbage
+from lowtide.backend import codegen, prebuilt
 from lowtide.backend.linker import link_library
 from lowtide.backend.support import add_support
 from lowtide.backend.support.writer import POINTER, WORD, Writer
-from lowtide.conversions.entry_points import rename_symbols
 from lowtide.dialects import control, types
 from lowtide.dialects.core import ModuleOp, Type, Value, body
 from lowtide.dialects.spec import set_prop
 from lowtide.errors import Error, check_replaceable, failing_to, located
-from lowtide.frontends.tensor.compiler import compile_function
+from lowtide.frontends.tensor.compile import compile_function
 from lowtide.frontends.tensor.header import FIRST_LINE, Function, header, identifier
 from lowtide.frontends.tensor.source import Source, read
 from lowtide.rewrite.functions import define_function
+from lowtide.rewrite.symbols import rename_symbols
 from lowtide.runtime import host, tensors
 from lowtide.runtime.abi import ENTRY, OUT_OF_MEMORY, Parameter
 from lowtide.runtime.calls import Array
@@ -61,7 +61,7 @@ class _Library:
             return b""
 
         code = compile_function(source.module, name, self.target, adopt)
-        memory, offsets = tensors.prepare(name, code, source.resources, driver.support(host.target()))
+        memory, offsets = tensors.prepare(name, code, source.resources, prebuilt.support(host.target()))
         function = self.functions[symbol] = Function(
             code.main.inputs[: len(code.main.inputs) - len(offsets)], code.main.outputs
         )
@@ -122,7 +122,7 @@ def write_library(file: Path, output: Path, target: Target, header_file: Path | 
     source, library = read(file), _Library(identifier(output.stem.removeprefix("lib") or "lib"), target)
     if not (names := control.public_functions(source.module)):
         raise Error(f"{file} has no public function")
-    with driver.without_collections():
+    with garbage.without_collections():
         for name in names:
             library.add(source, name)
     del source

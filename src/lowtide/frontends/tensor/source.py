@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from lowtide import driver, opt, recording
+from lowtide import garbage, recording
+from lowtide.backend import prebuilt
 from lowtide.dialects.core import ModuleOp
-from lowtide.frontends.tensor.compiler import compile_function
-from lowtide.opt.source import without_resources
+from lowtide.frontends.tensor.compile import compile_function
 from lowtide.runtime import cache, host
 from lowtide.runtime.abi import TensorCode
 from lowtide.runtime.tensors import TensorFunction
+from lowtide.text import source as files
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,11 @@ class Source:
 
     def load(self, name: str) -> TensorFunction:
         def compile() -> TensorCode:
-            with driver.without_collections():
+            with garbage.without_collections():
                 return compile_function(self.module, name, host.target())
 
         code = cache.cached(cache.key(host.target(), self.digest, name), compile)
-        return TensorFunction(name, code, self.resources, driver.support(host.target()))
+        return TensorFunction(name, code, self.resources, prebuilt.support(host.target()))
 
 
 def read(source: str | Path, title: str = "<text>") -> Source:
@@ -35,12 +36,12 @@ def read(source: str | Path, title: str = "<text>") -> Source:
     is_text, resources = isinstance(source, str), dict[str, bytes]()
     file = title if is_text else str(source)
     text = (
-        without_resources(str(source).removeprefix("\ufeff"), resources, file)
+        files.without_resources(str(source).removeprefix("\ufeff"), resources, file)
         if is_text
-        else opt.read(source, resources)
+        else files.read(source, resources)
     )
     if is_text and recording.listener:
         recording.texts[file] = text
-    with driver.without_collections():
-        module = opt.parse(text, file, contents=resources)
+    with garbage.without_collections():
+        module = files.parse(text, file, contents=resources)
     return Source(module, hashlib.sha256(f"{file}\0{text}".encode(errors="replace")).hexdigest(), resources)

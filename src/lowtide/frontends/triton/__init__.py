@@ -1,1 +1,4 @@
-"""The Triton back end `cpu`. Every `import triton` imports `compiler` and `driver`, so both must stay light."""
+"""Triton kernels, which pass through `plugin`, `addresses`, `to_linalg`, `to_loops` and `to_llvm`.
+
+Every `import triton` imports this module, so it must stay light.
+"""

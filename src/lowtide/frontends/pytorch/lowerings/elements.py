@@ -14,8 +14,8 @@ from lowtide.dialects import types
 from lowtide.dialects.arith import Number, float_dtype, identity
 from lowtide.frontends.pytorch.lowerings.function import TYPES, Function, require
 from lowtide.frontends.pytorch.lowerings.tensors import Tensor, generic
+from lowtide.rewrite.sizes import extract
 from lowtide.rewrite.terms import Term
-from lowtide.transforms.sizes import extract
 
 _WORKING = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.uint8: torch.int16}
 _COMBINERS = {

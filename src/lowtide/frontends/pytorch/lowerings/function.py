@@ -13,8 +13,8 @@ from lowtide.dialects.spec import Index
 from lowtide.frontends.pytorch.layouts import Shape, Size, size_of
 from lowtide.frontends.pytorch.private import bound_sympy
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.sizes import dynamic, tensor_type
 from lowtide.rewrite.terms import Term
-from lowtide.transforms.sizes import dynamic, tensor_type
 
 TYPES = {
     torch.bool: types.i1,

@@ -8,8 +8,8 @@ from lowtide.dialects.core import Value
 from lowtide.frontends.pytorch.layouts import Size
 from lowtide.frontends.pytorch.lowerings.function import Function
 from lowtide.frontends.pytorch.lowerings.tensors import Tensor, moving, quotient
+from lowtide.rewrite.sizes import empty, extract, insert
 from lowtide.rewrite.terms import Term
-from lowtide.transforms.sizes import empty, extract, insert
 
 PIECE = 256
 """A thread takes this many neighbouring columns at a time."""

@@ -11,8 +11,8 @@ from lowtide.frontends.pytorch.lowerings.function import require
 from lowtide.frontends.pytorch.lowerings.reductions import axes_of, length, moments
 from lowtide.frontends.pytorch.lowerings.table import Call, lowers, same_dtype
 from lowtide.frontends.pytorch.lowerings.tensors import Tensor, count, moving, quotient
+from lowtide.frontends.tensor.normalize.generalize.composites import softmax_of
 from lowtide.rewrite.terms import Term
-from lowtide.transforms.generalize.composites import softmax_of
 
 
 def _softmax(op: Call, x: Tensor, axis: int, *_: Any, masked: bool = False) -> Tensor:

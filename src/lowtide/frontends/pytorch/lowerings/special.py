@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from lowtide.conversions.libdevice.floats import FUNCTIONS
+from lowtide.codegen.floats.functions import FUNCTIONS
 from lowtide.frontends.pytorch.layouts import INTEGERS
 from lowtide.frontends.pytorch.lowerings.pointwise import Formula, row
 from lowtide.rewrite.terms import Term, in_f64

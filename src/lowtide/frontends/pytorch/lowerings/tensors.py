@@ -18,9 +18,8 @@ from lowtide.dialects.core import AffineExpr, Value
 from lowtide.frontends.pytorch.layouts import Shape, Size, size_of
 from lowtide.frontends.pytorch.lowerings.function import TYPES, Function
 from lowtide.frontends.pytorch.private import FloorDiv
-from lowtide.rewrite import tensors
+from lowtide.rewrite import sizes, tensors
 from lowtide.rewrite.terms import Term
-from lowtide.transforms import sizes
 
 Subscript = tuple[tuple[int, int], ...]
 """A sum of the indices along some axes, as pairs of an axis and its coefficient."""

@@ -11,8 +11,8 @@ from lowtide.frontends.pytorch.lowerings.function import TYPES, require
 from lowtide.frontends.pytorch.lowerings.table import Call, lowers
 from lowtide.frontends.pytorch.lowerings.tensors import Tensor, count, gathered, generic, guarded
 from lowtide.frontends.pytorch.nodes import is_view, value_of
+from lowtide.frontends.tensor.normalize.generalize.movement import piecewise
 from lowtide.rewrite.terms import Term
-from lowtide.transforms.generalize.movement import piecewise
 
 
 @lowers(

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch.fx import Node, map_arg
 
-from lowtide import driver, recording
+from lowtide import recording
+from lowtide.backend import prebuilt
 from lowtide.errors import RunError
 from lowtide.frontends.pytorch.layouts import python, size_of
 from lowtide.frontends.pytorch.nodes import is_size, value_of
@@ -21,7 +22,7 @@ from lowtide.runtime.tensors import Native
 
 class LoadedPart:
     def __init__(self, part: Part, nodes: Sequence[Node]) -> None:
-        self._part, self._nodes, main, support = part, nodes, part.code.main, driver.support(host.target())
+        self._part, self._nodes, main, support = part, nodes, part.code.main, prebuilt.support(host.target())
         self._native = Native(part.name, main, support)
         self.run = self._timed if main.steps else self._native
         self.constants = Constants(part.name, part.code, support) if part.code.prepare else None

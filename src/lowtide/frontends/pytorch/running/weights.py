@@ -14,7 +14,7 @@ from itertools import compress
 from operator import attrgetter
 from typing import Any
 
-from lowtide.floats import default_modes
+from lowtide.float_modes import default_modes
 from lowtide.frontends.pytorch.running.arguments import span, stand_in
 from lowtide.runtime.abi import TensorCode
 from lowtide.runtime.calls import Array

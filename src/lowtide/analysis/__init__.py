@@ -1,1 +1,0 @@
-"""Read-only questions about the IR."""

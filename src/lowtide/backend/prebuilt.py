@@ -1,0 +1,23 @@
+"""The support code for a target, through the cache. The back end itself is imported only on a miss."""
+
+from functools import cache as remember
+
+from lowtide.runtime import cache
+from lowtide.runtime.kernel import Support
+from lowtide.target import Target
+
+
+@remember
+def support(target: Target) -> Support:
+    return Support(support_code(target, is_linked=False))
+
+
+def support_code(target: Target, *, is_linked: bool) -> bytes:
+    def compile() -> bytes:
+        from lowtide.backend.codegen import object_code
+        from lowtide.backend.support import add_support
+        from lowtide.dialects.core import ModuleOp
+
+        return object_code(add_support(ModuleOp([]), target, is_linked=is_linked), target)
+
+    return cache.cached(cache.key(target, "support", is_linked), compile)

@@ -1,0 +1,66 @@
+"""Rough costs, in the time of one vector add."""
+
+from math import prod
+
+from lowtide.dialects import ptr, simd, types
+from lowtide.dialects.arith import DIVISIONS, constant_int
+from lowtide.dialects.core import Block, Operation, blocks
+from lowtide.dialects.spec import is_terminator, prop
+
+DEAR = 8
+"""From this cost up, it pays to store a result rather than compute it twice."""
+SHORT = 4
+"""Vectors along an axis shorter than this are mostly waste."""
+UNBOUNDED = 1 << 40
+TYPICAL_SIDE = 128
+"""Stands in for the side of a block that a mask has cut."""
+
+_FREE = ("arith.constant", "tensor.splat", "tensor.empty", "tensor.extract_slice", "linalg.generic", "arith.bitcast")
+_CHEAP_MATH = ("math.absf", "math.absi", "math.fma", "math.floor", "math.ceil", "math.copysign")
+_COSTS = {
+    **dict.fromkeys(_FREE, 0),
+    **dict.fromkeys(_CHEAP_MATH, 1),
+    **{f"arith.{name}": DEAR for name in (*DIVISIONS, "divf")},
+    **dict.fromkeys(("arith.remf", "rt.libm", "rt.atomic_rmw", "rt.atomic_cas"), 100),
+    "rt.print": 10_000,
+    "rt.atomic_poll": UNBOUNDED,
+}
+
+
+def cost(op: Operation) -> int:
+    """Of one element of an op, without its regions."""
+    if op.name == "ptr.gather":
+        return 2 * DEAR if ptr.unit_axis(op) is None else 3
+    return 0 if is_terminator(op) else cost_of(op.name)
+
+
+def cost_of(name: str) -> int:
+    return _COSTS.get(name, 2 * DEAR if name.startswith("math.") else 1)
+
+
+def total_cost(block: Block, lanes: int) -> int:
+    """Of running a block once, after bufferization. A loop of unknown length makes it `UNBOUNDED`."""
+    total = 0
+    for op in block.ops:
+        once = sum(total_cost(inner, lanes) for inner in blocks(op))
+        total += cost(op) + _bulk_work(op) // lanes + once * trips(op, lanes)
+    return min(total, UNBOUNDED)
+
+
+def _bulk_work(op: Operation) -> int:
+    """Returns how many elements a copy moves or how many terms a matrix product adds, and 0 for any other op."""
+    if op.name == "linalg_ext.matmul_into":
+        return types.count(op.operands[2].type) * types.shape(op.operands[0].type)[-1]
+    if op.name == "memref.copy":
+        return prod(TYPICAL_SIDE if size == types.DYNAMIC else size for size in types.shape(op.operands[0].type))
+    return 0
+
+
+def trips(op: Operation, lanes: int) -> int:
+    """Returns how often an op runs its regions."""
+    if op.name in simd.LOOPS:
+        return -(-(constant_int(op.operands[0]) or prop(op, "at_most", UNBOUNDED)) // lanes)
+    if op.name == "scf.for":
+        start, stop, step = map(constant_int, op.operands[:3])
+        return UNBOUNDED if start is None or stop is None or not step else len(range(start, stop, step))
+    return UNBOUNDED if op.name == "scf.while" else 1

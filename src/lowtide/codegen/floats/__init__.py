@@ -1,0 +1,1 @@
+"""Floating point: narrow types, contraction, and the formulas for math and special functions."""

@@ -1,0 +1,68 @@
+"""The pass: picks inline code or a library call for each op that LLVM has no instruction for."""
+
+from lowtide.codegen.floats.vector_math import derived, elementary
+from lowtide.codegen.floats.vector_math.support import call_libm, per_register
+from lowtide.dialects import math, types
+from lowtide.dialects.arith import DIVISIONS, constant
+from lowtide.dialects.core import ModuleOp, Operation, Value, walk
+from lowtide.dialects.spec import prop
+from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.passes import Context
+from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
+from lowtide.rewrite.terms import Term
+from lowtide.target import Target
+
+rules = Rules[Target]()
+FUNCTIONS = elementary.FUNCTIONS | derived.FUNCTIONS
+_C_NAMES = {"math.powf": "pow", "arith.remf": "fmod"}
+
+
+def expand_math(module: ModuleOp, context: Context) -> None:
+    rewrite_each(walk(module), rules, context.target)
+
+
+@rules.on(*FUNCTIONS)
+def inline_formula(b: Builder, op: Operation, target: Target) -> Outcome:
+    if types.bits(op.results[0].type) != 32 and op.name not in elementary.IN_BOTH_WIDTHS:
+        return Declined("the formula is for f32")
+    return FUNCTIONS[op.name](*(Term(b, operand) for operand in op.operands), target).value
+
+
+@rules.on(*math.TRANSCENDENTAL, "arith.remf", "rt.libm")
+def library_call(b: Builder, op: Operation, target: Target) -> Outcome:
+    type = op.results[0].type
+    name = _C_NAMES.get(op.name, op.name.removeprefix("math.")) + "f" * (types.bits(type) == 32)
+    return call_libm(b, prop(op, "callee", name), op.operands, type)
+
+
+@rules.on("math.rsqrt")
+def reciprocal_root(b: Builder, op: Operation, target: Target) -> Outcome:
+    return b.div(1.0, b.apply("math.sqrt", op.operands[0]))
+
+
+@rules.on(*(f"arith.{name}" for name in DIVISIONS))
+def divide_as_floats(b: Builder, op: Operation, target: Target) -> Outcome:
+    """No vector unit divides integers, but f64 holds any quotient of 32-bit numbers closely enough to truncate."""
+    x, y = (Term(b, operand) for operand in op.operands)
+    if not types.is_vector(x.type) or types.bits(x.type) > 32 or constant(y.value) is not None:
+        return Declined("LLVM does as well")
+    y = y.equals(0).choose(1, y)
+    sign = op.name[-2:]
+    quotient = x.convert(f"arith.{sign}tofp", types.f64) / y.convert(f"arith.{sign}tofp", types.f64)
+    whole = quotient.convert(f"arith.fpto{sign}", types.i32).cast(types.element(x.type))
+    return (whole if "div" in op.name else x - whole * y).value
+
+
+@rules.on("arith.minnumf", "arith.maxnumf")
+def range_instruction(b: Builder, op: Operation, target: Target) -> Outcome:
+    """x86's own minimum and maximum do not skip NaN, so LLVM needs three instructions."""
+    type = op.results[0].type
+    if not target.has_avx512 or types.bits(type) != 32 or types.count(type) < 16:
+        return Declined("there is no such instruction")
+    control = [b.constant(n, t) for n, t in ((4 + ("max" in op.name), types.i32), (-1, types.i16), (4, types.i32))]
+
+    def pick(x: Value, y: Value) -> Value:
+        operands = [x, y, control[0], x, *control[1:]]
+        return b.value("llvm.call_intrinsic", operands, x.type, intrin="llvm.x86.avx512.mask.range.ps.512")
+
+    return per_register(b, 16, op.operands, pick)

@@ -1,0 +1,1 @@
+"""Matrix products: the choice of register tile, and the micro-kernel."""

@@ -1,0 +1,1 @@
+"""The last conversions, of pointers and parallel loops to the LLVM dialect."""

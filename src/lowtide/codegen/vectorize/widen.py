@@ -1,0 +1,130 @@
+"""Emits a scalar body for many lanes at once. What is the same in every lane stays scalar."""
+
+from collections.abc import Mapping, Sequence
+
+from lowtide.codegen.floats.vector_math.support import any_lane
+from lowtide.codegen.vectorize.accesses import Access
+from lowtide.codegen.vectorize.lanes import Unknown
+from lowtide.codegen.vectorize.runs import Run
+from lowtide.dialects import types
+from lowtide.dialects.arith import constant
+from lowtide.dialects.core import Block, Operation, Value, blocks, terminator, work
+from lowtide.rewrite.builder import Builder
+from lowtide.target import CACHE_LINE
+
+
+class Widener:
+    """Vector code for `width` lanes from `offset` in a run. Without a run, only the arguments vary."""
+
+    def __init__(
+        self,
+        b: Builder,
+        width: int,
+        run: Run | None = None,
+        offset: Value | None = None,
+        known: Mapping[Value, Value] = {},
+        done: Sequence[Operation] = (),
+    ) -> None:
+        self.b, self.width = b, width
+        self._run, self._offset = run, offset
+        self._values = dict(known)
+        self._skipped = {*done, *(run.lanes.planned if run else ())}
+
+    def emit(self, block: Block, arguments: Mapping[Value, Value], mask: Value | None) -> list[Value]:
+        """The block's yielded values, as vectors. Lanes outside the mask have no effects."""
+        self._values.update(arguments)
+        return [self.vector(value) for value in self._block(block, mask)]
+
+    def vector(self, value: Value) -> Value:
+        return self.b.spread(value, types.vector(self.width, types.element(value.type)))
+
+    def _block(self, block: Block, mask: Value | None) -> list[Value]:
+        for op in work(block):
+            if op not in self._skipped:
+                with self.b.located(op):
+                    self._values.update(zip(op.results, self._op(op, mask)))
+        return [self._get(value) for value in terminator(block).operands]
+
+    def _is_linear(self, value: Value) -> bool:
+        return (
+            self._run is not None and value not in self._values and self._run.lanes.step(value) is not Unknown.VARYING
+        )
+
+    def _get(self, value: Value) -> Value:
+        if not self._is_linear(value):
+            return self._values.get(value, value)
+        b, run = self.b, self._run
+        assert run is not None and self._offset is not None
+        if run.step(value) == 0:
+            return run.first(value)
+        lanes = b.value("vector.step", [], types.vector(self.width, types.index))
+        return run.advance(b, value, run.advance(b, value, run.first(value), self._offset), lanes)
+
+    def _op(self, op: Operation, mask: Value | None) -> Sequence[Value]:
+        b = self.b
+        if op.name == "scf.if":
+            return self._branch(op, mask)
+        if op.name == "ptr.load" and self._run and self._run.lanes.step(op.operands[0]) == 0:
+            is_wanted = any_lane(b, mask) if mask else b.constant(1, types.i1)
+            return b.branch(
+                is_wanted, lambda: b.remake(op, [self._get(op.operands[0])]), lambda: [b.zero(op.results[0].type)]
+            )
+        if op.name == "ptr.load":
+            return [self._access(op.operands[0], op.results[0], mask).load()]
+        if op.name == "ptr.store":
+            self._access(op.operands[1], op.operands[0], mask).store(self.vector(self._get(op.operands[0])))
+            return []
+        if op.name == "rt.prefetch":
+            return self._prefetch(op)
+        operands = [self._get(operand) for operand in op.operands]
+        if mask and op.name == "rt.atomic_rmw":
+            operands[2] = b.all(operands[2], mask)
+        if op.name == "rt.atomic_rmw":  # Even if every lane is the same, each one counts.
+            operands = [*map(self.vector, operands)]
+        if mask and op.name == "rt.check_access":
+            operands[2] = b.all(operands[2], mask)
+        if mask and op.name == "rt.assert":
+            operands[0] = b.apply("arith.ori", operands[0], b.negate(mask))
+        if not any(types.is_vector(operand.type) for operand in operands):
+            return b.remake(op, operands)
+        if op.name != "ptr.ptr_add":  # A gather is quicker from one base.
+            operands = [self.vector(operand) for operand in operands]
+        return b.remake(op, operands, [types.vector(self.width, type) for type in op.result_types])
+
+    def _prefetch(self, op: Operation) -> Sequence[Value]:
+        b, run, (pointer,) = self.b, self._run, op.operands
+        if run and self._offset and isinstance(step := run.lanes.step(pointer), int):
+            first = run.advance(b, pointer, run.first(pointer), self._offset)
+            for offset in range(0, self.width * step, CACHE_LINE):
+                b.remake(op, [b.advance(first, offset)])
+        return []
+
+    def _access(self, pointer: Value, data: Value, mask: Value | None) -> Access:
+        b, run, type = self.b, self._run, types.vector(self.width, data.type)
+
+        def addresses() -> Value:
+            return self.vector(self._get(pointer))
+
+        if not self._is_linear(pointer):
+            return Access(b, type, b.lane(addresses(), 0), None, addresses, mask)
+        assert run is not None and self._offset is not None
+        return Access(
+            b, type, run.advance(b, pointer, run.first(pointer), self._offset), run.step(pointer), addresses, mask
+        )
+
+    def _branch(self, op: Operation, mask: Value | None) -> Sequence[Value]:
+        b, condition = self.b, self._get(op.operands[0])
+        yes, no = [*blocks(op), None][:2]
+
+        def arm(block: Block | None, mask: Value | None) -> list[Value]:
+            return self._block(block, mask) if block else []
+
+        if (known := constant(condition)) is not None:
+            return arm(yes if known else no, mask)
+        if not types.is_vector(condition.type):
+            return b.branch(
+                condition, lambda: [*map(self.vector, arm(yes, mask))], lambda: [*map(self.vector, arm(no, mask))]
+            )
+        outer = [mask] if mask else []
+        taken, other = arm(yes, b.all(condition, *outer)), arm(no, b.all(b.negate(condition), *outer))
+        return [b.select(condition, x, y) for x, y in zip(taken, other)]

@@ -1,1 +1,0 @@
-"""Passes that take the IR from one dialect to another, each with its legality target."""

@@ -1,0 +1,1 @@
+"""The verifier, and what each op requires beyond its signature."""

@@ -1,0 +1,73 @@
+"""Decides, partly at run time, whether a nest has enough work for its plan to beat LLVM's own loops.
+
+The first nest that runs also pays for starting threads and touching scratch memory. So a program keeps a *credit*, the
+work that its nests have had so far, and stays with the original loops until that would have covered the start.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import islpy as isl
+
+from lowtide.dialects import types
+from lowtide.dialects.arith import constant
+from lowtide.frontends.c.emit.checks import require
+from lowtide.frontends.c.emit.flow import amount
+from lowtide.frontends.c.emit.values import Evaluator
+from lowtide.frontends.c.model import costs, sets
+from lowtide.frontends.c.model.model import Apply, Nest
+from lowtide.frontends.c.schedule.plan import For, Node, Strips, TimeTiles, Work
+
+WORTH_RESTRUCTURING, WORTH_THREADS, WORTH_STARTING = 30_000, 400_000, 8_000_000
+"""In scalar operations: of a whole nest, of one loop on threads, and of the credit.
+
+The start takes half a million cycles, and a loop that LLVM vectorizes well does 16 operations in each.
+"""
+
+
+@dataclass(frozen=True)
+class Gain:
+    condition: isl.Set
+    """That the deepest statements run at all."""
+    work: Work
+    """What the gain grows with. It must reach `least`."""
+    least: int
+    total: Work | None
+    """What goes to the credit. None if the two versions may round differently, since equal calls should agree."""
+
+
+def gain(nest: Nest, plan: Sequence[Node], is_restructured: bool) -> Gain | None:
+    domains = {each: points for each in nest.statements if not (points := sets.domain(each.scope)).is_empty()}
+    depth = max((each.depth for each in domains), default=0)
+    deepest = {each: points for each, points in domains.items() if each.depth == depth}
+    nodes = (n for top in plan for n in top.walk() if deepest.keys() & n.statements)
+    works = (
+        n.step if isinstance(n, TimeTiles) else n.threads for n in nodes if isinstance(n, For | Strips | TimeTiles)
+    )
+    shared = max((len(each.lines) for each in works if each), default=0)
+    if not depth or not (is_restructured or shared):
+        return None
+    points, cost = sets.union(deepest.values()), costs.operations(deepest)
+    lines = [sets.axis(points, n) for n in range(depth)]
+    is_relaxed = any(isinstance(x, Apply) and x.properties.get("fastmath") for each in domains for x in each.parts)
+    total = None if is_relaxed else Work(lines, cost)
+    if is_restructured:
+        return Gain(points.params(), Work(lines, cost), WORTH_RESTRUCTURING, total)
+    return Gain(points.params(), Work(lines[-shared:], cost), WORTH_THREADS, total)
+
+
+def emit(e: Evaluator, gain: Gain) -> bool:
+    """False if the gate could never pass. The function's last argument points to the credit."""
+    b, credit = e.b, e.b.block.args[-1]
+    require(e, e.holds(gain.condition), "there is work to do")
+    with e.assuming(gain.condition):
+        if constant(is_worthwhile := b.compare("sge", amount(e, gain.work), gain.least)) == 0:
+            return False
+        require(e, is_worthwhile, "there is enough work")
+        if gain.total:
+            before = b.value("ptr.load", [credit], types.index, ordering="monotonic", alignment=8)
+            after = b.add(before, amount(e, gain.total))
+            with b.when(b.compare("slt", before, WORTH_STARTING)):
+                b.op("ptr.store", [after, credit], ordering="monotonic", alignment=8)
+            require(e, b.compare("sge", after, WORTH_STARTING), "the program has had enough work")
+    return True

@@ -1,0 +1,122 @@
+"""Puts a call to a nest's new code before its loop, which stays for when that code declines to run.
+
+    entry -> header <-> body          entry -> gate -> modes -> try -> done -> join -> exit
+               |                                 |       |       |              |
+              exit                               +-------+-------+---------> header <-> body
+
+The results of the loop reach the code after it through phis in `join`.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lowtide.backend.spelling import type_name
+from lowtide.frontends.c.importer.importer import Imported
+from lowtide.frontends.c.importer.llvm_text import LOCAL, Module
+from lowtide.frontends.c.importer.loops import Graph, Loop
+from lowtide.target import Target
+
+CREDIT = "lowtide.credit"
+
+
+@dataclass(frozen=True)
+class Replacement:
+    graph: Graph
+    loop: Loop
+    symbol: str
+    imported: Imported
+    target: Target
+
+
+def splice(module: Module, replacements: Sequence[Replacement], gates: Module) -> str:
+    """The gates go in as IR, so that a small nest costs a few inlined comparisons and no call."""
+    text = module.text
+    for gate in gates.functions.values():
+        text += "\n" + re.sub(r", !prof !\d+| #\d+(?= \{)", "", gate.text)
+    for graph in dict.fromkeys(each.graph for each in replacements):
+        own = [each for each in replacements if each.graph is graph]
+        text = text.replace(graph.function.text, _function(graph, own))
+    for each in replacements:
+        text += f"\ndeclare hidden i64 @{each.symbol}({', '.join(type for type, _ in _arguments(each))}) nounwind"
+    is_declared = re.search(r"^declare .*@__errno_location\(", text, re.MULTILINE)
+    return text + f"\n@{CREDIT} = internal global i64 0\n" + "declare ptr @__errno_location()\n" * (not is_declared)
+
+
+def _arguments(each: Replacement) -> list[tuple[str, str]]:
+    """No pool of threads, so that it uses its own; the inputs; places for the outputs; what `errno` is to be."""
+    inputs = [(type_name(type), text) for text, type in each.imported.inputs.items()]
+    places = [("ptr", f"{name}.place") for name in each.imported.outputs]
+    return [("ptr", "null"), *inputs, *places, ("ptr", f"{each.loop.header}.flag")]
+
+
+def _test_float_modes(stem: str, target: Target) -> list[str]:
+    """Returns the lines that compute `is_usual`: whether the thread rounds to nearest and traps no exception.
+
+    The new code takes both for granted: it rounds with fixed instructions, and computes lanes that it then drops.
+    """
+    if target.is_x86:
+        type, mask, usual = "i32", 0x7F80, 0x1F80
+        read = [f"call void @llvm.x86.sse.stmxcsr(ptr {stem}.flag)", f"{stem}.control = load i32, ptr {stem}.flag"]
+    else:
+        type, mask, usual = "i64", 0xC09F00, 0
+        read = [f"{stem}.control = call i64 @llvm.aarch64.get.fpcr()"]
+    test = f"{stem}.is_usual = icmp eq {type} {stem}.bits, {usual}"
+    return [*read, f"{stem}.bits = and {type} {stem}.control, {mask}", test]
+
+
+def _rename(text: str, names: dict[str, str]) -> str:
+    return re.sub(rf'"[^"]*"|{LOCAL.pattern}', lambda match: names.get(match[0], match[0]), text)
+
+
+def _function(graph: Graph, replacements: Sequence[Replacement]) -> str:
+    function = graph.function
+    code = {label: list(block.lines.values()) for label, block in function.blocks.items()}
+    entry = next(iter(code))
+
+    # In reverse, so that a loop is untouched when its turn comes, and the calls that use its results exist by then.
+    for each in sorted(replacements, key=lambda each: -graph.order[each.loop.header]):
+        header, outputs = each.loop.header, {name: type_name(type) for name, type in each.imported.outputs.items()}
+        (before,), ((_, after),) = each.loop.entries, graph.exits(each.loop)
+        gate, modes, attempt, done, join = (f"{header}.{word}" for word in ("gate", "modes", "try", "done", "join"))
+        for label in code.keys() - each.loop.blocks:
+            code[label] = [_rename(line, {name: f"{name}.joined" for name in outputs}) for line in code[label]]
+        code[before][-1] = _rename(code[before][-1], {header: gate})
+        for n, phi in enumerate(function.blocks[header].phis):
+            first = phi.incoming()[before]
+            code[header][n] = code[header][n].replace(
+                f"[ {first}, {before} ]", ", ".join(f"[{first}, {label}]" for label in (gate, modes, attempt))
+            )
+        code[header][-1] = _rename(code[header][-1], {after: join})
+        for n in range(len(function.blocks[after].phis)):
+            code[after][n] = _rename(code[after][n], {header: join})
+        code[entry][:0] = [f"{header}.flag = alloca i32", *(f"{n}.place = alloca {t}" for n, t in outputs.items())]
+        arguments = [*map(" ".join, _arguments(each))]
+        code[gate] = [
+            f"{header}.refusal = call i64 @{each.symbol}.gate({', '.join([*arguments[:-1], f'ptr @{CREDIT}'])})",
+            f"{header}.is_large = icmp eq i64 {header}.refusal, 0",
+            f"br i1 {header}.is_large, label {modes}, label {header}",
+        ]
+        code[modes] = [
+            *_test_float_modes(header, each.target),
+            f"br i1 {header}.is_usual, label {attempt}, label {header}",
+        ]
+        code[attempt] = [
+            f"{header}.errno = call ptr @__errno_location()",
+            f"{header}.before = load i32, ptr {header}.errno",
+            f"store i32 {header}.before, ptr {header}.flag",
+            f"{header}.status = call i64 @{each.symbol}({', '.join(arguments)})",
+            f"{header}.after = load i32, ptr {header}.flag",
+            f"store i32 {header}.after, ptr {header}.errno",
+            f"{header}.ran = icmp eq i64 {header}.status, 0",
+            f"br i1 {header}.ran, label {done}, label {header}",
+        ]
+        code[done] = [
+            *(f"{name}.new = load {type}, ptr {name}.place" for name, type in outputs.items()),
+            f"br label {join}",
+        ]
+        code[join] = [
+            *(f"{n}.joined = phi {type} [{n}, {header}], [{n}.new, {done}]" for n, type in outputs.items()),
+            f"br label {after}",
+        ]
+    return "\n".join([function.head, *(line for label in code for line in (f"{label[1:]}:", *code[label])), "}"])

@@ -1,0 +1,201 @@
+"""The op for each LLVM instruction. An address becomes a chain of single-index GEPs, as Polygeist's folds want."""
+
+import re
+import struct
+from collections.abc import Callable
+from typing import Protocol
+
+from lowtide.dialects import llvm, llvm_module, llvm_types, math, types
+from lowtide.dialects.arith import Number, constant, constant_int
+from lowtide.dialects.core import Type, Value
+from lowtide.frontends.c.importer.llvm_text import Instruction, Module, called, split
+from lowtide.frontends.c.model.model import CALLS, CHECKED_ROOT, CLEAR, Unsupported
+from lowtide.passes.pointer_folds import GEP, TO_MEMREF
+from lowtide.rewrite.builder import Builder
+
+
+def _ops(*tables: dict[str, str]) -> dict[str, str]:
+    """By their names in LLVM IR."""
+    return {name: op for op, name in llvm_module.instructions(*tables).items() if op not in _FOR_THE_LIBRARY}
+
+
+_FOR_THE_LIBRARY = ("arith.remf", *math.TRANSCENDENTAL)
+_SCALARS = {"float": types.f32, "double": types.f64, "ptr": llvm.POINTER} | {
+    f"i{bits}": types.integer(bits) for bits in (1, 8, 16, 32, 64)
+}
+_BINARY = _ops(llvm_module.WRAPPING, llvm_module.BINARY, llvm_module.FLOAT)
+_CASTS = _ops(llvm_module.CASTS) | {"bitcast": "arith.bitcast"}
+_INTRINSICS = _ops(llvm_module.INTRINSICS) | {
+    "fmuladd": "llvm.intr.fmuladd",
+    "abs": "math.absi",
+    **dict.fromkeys(("rint", "nearbyint"), "math.roundeven"),
+}
+_TO_LONG = {"lrint": "math.roundeven", "lround": "math.round"}
+_STEMS = ("sqrt", "pow", *(name.removeprefix("math.") for name in math.TRANSCENDENTAL if name != "math.powf"))
+LIBRARY = frozenset(stem + suffix for stem in (*_STEMS, *_TO_LONG) for suffix in ("", "f"))
+"""Functions of the C library whose only effect is on `errno`."""
+_NO_OPS = ("llvm.experimental.noalias.scope.decl", "llvm.assume")
+_FLAG = "nsw|nuw|nusw|exact|disjoint|nneg|samesign|inbounds|fast|nnan|ninf|nsz|arcp|contract|afn|reassoc"
+_FLAGS = re.compile(f"((?:(?:{_FLAG}) )*)(.*)", re.DOTALL)
+
+
+class Scope(Protocol):
+    b: Builder
+    module: Module
+
+    def value(self, text: str, type: Type) -> Value: ...
+
+
+def scalar_type(text: str) -> Type:
+    if text not in _SCALARS:
+        raise Unsupported(f"it computes with the type {text}")
+    return _SCALARS[text]
+
+
+def memory_type(module: Module, text: str) -> Type:
+    text = module.structs.get(text, text)
+    if array := re.fullmatch(r"\[(\d+) x (.*)\]", text):
+        return llvm_types.array(int(array[1]), memory_type(module, array[2]))
+    if text.startswith("{"):
+        return llvm_types.struct([memory_type(module, each) for each in split(text[1:-1])])
+    return scalar_type(text)
+
+
+def literal(text: str) -> Number | None:
+    if text.startswith("0x"):
+        return float(struct.unpack(">d", int(text, 16).to_bytes(8))[0])
+    if re.fullmatch(r"-?\d[\d.e+-]*", text):
+        return float(text) if "." in text else int(text)
+    return {"true": 1, "false": 0, "undef": 0, "poison": 0}.get(text)
+
+
+def without_flags(instruction: Instruction) -> tuple[list[str], str]:
+    match = _FLAGS.fullmatch(instruction.operands)
+    assert match is not None
+    return match[1].split(), match[2]
+
+
+def typed(scope: Scope, text: str) -> Value:
+    type, _, value = text.partition(" ")
+    return scope.value(value, scalar_type(type))
+
+
+def translate(scope: Scope, instruction: Instruction) -> Value | None:
+    if instruction.opcode not in _RULES:
+        raise Unsupported(f"it contains LLVM's {instruction.opcode} instruction")
+    flags, text = without_flags(instruction)
+    return _RULES[instruction.opcode](scope, instruction.opcode, flags, text)
+
+
+def _pair(scope: Scope, text: str) -> list[Value]:
+    first, second = split(text)
+    return [x := typed(scope, first), scope.value(second, x.type)]
+
+
+def _relaxations(flags: list[str]) -> tuple[str, ...] | None:
+    return tuple(flag for flag in ("reassoc", "nnan", "nsz", "contract") if flag in flags or "fast" in flags) or None
+
+
+def _binary(scope: Scope, opcode: str, flags: list[str], text: str) -> Value:
+    hints = {"overflowFlags": ("nsw",) if "nsw" in flags else None, "fastmath": _relaxations(flags)}
+    return scope.b.apply(_BINARY[opcode], *_pair(scope, text), **hints)
+
+
+def _compare(scope: Scope, opcode: str, flags: list[str], text: str) -> Value:
+    predicate, _, rest = text.partition(" ")
+    operands = _pair(scope, rest)
+    if llvm_types.is_pointer(operands[0].type):
+        return scope.b.value("llvm.icmp", operands, types.i1, predicate=predicate)
+    if opcode == "fcmp":
+        return scope.b.value("arith.cmpf", operands, types.i1, predicate=predicate, fastmath=_relaxations(flags))
+    return scope.b.compare(predicate, *operands)
+
+
+def _cast(scope: Scope, opcode: str, flags: list[str], text: str) -> Value:
+    source, _, type = text.rpartition(" to ")
+    return scope.b.convert(_CASTS[opcode], typed(scope, source), scalar_type(type))
+
+
+def _select(scope: Scope, opcode: str, flags: list[str], text: str) -> Value:
+    operands = [typed(scope, each) for each in split(text)]
+    return scope.b.value("arith.select", operands, operands[1].type)
+
+
+def _step(b: Builder, pointer: Value, index: Value, size: int) -> Value:
+    if constant_int(index) == 0:
+        return pointer
+    element = llvm_types.array(size, types.i8)
+    return b.value(GEP, [pointer, [index]], llvm.POINTER, elem_type=element, rawConstantIndices=(llvm.DYNAMIC_INDEX,))
+
+
+def _address(scope: Scope, opcode: str, flags: list[str], text: str) -> Value:
+    element, base, *indices = split(text)
+    b, pointer, type = scope.b, typed(scope, base), llvm_types.array(0, memory_type(scope.module, element))
+    for index in (typed(scope, each) for each in indices):
+        if isinstance(type, llvm_types.StructType):
+            number = constant_int(index) or 0
+            offset, type = llvm_types.field_offset(type, number), type.data[number]
+            pointer = _step(b, pointer, b.constant(offset, types.i64), 1)
+        else:
+            assert isinstance(type, llvm_types.ArrayType)
+            type = type.data[1]
+            pointer = _step(b, pointer, index, llvm_types.allocation_size(type))
+    return pointer
+
+
+def _access(scope: Scope, opcode: str, flags: list[str], text: str) -> Value | None:
+    if text.startswith(("volatile", "atomic")):
+        raise Unsupported(f"it has an access that is {text.split()[0]}")
+    b, (data, pointer, alignment) = scope.b, split(text)
+    type = scalar_type(split(data, " ")[0])
+    if int(alignment.removeprefix("align ")) < types.size(type) or types.is_bool(type):
+        raise Unsupported("it has an access that is not aligned")
+    array = b.value(TO_MEMREF, [typed(scope, pointer)], types.plain_memref([types.DYNAMIC], type))
+    if opcode == "load":
+        return b.load(array, [b.index(0)])
+    b.store(typed(scope, data), array, [b.index(0)])
+    return None
+
+
+def _call(scope: Scope, opcode: str, flags: list[str], text: str) -> Value | None:
+    b, (_, name, arguments) = scope.b, called(text) or ("", "a function through a pointer", list[str]())
+
+    def operands(count: int | None = None) -> list[Value]:
+        return [typed(scope, f"{each.split()[0]} {each.split()[-1]}") for each in arguments[:count]]
+
+    stem = name.split(".")[1] if name.startswith("llvm.") else ""
+    function = "math.powf" if stem == "pow" else f"math.{stem}"
+    if name in _NO_OPS:
+        return None
+    if stem in _INTRINSICS:
+        hints = {"fastmath": _relaxations(flags)} if stem.endswith("num") else {}
+        return b.apply(_INTRINSICS[stem], *operands(1 if stem == "abs" else None), **hints)
+    if function in math.TRANSCENDENTAL:
+        values = operands()
+        if "afn" in flags or "fast" in flags:
+            return b.apply(function, *values)
+        if stem == "pow" and constant(values[1]) == 0.5:
+            raise Unsupported("clang takes a power of 0.5 as a square root, which can round differently")
+        return b.value("rt.libm", [values], values[0].type, callee=stem + "f" * (values[0].type == types.f32))
+    if (rounding := _TO_LONG.get(stem or name.removesuffix("f"))) and (stem or scope.module.is_from_library(name)):
+        return b.convert("arith.fptosi", b.apply(rounding, *operands()), types.i64)
+    if name in LIBRARY and scope.module.is_from_library(name):
+        values, is_root = operands(), name.startswith("sqrt")
+        return b.value(CALLS[not is_root], [values], values[0].type, callee=CHECKED_ROOT if is_root else name)
+    if stem == "memset" and [constant_int(each) for each in operands()[1::2]] == [0, 0]:
+        b.op("llvm.call", [operands()[::2]], callee=CLEAR)
+        return None
+    raise Unsupported(f"it calls {stem or name}")
+
+
+_RULES: dict[str, Callable[[Scope, str, list[str], str], Value | None]] = {
+    **dict.fromkeys(_BINARY, _binary),
+    **dict.fromkeys(_CASTS, _cast),
+    **dict.fromkeys(("icmp", "fcmp"), _compare),
+    **dict.fromkeys(("load", "store"), _access),
+    "fneg": lambda scope, opcode, flags, text: scope.b.apply("arith.negf", typed(scope, text)),
+    "freeze": lambda scope, opcode, flags, text: typed(scope, text),
+    "select": _select,
+    "getelementptr": _address,
+    "call": _call,
+}

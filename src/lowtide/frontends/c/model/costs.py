@@ -1,0 +1,65 @@
+"""What a statement costs, and how much dearer its accesses are in vectors along one axis."""
+
+from collections.abc import Iterable
+
+from lowtide.codegen.costs import DEAR
+from lowtide.codegen.vectorize.accesses import MAX_SHUFFLED_STEP
+from lowtide.dialects import math, types
+from lowtide.frontends.c.model.model import CALLS, CHECKED_ROOT, Access, Apply, Statement, iterator
+
+SHUFFLE, GATHER, SCATTER = 1, 4, 12
+_DEAR_OPS = ("arith.divf", "arith.divsi", "arith.divui", "arith.remsi", "arith.remui", "math.sqrt")
+CALL = 40
+
+
+def cost(expr: Apply) -> int:
+    is_call = expr.name in math.TRANSCENDENTAL or (expr.name in CALLS and expr.properties["callee"] != CHECKED_ROOT)
+    return CALL if is_call else DEAR if expr.name in (*_DEAR_OPS, *CALLS) else 1
+
+
+def operations(statements: Iterable[Statement]) -> int:
+    """Of one iteration of each, without their addresses."""
+    total = 0
+    for each in statements:
+        total += len({read.cell for read in each.reads}) + len(each.targets)
+        total += sum(cost(part) for part in each.parts if isinstance(part, Apply))
+    return total
+
+
+def step(access: Access, axis: int) -> int | None:
+    """In elements, from one iteration to the next; None if it is not a constant. A clamp mostly moves by one."""
+    if axis not in access.depths:
+        return 0
+    if axis < access.array.rank:
+        return 1
+    offset = access.offset.poly
+    total = offset.step(iterator(axis))
+    for symbol in offset.symbols:
+        if symbol.value and not symbol.is_parameter and axis in symbol.value.depths:
+            if symbol.value.reads or not isinstance(symbol.value, Apply) or symbol.value.name == "arith.divsi":
+                return None
+            total += offset.step(symbol)
+    elements = total.divided(types.size(access.type))
+    return elements.number if elements else None
+
+
+def _may_be_contiguous(access: Access, axis: int) -> bool:
+    """As in `x[i * increment]`. The vectorizer tests for a step of one at run time."""
+    offset, is_last = access.offset.poly, axis == max(access.depths, default=None)
+    steps = [offset.step(iterator(each)) for each in access.depths]
+    return is_last and bool(access.array.pointer) and all(each.is_invariant and each.symbols for each in steps)
+
+
+def penalty(statements: Iterable[Statement], axis: int) -> int:
+    total = 0
+    for each in statements:
+        for accesses, scattered in ((each.reads, GATHER), (each.targets, SCATTER)):
+            for access in {access.cell: access for access in accesses}.values():
+                size = 2 if _may_be_contiguous(access, axis) else step(access, axis)
+                total += scattered if size is None or abs(size) > MAX_SHUFFLED_STEP else SHUFFLE * (abs(size) > 1)
+    return total
+
+
+def suits_vectors(statements: Iterable[Statement], axis: int) -> bool:
+    statements = list(statements)
+    return not any(each.sets_errno for each in statements) and penalty(statements, axis) <= operations(statements)

@@ -1,0 +1,130 @@
+"""Which iterations must keep their order: those that touch one element, if either writes it. Exact for affine code.
+
+Different arrays are taken not to overlap, and subscripts to stay in their rows. `checks.py` tests both.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, reduce
+from itertools import product, takewhile
+
+import islpy as isl
+
+from lowtide.frontends.c.model import sets, subscripts
+from lowtide.frontends.c.model.model import Access, Nest, Poly, Statement, Unsupported, iterator
+
+IN, OUT = isl.dim_type.in_, isl.dim_type.out
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Some of the iterations of a statement."""
+
+    statement: Statement
+    points: isl.Set
+
+
+@cache
+def _source_order(first: int, second: int, shared: int, is_earlier: bool) -> isl.Map:
+    """Between the iterations of two statements, at these depths and with so many loops in common."""
+    equal = [f"i{n} = o{n}" for n in range(shared)]
+    cases = [[*equal[:n], f"i{n} < o{n}"] for n in range(shared)] + [[*equal, "0 = 0"]] * is_earlier
+    text = " or ".join(f"({' and '.join(case)})" for case in cases) or "0 = 1"
+    sides = (", ".join(f"{letter}{n}" for n in range(depth)) for letter, depth in (("i", first), ("o", second)))
+    return isl.Map("{{ [{}] -> [{}] : {} }}".format(*sides, text))
+
+
+def shared_loops(statements: Iterable[Statement]) -> int:
+    return len([*takewhile(lambda loops: len(set(loops)) == 1, zip(*(each.scope.loops for each in statements)))])
+
+
+class Dependences:
+    def __init__(self, nest: Nest) -> None:
+        self.numbers = {each: n for n, each in enumerate(nest.statements)}
+        self.layouts = {each: subscripts.layout(nest.accesses(each)) for each in nest.arrays if each.pointer}
+        self.subscripts: dict[tuple[Statement, Access], Sequence[Poly]] = {}
+        """Of the arrays that are written."""
+        for array in (each for each in nest.arrays if each in nest.written or not each.pointer):
+            pairs = [(each, access) for each in nest.statements for access in each.accesses if access.array is array]
+            if not array.pointer:
+                own = [Poly.of(iterator(n)) for n in range(array.rank)]
+                self.subscripts.update((pair, [*own, pair[1].offset.poly]) for pair in pairs)
+            elif self.layouts[array].is_uniform:
+                self.subscripts.update(zip(pairs, self.layouts[array].shape.subscripts))
+            else:
+                raise Unsupported("an array that it writes is accessed in elements of several sizes")
+        self.touched = cache(self._touched)
+        self._of_statements = cache(self._between_statements)
+        self.between = cache(self._between)
+        self._crosses = cache(self._crosses_axis)
+
+    def _touched(self, statement: Statement, access: Access) -> isl.Map:
+        """From iterations to elements."""
+        constraints = statement.scope_of(access).constraints
+        return sets.relation(statement.depth, constraints, self.subscripts[statement, access])
+
+    def _between_statements(self, first: Statement, second: Statement) -> isl.Map | None:
+        pairs = dict.fromkeys([*product(first.targets, second.accesses), *product(first.reads, second.targets)])
+        conflicts = [
+            self.touched(first, x).apply_range(self.touched(second, y).reverse())
+            for x, y in pairs
+            if x.array is y.array
+        ]
+        if not conflicts:
+            return None
+        is_earlier = self.numbers[first] < self.numbers[second]
+        order = _source_order(first.depth, second.depth, shared_loops([first, second]), is_earlier)
+        return reduce(isl.Map.union, conflicts).intersect(order).coalesce()
+
+    def _between(self, first: Piece, second: Piece, fixed: frozenset[int]) -> isl.Map | None:
+        """From iterations of one piece to those of another that must follow, and agree with them on some axes."""
+        if fixed:
+            found = self.between(first, second, fixed - {(last := max(fixed))})
+            found = None if found is None else found.equate(IN, last, OUT, last)
+        elif (found := self._of_statements(first.statement, second.statement)) is not None:
+            found = found.intersect_domain(first.points).intersect_range(second.points)
+        return None if found is None or found.is_empty() else found
+
+    def _crosses_axis(self, first: Piece, second: Piece, fixed: frozenset[int], axis: int) -> bool:
+        found = self.between(first, second, fixed)
+        return found is not None and not (
+            found.order_lt(IN, axis, OUT, axis).is_empty() and found.order_gt(IN, axis, OUT, axis).is_empty()
+        )
+
+    def is_parallel(self, pieces: Collection[Piece], fixed: frozenset[int], axis: int) -> bool:
+        return not any(self._crosses(x, y, fixed, axis) for x, y in product(pieces, repeat=2))
+
+    def runs_backward(self, first: Piece, second: Piece, fixed: frozenset[int], axes: tuple[int, int]) -> bool:
+        """Whether one loop over an axis of each piece would reverse a dependence."""
+        found = self.between(first, second, fixed)
+        return found is not None and not found.order_gt(IN, axes[0], OUT, axes[1]).is_empty()
+
+    def components(
+        self, pieces: Sequence[Piece], fixed: frozenset[int], ties: Collection[tuple[Piece, Piece]] = ()
+    ) -> list[list[Piece]]:
+        """The groups that depend on each other in a cycle, in an order in which they can run one after another."""
+        before = {
+            y: {x for x in pieces if x is y or (x, y) in ties or self.between(x, y, fixed) is not None} for y in pieces
+        }
+        for middle, last in product(pieces, repeat=2):
+            if middle in before[last]:
+                before[last] |= before[middle]
+        groups, left = [], list(pieces)
+        while left:
+            first = next(y for y in left if all(y in before[x] for x in before[y] if x in left))
+            groups.append([each for each in left if each in before[first]])
+            left = [each for each in left if each not in before[first]]
+        return groups
+
+    def is_undisturbed(self, target: Access, owner: Statement, slices: Iterable[Piece]) -> bool:
+        """Whether, within the slices, no access of another spelling reaches an element that `target` writes."""
+        slices = list(slices)
+        written = sets.union(
+            each.points.apply(self.touched(owner, target)) for each in slices if each.statement is owner
+        )
+        return all(
+            each.points.apply(self.touched(each.statement, access)).is_disjoint(written)
+            for each in slices
+            for access in each.statement.accesses
+            if access.array is target.array and access.cell != target.cell
+        )

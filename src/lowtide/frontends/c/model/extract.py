@@ -1,0 +1,387 @@
+"""Builds the model of a nest from `scf` loops over memrefs.
+
+A statement is a store with the whole expression behind it, so its loads happen later than in the source. Where a
+store in between could change one, or a dear value would be computed again, the model is built anew with that value kept
+in a temporary. An inner loop of a few iterations, such as one over a 3x3 window, is unrolled.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+from lowtide.dialects import llvm, llvm_types, types
+from lowtide.dialects.arith import constant
+from lowtide.dialects.core import (
+    Block,
+    Operation,
+    Type,
+    Value,
+    blocks,
+    body,
+    position,
+    producer,
+    terminator,
+    users,
+    walk,
+    work,
+)
+from lowtide.dialects.spec import Effect, effect, prop
+from lowtide.frontends.c.model import algebra, costs
+from lowtide.frontends.c.model.indices import Counter, Form, Indices
+from lowtide.frontends.c.model.induction import Carried, Steps, carried, margins
+from lowtide.frontends.c.model.model import (
+    CLEAR,
+    Access,
+    Apply,
+    Argument,
+    Array,
+    Constant,
+    Expr,
+    Index,
+    Local,
+    Loop,
+    Nest,
+    Poly,
+    Scope,
+    Statement,
+    Unsupported,
+    compare,
+    either,
+    iterator,
+    negation,
+)
+from lowtide.passes.pointer_folds import GEP, TO_MEMREF
+
+MAX_UNROLLED_TRIPS, MAX_UNROLLED_OPS, MAX_UNROLLED_STATEMENTS = 7, 1200, 12
+MAX_COMPARISONS = 6
+
+
+@dataclass
+class _Lessons:
+    """What earlier attempts found out."""
+
+    kept: set[Value] = field(default_factory=set)
+    rolled: set[Operation] = field(default_factory=set)
+    elements: dict[Value, dict[int | None, Type]] = field(default_factory=dict)
+    """For each declared array, the offsets at which it is accessed; None for those that vary."""
+
+
+class _Again(Exception):
+    pass
+
+
+def extract(function: Operation, *, unroll: bool = True) -> Nest:
+    lessons = _Lessons()
+    while True:
+        try:
+            return _Extractor(lessons, unroll).run(function)
+        except _Again:
+            continue
+
+
+class _Extractor:
+    def __init__(self, lessons: _Lessons, unroll: bool) -> None:
+        self.lessons, self.unroll, self.nest = lessons, unroll, Nest()
+        self.indices, self.numbers = Indices(self.nest), count()
+        self.values: dict[Value, Expr] = {}
+        self.origins: dict[Expr, tuple[Value, Scope]] = {}
+        self.variables: set[Array] = set()
+        self.unrolling: tuple[Operation, int, int] | None = None
+        """The outermost loop that is being unrolled, and how many ops and statements came before it."""
+        self.visited, self.has_learnt = 0, False
+        self.declared: dict[Array, Value] = {}
+        self.scalars: dict[tuple[Array, Poly], Array] = {}
+
+    def run(self, function: Operation) -> Nest:
+        self.values.update((each, Argument(each, each.type)) for each in body(function).args)
+        self.block(body(function), Scope())
+        if self.has_learnt:
+            raise _Again
+        if values := self.repeated_values() or self.stale_values() or self.skipped_calls():
+            self.lessons.kept |= values
+            raise _Again
+        self.nest.statements = [*filter(None, map(algebra.without_copies, self.nest.statements))]
+        return self.nest
+
+    def repeated_values(self) -> set[Value]:
+        """Those that are dear, and would be computed more often than in the source."""
+        repeated, seen = set(), set()
+        for statement in self.nest.statements:
+            for part in statement.parts:
+                if (
+                    isinstance(part, Apply)
+                    and types.is_float(part.type)
+                    and costs.cost(part) > 1
+                    and part in self.origins
+                ):
+                    value, scope = self.origins[part]
+                    if len(scope.loops) < statement.depth or (part in seen and costs.cost(part) == costs.CALL):
+                        repeated.add(value)
+                    seen.add(part)
+        return repeated
+
+    def stale_values(self) -> set[Value]:
+        statements, stale = self.nest.statements, set()
+        ends = {loop: n + 1 for n, each in enumerate(statements) for loop in each.scope.loops}
+        for n, statement in enumerate(statements):
+            for read in filter(self.origins.__contains__, statement.reads):
+                last = max([n, *(ends[loop] for loop in statement.scope.loops if loop not in read.scope.loops)])
+                if any(target.array is read.array for each in statements[read.epoch : last] for target in each.targets):
+                    stale.add(self.origins[read][0])
+        return stale
+
+    def skipped_calls(self) -> set[Value]:
+        """Those that can set `errno`, and whose results are used less often than they are made."""
+        least: dict[Expr, int] = {}
+
+        def visit(expr: Expr, conditions: int) -> None:
+            if conditions < least.get(expr, conditions + 1):
+                least[expr] = conditions
+                for n, operand in enumerate(expr.operands):
+                    visit(operand, conditions + (n > 0 and isinstance(expr, Apply) and expr.name == "scf.if"))
+
+        for each in self.nest.statements:
+            for value in each.values:
+                visit(value, len(each.scope.constraints + each.scope.guards))
+        calls = (x for x in self.origins if isinstance(x, Apply) and x.sets_errno)
+        counted = ((x, *self.origins[x]) for x in calls)
+        return {value for x, value, scope in counted if least.get(x) != len(scope.constraints + scope.guards)}
+
+    # Statements and values
+
+    def assign(self, scope: Scope, targets: Sequence[Access], values: Sequence[Expr]) -> None:
+        if targets:
+            self.nest.statements.append(Statement(scope, tuple(targets), tuple(values)))
+
+    def temporary(self, type: Type, scope: Scope) -> Access:
+        if llvm_types.is_pointer(type):
+            raise Unsupported("a pointer changes other than by fixed steps")
+        return Access(Array(f"t{next(self.numbers)}", rank=len(scope.loops)), Index(Poly()), type, scope)
+
+    def define(self, value: Value, expr: Expr, scope: Scope) -> None:
+        if value in self.lessons.kept:
+            self.values[value] = copy = self.temporary(value.type, scope)
+            self.assign(scope, [copy], [expr])
+        else:
+            self.values[value], self.origins[expr] = expr, (value, scope)
+
+    def read(self, value: Value, place: Access, scope: Scope) -> None:
+        self.define(value, replace(place, scope=scope, epoch=len(self.nest.statements)), scope)
+
+    def place(self, memref: Value, index: Value, scope: Scope) -> Access:
+        view, type = producer(memref, TO_MEMREF), types.element(memref.type)
+        assert view is not None
+        array, offset = self.indices.address(
+            _advanced(self.values[view.operands[0]], self.values[index], types.size(type))
+        )
+        self.indices.require(offset.bounds, scope)
+        return (
+            Access(array, Index(offset.poly), type, scope)
+            if array.pointer
+            else self.element(array, offset.poly, type, scope)
+        )
+
+    def declare(self, op: Operation, scope: Scope) -> None:
+        size = llvm_types.allocation_size(prop(op, "elem_type"))
+        array = Array(f"t{next(self.numbers)}", rank=len(scope.loops), size=size)
+        self.values[op.results[0]], self.declared[array] = Local(array, llvm.POINTER), op.results[0]
+
+    def element(self, array: Array, offset: Poly, type: Type, scope: Scope) -> Access:
+        """Of a declared array. If all its subscripts are constants, each element is a scalar of its own."""
+        known = self.lessons.elements.setdefault(self.declared[array], {})
+        if {*known.values()} - {type} or not offset.is_affine or not offset.divided(types.size(type)):
+            raise Unsupported("an array that it declares is accessed as several types, or not by affine subscripts")
+        if offset.number not in known and None not in known:
+            known[offset.number] = type
+            self.has_learnt = True
+        if None in known:
+            return Access(array, Index(offset), type, scope)
+        scalar = self.scalars.setdefault((array, offset), Array(f"t{next(self.numbers)}", rank=array.rank))
+        return Access(scalar, Index(Poly()), type, scope)
+
+    def clear(self, op: Operation, scope: Scope) -> None:
+        """`= {0}`"""
+        local = self.values[op.operands[0]]
+        if not isinstance(local, Local) or constant(op.operands[1]) != local.array.size:
+            raise Unsupported("it calls memset")
+        known = self.lessons.elements.get(self.declared[local.array], {})
+        places = [self.element(local.array, Poly.of(at or 0), type, scope) for at, type in list(known.items())]
+        if None in known:
+            index, size = iterator(len(scope.loops)), types.size(type := known[None])
+            bounds = compare("sge", index, 0), compare("sge", Poly.of(local.array.size // size - 1) - index, 0)
+            scope = Scope((*scope.loops, Loop(position(op), bounds)), scope.constraints + bounds, scope.guards)
+            places = [self.element(local.array, Poly.of(index) * size, type, scope)]
+        self.assign(scope, places, [Constant(0, each.type) for each in places])
+
+    def pure(self, op: Operation, operands: Sequence[Expr]) -> Expr:
+        if (number := constant(op.results[0])) is not None:
+            return Constant(number, op.results[0].type)
+        if op.name == GEP:
+            return _advanced(operands[0], operands[1], llvm_types.allocation_size(prop(op, "elem_type")))
+        return algebra.apply(op.name, operands, op.results[0].type, {name: prop(op, name) for name in op.properties})
+
+    def outside(self, value: Value) -> Expr | None:
+        if value in self.values:
+            return self.values[value]
+        if (op := producer(value)) is None or op.regions or effect(op) != Effect.NONE:
+            return None
+        operands = [*filter(None, map(self.outside, op.operands))]
+        return self.pure(op, operands) if len(operands) == len(op.operands) else None
+
+    def block(self, block: Block, scope: Scope) -> list[Expr]:
+        """Gives what it yields. Its values are forgotten, so that those that are known are the ones in scope."""
+        known = dict(self.values)
+        for op in work(block):
+            self.visited += 1
+            if op.name == "scf.while":
+                self.loop(op, scope)
+            elif op.name == "scf.if":
+                self.branch(op, scope)
+            elif op.name == "memref.load":
+                self.read(op.results[0], self.place(op.operands[0], op.operands[1], scope), scope)
+            elif op.name == "memref.store":
+                self.assign(scope, [self.place(op.operands[1], op.operands[2], scope)], [self.values[op.operands[0]]])
+            elif op.name == "llvm.alloca":
+                self.declare(op, scope)
+            elif op.name == "llvm.call" and prop(op, "callee") == CLEAR:
+                self.clear(op, scope)
+            elif op.name != TO_MEMREF:
+                self.define(op.results[0], self.pure(op, [self.values[each] for each in op.operands]), scope)
+        results, self.values = [self.values[each] for each in terminator(block).operands], known
+        return results
+
+    def branch(self, op: Operation, scope: Scope) -> None:
+        test = self.values[op.operands[0]]
+        is_useful = walk(op, "scf.while") or (effect(op) != Effect.NONE and not test.reads)
+        if (found := is_useful and self.indices.affine_condition(test)) and _is_simple(found[0]):
+            test = found[0]
+            self.indices.require(found[1], scope)
+            scopes = [replace(scope, constraints=(*scope.constraints, each)) for each in (test, negation(test))]
+        else:
+            scopes = [replace(scope, guards=(*scope.guards, each)) for each in (test, negation(test))]
+        arms = [self.block(block, inner) for block, inner in zip(blocks(op), scopes)]
+        for result, yes, no in zip(op.results, arms[0], arms[-1]):
+            self.values[result] = algebra.apply("scf.if", (test, yes, no), result.type, {})
+
+    # Loops
+
+    def loop(self, op: Operation, scope: Scope) -> None:
+        index, values = iterator(len(scope.loops)), carried(op)
+        steps, start = self.steps(values, scope)
+
+        def counters(at: Poly) -> dict[Carried, Expr]:
+            return {each: self.counter(each, step, at - start) for each, step in steps.items()}
+
+        loops, known = (*scope.loops, Loop(position(op))), dict(self.values)
+        header = replace(scope, loops=loops)
+        self.values.update((each.tested, self.indices.unknown(each.tested.type, header)) for each in values)
+        self.values.update((each.tested, value) for each, value in counters(Poly.of(index)).items())
+        found, self.values = self.indices.affine_condition(self.block(body(op), header)[0]), known
+        if found is None:
+            raise Unsupported("a loop's count depends on data, or is not affine")
+        limits, unordered = margins(found[0], index)
+        if not any(each.step(index).number for each in limits):
+            raise Unsupported("the test of a loop is not a bound on a counter")
+        begun = compare("sge", Poly.of(index) - start, 0)
+        reached = (either(compare("eq", index, start), compare("sge", each - each.step(index), 0)) for each in limits)
+        self.indices.require(found[1], Scope(loops, (*scope.constraints, begun, *reached)))
+        self.indices.require(tuple((each.substitute({index: start}), -1, 1 << 62) for each in unordered), scope)
+
+        room, pace = limits[0].substitute({index: start}), -(limits[0].step(index).number or 0)
+        trips = max(room.number // pace + 1, 0) if len(limits) == 1 and room.number is not None else None
+        may_unroll = self.unroll and scope.loops and op not in self.lessons.rolled
+        if may_unroll and trips is not None and trips <= MAX_UNROLLED_TRIPS:
+            return self.unrolled(op, scope, [counters(start + n) for n in range(trips + 1)])
+        if self.unrolling:
+            self.keep_rolled()
+        if scope.guards:
+            raise Unsupported("whether an inner loop runs depends on data")
+        loops[-1].bounds = begun, *(compare("sge", each, 0) for each in limits)
+        inner = Scope(loops, scope.constraints + loops[-1].bounds)
+        self.rolled(op, scope, inner, counters(Poly.of(index)))
+        if used := [each for each in steps if each.result and each.result.uses]:
+            if len(limits) > 1 or ((last := room.divided(pace)) is None and (last := (room + 1).divided(pace)) is None):
+                raise Unsupported("the last value of a loop's counter is used after it")
+            total = last + 1 if room.divided(pace) else last
+            self.indices.require(((total, 0, 1 << 62),), scope)
+            self.values.update((each.result, counters(start + total)[each]) for each in used if each.result)
+        return None
+
+    def steps(self, values: Sequence[Carried], scope: Scope) -> tuple[dict[Carried, Form], Poly]:
+        """Also the iterator's first value. Where it can be, the iterator is the loop's counter or its negative."""
+        finder, steps, start = Steps(self.indices, self.outside), {}, None
+        for each in values:
+            if (step := finder.of(each)) is None:
+                continue
+            if not llvm_types.is_pointer(each.initial.type):
+                first = self.indices.signed(self.values[each.initial])
+                if not self.indices.is_known(first.poly):
+                    continue
+                self.indices.require(first.bounds, scope)
+                is_tested = any(user.name != "scf.condition" for user in users(each.tested))
+                if start is None and is_tested and step.poly.number in (1, -1) and first.poly.is_affine:
+                    start = first.poly * step.poly
+            self.indices.require(step.bounds, scope)
+            steps[each] = step
+        return steps, start or Poly()
+
+    def counter(self, value: Carried, step: Form, trips: Poly) -> Expr:
+        first = self.values[value.initial]
+        if llvm_types.is_pointer(first.type):
+            return _advanced(first, Index(step.poly * trips), 1)
+        return Counter(self.indices.form(first).poly + step.poly * trips, first.type, step.is_exact)
+
+    def rolled(self, op: Operation, scope: Scope, inner: Scope, counters: dict[Carried, Expr]) -> None:
+        places = {each: self.variable(each, op, scope) for each in carried(op) if each not in counters}
+        self.assign(scope, [*places.values()], [self.values[each.initial] for each in places])
+        self.values.update((each.inside, value) for each, value in counters.items() if each.inside)
+        for each, place in places.items():
+            if each.inside:
+                self.read(each.inside, place, inner)
+        following = dict(zip(carried(op), self.block(body(op, 1), inner)))
+        self.assign(inner, [*places.values()], [following[each] for each in places])
+        for each, place in places.items():
+            if each.result:
+                self.read(each.result, place, scope)
+
+    def variable(self, value: Carried, loop: Operation, scope: Scope) -> Access:
+        """A sum that goes on from an enclosing or earlier loop stays in the same temporary."""
+        first, owner = self.values[value.initial], value.initial.owner
+        is_near = loop.parent is (owner if isinstance(owner, Block) else owner.parent)
+        if isinstance(first, Access) and first.array in self.variables and is_near and len(users(value.initial)) == 1:
+            return replace(first, scope=scope)
+        self.variables.add((place := self.temporary(value.initial.type, scope)).array)
+        return place
+
+    def unrolled(self, op: Operation, scope: Scope, counters: Sequence[dict[Carried, Expr]]) -> None:
+        around = self.unrolling
+        self.nest.unrolled.append(position(op))
+        _, ops, statements = self.unrolling = around or (op, self.visited, len(self.nest.statements))
+        state = {each: self.values[each.initial] for each in carried(op)}
+        for at in counters[:-1]:
+            self.values.update((each.inside, value) for each, value in (state | at).items() if each.inside)
+            state = dict(zip(state, self.block(body(op, 1), scope)))
+            if (
+                self.visited - ops > MAX_UNROLLED_OPS
+                or len(self.nest.statements) - statements > MAX_UNROLLED_STATEMENTS
+            ):
+                self.keep_rolled()
+        self.values.update((each.result, value) for each, value in (state | counters[-1]).items() if each.result)
+        self.unrolling = around
+
+    def keep_rolled(self) -> None:
+        assert self.unrolling is not None
+        self.lessons.rolled.add(self.unrolling[0])
+        raise _Again
+
+
+def _is_simple(condition: Expr) -> bool:
+    """isl is slow with remainders and with many cases. It is always right to take them as conditions on data."""
+    names = [part.name for part in condition.parts if isinstance(part, Apply)]
+    return "arith.divsi" not in names and names.count("arith.cmpi") <= MAX_COMPARISONS
+
+
+def _advanced(pointer: Expr, index: Expr, size: int) -> Expr:
+    wide = index if types.is_index(index.type) else Apply("arith.index_cast", (index,), types.index)
+    offset = Apply("arith.muli", (wide, Constant(size, types.index)), types.index)
+    return Apply("ptr.ptr_add", (pointer, offset), llvm.POINTER)

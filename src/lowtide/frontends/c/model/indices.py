@@ -1,0 +1,325 @@
+"""Reads machine integers as polynomials, pointers as an array and an offset, and comparisons as affine conditions.
+
+A polynomial equals its machine value modulo 2^bits. Where more than that matters, as when the value is widened or
+compared, either C promises that it did not overflow, or a range is noted that will be tested before the nest runs.
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+
+from lowtide.dialects import types
+from lowtide.dialects.arith import signed
+from lowtide.dialects.core import Type
+from lowtide.frontends.c.model.model import (
+    CALLS,
+    RESULT,
+    Access,
+    Apply,
+    Argument,
+    Array,
+    Constant,
+    Expr,
+    Hoisted,
+    Index,
+    Local,
+    Nest,
+    Poly,
+    Range,
+    Scope,
+    Symbol,
+    Unsupported,
+    both,
+    compare,
+    either,
+    negation,
+    same,
+)
+
+CHOICES = ("arith.select", "scf.if")
+MAX_TABLE_BITS = 16
+"""A subscript may be any number of this many bits. A wider one could point anywhere."""
+_ARITHMETIC: dict[str, Callable[[Poly, Poly], Poly]] = {
+    "arith.addi": Poly.__add__,
+    "arith.subi": Poly.__sub__,
+    "arith.muli": Poly.__mul__,
+}
+Bound = tuple[Poly, int, int]
+
+
+@dataclass(frozen=True)
+class Form:
+    poly: Poly
+    is_exact: bool = True
+    """It equals the machine value as a signed number."""
+    bounds: tuple[Bound, ...] = ()
+    """What must hold for this form to be right."""
+
+    def within(self, low: int, high: int) -> "Form":
+        return Form(self.poly, True, (*self.bounds, (self.poly, low, high)))
+
+
+@dataclass(eq=False)
+class Counter(Index):
+    """The value of an induction variable."""
+
+    is_exact: bool = True
+
+
+class Indices:
+    def __init__(self, nest: Nest) -> None:
+        self._nest = nest
+        self._forms: dict[Expr, Form] = {}
+        self._functions: dict[Hashable, Symbol] = {}
+        self._arrays: list[Array] = []
+        self._from_data: set[Symbol] = set()
+        """Their definitions only bound them."""
+        self._unbounded: set[Symbol] = set()
+
+    def require(self, bounds: tuple[Bound, ...], scope: Scope) -> None:
+        self._nest.ranges += [Range(*bound, scope) for bound in dict.fromkeys(bounds)]
+
+    def is_known(self, poly: Poly) -> bool:
+        """Whether it follows from the iterators and parameters alone."""
+        return self._from_data.isdisjoint(poly.symbols)
+
+    def unknown(self, type: Type, scope: Scope) -> Expr:
+        """A value that differs from one iteration to the next."""
+        return Access(Array("unknown", rank=len(scope.loops)), Index(Poly()), type, scope)
+
+    # Integers
+
+    def form(self, expr: Expr) -> Form:
+        if expr not in self._forms:
+            self._forms[expr] = self._polynomial(expr) or self._other(expr)
+        return self._forms[expr]
+
+    def signed(self, expr: Expr) -> Form:
+        form, half = self.form(expr), 1 << types.bits(expr.type) - 1
+        return form if form.is_exact else form.within(-half, half - 1)
+
+    def unsigned(self, expr: Expr) -> Form:
+        if (number := (form := self.form(expr)).poly.number) is not None:
+            return Form(Poly.of(number % (1 << types.bits(expr.type))), True, form.bounds)
+        return form.within(0, (1 << types.bits(expr.type)) - 1)
+
+    def _polynomial(self, expr: Expr) -> Form | None:
+        if isinstance(expr, Constant):
+            return Form(Poly.of(signed(int(expr.number), expr.type)))
+        if isinstance(expr, Index):
+            return Form(expr.poly, not isinstance(expr, Counter) or expr.is_exact)
+        if not isinstance(expr, Apply) or not all(map(_is_number, expr.arguments)):
+            return None
+        if expr.name in ("arith.extsi", "arith.index_cast"):
+            return (
+                self.form(expr.arguments[0])
+                if types.bits(expr.arguments[0].type) == 64
+                else self.signed(expr.arguments[0])
+            )
+        if expr.name == "arith.extui" and (source := self.form(expr.arguments[0])).poly.symbols:
+            is_plain = self.is_known(source.poly) and not (
+                source.poly.is_invariant and types.bits(expr.arguments[0].type) < 32
+            )
+            return self.unsigned(expr.arguments[0]) if is_plain else None
+        if expr.name == "arith.trunci":
+            form = self.form(expr.arguments[0])
+            return replace(form, is_exact=False) if self.is_known(form.poly) and types.bits(expr.type) >= 32 else None
+        if expr.name not in (*_ARITHMETIC, "arith.shli"):
+            return None
+        x, y = map(self.form, expr.arguments)
+        if expr.name == "arith.shli":
+            if y.poly.number not in range(31):
+                return None
+            poly = x.poly * (1 << (y.poly.number or 0))
+        else:
+            poly = _ARITHMETIC[expr.name](x.poly, y.poly)
+        never_wraps = "nsw" in expr.properties.get("overflowFlags", ())
+        return Form(poly, x.is_exact and y.is_exact and never_wraps, x.bounds + y.bounds)
+
+    def _other(self, expr: Expr) -> Form:
+        if isinstance(expr, Apply) and expr.name == "arith.divsi" and types.is_index(expr.type):
+            x, y = map(self.form, expr.arguments)  # Only the GEP folds divide an index, and exactly.
+            if y.poly.number and (quotient := x.poly.divided(y.poly.number)):
+                return replace(x, poly=quotient)
+        if self._is_invariant(expr):
+            return Form(Poly.of(self._parameter(self._hoist(expr))))
+        return (isinstance(expr, Apply) and (self._choice(expr) or self._division(expr))) or self._data(expr)
+
+    def _function(self, key: Hashable, value: Expr, definition: Expr, *operands: Poly) -> Symbol:
+        if key not in self._functions:
+            symbol = self._functions[key] = Symbol(f"e{len(self._functions)}", value, definition)
+            if not all(map(self.is_known, operands)):
+                self._from_data.add(symbol)
+        return self._functions[key]
+
+    def _choice(self, expr: Apply) -> Form | None:
+        test: Expr
+        if expr.name in ("arith.minsi", "arith.maxsi"):
+            predicate = "slt" if expr.name == "arith.minsi" else "sgt"
+            test = Apply("arith.cmpi", expr.arguments, types.i1, {"predicate": predicate})
+        elif expr.name in CHOICES:
+            test = expr.arguments[0]
+        else:
+            return None
+        # Both arms are computed, which a load in one of them might not survive.
+        if expr.name == "scf.if" and any(arm.reads for arm in expr.arguments[1:]):
+            return None
+        found, (x, y) = self.condition(test), map(self.signed, expr.arguments[-2:])
+        if found is None or not x.poly.is_affine or not y.poly.is_affine:
+            return None
+        condition, bounds = found
+        tested = [part.poly for part in condition.parts if isinstance(part, Index)]
+        definition = either(
+            both(condition, compare("eq", RESULT, x.poly)), both(negation(condition), compare("eq", RESULT, y.poly))
+        )
+        value = Apply("arith.select", (condition, Index(x.poly), Index(y.poly)), types.index)
+        shape = tuple((p.name, *p.properties.values()) for p in condition.parts if isinstance(p, Apply))
+        symbol = self._function((shape, *tested, x.poly, y.poly), value, definition, x.poly, y.poly, *tested)
+        return Form(Poly.of(symbol), True, bounds + x.bounds + y.bounds)
+
+    def _division(self, expr: Apply) -> Form | None:
+        """Of a number that is not negative, so that every kind of division rounds down."""
+        kind = expr.name.removeprefix("arith.")[:3]
+        if kind not in ("div", "rem", "shr", "and") or not _is_number(expr):
+            return None
+        x, y = (self.form(each).within(0, (1 << types.bits(expr.type) - 1) - 1) for each in expr.arguments)
+        if not (x.poly.is_affine and y.poly.is_affine and self.is_known(x.poly) and y.poly.is_invariant):
+            return None
+        if (number := y.poly.number) is None:
+            if kind not in ("div", "rem"):
+                return None
+            most = x.poly if kind == "div" else y.poly - 1
+            between = both(compare("sge", RESULT, 0), compare("sle", RESULT, most))
+            result = Apply(f"arith.{kind}si", (Index(x.poly), Index(y.poly)), types.index)
+            self._from_data.add(symbol := self._function((kind, x.poly, y.poly), result, between))
+            return Form(Poly.of(symbol), True, x.bounds + y.within(1, 1 << 31).bounds)
+        divisor = {"shr": 1 << min(max(number, 0), 62), "and": number + 1}.get(kind, number)
+        if divisor <= 0 or number < 0 or (kind == "and" and divisor & number):
+            return None
+        rest_of = x.poly - Poly.of(RESULT) * divisor
+        definition = both(compare("sge", rest_of, 0), compare("slt", rest_of, divisor))
+        value = Apply("arith.divsi", (Index(x.poly), Index(Poly.of(divisor))), types.index)
+        quotient = Poly.of(self._function(("div", x.poly, divisor), value, definition))
+        return Form(quotient if kind in ("div", "shr") else x.poly - quotient * divisor, True, x.bounds + y.bounds)
+
+    def _data(self, expr: Expr) -> Form:
+        """Any value that its type allows."""
+        high = (1 << types.bits(expr.type) - 1) - 1
+        low = -high - 1
+        if isinstance(expr, Apply) and expr.name == "arith.extui":
+            low, high = 0, (1 << types.bits(expr.arguments[0].type)) - 1
+        elif isinstance(expr, Apply) and expr.name == "arith.andi":
+            masks = [int(each.number) for each in expr.arguments if isinstance(each, Constant) and each.number >= 0]
+            low, high = (0, masks[0]) if masks else (low, high)
+        value = expr if types.is_index(expr.type) else Apply("arith.index_cast", (expr,), types.index)
+        symbol = self._function(expr, value, both(compare("sge", RESULT, low), compare("sle", RESULT, high)))
+        self._from_data.add(symbol)
+        if (high - low) >> MAX_TABLE_BITS:
+            self._unbounded.add(symbol)
+        return Form(Poly.of(symbol))
+
+    # What the nest does not change
+
+    def _parameter(self, expr: Expr) -> Symbol:
+        parameters = [each for each in self._nest.invariants if isinstance(each, Symbol)]
+        found = next((each for each in parameters if each.value and same(each.value, expr)), None)
+        if found is None:
+            self._nest.invariants.append(found := Symbol(f"p{len(parameters)}", expr, is_parameter=True))
+        return found
+
+    def _hoisted(self, access: Access) -> Hoisted | None:
+        loads = (each for each in self._nest.invariants if isinstance(each, Hoisted))
+        return next((each for each in loads if each.access.cell == access.cell), None)
+
+    def _is_invariant(self, expr: Expr) -> bool:
+        """A load that depends on data to happen may not be safe to do first."""
+        if expr.depths or any(isinstance(x, Local) or (isinstance(x, Apply) and x.name in CALLS) for x in expr.parts):
+            return False
+        return all(each.array.pointer and (not each.scope.guards or self._hoisted(each)) for each in expr.reads)
+
+    def _hoist(self, expr: Expr) -> Expr:
+        if isinstance(expr, Apply) and expr.reads:
+            return Apply(expr.name, tuple(map(self._hoist, expr.arguments)), expr.type, expr.properties)
+        if not isinstance(expr, Access):
+            return expr
+        if (found := self._hoisted(expr)) is None:
+            self._nest.invariants.append(found := Hoisted(expr, expr.type))
+        elif not set(found.access.scope.constraints) <= set(expr.scope.constraints):
+            found.others.append(expr.scope)
+        return found
+
+    # Pointers
+
+    def address(self, pointer: Expr) -> tuple[Array, Form]:
+        """The offset is in bytes."""
+        if isinstance(pointer, Apply) and pointer.name == "ptr.ptr_add":
+            (array, x), y = self.address(pointer.arguments[0]), self.form(pointer.arguments[1])
+            if not self._unbounded.isdisjoint(y.poly.symbols):
+                raise Unsupported("a subscript depends on data, and could point anywhere")
+            return array, Form(x.poly + y.poly, False, x.bounds + y.bounds)
+        if isinstance(pointer, Local):
+            return pointer.array, Form(Poly())
+        if not self._is_invariant(pointer):
+            raise Unsupported("a pointer changes other than by fixed steps")
+        base = pointer if isinstance(pointer, Argument) else self._hoist(pointer)
+        found = next((each for each in self._arrays if each.pointer and same(each.pointer, base)), None)
+        if found is None:
+            self._arrays.append(found := Array(f"a{len(self._arrays)}", base))
+        return found, Form(Poly())
+
+    # Conditions
+
+    def condition(self, expr: Expr) -> tuple[Expr, tuple[Bound, ...]] | None:
+        """The same condition as signed comparisons of affine polynomials, and what must hold for that."""
+        if isinstance(expr, Constant):
+            return expr, ()
+        if not isinstance(expr, Apply):
+            return None
+        if expr.name in ("arith.cmpi", "llvm.icmp"):
+            return self._comparison(expr.properties["predicate"], *expr.arguments)
+        if expr.name not in ("arith.andi", "arith.ori", "arith.xori", *CHOICES):
+            return None
+        found = [each for each in map(self.condition, expr.arguments) if each]
+        if len(found) < len(expr.arguments):
+            return None
+        (x, y, *others), bounds = (each for each, _ in found), tuple(bound for _, each in found for bound in each)
+        if expr.name == "arith.xori":
+            return (negation(x), bounds) if isinstance(y, Constant) and y.number else None
+        if not others:
+            return Apply(expr.name, (x, y), types.i1), bounds
+        if isinstance(others[0], Constant) and not others[0].number:
+            return both(x, y), bounds
+        return either(both(x, y), both(negation(x), others[0])), bounds
+
+    def _comparison(self, predicate: str, left: Expr, right: Expr) -> tuple[Expr, tuple[Bound, ...]] | None:
+        if types.is_bool(left.type):
+            return None
+        if _is_number(left):
+            x, y = map(self.unsigned if predicate[0] == "u" else self.signed, (left, right))
+        else:
+            (first, x), (second, y) = self.address(left), self.address(right)
+            if first is not second:
+                return None
+        if not (x.poly - y.poly).is_affine:
+            if not (x.poly.is_affine or x.poly.is_invariant) or not (y.poly.is_affine or y.poly.is_invariant):
+                return None
+            x, y = (each if each.poly.is_affine else self._as_parameter(each) for each in (x, y))
+        if any(abs(factor) >> (32 if monomial else 62) for monomial, factor in (x.poly - y.poly).terms.items()):
+            return None  # It might not fit in an index.
+        relation = "s" + predicate[1:] if predicate[0] == "u" else predicate
+        return compare(relation, x.poly - y.poly, 0), x.bounds + y.bounds
+
+    def _as_parameter(self, product: Form) -> Form:
+        """A bound such as `width * height`."""
+        return replace(product.within(-(1 << 62), 1 << 62), poly=Poly.of(self._parameter(Index(product.poly))))
+
+    def affine_condition(self, expr: Expr) -> tuple[Expr, tuple[Bound, ...]] | None:
+        """As `condition`, if it does not depend on data."""
+        found = self.condition(expr)
+        if found is None and self._is_invariant(expr):
+            return compare("ne", self.form(Apply("arith.extui", (expr,), types.i32)).poly, 0), ()
+        polys = [part.poly for part in found[0].parts if isinstance(part, Index)] if found else []
+        return found if all(map(self.is_known, polys)) else None
+
+
+def _is_number(expr: Expr) -> bool:
+    return types.is_integer(expr.type) and not types.is_bool(expr.type)

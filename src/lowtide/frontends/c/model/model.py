@@ -1,0 +1,326 @@
+"""A loop nest as statements over integer polynomials: what the optimiser works on.
+
+    for (i = 0; i < n; i++) {            t0[i0] = 0                     0 <= i0 < p0
+      float s = 0;
+      for (j = 0; j < m; j++)            t0[i0] = t0[i0] + a[4*i0*p1 + 4*i1]    and 0 <= i1 < p1
+        s += a[i * m + j];
+      out[i] = s;                        out[4*i0] = t0[i0]
+    }
+
+A scalar that changes becomes a *temporary*, with one element for each iteration of the loops around it. So it
+ties no iterations together; `storage.py` shrinks it again once the order of the loops is known.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any
+
+from lowtide.dialects import types
+from lowtide.dialects.arith import Number
+from lowtide.dialects.core import Type, Value
+from lowtide.errors import Position
+from lowtide.polynomials import Item, Polynomial
+
+CALLS = ("rt.libm", "llvm.call")
+"""Of the math library. Only the second kind sets `errno`."""
+CLEAR = "bzero"
+"""The callee of an `llvm.call` that sets so many bytes at a pointer to zero."""
+CHECKED_ROOT = "sqrt"
+"""The callee of an `rt.libm` that stands for a square root which sets `errno`. That much can be done in vectors."""
+
+
+class Unsupported(Exception):
+    """The nest stays as it is. The message follows the word "because"."""
+
+
+@dataclass(frozen=True, eq=False)
+class Symbol:
+    """An integer: a loop's iterator, a parameter of the nest, or a function of those that is no polynomial."""
+
+    name: str
+    value: "Expr | None" = None
+    definition: "Expr | None" = None
+    """For a function: a condition that holds of its result, written `RESULT`."""
+    is_parameter: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+RESULT = Symbol("result")
+Monomial = tuple[Symbol, ...]
+
+
+@cache
+def iterator(depth: int) -> Symbol:
+    return Symbol(f"i{depth}")
+
+
+class Poly(Polynomial[Symbol]):
+    @staticmethod
+    def ordered(items: Iterable[Item]) -> Iterable[Item]:
+        return sorted(items, key=repr)
+
+    def __repr__(self) -> str:
+        return " + ".join("*".join(map(str, (c, *m))) for m, c in self.terms.items()) or "0"
+
+    @property
+    def symbols(self) -> list[Symbol]:
+        return list(dict.fromkeys(symbol for monomial in self.terms for symbol in monomial))
+
+    @property
+    def is_affine(self) -> bool:
+        return all(len(monomial) <= 1 for monomial in self.terms)
+
+    @property
+    def is_invariant(self) -> bool:
+        return all(symbol.is_parameter for symbol in self.symbols)
+
+    def divided(self, divisor: int) -> "Poly | None":
+        is_exact = all(factor % divisor == 0 for factor in self.terms.values())
+        return Poly((m, factor // divisor) for m, factor in self.terms.items()) if is_exact else None
+
+    def substitute(self, values: Mapping[Symbol, "Poly"]) -> "Poly":
+        total = Poly()
+        for monomial, factor in self.terms.items():
+            term = Poly.of(factor)
+            for symbol in monomial:
+                term *= values.get(symbol, symbol)
+            total += term
+        return total
+
+    def step(self, symbol: Symbol) -> "Poly":
+        """What it grows by when the symbol grows by one."""
+        return self.substitute({symbol: Poly.of(symbol) + 1}) - self
+
+
+class Expr:
+    """A value. Expressions share their operands, so walk them with `parts`."""
+
+    type: Type
+
+    @property
+    def operands(self) -> tuple["Expr", ...]:
+        return ()
+
+    @cached_property
+    def parts(self) -> list["Expr"]:
+        """Itself and all that it is computed from, but for parameters."""
+        return list(dict.fromkeys([*(part for each in self.operands for part in each.parts), self]))
+
+    @cached_property
+    def reads(self) -> list["Access"]:
+        return [part for part in self.parts if isinstance(part, Access)]
+
+    @cached_property
+    def depths(self) -> frozenset[int]:
+        """Of the iterators that it depends on."""
+        names = {symbol.name for part in self.parts if isinstance(part, Index) for symbol in part.poly.symbols}
+        ranks = (access.array.rank for access in self.reads)
+        return frozenset({int(name[1:]) for name in names if name[0] == "i"} | {*range(max(ranks, default=0))})
+
+
+@dataclass(eq=False)
+class Constant(Expr):
+    number: Number
+    type: Type
+
+
+@dataclass(eq=False)
+class Argument(Expr):
+    value: Value
+    type: Type
+
+
+@dataclass(eq=False)
+class Index(Expr):
+    poly: Poly
+    type: Type = types.index
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return tuple(each.value for each in self.poly.symbols if each.value and not each.is_parameter)
+
+
+@dataclass(eq=False)
+class Apply(Expr):
+    """An op without effects. For `scf.if`, only the chosen operand may be evaluated."""
+
+    name: str
+    arguments: tuple[Expr, ...]
+    type: Type
+    properties: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.arguments
+
+    @property
+    def sets_errno(self) -> bool:
+        return self.name == "llvm.call" or self.properties.get("callee") == CHECKED_ROOT
+
+
+@dataclass(eq=False)
+class Array:
+    """The memory behind one pointer, or a temporary."""
+
+    name: str
+    pointer: Expr | None = None
+    rank: int = 0
+    """A temporary has an element for each value of this many iterators."""
+    size: int = 0
+    """For an array that is declared inside the nest, its bytes. There is a whole one in place of each element."""
+
+
+@dataclass(eq=False)
+class Local(Expr):
+    """The address of an array that is declared inside the nest."""
+
+    array: Array
+    type: Type
+
+
+@dataclass(eq=False)
+class Loop:
+    position: Position | None
+    bounds: tuple[Expr, ...] = ()
+    """Its own constraints, each of the form `poly >= 0`."""
+
+
+@dataclass(eq=False)
+class Scope:
+    """The iterations in which something happens."""
+
+    loops: tuple[Loop, ...] = ()
+    constraints: tuple[Expr, ...] = ()
+    """Affine conditions."""
+    guards: tuple[Expr, ...] = ()
+    """Conditions on data, which the analysis takes as possibly true."""
+
+
+@dataclass(eq=False)
+class Access(Expr):
+    array: Array
+    offset: Index
+    """In bytes."""
+    type: Type
+    scope: Scope
+    epoch: int = 0
+    """How many statements come before it in the source."""
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.offset,)
+
+    @property
+    def cell(self) -> tuple[Array, Poly, Type]:
+        return self.array, self.offset.poly, self.type
+
+
+@dataclass(eq=False)
+class Hoisted(Expr):
+    """A load behind a bound, a subscript or a pointer. It is done once, before the nest, which must not change it."""
+
+    access: Access
+    type: Type
+    others: list[Scope] = field(default_factory=list)
+    """Where else the source loads it. They may use this value only if the first load happens."""
+
+
+@dataclass(eq=False)
+class Statement:
+    """Computes all its values, then stores them."""
+
+    scope: Scope
+    targets: tuple[Access, ...]
+    values: tuple[Expr, ...]
+
+    @property
+    def depth(self) -> int:
+        return len(self.scope.loops)
+
+    @cached_property
+    def parts(self) -> list[Expr]:
+        roots = (*self.scope.guards, *self.values, *(target.offset for target in self.targets))
+        return list(dict.fromkeys(part for root in roots for part in root.parts))
+
+    @cached_property
+    def reads(self) -> list[Access]:
+        return [part for part in self.parts if isinstance(part, Access)]
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [*self.reads, *self.targets]
+
+    @cached_property
+    def sets_errno(self) -> bool:
+        return any(isinstance(part, Apply) and part.name == "llvm.call" for part in self.parts)
+
+    def scope_of(self, access: Access) -> Scope:
+        """A load in one arm of a choice happens less often than its statement."""
+        return Scope(self.scope.loops, tuple(dict.fromkeys(self.scope.constraints + access.scope.constraints)))
+
+
+@dataclass(frozen=True)
+class Range:
+    """The model is right only if `low <= poly <= high` throughout the scope."""
+
+    poly: Poly
+    low: int
+    high: int
+    scope: Scope
+
+
+@dataclass
+class Nest:
+    statements: list[Statement] = field(default_factory=list)
+    """In the order of the source."""
+    invariants: list[Symbol | Hoisted] = field(default_factory=list)
+    """Parameters and loads, each after those that it needs."""
+    ranges: list[Range] = field(default_factory=list)
+    unrolled: list[Position | None] = field(default_factory=list)
+
+    def accesses(self, array: Array) -> list[tuple[Access, Scope]]:
+        return [(x, each.scope_of(x)) for each in self.statements for x in each.accesses if x.array is array]
+
+    @property
+    def arrays(self) -> list[Array]:
+        return list(dict.fromkeys(access.array for each in self.statements for access in each.accesses))
+
+    @property
+    def written(self) -> list[Array]:
+        return list(dict.fromkeys(target.array for each in self.statements for target in each.targets))
+
+
+def same(x: Expr, y: Expr) -> bool:
+    """Whether two parts of one statement have the same value."""
+    match x, y:
+        case Access(), Access():
+            return x.cell == y.cell
+        case Apply(), Apply():
+            is_alike = (x.name, x.type, x.properties) == (y.name, y.type, y.properties)
+            return x is y or (is_alike and all(map(same, x.arguments, y.arguments)))
+        case Index(), Index():
+            return (x.poly, x.type) == (y.poly, y.type)
+        case Constant(), Constant():
+            return (repr(x.number), x.type) == (repr(y.number), y.type)
+        case Argument(), Argument():
+            return x.value is y.value
+    return x is y
+
+
+def compare(predicate: str, x: Poly | Symbol | int, y: Poly | Symbol | int) -> Expr:
+    return Apply("arith.cmpi", (Index(Poly.of(x)), Index(Poly.of(y))), types.i1, {"predicate": predicate})
+
+
+def both(x: Expr, y: Expr) -> Expr:
+    return Apply("arith.andi", (x, y), types.i1)
+
+
+def either(x: Expr, y: Expr) -> Expr:
+    return Apply("arith.ori", (x, y), types.i1)
+
+
+def negation(x: Expr) -> Expr:
+    return Apply("arith.xori", (x, Constant(-1, types.i1)), types.i1)

@@ -1,0 +1,118 @@
+"""From the model's conditions and polynomials to isl's sets and maps, and a few questions about those."""
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+
+import islpy as isl
+
+from lowtide.frontends.c.model.model import RESULT, Apply, Constant, Expr, Index, Poly, Scope, Symbol, iterator
+
+SET, PARAMETER = isl.dim_type.set, isl.dim_type.param
+_RELATIONS = {"eq": "=", "ne": "!=", "slt": "<", "sle": "<=", "sgt": ">", "sge": ">="}
+
+
+class _Writer:
+    """Writes isl's notation. A function of iterators becomes a bound variable, constrained by its definition."""
+
+    def __init__(self) -> None:
+        self.symbols: dict[Symbol, None] = {}
+        self.definitions: list[str] = []
+
+    def poly(self, poly: Poly) -> str:
+        for symbol in poly.symbols:
+            if symbol not in self.symbols:
+                self.symbols[symbol] = None
+                if symbol.definition:
+                    self.definitions.append(self.condition(symbol.definition).replace(RESULT.name, symbol.name))
+        return repr(poly)
+
+    def condition(self, expr: Expr, holds: bool = True) -> str:
+        if isinstance(expr, Constant):
+            return "0 = 0" if bool(expr.number) == holds else "0 = 1"
+        assert isinstance(expr, Apply)
+        x, y = expr.arguments
+        if expr.name == "arith.xori":
+            return self.condition(x, not holds)
+        if isinstance(x, Index) and isinstance(y, Index):
+            text = f"{self.poly(x.poly)} {_RELATIONS[expr.properties['predicate']]} {self.poly(y.poly)}"
+            return text if holds else f"not ({text})"
+        word = "and" if (expr.name == "arith.andi") == holds else "or"
+        return f"({self.condition(x, holds)} {word} {self.condition(y, holds)})"
+
+
+def relation(depth: int, constraints: Iterable[Expr], outputs: Sequence[Poly] = ()) -> isl.Map:
+    """From the iterations of `depth` loops that meet the constraints, to the values of affine polynomials."""
+    writer = _Writer()
+    parts = [*map(writer.condition, constraints), *(f"o{n} = {writer.poly(each)}" for n, each in enumerate(outputs))]
+    text = " and ".join([*parts, *writer.definitions, "0 = 0"])
+    if bound := [each.name for each in writer.symbols if each.definition]:
+        text = f"exists ({', '.join(bound)} : {text})"
+    parameters = ", ".join(each.name for each in writer.symbols if each.is_parameter)
+    sides = ", ".join(iterator(n).name for n in range(depth)), ", ".join(f"o{n}" for n in range(len(outputs)))
+    return isl.Map(f"[{parameters}] -> {{ [{sides[0]}] -> [{sides[1]}] : {text} }}").coalesce()
+
+
+def domain(scope: Scope) -> isl.Set:
+    return relation(len(scope.loops), scope.constraints).domain().coalesce()
+
+
+def values(scope: Scope, poly: Poly) -> isl.Set:
+    """All that an affine polynomial takes in a scope."""
+    return relation(len(scope.loops), scope.constraints, [poly]).range()
+
+
+def where(points: isl.Set, condition: str, *parameters: Symbol) -> isl.Set:
+    """The points for which a condition on the iterators `i0`, `i1`, ... holds."""
+    names = ", ".join(iterator(n).name for n in range(points.dim(SET)))
+    return points.intersect(isl.Set(f"[{', '.join(map(str, parameters))}] -> {{ [{names}] : {condition} }}"))
+
+
+def axis(points: isl.Set, dim: int) -> isl.Set:
+    """The values of one coordinate."""
+    return points.project_out(SET, dim + 1, points.dim(SET) - dim - 1).project_out(SET, 0, dim)
+
+
+def union(sets: Iterable[isl.Set]) -> isl.Set:
+    return reduce(isl.Set.union, sets).coalesce()
+
+
+def without(points: isl.Set, *symbols: Symbol) -> isl.Set:
+    """The points that are in the set for some value of these parameters."""
+    for symbol in symbols:
+        if (place := points.find_dim_by_name(PARAMETER, symbol.name)) >= 0:
+            points = points.project_out(PARAMETER, place, 1)
+    return points
+
+
+def constant_bounds(line: isl.Set) -> tuple[int | None, int | None]:
+    """The least and greatest member of a one-dimensional set, whatever the parameters are."""
+    free = line.project_out(PARAMETER, 0, line.dim(PARAMETER))
+    low, high = (each.to_python() if each.is_int() else None for each in (free.dim_min_val(0), free.dim_max_val(0)))
+    return low, high
+
+
+def constant_extent(line: isl.Set) -> int | None:
+    """A bound on the distance between members of a one-dimensional set, plus one."""
+    high = constant_bounds(isl.Map.from_domain_and_range(line, line).deltas())[1]
+    return None if high is None else high + 1
+
+
+def filled(line: isl.Set) -> isl.Set:
+    """Everything from the least member of a one-dimensional set to the greatest."""
+    above, below = (line.apply(isl.Map(f"{{ [x] -> [y] : y {side} x }}")) for side in (">=", "<="))
+    return above.intersect(below).coalesce()
+
+
+def has_no_gaps(line: isl.Set) -> bool:
+    return filled(line).is_subset(line)
+
+
+def is_box_along(points: isl.Set, dim: int) -> bool:
+    """Whether one coordinate takes the same values whatever the others are."""
+    line = axis(points, dim).insert_dims(SET, 0, dim).add_dims(SET, points.dim(SET) - dim - 1)
+    return points.eliminate(SET, dim, 1).intersect(line).is_subset(points)
+
+
+def contains(line: isl.Set, symbol: Symbol) -> isl.Set:
+    """The condition that a symbol is a member of a one-dimensional set."""
+    return where(line, f"i0 = {symbol}", symbol).params()

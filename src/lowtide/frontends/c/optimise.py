@@ -1,0 +1,111 @@
+"""Optimises one nest, or says why it is better left alone."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from threading import Lock
+
+import islpy as isl
+
+from lowtide.dialects import llvm_types, ptr
+from lowtide.dialects.core import Block, Operation, body
+from lowtide.frontends.c.emit import checks, gates
+from lowtide.frontends.c.emit.emit import Emitter
+from lowtide.frontends.c.emit.values import Evaluator, machine_type
+from lowtide.frontends.c.model import costs
+from lowtide.frontends.c.model.dependences import Dependences
+from lowtide.frontends.c.model.extract import extract
+from lowtide.frontends.c.model.model import Local, Nest, Unsupported
+from lowtide.frontends.c.schedule import remarks
+from lowtide.frontends.c.schedule.schedule import schedule
+from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.passes import Remark
+from lowtide.target import Target
+
+MAX_STATEMENTS, MAX_EFFORT = 40, 3_000_000
+"""Effort is isl's own count of its steps, so the result does not depend on the machine's speed."""
+LIGHTEST_LOOP = 5
+"""A single loop that does less in an iteration is only moving memory."""
+_isl_lock = Lock()
+
+
+@contextmanager
+def limited_effort() -> Iterator[None]:
+    with _isl_lock:
+        isl.DEFAULT_CONTEXT.reset_operations()
+        isl.DEFAULT_CONTEXT.set_max_operations(MAX_EFFORT)
+        try:
+            yield
+        except isl.Error:
+            if not _is_exhausted():
+                raise
+            raise Unsupported("its analysis takes too long") from None
+        except RecursionError:
+            raise Unsupported("an expression in it is too long") from None
+        finally:
+            isl.DEFAULT_CONTEXT.set_max_operations(0)
+
+
+def _is_exhausted() -> bool:
+    """isl reports its limit as all kinds of errors, but from then on every call fails."""
+    try:
+        isl.Set("{ : }")
+    except isl.Error:
+        return True
+    return False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    missed: Sequence[Remark]
+    done: Sequence[Remark] = ()
+    gate: Block | None = None
+    """The body of a function that stops at an `rt.assert` if the nest is too small to gain."""
+    code: Block | None = None
+    """The new nest, for when the gate has passed. It too may stop at an `rt.assert`, before it writes anything."""
+
+
+def optimise(function: Operation, target: Target) -> Outcome:
+    """Each new function has one more pointer: to the gate's credit, or to an i32 that gets any value for `errno`."""
+    with limited_effort():
+        nest = extract(function)
+        _check_size(nest)
+        dependences = Dependences(nest)
+        plan = schedule(nest, dependences)
+        changes = remarks.changes(plan)
+        if (gain := gates.gain(nest, plan, remarks.is_restructured(changes))) is None:
+            return Outcome(remarks.unchanged(nest, dependences, {}, "it is already in its best order"))
+
+        if not gates.emit(gate := _begin(function, nest), gain):
+            return Outcome(remarks.unchanged(nest, dependences, {}, "it is too small to gain anything"))
+        e = _begin(function, nest)
+        with e.assuming(gain.condition):
+            checks.check_ranges(e, nest)
+            checks.check_arrays(e, nest, dependences.layouts)
+            Emitter(e, target, e.b.block.args[-1]).emit(nest, plan)
+        missed = remarks.unchanged(nest, dependences, changes, "other loops of the nest get the threads and vectors")
+    for each in (gate, e):
+        each.b.op("func.return")
+    done = [Remark(loop.position, ", ".join(texts)) for loop, texts in changes.items()]
+    return Outcome(missed, [*done, *(Remark(each, "unrolled") for each in nest.unrolled)], gate.b.block, e.b.block)
+
+
+def _begin(function: Operation, nest: Nest) -> Evaluator:
+    block = Block(arg_types=[*map(machine_type, body(function).arg_types), ptr.POINTER])
+    e = Evaluator(Builder(block, None, function.location), dict(zip(body(function).args, block.args)))
+    checks.evaluate_invariants(e, nest)
+    return e
+
+
+def _check_size(nest: Nest) -> None:
+    statements = nest.statements
+    if not any(each.depth for each in statements):
+        raise Unsupported("it computes nothing")
+    if len(statements) > MAX_STATEMENTS:
+        raise Unsupported(f"it has more than {MAX_STATEMENTS} statements")
+    if any(llvm_types.is_pointer(access.type) for each in statements for access in each.accesses):
+        raise Unsupported("it reads or writes pointers")
+    if any(isinstance(part, Local) for each in statements for part in each.parts):
+        raise Unsupported("it uses the address of an array that it declares")
+    if max(each.depth for each in statements) == 1 and costs.operations(statements) < LIGHTEST_LOOP:
+        raise Unsupported("it is already in its best order")

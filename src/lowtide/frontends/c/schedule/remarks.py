@@ -1,0 +1,76 @@
+"""Says what a plan does to each loop of the source, and whether that is worth doing."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from lowtide.errors import Position
+from lowtide.frontends.c.model import sets
+from lowtide.frontends.c.model.dependences import Dependences, Piece
+from lowtide.frontends.c.model.model import Loop, Nest, Statement
+from lowtide.frontends.c.schedule.plan import For, Mode, Node, Product, Strips, TimeTiles, Wavefront
+from lowtide.rewrite.passes import Remark
+
+THREADS, VECTORS = "run on threads", (Mode.VECTOR.value, Mode.REDUCTION.value)
+FUSED, DISTRIBUTED = "fused with a neighbour", "distributed"
+IN_TIME = "skewed and tiled in time"
+_MINOR = {*VECTORS, FUSED, DISTRIBUTED, THREADS, IN_TIME}
+"""LLVM vectorizes innermost loops as well. The others gain nothing by themselves, or only on large arrays."""
+
+
+def changes(plan: Sequence[Node]) -> dict[Loop, list[str]]:
+    found: dict[Loop, list[str]] = {}
+    for loop, text in _changes(plan, ()):
+        found[loop] = list(dict.fromkeys([*found.get(loop, ()), text]))
+    return found
+
+
+def is_restructured(found: dict[Loop, list[str]]) -> bool:
+    return any({*each} - _MINOR for each in found.values())
+
+
+def unchanged(nest: Nest, dependences: Dependences, changed: Collection[Loop], reason: str) -> list[Remark]:
+    """The reason is for those whose iterations are independent."""
+    found, pieces = [], [Piece(each, sets.domain(each.scope)) for each in nest.statements]
+    for loop, axis in {loop: n for each in nest.statements for n, loop in enumerate(each.scope.loops)}.items():
+        if loop not in changed:
+            inside = [each for each in pieces if loop in each.statement.scope.loops]
+            is_free = dependences.is_parallel(inside, frozenset(range(axis)), axis)
+            found.append(left_alone(loop.position, reason if is_free else "its iterations depend on each other"))
+    return found
+
+
+def left_alone(position: Position | None, reason: str) -> Remark:
+    return Remark(position, f"left as it is because {reason}")
+
+
+def _loops(statements: Sequence[Statement], axis: int) -> list[Loop]:
+    return list(dict.fromkeys(each.scope.loops[axis] for each in statements))
+
+
+def _changes(nodes: Sequence[Node], around: tuple[int, ...]) -> Iterator[tuple[Loop, str]]:
+    seen: set[Loop] = set()
+    for node in nodes:
+        statements, texts, inner = node.statements, list[tuple[int, str]](), around
+        if isinstance(node, Product):
+            form = node.contraction
+            kernel = "sent to the matrix micro-kernel" if form.is_product else "packed and tiled for registers"
+            texts = [(axis, kernel) for axis in (form.row, form.column, form.term)]
+            texts += [(form.row, THREADS)] * node.has_threads
+        elif isinstance(node, TimeTiles):
+            depth = max(each.depth for each in statements)
+            statements = [each for each in statements if each.depth == depth]
+            texts = [*((node.axis + n, IN_TIME) for n in range(len(node.strips))), (node.axis, THREADS)]
+        elif isinstance(node, Wavefront):
+            texts = [(node.axes[0], Mode.JAMMED.value), (node.axes[1], "skewed")]
+        elif isinstance(node, Strips) and node.axis is not None:
+            texts = [(node.axis, "tiled")] * (not node.is_balanced) + [(node.axis, THREADS)] * bool(node.threads)
+        elif isinstance(node, For):
+            inner, loops = (*around, node.axis), _loops(statements, node.axis)
+            texts = [(node.axis, node.mode.value)] * (node.mode is not Mode.SCALAR)
+            texts += [(node.axis, THREADS)] * bool(node.threads) + [(node.axis, FUSED)] * (len(loops) > 1)
+            texts += [(node.axis, "interchanged")] * (node.axis < max(around, default=0))
+            if len([each for each in nodes if {*each.statements} & {*statements}]) > 1 and node.mode is Mode.VECTOR:
+                texts.append((node.axis, "split where its dependences change"))
+            yield from ((loop, DISTRIBUTED) for loop in loops if loop in seen)
+            seen.update(loops)
+        yield from ((loop, text) for axis, text in texts for loop in _loops(statements, axis))
+        yield from _changes(node.body, inner)

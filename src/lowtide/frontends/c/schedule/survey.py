@@ -1,0 +1,130 @@
+"""What the scheduler asks about a group of pieces: its cycles, its independent axes, and the vectors it could get."""
+
+import math
+from collections.abc import Sequence
+from itertools import permutations
+
+from lowtide.dialects import types
+from lowtide.frontends.c.model import algebra, costs, sets
+from lowtide.frontends.c.model.dependences import Dependences, Piece, shared_loops
+from lowtide.frontends.c.model.model import Access, Apply, Statement, iterator
+from lowtide.frontends.c.schedule import contractions
+from lowtide.frontends.c.schedule.plan import Place
+
+Group = Sequence[Piece]
+
+SHORTEST_VECTOR = 4
+
+
+def statements_of(group: Group) -> list[Statement]:
+    return [each.statement for each in group]
+
+
+class Survey:
+    def __init__(self, dependences: Dependences) -> None:
+        self.dependences = dependences
+        self._lengths: dict[tuple[Piece, frozenset[int], int], float] = {}
+
+    def groups(self, pieces: Group, at: Place) -> list[list[Piece]]:
+        """Statements that share a scalar stay together, so that it needs no array. A contraction is worth one."""
+        ties: set[tuple[Piece, Piece]] = set()
+        for array in {x.array for each in pieces for x in each.statement.targets if not x.array.pointer}:
+            sharing = [each for each in pieces if any(x.array is array for x in each.statement.accesses)]
+            is_inside = all(at.free(each) and at.free(each)[0] < array.rank for each in sharing)
+            if is_inside and not any(contractions.pattern(each, at) for each in sharing):
+                ties.update(permutations(sharing, 2))
+        in_order = sorted(pieces, key=lambda each: self.dependences.numbers[each.statement])
+        return self.dependences.components(in_order, at.settled, ties)
+
+    def length(self, piece: Piece, axis: int, at: Place) -> float:
+        """A bound on the iterations along an axis."""
+        if (key := (piece, at.fixed, axis)) not in self._lengths:
+            self._lengths[key] = sets.constant_extent(at.line([piece], axis)) or math.inf
+        return self._lengths[key]
+
+    def long_axes(self, piece: Piece, at: Place) -> list[int]:
+        return [axis for axis in at.free(piece) if self.length(piece, axis, at) >= SHORTEST_VECTOR]
+
+    def deepest(self, group: Group, at: Place) -> list[Piece]:
+        most = max(len(self.long_axes(each, at)) for each in group)
+        return [each for each in group if len(self.long_axes(each, at)) == most]
+
+    def parallel_axes(self, group: Group, at: Place) -> list[int]:
+        shared = (axis for axis in at.free(group[0]) if axis < shared_loops(statements_of(group)))
+        return [axis for axis in shared if self.dependences.is_parallel(group, at.settled, axis)]
+
+    def held(self, group: Group, axis: int, at: Place) -> list[Access]:
+        """The elements that every iteration of an innermost loop writes, and that nothing else in it can reach."""
+        line, slices = at.line(group, axis), [at.slice(each) for each in group]
+        found = {
+            target.cell: target
+            for each in group
+            for target in each.statement.targets
+            if axis not in target.depths
+            and not (each.statement.scope.guards or target.offset.reads)
+            and line.params().is_subset(at.slice(each).points.params())
+            and self.dependences.is_undisturbed(target, each.statement, slices)
+        }
+        return list(found.values())
+
+    def is_reduction(self, group: Group, axis: int, at: Place) -> bool:
+        statement = group[0].statement
+        found = [algebra.reduction(*pair) for pair in zip(statement.targets, statement.values)]
+        if len(group) > 1 or at.free(group[0]) != [axis] or not all(found):
+            return False
+        cells = {each.cell for each in statement.targets}
+        if any(read.cell in cells for each in found if each for read in each.element.reads):
+            return False
+        return len(self.held(group, axis, at)) == len(found) and sets.has_no_gaps(at.line(group, axis))
+
+    def least_penalty(self, pieces: Group, at: Place) -> float:
+        """Of the best vectors that the deepest pieces can get; infinite if they can get none."""
+        total, deepest = 0.0, self.deepest(pieces, at)
+        for group in self.groups(pieces, at):
+            if not (heavy := [each for each in group if each in deepest]):
+                continue
+            long = self.long_axes(heavy[0], at)
+            axes = [*self.parallel_axes(group, at), *(axis for axis in long if self.is_reduction(group, axis, at))]
+            options: list[float] = [costs.penalty(statements_of(heavy), axis) for axis in axes if axis in long]
+            if len(at.free(heavy[0])) > 1 and 0 not in options:
+                options.append(self.least_penalty(group, at.inside(at.free(group[0])[0])))
+            total += min(options, default=math.inf)
+        return total
+
+    def is_box(self, group: Group, axis: int, at: Place) -> bool:
+        """Whether every iteration along the axis runs the same inner loops."""
+        line = at.line(group, axis)
+        return sets.has_no_gaps(line) and all(
+            sets.is_box_along(points := at.slice(each).points, axis)
+            and line.intersect_params(points.params()).is_subset(sets.axis(points, axis))
+            for each in group
+        )
+
+    def turnable(self, group: Group, down: int, along: int, at: Place) -> list[Access]:
+        """The reads that cross the vectors, if all of them can be done beforehand, a rectangle at a time."""
+        statements = statements_of(group)
+        accesses, written = (
+            [x for each in statements for x in each.accesses],
+            {x.array for each in statements for x in each.targets},
+        )
+        crossing = {x.cell: x for x in accesses if costs.step(x, along) not in (0, 1, -1)}
+        is_certain = all(
+            not (
+                each.scope.guards
+                or each.sets_errno
+                or any(isinstance(x, Apply) and x.name == "scf.if" for x in each.parts)
+            )
+            and at.slice(piece).points.is_equal(at.slice(group[0]).points)
+            for piece, each in zip(group, statements)
+        )
+        is_plain = all(
+            x.array.pointer
+            and x.array not in written
+            and not x.offset.operands
+            and costs.step(x, down) == 1
+            and (step := x.offset.poly.step(iterator(along))).is_invariant
+            and step.divided(types.size(x.type))
+            for x in crossing.values()
+        )
+        is_box = self.is_box(group, down, at) and self.is_box(group, along, at)
+        return [*crossing.values()] if is_certain and is_plain and is_box else []

@@ -1,0 +1,143 @@
+"""Decides which tensors are stored. Every other one is computed where it is read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from lowtide.dialects import control
+from lowtide.dialects.core import Block, ModuleOp, Operation, Value, blocks, body, erase, walk
+from lowtide.frontends.tensor.dispatch import operands
+from lowtide.frontends.tensor.dispatch.constants import constants
+from lowtide.frontends.tensor.dispatch.groups import Groups, Job
+from lowtide.frontends.tensor.dispatch.outline import Outliner
+from lowtide.frontends.tensor.dispatch.partial_sums import in_parts
+from lowtide.frontends.tensor.dispatch.reads import FUSIBLE, Reads, is_view
+from lowtide.frontends.tensor.dispatch.remarks import remarks
+from lowtide.frontends.tensor.formulas.indices import count, estimate, place, substitute
+from lowtide.frontends.tensor.formulas.nodes import Formula, apply, in_order, is_constant, load, loads, number_of
+from lowtide.frontends.tensor.formulas.reader import Generic, Reader
+from lowtide.frontends.tensor.formulas.stages import Stage, Tensor, summed_in_f32
+from lowtide.rewrite import shapes
+from lowtide.rewrite.passes import Context
+
+MAX_NODES = 300
+"""Of a formula that is inlined."""
+ALWAYS_UNROLLED, UNROLLED_WINDOW = 4, 64
+"""The most steps of any reduction, and of one across the vectors, that are written out."""
+
+
+def form_dispatches(module: ModuleOp, context: Context, fuse: bool = True) -> None:
+    """Without `fuse`, each generic is a dispatch of plain loops."""
+    for function in control.functions(module):
+        sizes, known, pending = shapes.used_as_sizes(function), set(constants(function)), [body(function)]
+        while pending:
+            block = pending.pop()
+            if any(op.name == "linalg.generic" for op in block.ops):
+                _Fuser(block, Reader(sizes, known), context, fuse).run(known)
+            pending += [inner for op in block.ops if op.name in control.STRUCTURED for inner in blocks(op)]
+
+
+class _Fuser:
+    def __init__(self, block: Block, reader: Reader, context: Context, fuse: bool) -> None:
+        self._ops, self._reader, self._context, self._fuse = list(block.ops), reader, context, fuse
+        self._reads, self._groups, self._op = Reads(block), Groups(fuse), self._ops[0]
+
+    def run(self, known: set[Value]) -> None:
+        waiting: dict[Value, Tensor] = {}
+        handed: dict[Value, tuple[Tensor, Operation]] = {}
+        for op in self._ops:
+            self._op = op
+            if op.name == "linalg.generic":
+                self._generic(op)
+            elif op.name not in FUSIBLE:
+                for value in (x for inner in (op, *walk(op)) for x in inner.operands if x in waiting):
+                    handed[value] = waiting.pop(value), op
+                    self._groups.finish(op)
+            for value in filter(self._reads.whole.__contains__, op.results if op.name in FUSIBLE else ()):
+                waiting[value] = self._row_major(self._reader.tensor(value))
+                self._groups.export(waiting[value].formula.data)
+            if op.name == "flow.tensor.reshape" and self._reads.times[op.results[0]]:
+                self._reader.tensor(op.results[0])  # Now, so that a long chain of them is not read by recursion.
+        self._groups.finish(self._op)
+        self._context.remarks += [
+            remark for group in self._groups.finished if group.exports for remark in remarks(group)
+        ]
+        Outliner(self._reader.sources, known).run(self._groups.finished, handed)
+        for op in reversed(self._ops):
+            if op.name in (*FUSIBLE, "tensor.empty", "linalg.fill") and not any(each.uses for each in op.results):
+                erase(op)
+
+    def _generic(self, op: Operation) -> None:
+        reads = self._reads
+        used = [n for n, result in enumerate(op.results) if reads.times[result] or result in reads.whole]
+        if not used:
+            return
+        generic = self._reader.generic(op)
+        formulas = self._reduce(generic, used) if generic.stage.reduced else [generic.stage.values[n] for n in used]
+        for n, formula in zip(used, formulas):
+            result, tensor = op.results[n], Tensor(tuple(generic.axes[n]), formula)
+            if result in reads.whole:
+                tensor = self._row_major(tensor)
+            elif formula.kind != "load" and not self._is_inlined(op, result, tensor):
+                tensor = Tensor(tensor.loops, *self._store(Stage(tensor.loops, (formula,)), reorder=self._fuse))
+            self._reader.tensors[result] = tensor
+
+    def _is_inlined(self, op: Operation, result: Value, tensor: Tensor) -> bool:
+        if not self._fuse or len(in_order([tensor.formula])) > MAX_NODES:
+            return False
+        if is_view(op):
+            return True
+        largest = max((estimate(each.data.count) for each in loads(tensor.formula)), default=0)
+        is_folded = is_constant(tensor.formula) and estimate(count(tensor.loops)) <= largest
+        return self._reads.times[result] <= 1 and not is_folded
+
+    def _row_major(self, tensor: Tensor) -> Tensor:
+        if tensor.buffer:
+            return tensor
+        return Tensor(tensor.loops, *self._store(Stage(tensor.loops, (tensor.formula,)), reorder=False))
+
+    def _store(self, stage: Stage, *, reorder: bool) -> list[Formula]:
+        stage, origins = stage.refined()
+        return self._add(Job(stage.in_memory_order() if reorder else stage, self._op.location), origins)
+
+    def _add(self, job: Job, origins: Mapping[Formula, Formula]) -> list[Formula]:
+        """Gives the loads of its results, at the loops that its own came from."""
+        self._groups.add(job)
+        (address,) = substitute([place(job.stage.loops)], origins)
+        return [load(buffer, address) for buffer in job.outputs]
+
+    def _reduce(self, generic: Generic, used: Sequence[int]) -> list[Formula]:
+        narrow = _only(generic.stage, used)
+        results = self._totals(generic, summed_in_f32(narrow))[: len(used)]
+        return [x if x.type == y.type else apply("arith.truncf", y.type, x) for x, y in zip(results, narrow.values)]
+
+    def _totals(self, generic: Generic, stage: Stage) -> list[Formula]:
+        steps = count(stage.reduced).static
+        if not self._fuse:
+            return self._store(stage, reorder=False)
+        if steps is not None and steps <= ALWAYS_UNROLLED:
+            return stage.unrolled()
+        inputs = [(self._reader.tensor(value), subscripts) for value, subscripts in generic.inputs]
+        if prepared := operands.prepare(stage, inputs, self._context.target, self._row_major):
+            contraction, origins, is_packed = prepared
+            (total,) = self._add(Job(contraction.stage, self._op.location, contraction, is_packed), origins)
+            return [
+                total
+                if number_of(stage.starts[0]) == 0
+                else apply(stage.values[0].kind, total.type, *stage.starts, total)
+            ]
+        ordered = stage.refined()[0].in_memory_order()
+        is_small = (
+            steps is not None and steps <= UNROLLED_WINDOW and steps * len(in_order(stage.values)) <= 8 * MAX_NODES
+        )
+        if is_small and ordered.lane() in ordered.loops:
+            return stage.unrolled()
+        return self._store(in_parts(stage, lambda first: self._store(first, reorder=True)), reorder=True)
+
+
+def _only(stage: Stage, used: Sequence[int]) -> Stage:
+    """With those totals first, and no others than they need."""
+    kept = list(used)
+    for n in kept:
+        kept += [m for m, total in enumerate(stage.totals) if stage.values[n].uses(total) and m not in kept]
+    values, totals, starts = (tuple(each[n] for n in kept) for each in (stage.values, stage.totals, stage.starts))
+    return replace(stage, values=values, totals=totals, starts=starts)

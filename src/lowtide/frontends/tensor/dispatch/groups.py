@@ -1,0 +1,122 @@
+"""Puts jobs together in groups, each of which becomes a dispatch.
+
+- After a contraction come the jobs that use each of its results in place: they run on each tile as it is finished.
+- Jobs that each need only the same *row* of the others, as those of a softmax or a normalisation do, run row by row.
+
+A group takes no more jobs once another group reads from it. So it can always move to the end of the list.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from lowtide.dialects.core import Location, Operation
+from lowtide.frontends.tensor.formulas.contractions import Contraction
+from lowtide.frontends.tensor.formulas.indices import count, estimate, is_below, place
+from lowtide.frontends.tensor.formulas.nodes import Buffer, Formula, is_constant, loads
+from lowtide.frontends.tensor.formulas.stages import Stage
+
+FEW_ROWS, LONG_ROW = 8, 1 << 14
+"""A job with few, long rows is quicker by itself, since it then has all threads."""
+
+
+@dataclass(eq=False)
+class Job:
+    stage: Stage
+    location: Location
+    contraction: Contraction | None = None
+    is_packed: bool = False
+    """Whether the right side of the contraction is in panels already."""
+    outputs: Sequence[Buffer] = ()
+
+    @property
+    def loads(self) -> list[Formula]:
+        return loads(*self.stage.formulas)
+
+    def row_loops(self, rows: Formula | None) -> int | None:
+        """How many of its outer loops make that many rows, leaving vectors a loop to run along."""
+        loops, lane = self.stage.loops, self.stage.lane()
+        found = next((n for n in range(len(loops) + 1) if count(loops[:n]) is rows), None)
+        is_scalar = found == len(loops) and not self.stage.reduced
+        return found if is_scalar or lane not in loops[:found] else None
+
+
+@dataclass(eq=False)
+class Group:
+    jobs: list[Job]
+    rows: Formula | None = None
+    is_open: bool = True
+    before: Operation | None = None
+    """Where the dispatch goes."""
+    exports: set[Buffer] = field(default_factory=set)
+
+
+class Groups:
+    def __init__(self, may_join: bool) -> None:
+        self._may_join = may_join
+        self.finished: list[Group] = []
+        self._pending: dict[Group, None] = {}
+        self._homes: dict[Buffer, tuple[Group, Job]] = {}
+
+    def add(self, job: Job) -> None:
+        stage = job.stage
+        fixed = is_constant(*stage.formulas, *stage.loops, *stage.reduced)
+        job.outputs = [Buffer(value.type, count(stage.loops), fixed, len(self._homes) + 1) for value in stage.values]
+        read = sorted({each.data for each in job.loads if each.data in self._homes}, key=lambda each: -each.age)
+        candidates = dict.fromkeys(self._homes[each][0] for each in read if each.is_constant == fixed)
+        if (latest := next(reversed(self._pending), None)) and _are_siblings(job, latest):
+            candidates[latest] = None
+        group = next((each for each in candidates if each.is_open and self._joins(job, each)), None) or Group(
+            [], is_open=self._may_join
+        )
+        group.rows = group.rows or _own_rows(job)
+        group.jobs.append(job)
+        for buffer in read:
+            if self._homes[buffer][0] is not group:
+                self.export(buffer)
+        self._pending.pop(group, None)
+        self._pending[group] = None
+        self._homes.update(dict.fromkeys(job.outputs, (group, job)))
+
+    def export(self, buffer: Buffer) -> None:
+        if buffer in self._homes:
+            group, _ = self._homes[buffer]
+            group.is_open = False
+            group.exports.add(buffer)
+
+    def finish(self, before: Operation) -> None:
+        for group in self._pending:
+            group.is_open, group.before = False, before
+        self.finished += self._pending
+        self._pending = {}
+
+    def _joins(self, job: Job, group: Group) -> bool:
+        stage, first = job.stage, group.jobs[0]
+        shared = [each for each in job.loads if self._homes.get(each.data, [None])[0] is group]
+        if job.contraction or first.contraction:
+            in_step = all(x.operands[0] is place(stage.loops) and x.data.count is count(stage.loops) for x in shared)
+            return in_step and not stage.reduced
+        rows = group.rows or _own_rows(job)
+        outer = job.row_loops(rows)
+        if rows is None or outer is None or first.row_loops(rows) is None:
+            return False
+        if estimate(rows) < FEW_ROWS and max(estimate(count(x.stage.loops)) for x in (job, first)) > LONG_ROW:
+            return False
+        for load in shared:
+            source = self._homes[load.data][1]
+            length = count(source.stage.loops[source.row_loops(rows) :])
+            offset = load.operands[0] - place(stage.loops[:outer]) * length
+            if any(map(offset.uses, stage.loops[:outer])) or not is_below(offset, length):
+                return False
+        return True
+
+
+def _are_siblings(job: Job, group: Group) -> bool:
+    """Whether they reduce the same data, as a mean and a variance do."""
+    first = group.jobs[0]
+    is_alike = _own_rows(job) is group.rows is not None and job.outputs[0].is_constant == first.outputs[0].is_constant
+    return is_alike and not {each.data for each in job.loads}.isdisjoint(each.data for each in first.loads)
+
+
+def _own_rows(job: Job) -> Formula | None:
+    """A reduction along its vectors has a row for each result."""
+    return count(job.stage.loops) if not job.contraction and job.stage.lane() in job.stage.reduced else None

@@ -1,0 +1,12 @@
+"""The numbers that `form_dispatches` leaves in a dispatch, for `to_loops.dispatch_to_loops`."""
+
+SIZES = "lowtide.sizes"
+"""On the dispatch: its first so many arguments are not negative."""
+JOB = "lowtide.job"
+"""On each generic that fills buffers: how many of its outer loops count the rows that the jobs share, or -1."""
+COLUMNS = "lowtide.columns"
+"""On a contraction: how many of its loops are columns."""
+PANEL, MEMBERS = "lowtide.panel", "lowtide.members"
+"""If its right side is packed: the width of a panel, and the elements in a lane."""
+OVERWRITES = "lowtide.overwrites"
+"""On the dispatch: the numbers of the arguments whose memory its one result may be written over."""

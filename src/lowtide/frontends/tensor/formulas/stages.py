@@ -1,0 +1,149 @@
+"""A *stage* is one loop nest that fills buffers in row-major order: a `linalg.generic` with its producers fused."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+from lowtide.codegen.costs import SHORT
+from lowtide.dialects import types
+from lowtide.dialects.arith import identity
+from lowtide.frontends.tensor.formulas.indices import count, digits, estimate, place, reach, substitute
+from lowtide.frontends.tensor.formulas.loops import Loops, refine
+from lowtide.frontends.tensor.formulas.nodes import Buffer, Formula, apply, index, load, loads, loop, variable
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """Its element at each index of some loops."""
+
+    loops: Loops
+    formula: Formula
+
+    @staticmethod
+    def stored(buffer: Buffer, shape: Sequence[Formula]) -> "Tensor":
+        return Tensor(loops := tuple(map(loop, shape)), load(buffer, place(loops)))
+
+    @property
+    def shape(self) -> list[Formula]:
+        return [each.length for each in self.loops]
+
+    @property
+    def buffer(self) -> Buffer | None:
+        """The one that holds just this tensor, in row-major order."""
+        x = self.formula
+        is_whole = x.kind == "load" and x.operands[0] is place(self.loops) and x.data.count is count(self.loops)
+        return x.data if is_whole else None
+
+    def at(self, indices: Sequence[Formula]) -> Formula:
+        return substitute([self.formula], dict(zip(self.loops, indices, strict=True)))[0]
+
+    def reshaped(self, shape: Sequence[Formula]) -> "Tensor":
+        if self.buffer:
+            return Tensor.stored(self.buffer, shape)
+        return Tensor(loops := tuple(map(loop, shape)), self.at([*digits(place(loops), self.loops).values()]))
+
+
+@dataclass(frozen=True)
+class Stage:
+    """For each index of `loops`: the `totals` begin as `starts`, and become `values` at each index of `reduced`.
+
+    A stage that reduces nothing has only `values`.
+    """
+
+    loops: Loops
+    values: tuple[Formula, ...]
+    reduced: Loops = ()
+    totals: tuple[Formula, ...] = ()
+    starts: tuple[Formula, ...] = ()
+
+    @property
+    def formulas(self) -> tuple[Formula, ...]:
+        return (*self.values, *self.starts)
+
+    def with_formulas(self, formulas: Sequence[Formula]) -> "Stage":
+        return replace(self, values=tuple(formulas[: len(self.values)]), starts=tuple(formulas[len(self.values) :]))
+
+    def substituted(self, mapping: Mapping[Formula, Formula]) -> "Stage":
+        return self.with_formulas(substitute(self.formulas, mapping))
+
+    def refined(self) -> tuple["Stage", dict[Formula, Formula]]:
+        """With its loops split. Also gives the new loops in terms of the old."""
+        parts, formulas = refine((*self.loops, *self.reduced), self.formulas)
+        loops, reduced = (tuple(each for old in side for each in parts[old]) for side in (self.loops, self.reduced))
+        origins = {new: digit for old in self.loops for new, digit in digits(old, parts[old]).items()}
+        return replace(self.with_formulas(formulas), loops=loops, reduced=reduced), origins
+
+    def terms(self) -> list[Formula] | None:
+        """If each value is `op(total, term)` for an op that may be reordered: the terms."""
+        found = []
+        for value, total in zip(self.values, self.totals):
+            term = next((x for x in value.operands if x is not total), total)
+            if (
+                identity(value.kind, value.type) is None
+                or total not in value.operands
+                or any(map(term.uses, self.totals))
+            ):
+                return None
+            found.append(term)
+        return found
+
+    def unrolled(self) -> list[Formula]:
+        """The results of a reduction of a static length."""
+        results = list(self.starts)
+        for at in product(*(range(each.length.static or 0) for each in self.reduced)):
+            results = substitute(self.values, dict(zip((*self.totals, *self.reduced), (*results, *map(index, at)))))
+        return results
+
+    def main_address(self) -> Formula | None:
+        """Of the load that sweeps the most memory."""
+
+        def weight(x: Formula) -> tuple[int, bool, int]:
+            return estimate(count([*filter(x.uses, (*self.loops, *self.reduced))])), not x.data.is_constant, x.data.age
+
+        found = max(loads(*self.values), key=weight, default=None)
+        return found and found.operands[0]
+
+    def in_memory_order(self) -> "Stage":
+        address = self.main_address()
+        if address is None:
+            return self
+        reduced = self.reduced if self.terms() is None else by_stride(self.reduced, address)
+        return replace(self, loops=by_stride(self.loops, address), reduced=reduced)
+
+    def lane(self) -> Formula | None:
+        """The loop that vectors run along, if any."""
+        across, address = lane_among(self.loops), self.main_address()
+        if not self.reduced:
+            return across
+        along = self.reduced[-1]
+        if across and address and address.uses(across) and reach(address, across) < (reach(address, along) or 1 << 60):
+            return across
+        return along if self.terms() else None
+
+
+def lane_among(loops: Sequence[Formula]) -> Formula | None:
+    return next((each for each in reversed(loops) if estimate(each.length) >= SHORT), None)
+
+
+def by_stride(loops: Loops, address: Formula) -> Loops:
+    """With the longest strides first. A loop that does not move the address stays where it is."""
+    moving = iter(sorted(filter(address.uses, loops), key=lambda each: -reach(address, each)))
+    return tuple(next(moving) if address.uses(each) else each for each in loops)
+
+
+def summed_in_f32(stage: Stage) -> Stage:
+    """With a total of f32 for each sum of narrow floats. The products in those are not rounded either."""
+
+    def wide(x: Formula) -> Formula:
+        return apply("arith.extf", types.f32, x)
+
+    values, totals, starts = list(stage.values), list(stage.totals), list(stage.starts)
+    for n, (value, total) in enumerate(zip(stage.values, stage.totals)):
+        term = next((x for x in value.operands if x is not total), total)
+        others = (term, *stage.values[:n], *stage.values[n + 1 :])
+        is_sum = value.kind == "arith.addf" and total in value.operands and not any(x.uses(total) for x in others)
+        if is_sum and types.is_narrow_float(total.type):
+            term = apply(term.kind, types.f32, *map(wide, term.operands)) if term.kind == "arith.mulf" else wide(term)
+            totals[n], starts[n] = variable(types.f32), wide(starts[n])
+            values[n] = apply("arith.addf", types.f32, totals[n], term)
+    return replace(stage, values=tuple(values), totals=tuple(totals), starts=tuple(starts))

@@ -1,0 +1,142 @@
+"""Reads a dispatch's jobs, gives their buffers memory, and picks the shape of the loops."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from lowtide.dialects import control, linalg, ptr, types
+from lowtide.dialects.core import ModuleOp, Operation, Value, body, erase, retype, terminator, work
+from lowtide.frontends.tensor.dispatch import jobs
+from lowtide.frontends.tensor.dispatch.lifetimes import origin
+from lowtide.frontends.tensor.formulas.contractions import Contraction, factors
+from lowtide.frontends.tensor.formulas.indices import count, digits, place, substitute
+from lowtide.frontends.tensor.formulas.nodes import ZERO, Buffer, Formula, load, loads, loop
+from lowtide.frontends.tensor.formulas.reader import Reader
+from lowtide.frontends.tensor.formulas.stages import Stage, Tensor
+from lowtide.frontends.tensor.to_loops.kernel import Kernel, Store
+from lowtide.frontends.tensor.to_loops.maps import write_map
+from lowtide.frontends.tensor.to_loops.products import Product
+from lowtide.frontends.tensor.to_loops.reductions import write_reduction
+from lowtide.rewrite import shapes
+from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.passes import Context
+
+MAX_ROW_BYTES = 1 << 18
+"""A longer row of a tensor that no other dispatch needs is not kept in scratch memory."""
+
+
+@dataclass(frozen=True)
+class _Job:
+    op: Operation
+    stage: Stage
+    outputs: Sequence[Buffer]
+
+    @property
+    def outer(self) -> tuple[Formula, ...]:
+        return self.stage.loops[: linalg.marked(self.op, jobs.JOB)]
+
+    @property
+    def inner(self) -> tuple[Formula, ...]:
+        return self.stage.loops[len(self.outer) :]
+
+
+def dispatch_to_loops(module: ModuleOp, context: Context) -> None:
+    for function in control.functions(module):
+        if jobs.SIZES in function.attributes:
+            _lower(function, context)
+
+
+def _read(function: Operation, reader: Reader) -> list[_Job]:
+    found = []
+    for op in (op for op in body(function).ops if op.name == "linalg.generic"):
+        stage = reader.generic(op).stage
+        tensors = [Tensor(stage.loops, value) for value in stage.values]
+        if jobs.JOB in op.attributes:
+            found.append(_Job(op, stage, [Buffer(value.type, count(stage.loops)) for value in stage.values]))
+            tensors = [Tensor.stored(buffer, tensors[0].shape) for buffer in found[-1].outputs]
+        reader.tensors.update(zip(op.results, tensors))
+    return found
+
+
+def _lower(function: Operation, context: Context) -> None:
+    block, end = body(function), terminator(body(function))
+    reader = Reader({*block.args[: linalg.marked(function, jobs.SIZES)], *shapes.used_as_sizes(function)})
+    found = _read(function, reader)
+    results = [reader.tensor(value).formula.data for value in end.operands]
+    tied = {buffer: origin(value) for buffer, value in reader.sources.items()}
+    end.operands = []
+    for op in reversed(work(block)):
+        if types.is_tensor(op.results[0].type):
+            erase(op)
+    pointers: dict[Value, Value] = {
+        argument: retype(argument, ptr.POINTER) for argument in block.args if types.is_tensor(argument.type)
+    }
+    k = Kernel(Builder(block, end, function.location), context.target)
+    for buffer, argument in tied.items():
+        k.locate(buffer, pointers[argument])
+    for buffer in results:
+        k.locate(buffer, block.insert_arg(ptr.POINTER, len(block.args)))
+    if not _as_product(k, found):
+        _as_rows(k, found)
+    for buffer in (buffer for job in found for buffer in job.outputs if buffer in k.pointers and buffer not in results):
+        k.b.op("rt.release", [k.pointers[buffer]])
+    function.attributes.clear()
+    control.update_function_type(function)
+
+
+def _as_product(k: Kernel, found: Sequence[_Job]) -> bool:
+    """The plain loops are right for a contraction too. They serve if its panels were packed for another CPU."""
+    first, *others = found
+    columns, panel, members = (linalg.marked(first.op, name) for name in (jobs.COLUMNS, jobs.PANEL, jobs.MEMBERS))
+    if not columns or not factors(first.stage) or count(first.stage.reduced) is ZERO:
+        return False
+    contraction = Contraction(first.stage, columns, k.target)
+    if not contraction.runs or (panel and (panel, members) != (contraction.tile.width, contraction.members)):
+        return False
+
+    def finish(at: Formula, total: Formula) -> list[Store]:
+        values = {first.outputs[0]: total}
+        for job in others:
+            earlier = {each: values[each.data] for each in loads(*job.stage.values) if each.data in values}
+            values[job.outputs[0]] = substitute(job.stage.values, earlier | digits(at, job.stage.loops))[0]
+        return [(buffer, at, value) for buffer, value in values.items() if buffer in k.pointers]
+
+    Product(k, contraction, contraction.runs, bool(panel), finish).write()
+    return True
+
+
+def _write(k: Kernel, job: _Job, stage: Stage, at: Formula) -> None:
+    with k.b.located(job.op):
+        if stage.reduced:
+            write_reduction(k, stage, job.outputs, at)
+        else:
+            write_map(k, stage.loops, (job.outputs[0], at, stage.values[0]))
+
+
+def _as_rows(k: Kernel, found: Sequence[_Job]) -> None:
+    has_rows = len(found) > 1 and linalg.marked(found[0].op, jobs.JOB) != -1
+    lengths: dict[Buffer, Formula] = {}
+    """Of one row, for the buffers that hold no more than that."""
+    for job, buffer in [(each, x) for each in found for x in each.outputs if x not in k.pointers]:
+        length, size = count(job.inner), types.size(buffer.element)
+        if has_rows and length.static is not None and length.static * size <= MAX_ROW_BYTES:
+            lengths[buffer] = length
+        else:
+            k.locate(buffer, k.b.value("rt.allocate", [k(buffer.count * size)], ptr.POINTER))
+    if not has_rows:
+        for job in found:
+            _write(k, job, job.stage, place(job.stage.loops))
+        return
+    row = loop(count(found[0].outer))
+    costs = (k.work(job.stage.values, count((*job.inner, *job.stage.reduced))) for job in found)
+    with k.each([row], sum(costs, start=ZERO)):
+        for job in found:
+            stage = job.stage.substituted(digits(row, job.outer))
+            local = {
+                x: load(x.data, x.operands[0] - row * lengths[x.data])
+                for x in loads(*stage.formulas)
+                if x.data in lengths
+            }
+            at = place(job.inner) + row * (ZERO if job.outputs[0] in lengths else count(job.inner))
+            for buffer in filter(lengths.__contains__, job.outputs):
+                k.memory[buffer] = k.memory[k.scratch(buffer.element, max(lengths[buffer].static or 0, 1))]
+            _write(k, job, replace(stage.substituted(local), loops=job.inner), at)

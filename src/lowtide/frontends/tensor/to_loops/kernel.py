@@ -1,0 +1,98 @@
+"""What the loops of a dispatch are written with: formulas, and the memory behind their buffers."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from lowtide.dialects import types
+from lowtide.dialects.core import Type, Value
+from lowtide.dialects.spec import Index
+from lowtide.frontends.tensor.formulas.indices import digits, divide, product, substitute
+from lowtide.frontends.tensor.formulas.nodes import ZERO, Buffer, Formula, cost, index, loop, size
+from lowtide.frontends.tensor.formulas.writer import Writer
+from lowtide.rewrite.builder import Builder, simplest
+from lowtide.rewrite.loops import each_lane
+from lowtide.target import Target
+
+Store = tuple[Buffer, Formula, Formula]
+"""Where to, at which index, and what."""
+
+
+class Kernel(Writer):
+    def __init__(self, b: Builder, target: Target) -> None:
+        super().__init__(b, lambda buffer, at: b.load(self.memory[buffer], [at]))
+        self.target = target
+        self.memory: dict[Buffer, Value] = {}
+        self.pointers: dict[Buffer, Value] = {}
+        self.is_threaded = False
+        """Whether the builder is inside the parallel loop."""
+
+    def locate(self, buffer: Buffer, pointer: Value) -> None:
+        self.pointers[buffer] = pointer
+        self.memory[buffer] = self.row(pointer, buffer.element)
+
+    def row(self, pointer: Value, element: Type) -> Value:
+        """The elements from a pointer on."""
+        return self.b.view(self.b.buffer_at(pointer, element), 0, [self.b.index(0)], [1])
+
+    def pointer(self, buffer: Buffer, at: Formula) -> Value:
+        return self.b.advance(self.pointers[buffer], self(at * types.size(buffer.element)))
+
+    def scratch(self, element: Type, count: int) -> Buffer:
+        buffer = Buffer(element, index(count))
+        self.memory[buffer] = self.b.value("memref.alloc", [], types.memref((count,), element, (1,)))
+        return buffer
+
+    def length(self, formula: Formula) -> Index:
+        return self(formula) if formula.static is None else formula.static
+
+    def known(self, value: Index) -> Formula:
+        """An index that is not negative, for use in formulas."""
+        return size(simplest(value))
+
+    def store(self, stores: Sequence[Store]) -> None:
+        for (buffer, at, _), value in zip(stores, self.all([value for _, _, value in stores])):
+            self.b.store(value, self.memory[buffer], [self(at)])
+
+    def work(self, formulas: Sequence[Formula], elements: Formula) -> Formula:
+        """The rough cost of computing formulas that many times, in vectors."""
+        return divide(elements + self.target.lanes - 1, self.target.lanes)[0] * (cost(*formulas) + 1)
+
+    @contextmanager
+    def each(self, loops: Sequence[Formula], work: Formula) -> Iterator[None]:
+        """Every index of some loops: on threads, unless that has happened already."""
+        b, total = self.b, self.length(product([each.length for each in loops]))
+        if self.is_threaded:
+            with b.loops([self.length(each.length) for each in loops]) as at, self.given(dict(zip(loops, at))):
+                yield
+            return
+        self.is_threaded = True
+        with b.parallel(total, self(work)) as number:
+            at = self.all([*digits(self.known(number), loops).values()])
+            with self.given(dict(zip(loops, at))):
+                yield
+        self.is_threaded = False
+
+    @contextmanager
+    def lanes(self, loop: Formula, length: Index, at_most: int | None = None) -> Iterator[None]:
+        with each_lane(self.b, length, at_most) as lane, self.given({loop: lane}):
+            yield
+
+
+class Pieces:
+    """A loop cut into pieces of at most some length: `whole` = `piece` * most + `lane`."""
+
+    def __init__(self, whole: Formula, most: int) -> None:
+        length = whole.length.static
+        self.most = most if length is None else min(most, max(length, 1))
+        self.whole, self.lane = whole, loop(self.most)
+        self.piece = loop(divide(whole.length + self.most - 1, self.most)[0])
+        self.start = ZERO if self.piece.length.static == 1 else self.piece * self.most
+
+    def rewritten(self, formulas: Sequence[Formula]) -> list[Formula]:
+        return substitute(formulas, {self.whole: self.start + self.lane})
+
+    def live(self, k: Kernel) -> Index:
+        """The length of the current piece."""
+        if self.piece.length * self.most is self.whole.length:
+            return self.most
+        return simplest(k.b.min(k(self.whole.length - self.start), self.most))

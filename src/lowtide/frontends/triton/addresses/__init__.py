@@ -1,0 +1,1 @@
+"""Finds the strided views behind a kernel's blocks of pointers, and checks that its accesses stay in bounds."""

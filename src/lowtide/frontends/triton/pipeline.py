@@ -1,0 +1,60 @@
+"""The passes that compile a Triton kernel. It is still right with all the optional ones left out."""
+
+from lowtide.codegen.pipeline import LOOPS_TO_POINTERS, POINTERS_TO_LLVM, VECTORIZE
+from lowtide.frontends.triton.addresses.assume import assume
+from lowtide.frontends.triton.addresses.block_pointers import expand_block_pointers
+from lowtide.frontends.triton.addresses.bounds_checks import insert_bounds_checks
+from lowtide.frontends.triton.addresses.carry_steps import carry_steps
+from lowtide.frontends.triton.addresses.coarse_checks import coarse_checks
+from lowtide.frontends.triton.addresses.structured_to_memref import structured_to_memref
+from lowtide.frontends.triton.addresses.triton_to_structured import triton_to_structured
+from lowtide.frontends.triton.check_blocks import check_blocks
+from lowtide.frontends.triton.to_linalg.triton_to_linalg import triton_to_linalg
+from lowtide.frontends.triton.to_llvm.atomics_to_llvm import atomics_to_llvm, vector_atomics_to_llvm
+from lowtide.frontends.triton.to_llvm.polls import insert_polls
+from lowtide.frontends.triton.to_llvm.prefetch import insert_prefetches
+from lowtide.frontends.triton.to_llvm.rt_to_llvm import describe_kernel, rt_to_llvm
+from lowtide.frontends.triton.to_loops.bufferize import bufferize
+from lowtide.frontends.triton.to_loops.defer_matmul import defer_matmul
+from lowtide.frontends.triton.to_loops.pack_matmul import pack_matmul
+from lowtide.passes.pipeline import CANONICALIZE, INLINE, LIFT_BRANCHES
+from lowtide.rewrite.passes import Pass
+
+TRITON_TO_TENSORS = (
+    LIFT_BRANCHES,
+    INLINE,
+    Pass("expand-block-pointers", expand_block_pointers, removes=("tt.make_tensor_ptr", "tt.advance")),
+    CANONICALIZE,
+    Pass("carry-steps", carry_steps, optional=True),
+    CANONICALIZE,
+    Pass("assume", assume, optional=True),
+    Pass("insert-bounds-checks", insert_bounds_checks),
+    Pass("triton-to-structured", triton_to_structured, optional=True),
+    Pass("coarse-checks", coarse_checks, optional=True),
+    CANONICALIZE,
+    Pass("structured-to-memref", structured_to_memref, removes=("tts",)),
+    Pass("triton-to-linalg", triton_to_linalg, removes=("tt",)),
+)
+
+TENSORS_TO_LOOPS = (
+    Pass("pack-matmul", pack_matmul),
+    CANONICALIZE,
+    Pass("bufferize", bufferize, removes=("tensor", "bufferization", "linalg", "ptr.gather", "ptr.scatter")),
+    Pass("describe-kernel", describe_kernel),
+    Pass("defer-matmul", defer_matmul, optional=True),
+    Pass("atomics-to-llvm", atomics_to_llvm, removes=("rt.atomic_cas",)),
+)
+
+
+TRITON = (
+    Pass("check-blocks", check_blocks),
+    *TRITON_TO_TENSORS,
+    *TENSORS_TO_LOOPS,
+    *LOOPS_TO_POINTERS,
+    Pass("insert-prefetches", insert_prefetches, optional=True),
+    *VECTORIZE,
+    Pass("vector-atomics-to-llvm", vector_atomics_to_llvm, removes=("rt.atomic_rmw",)),
+    Pass("rt-to-llvm", rt_to_llvm, removes=("rt.check_access", "rt.assert", "rt.program_id")),
+    Pass("insert-polls", insert_polls),
+    *POINTERS_TO_LLVM,
+)

@@ -1,0 +1,150 @@
+"""Turns the arguments of a Triton launch into the slots of a frame."""
+
+import operator
+import struct
+import sys
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import triton
+
+from lowtide.buffers import Buffer
+from lowtide.errors import Error
+from lowtide.frontends.triton.plugin import versions
+from lowtide.runtime.abi import ALL_MEMORY
+
+if TYPE_CHECKING:
+    from lowtide.runtime.kernel import Kernel
+
+_pointer_slot = struct.Struct("3Q").pack
+_integer_slot = struct.Struct("Q16x").pack
+_float_slot = struct.Struct("d16x").pack
+
+
+def _pointer(argument: Any) -> bytes:
+    """The address is always the argument's own. Its bounds are known only for the types that this lists."""
+    if (torch := sys.modules.get("torch")) and isinstance(argument, torch.Tensor):
+        start, size = _storage(argument)
+    elif isinstance(argument, Buffer):
+        start, size = argument.storage
+    elif isinstance(argument, triton.runtime.jit.TensorWrapper):  # From `triton.reinterpret`.
+        _, start, size = struct.unpack("3Q", _pointer(argument.base))
+    elif not hasattr(argument, "data_ptr"):
+        return _pointer_slot(operator.index(argument or 0), *ALL_MEMORY)
+    elif not getattr(argument, "is_cpu", True):
+        raise TypeError("it is not on the CPU")
+    else:
+        start, size = ALL_MEMORY
+    return _pointer_slot(argument.data_ptr(), start, size)
+
+
+def _storage(tensor: Any) -> tuple[int, int]:
+    if not tensor.is_cpu:
+        raise TypeError(f"it is on the device '{tensor.device}', not on the CPU")
+    if tensor.is_neg():
+        raise TypeError("it is a view whose values are the negatives of its memory; call resolve_neg() on it")
+    storage = tensor.untyped_storage()
+    start, size = storage.data_ptr(), storage.nbytes()
+    if size and not start:
+        raise TypeError(f"it is a {type(tensor).__name__} with no memory behind it")
+    return start, size
+
+
+def _integer(argument: Any) -> bytes:
+    return _integer_slot(int(argument) & 0xFFFF_FFFF_FFFF_FFFF)
+
+
+def _packer(type: str) -> Callable[[Any], bytes]:
+    if type in ("fp16", "bf16"):
+        import ml_dtypes  # It takes half a second.
+
+        dtype = np.float16 if type == "fp16" else ml_dtypes.bfloat16
+        return lambda argument: _integer_slot(int(np.array(argument, dtype).view(np.uint16)))
+    return _pointer if type.startswith("*") else _float_slot if type.startswith("f") else _integer
+
+
+Getter = Callable[[Sequence[Any]], Any]
+
+
+def _then(first: Getter, second: Callable[[Any], Any]) -> Getter:
+    return lambda arguments: second(first(arguments))
+
+
+def _parameters(name: str, type: Any, get: Getter) -> Iterator[tuple[str, Getter, Callable[[Any], bytes]]]:
+    """The compiled function's parameters for one of the kernel's: none for a constant, several for an aggregate."""
+    if isinstance(type, tuple):
+        for index, member in enumerate(type):
+            yield from _parameters(f"{name}[{index}]", member, _then(get, operator.itemgetter(index)))
+    elif type.startswith("tensordesc"):
+        for index, member in enumerate(versions.descriptor_fields(type)):
+            yield name, _then(_then(get, versions.descriptor_values), operator.itemgetter(index)), _packer(member)
+    elif type != "constexpr":
+        yield name, get, _packer(type)
+
+
+class Launch(NamedTuple):
+    name: str
+    identity: Hashable
+    """Equal for launches of the same code on the same grid and arguments."""
+    seconds: float
+
+
+_record: ContextVar[list[Launch] | None] = ContextVar("launches", default=None)
+
+
+@contextmanager
+def recording() -> Iterator[list[Launch]]:
+    launches: list[Launch] = []
+    token = _record.set(launches)
+    try:
+        yield launches
+    finally:
+        _record.reset(token)
+
+
+class Launcher:
+    def __init__(self, source: Any, metadata: Any) -> None:
+        parameters = [
+            parameter
+            for index, (name, type) in enumerate(source.signature.items())
+            for parameter in _parameters(str(name), type, operator.itemgetter(index))
+        ]
+        self._together = metadata.launch_cooperative_grid
+        self._names = [name for name, _, _ in parameters]
+        self._steps = [(get, pack) for _, get, pack in parameters]
+
+    def __call__(
+        self,
+        x: int,
+        y: int,
+        z: int,
+        stream: int,
+        kernel: "Kernel",
+        packed_metadata: Any,
+        launch_metadata: Any,
+        enter_hook: Callable[[Any], None] | None,
+        exit_hook: Callable[[Any], None] | None,
+        *arguments: Any,
+    ) -> None:
+        slots = []
+        try:
+            for get, pack in self._steps:
+                slots.append(pack(get(arguments)))
+        except (TypeError, ValueError, OverflowError, RuntimeError, struct.error) as error:
+            raise Error(f"{kernel.name}: cannot pass '{self._names[len(slots)]}': {error}") from None
+        for index in kernel.written:
+            if type(argument := self._steps[index][0](arguments)) is Buffer and not argument.writable:
+                raise Error(f"{kernel.name}: it writes to '{self._names[index]}', which is a read-only array")
+        if enter_hook:
+            enter_hook(launch_metadata)
+        frame, record = b"".join(slots), _record.get()
+        start = 0.0 if record is None else time.perf_counter()
+        kernel.launch(operator.index(x), operator.index(y), operator.index(z), frame, self._names, self._together)
+        if record is not None:
+            record.append(Launch(kernel.name, (kernel.number, x, y, z, frame), time.perf_counter() - start))
+        if exit_hook:
+            exit_hook(launch_metadata)

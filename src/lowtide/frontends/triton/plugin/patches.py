@@ -1,0 +1,122 @@
+"""Every change that Lowtide makes to Triton's front end, for which a back end has no hooks.
+
+Importing this module makes them, so they are made once whatever the threads do. Kernels for a GPU keep their meaning.
+"""
+
+import ast
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+
+import triton.language as tl
+from triton.compiler.code_generator import CodeGenerator, flatten_values_to_ir
+from triton.compiler.compiler import ASTSource
+from triton.language.core import base_value
+from triton.runtime.jit import JITCallable
+
+from lowtide.float_modes import default_modes
+from lowtide.frontends.triton.plugin import ranges
+from lowtide.frontends.triton.plugin.options import Options
+
+Method = Callable[..., Any]
+_parsing = threading.RLock()
+
+
+def _replaces(owner: type, name: str) -> Callable[[Method], None]:
+    """Replaces a method by a function that takes the original first."""
+
+    def install(replacement: Method) -> None:
+        original = getattr(owner, name)
+        setattr(owner, name, wraps(original)(lambda *args, **keywords: replacement(original, *args, **keywords)))
+
+    return install
+
+
+def _is_for_cpu(generator: Any) -> bool:
+    return isinstance(generator.builder.options, Options)
+
+
+@_replaces(JITCallable, "parse")
+def _parse(original: Method, function: Any) -> Any:
+    """In Python 3.11, `ast.parse` raises `SystemError` if another thread enters it during a garbage collection."""
+    with _parsing:
+        return original(function)
+
+
+@_replaces(ASTSource, "hash")
+def _hash(original: Method, source: Any) -> Any:
+    """The key holds constants as text, and a process that flushes subnormals would print one as zero."""
+    with default_modes():
+        return original(source)
+
+
+@_replaces(ASTSource, "make_ir")
+def _make_ir(original: Method, *arguments: Any, **keywords: Any) -> Any:
+    with default_modes():
+        return original(*arguments, **keywords)
+
+
+@_replaces(CodeGenerator, "_find_carries")
+def _find_carries(original: Method, self: Any, loop: ast.AST, live: dict[str, Any], ignore: Any = frozenset()) -> Any:
+    """Also carries a loop variable that starts out as another one.
+
+        previous = current
+        for _ in range(n):
+            previous, current = current, current + 1
+
+    Triton runs the body once and carries the names whose values changed. Here `previous` changes only in the second
+    iteration, so it would keep its first value.
+    """
+    names, handles, types = original(self, loop, live, ignore)
+    if _is_for_cpu(self):
+        assigned = {node.id for node in ast.walk(loop) if isinstance(node, ast.Name) and type(node.ctx) is ast.Store}
+        for name in sorted(assigned - {*names, *ignore}):
+            own = flatten_values_to_ir([live[name]]) if isinstance(live.get(name), base_value) else []
+            if any(handle in handles for handle in own):
+                names, handles, types = [*names, name], [*handles, *own], [*types, live[name].type]
+    return names, handles, types
+
+
+@dataclass
+class LowtideAction(ast.AST):
+    """A node that the front end visits by calling a function. It serves as an expression or as a statement."""
+
+    run: Callable[[], Any]
+
+
+CodeGenerator.visit_LowtideAction = lambda self, node: node.run()
+
+
+def _known(value: Any) -> Any:
+    return LowtideAction(lambda: value)
+
+
+@_replaces(CodeGenerator, "visit_For")
+def _visit_for(original: Method, self: Any, loop: Any) -> None:
+    """Gives Triton the loop in a form that counts upwards, and leaves the variable with its last value afterwards."""
+    if not _is_for_cpu(self) or self.visit(loop.iter.func) not in (range, tl.range):
+        original(self, loop)
+        return
+    arguments, keywords = [*map(self.visit, loop.iter.args)], dict(map(self.visit, loop.iter.keywords))
+    given = tl.range(*arguments, **keywords)
+    counted = ranges.counted(self.semantic, given.start, given.end, given.step)
+    name = loop.target.id
+    last = f"{name}.last.{len(self.scf_stack)}"
+    self.set_value(last, self.lscope[name] if counted.can_hold(self.lscope.get(name)) else counted.start)
+
+    def enter() -> None:
+        self.set_value(name, counted.variable(self.lscope[name]))
+        leave()
+
+    def leave() -> None:
+        if counted.can_hold(self.lscope[name]):
+            self.set_value(last, self.lscope[name])
+
+    hints = [ast.keyword(key, _known(value)) for key, value in keywords.items() if key not in ("arg1", "arg2", "step")]
+    iterator = ast.Call(_known(tl.range), [*map(_known, counted.bounds)], hints)
+    statements: list[Any] = [LowtideAction(enter), *loop.body, LowtideAction(leave)]
+    original(self, ast.copy_location(ast.For(loop.target, iterator, statements, loop.orelse), loop))
+    self.set_value(name, self.lscope.pop(last))
+    del self.local_defs[last]

@@ -1,0 +1,41 @@
+"""TTIR in, loaded code out, through the cache. The compiler itself is imported only on a miss."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
+from lowtide import settings
+from lowtide.backend.prebuilt import support
+from lowtide.garbage import without_collections
+from lowtide.runtime import cache, host
+from lowtide.runtime.abi import ASSUMPTIONS, Executable
+from lowtide.runtime.kernel import Kernel
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    """All that decides a kernel's machine code, but for the target."""
+
+    name: str
+    ttir: str
+    checks: bool
+    contract: bool
+
+    def build(self, assumptions: frozenset[str] = ASSUMPTIONS) -> Executable:
+        target = host.target()
+
+        def compile() -> Executable:
+            from lowtide.frontends.triton.compile import compile_ttir
+
+            with without_collections():
+                return compile_ttir(self.ttir, target, self.checks, self.contract, assumptions)
+
+        return cache.cached(cache.key(target, self.ttir, self.checks, self.contract, sorted(assumptions)), compile)
+
+    def load(self) -> Kernel:
+        key = self, host.target(), settings.cache_folder()
+        return _loaded.get(key) or _loaded.setdefault(key, Kernel(self.name, self.build, support(key[1])))
+
+
+_loaded: WeakValueDictionary[Hashable, Kernel] = WeakValueDictionary()
+"""Triton loads a kernel again for each set of GPU options."""

@@ -1,0 +1,1 @@
+"""Converts the rest of the `tt` dialect, and calls to libdevice, to ops on tensors."""

@@ -1,0 +1,16 @@
+"""NVIDIA's libdevice, which Triton kernels call by symbol, as `arith` and `math` ops that fuse like any others."""
+
+from collections.abc import Callable
+
+from lowtide.codegen.floats import functions
+from lowtide.frontends.triton.to_linalg.libdevice import integers, rounding
+from lowtide.rewrite.terms import Term
+
+
+def find(symbol: str) -> Callable[..., Term] | None:
+    name = symbol.removeprefix("__nv_")
+    if name == symbol:
+        return None
+    generic = name.removeprefix("fast_")  # The accurate version will do for the fast one.
+    formula = functions.FUNCTIONS.get(generic) or functions.FUNCTIONS.get(generic.removesuffix("f"))
+    return integers.FUNCTIONS.get(name) or rounding.find(name) or formula

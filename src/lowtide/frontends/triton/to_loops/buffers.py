@@ -1,0 +1,63 @@
+"""Where each stored tensor lives, and when a buffer may be used again."""
+
+from collections.abc import Sequence
+
+from lowtide.codegen.memory.allocations import allocation
+from lowtide.dialects import types
+from lowtide.dialects.core import Operation, Type, Value, producer
+from lowtide.frontends.triton.to_loops.fusion import FusionPlan
+from lowtide.frontends.triton.to_loops.layouts import Layouts, default_axis
+from lowtide.rewrite.builder import Builder
+from lowtide.target import CACHE_LINE
+
+CONFLICTING_STRIDE = 512
+"""Rows that are a multiple of this many bytes apart share too few cache sets, so they get a line of padding."""
+
+
+def allocate(b: Builder, type: Type, axis: int | None = None, *, dense: bool = False) -> Value:
+    """A buffer for a tensor type, contiguous along `axis`."""
+    shape, size = types.shape(type), types.size(type)
+    axis = default_axis(shape) if axis is None else axis
+    strides, reach = [1] * len(shape), shape[axis]
+    if not dense and reach * size % CONFLICTING_STRIDE == 0:
+        reach += CACHE_LINE // size
+    for other in reversed(range(len(shape))):
+        if other != axis:
+            strides[other], reach = reach, reach * shape[other]
+    return b.value("memref.alloc", [], types.memref(shape, types.element(type), tuple(strides)))
+
+
+class Buffers:
+    def __init__(self, function: Operation) -> None:
+        self.plan = FusionPlan(function)
+        self.layouts = Layouts(function)
+        self._homes: dict[Value, Value] = {}
+        self._tenants: dict[Value, list[Value]] = {}
+
+    def of(self, tensor: Value) -> Value | None:
+        return self._homes.get(tensor)
+
+    def bind(self, tensors: Sequence[Value], buffer: Value) -> None:
+        for tensor in tensors:
+            self._homes[tensor] = buffer
+            self._tenants.setdefault(allocation(buffer), []).append(tensor)
+
+    def is_free(self, buffer: Value, op: Operation) -> bool:
+        """Whether `op` may write its result into the buffer."""
+        tenants = self._tenants.get(allocation(buffer), ())
+        now = self.plan.time[op]
+        return allocation(buffer) is buffer and all(
+            self.plan.is_spent(tenant, now if self._homes[tenant] is buffer else now - 1) for tenant in tenants
+        )
+
+    def read_by(self, tensor: Value) -> set[Value]:
+        """The allocations that computing a tensor reads."""
+        found, seen, stack = set(), {tensor}, [tensor]
+        while stack:
+            if buffer := self.of(value := stack.pop()):
+                found.add(allocation(buffer))
+            elif op := producer(value):
+                operands = {v for inner in op.walk() for v in inner.operands if types.is_tensor(v.type)} - seen
+                seen |= operands
+                stack += operands
+        return found

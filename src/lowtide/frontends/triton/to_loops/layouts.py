@@ -1,0 +1,63 @@
+"""The axis along which each tensor is cheapest to compute: the one that is contiguous in what it reads."""
+
+from collections.abc import Iterable, Sequence
+
+from lowtide.codegen.costs import SHORT
+from lowtide.codegen.memory import views
+from lowtide.dialects import control, linalg, ptr, types
+from lowtide.dialects.core import AffineExpr, Operation, Value, blocks, walk
+from lowtide.dialects.spec import is_elementwise, prop
+
+_ROW_MAJOR = ("linalg_ext.matmul", "linalg_ext.group", "tensor.collapse_shape", "tensor.expand_shape")
+
+
+def default_axis(shape: Sequence[int], wish: int | None = None) -> int:
+    """The axis to run vectors along: the one wished for, or else the last, unless that one is short."""
+    axes = [*([] if wish is None else [wish]), *reversed(range(len(shape)))]
+    return next((axis for axis in axes if shape[axis] >= SHORT), max(axes, key=lambda axis: shape[axis]))
+
+
+class Layouts:
+    def __init__(self, function: Operation) -> None:
+        self._axes: dict[Value, int | None] = {}
+        for op in walk(function):
+            if op.name in control.STRUCTURED:
+                for value in (*op.results, *(argument for block in blocks(op) for argument in block.args)):
+                    if types.is_tensor(value.type):
+                        self._axes[value] = default_axis(types.shape(value.type))
+            elif op.results and types.is_tensor(op.results[0].type):
+                self._axes.update(dict.fromkeys(op.results, self._guess(op)))
+
+    def axis(self, value: Value) -> int | None:
+        """None if any axis will do, or none is right for everything that the tensor reads."""
+        return self._axes.get(value)
+
+    def common_axis(self, values: Iterable[Value]) -> int | None:
+        return _agreed(map(self.axis, values))
+
+    def _guess(self, op: Operation) -> int | None:
+        shape = types.shape(op.results[0].type)
+        if op.name == "bufferization.to_tensor":
+            return views.unit_axis(op.operands[0])
+        if op.name == "ptr.gather":
+            return ptr.unit_axis(op)
+        if op.name in _ROW_MAJOR:
+            return len(shape) - 1
+        if op.name == "linalg.generic":
+            return _agreed(self._loop_along(value, subscripts, shape) for value, subscripts in linalg.inputs(op))
+        if op.name == "linalg_ext.reduce":
+            axis, gone = self.common_axis(op.operands), prop(op, "axis")
+            return None if axis is None or axis == gone else axis - (axis > gone)
+        if is_elementwise(op) or op.name in ("tensor.pad", "tensor.extract_slice", "linalg_ext.scan"):
+            return self.common_axis(op.operands)
+        return None
+
+    def _loop_along(self, value: Value, subscripts: Sequence[AffineExpr], shape: Sequence[int]) -> int | None:
+        axis = self.axis(value)
+        is_broadcast = sum(size > 1 for size in types.shape(value.type)) < sum(size > 1 for size in shape)
+        return None if axis is None or is_broadcast else linalg.loop_of(subscripts[axis])
+
+
+def _agreed(axes: Iterable[int | None]) -> int | None:
+    known = set(axes) - {None}
+    return known.pop() if len(known) == 1 else None

@@ -1,0 +1,225 @@
+"""Loop nests that compute tensors an element at a time. This is where fusion happens."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from lowtide.codegen.costs import SHORT
+from lowtide.codegen.memory import views
+from lowtide.dialects import linalg, simd, types
+from lowtide.dialects.arith import constant
+from lowtide.dialects.core import Block, Operation, Value, body, producer, terminator, work
+from lowtide.dialects.spec import Index, mixed, prop
+from lowtide.frontends.triton.to_loops.buffers import Buffers, allocate
+from lowtide.frontends.triton.to_loops.layouts import default_axis
+from lowtide.rewrite.builder import Builder, simplest
+from lowtide.rewrite.loops import each_lane
+
+Indices = Sequence[Value]
+
+
+class Nest:
+    """Loops over a shape, with one axis innermost for the vectorizer. Its `b` inserts inside them."""
+
+    def __init__(self, outside: Builder, buffers: Buffers) -> None:
+        self.b = Builder(Block(), None, outside.location)
+        self._outside, self._buffers = outside, buffers
+        self._known: dict[tuple[Value, ...], Value] = {}
+        self._staged: dict[tuple[Value, int], Value] = {}
+        self._ends: dict[Value, Index] = {}
+        self._lane: Value | None = None
+
+    @contextmanager
+    def rows(self, sizes: Sequence[Index], axis: int) -> Iterator[Callable[[Value], list[Value]]]:
+        """Loops over all axes but one. Gives a function from an index along that one to all the indices."""
+        others = [size for other, size in enumerate(sizes) if other != axis]
+
+        def complete(lane: Value) -> list[Value]:
+            self._lane, self._ends[lane] = lane, sizes[axis]
+            return [*outer[:axis], lane, *outer[axis:]]
+
+        with self.b.loops(others) as outer:
+            self._ends.update((index, size) for index, size in zip(outer, others) if size != 1)
+            if loop := self.b.block.parent_op():
+                simd.mark_rows(loop)
+            yield complete
+        self._outside.move(*self.b.block.ops)  # Whatever had to be staged on the way is in place by now.
+
+    @contextmanager
+    def each(self, sizes: Sequence[Index], axis: int, at_most: int | None = None) -> Iterator[list[Value]]:
+        """A loop over every index."""
+        with self.rows(sizes, axis) as complete, each_lane(self.b, sizes[axis], at_most) as lane:
+            yield complete(lane)
+
+    def element(self, value: Value, at: Indices) -> Value:
+        if not types.is_tensor(value.type):
+            return value
+        key = (value, *at)
+        if key not in self._known:
+            buffer = self._transposed(value, at) or self._buffers.of(value)
+            self._known[key] = self.b.load(buffer, at) if buffer else self.compute(value, at)
+        return self._known[key]
+
+    def compute(self, value: Value, at: Indices) -> Value:
+        op = producer(value)
+        assert op is not None
+        with self.b.located(op):
+            if op.name in _ELEMENT_RULES:
+                return _ELEMENT_RULES[op.name](self, op, at)
+            return self.elementwise(op, at)[op.results.index(value)]
+
+    def elementwise(self, op: Operation, at: Indices) -> Sequence[Value]:
+        return scalar_op(self.b, op, [self.element(operand, at) for operand in op.operands])
+
+    def is_below(self, index: Value, size: Index) -> Value:
+        return self.b.constant(1, types.i1) if self._ends.get(index) == size else self.b.compare("slt", index, size)
+
+    def guarded(self, condition: Value, yes: Callable[[], Value], no: Value) -> Value:
+        known = dict(self._known)
+        (result,) = self.b.branch(condition, lambda: [yes()], lambda: [no])
+        self._known = known
+        return result
+
+    def _transposed(self, value: Value, at: Indices) -> Value | None:
+        """A copy that is contiguous along the vectors, if the tensor itself is cheap only along another axis."""
+        shape = types.shape(value.type)
+        if self._lane not in at or types.DYNAMIC in shape:
+            return None
+        axis = at.index(self._lane)
+        if not _crosses(self._buffers, value, axis):
+            return None
+        if (value, axis) not in self._staged:
+            self._staged[value, axis] = allocate(self._outside, value.type, axis)
+            write(self._outside, self._buffers, value, self._staged[value, axis])
+        return self._staged[value, axis]
+
+
+def scalar_op(b: Builder, op: Operation, operands: Sequence[Value]) -> Sequence[Value]:
+    """What an elementwise op, gather or scatter does to one element."""
+    if op.name == "ptr.gather":
+        pointer, mask, other = operands
+        volatile = prop(op, "volatile_")
+        return b.branch(mask, lambda: [b.value("ptr.load", [pointer], other.type, volatile_=volatile)], lambda: [other])
+    if op.name == "ptr.scatter":
+        value, pointer, mask = operands
+        with b.when(mask):
+            b.op("ptr.store", [value, pointer])
+        return []
+    return b.remake(op, operands, [types.element(type) for type in op.result_types])
+
+
+def own_axis(buffers: Buffers, value: Value) -> int | None:
+    buffer = buffers.of(value)
+    if buffer is None and (source := _permuted(value)) and buffers.of(source[0]):
+        axis = own_axis(buffers, source[0])
+        return None if axis is None else source[1][axis]
+    return views.unit_axis(buffer) if buffer else buffers.layouts.axis(value)
+
+
+def _crosses(buffers: Buffers, value: Value, axis: int) -> bool:
+    own, shape = own_axis(buffers, value), types.shape(value.type)
+    return own is not None and own != axis and min(shape[own], shape[axis]) >= SHORT
+
+
+def write(b: Builder, buffers: Buffers, value: Value, destination: Value) -> None:
+    """Compute a tensor into a memref, which may be smaller."""
+    shape, sizes = types.shape(value.type), views.sizes(destination)
+    axis = default_axis(shape, views.unit_axis(destination))
+    if _crosses(buffers, value, axis):
+        if _copy_from_memory(b, buffers, value, destination, axis):
+            return
+        source = _as_memref(b, buffers, value)
+        if source is None:
+            source = allocate(b, value.type, own_axis(buffers, value))
+            write(b, buffers, value, b.corner(source, sizes))
+        b.op("memref.copy", [b.corner(source, sizes), destination])
+        return
+    nest = Nest(b, buffers)
+    with nest.each(sizes, axis, shape[axis]) as at:
+        nest.b.store(nest.element(value, at), destination, at)
+
+
+def _permuted(value: Value) -> tuple[Value, list[int]] | None:
+    """If the tensor is a transpose: its source, and the axis that each of the source's has become."""
+    op = producer(value, "linalg.generic")
+    if op is None or len(inputs := linalg.inputs(op)) != 1 or terminator(body(op)).operands[0] is not body(op).args[0]:
+        return None
+    source, subscripts = inputs[0]
+    loops = [loop for loop in map(linalg.loop_of, subscripts) if loop is not None]
+    return (source, loops) if len(subscripts) == len(set(loops)) == len(types.shape(value.type)) else None
+
+
+def _as_memref(b: Builder, buffers: Buffers, value: Value) -> Value | None:
+    """The tensor as a view, if it is in a buffer already or is a transpose of one."""
+    if buffers.of(value) or not (permuted := _permuted(value)):
+        return buffers.of(value)
+    source, loops = permuted
+    if (buffer := _as_memref(b, buffers, source)) is None:
+        return None
+    strides = dict(zip(loops, types.strides(buffer.type)))
+    return b.view(buffer, 0, types.shape(value.type), [strides[loop] or 0 for loop in sorted(loops)])
+
+
+def _copy_from_memory(b: Builder, buffers: Buffers, value: Value, destination: Value, axis: int) -> bool:
+    """If a tensor is a load, or a transpose of one, copy it straight from where it lies."""
+    shape, order = types.shape(value.type), list(range(len(types.shape(value.type))))
+    while not buffers.of(value) and (permuted := _permuted(value)):
+        value, order = permuted[0], [permuted[1].index(each) for each in order]
+    pad = producer(value, "tensor.pad")
+    load = producer(pad.operands[0] if pad else value, "bufferization.to_tensor")
+    if buffers.of(value) or load is None:
+        return False
+    part = producer(load.operands[0], "memref.subview")
+    whole = producer(part.operands[0] if part else load.operands[0], "memref.reinterpret_cast")
+    if whole is None or (part and any(mixed(part, "offsets"))):
+        return False
+    strides, live, sizes = mixed(whole, "strides"), views.sizes(load.operands[0]), views.sizes(destination)
+    source = b.view(whole.operands[0], mixed(whole, "offsets")[0], shape, [strides[each] for each in order])
+    common = [simplest(b.min(live[each], size)) for each, size in zip(order, sizes)]
+    if pad and common != list(sizes):
+        with b.when(b.negate(b.all(*(b.compare("eq", x, y) for x, y in zip(common, sizes))))):
+            nest = Nest(b, buffers)
+            with nest.each(sizes, axis, shape[axis]) as at:
+                nest.b.store(nest.b.inline(body(pad), at)[0], destination, at)
+    outer = producer(destination, "memref.subview")
+    b.op("memref.copy", [b.corner(source, common), b.corner(outer.operands[0] if outer else destination, common)])
+    return True
+
+
+def _constant(nest: Nest, op: Operation, at: Indices) -> Value:
+    number, type = constant(op.results[0]), types.element(op.results[0].type)
+    return nest.b.zero(type) if number is None else nest.b.constant(number, type)
+
+
+def _generic(nest: Nest, op: Operation, at: Indices) -> Value:
+    b = nest.b
+    mapping: dict[Value, Value] = {}
+    for argument, (value, subscripts) in zip(body(op).args, linalg.inputs(op)):
+        mapping[argument] = nest.element(value, [linalg.evaluate(each, at, b.index, b.apply) for each in subscripts])
+    for inner in work(body(op)):
+        if inner.name == "linalg.index":
+            mapping[inner.results[0]] = at[prop(inner, "dim")]
+        elif inner.name == "tensor.extract":
+            source, *indices = (mapping.get(operand, operand) for operand in inner.operands)
+            mapping[inner.results[0]] = nest.element(source, indices)
+        else:
+            b.clone(inner, mapping)
+    result = terminator(body(op)).operands[0]
+    return mapping.get(result, result)
+
+
+def _pad(nest: Nest, op: Operation, at: Indices) -> Value:
+    assert not any(mixed(op, "low"))
+    source, b = op.operands[0], nest.b
+    live = zip(at, views.sizes(source), types.shape(op.results[0].type))
+    inside = b.all(*(nest.is_below(index, size) for index, size, whole in live if size != whole))
+    return nest.guarded(inside, lambda: nest.element(source, at), b.inline(body(op), at)[0])
+
+
+_ELEMENT_RULES: dict[str, Callable[[Nest, Operation, Indices], Value]] = {
+    "arith.constant": _constant,
+    "ub.poison": _constant,
+    "tensor.splat": lambda nest, op, at: op.operands[0],
+    "bufferization.to_tensor": lambda nest, op, at: nest.b.load(op.operands[0], at),
+    "linalg.generic": _generic,
+    "tensor.pad": _pad,
+}

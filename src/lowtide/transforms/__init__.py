@@ -1,1 +1,0 @@
-"""Passes that leave the IR at the level where they found it."""
