@@ -11,7 +11,7 @@ from lowtide.errors import failing_to
 from lowtide.frontends.c import clang
 from lowtide.frontends.c.cc import jobs, outputs, runtimes
 from lowtide.frontends.c.cc.compile import OWN_OPTIONS, compile, remarks_asked, show, why_not_optimised
-from lowtide.frontends.c.cc.jobs import Job
+from lowtide.frontends.c.cc.jobs import ClangJob
 from lowtide.frontends.c.cc.link import link
 
 _DRY_RUNS = {"-###", "-fdriver-only"}
@@ -22,15 +22,15 @@ _WITHOUT_LIBC = {"-nostdlib", "-nodefaultlibs", "-nolibc"}
 def run(arguments: Sequence[str]) -> int:
     """Returns the exit status."""
     if _DRY_RUNS.intersection(arguments):
-        return Job([*clang.COMMAND, *arguments]).run().returncode
+        return ClangJob([*clang.COMMAND, *arguments]).run().returncode
     with failing_to("make a temporary folder"):
         temporary = tempfile.TemporaryDirectory(prefix="lowtide-")
     with _unwinding_when_terminated(), temporary as folder:
         plan = jobs.plan(arguments, Path(folder))
-        lacking, words = runtimes.lacking(plan.jobs), Job(arguments).without(*OWN_OPTIONS).words
+        lacking, words = runtimes.lacking(plan.jobs), ClangJob(arguments).without(*OWN_OPTIONS).words
         if lacking and (compiler := runtimes.system_compiler(lacking, words)):
             _remark(plan.jobs[0], f"{lacking[0].purpose} leaves this to {compiler}")
-            return Job([compiler, *words]).run().returncode
+            return ClangJob([compiler, *words]).run().returncode
         show(plan.messages)
         has_libc = _WITHOUT_LIBC.isdisjoint(arguments) and all("-lc" in job.words for job in plan.jobs if job.is_link)
         if status := plan.status or _run_all(plan.jobs, has_libc, Path(folder)):
@@ -49,7 +49,7 @@ def _unwinding_when_terminated() -> Iterator[None]:
         signal.signal(signal.SIGTERM, saved)
 
 
-def _run_all(planned: Sequence[Job], has_libc: bool, folder: Path) -> int:
+def _run_all(planned: Sequence[ClangJob], has_libc: bool, folder: Path) -> int:
     """As with clang, a failure stops only the jobs that need what the failed one was to write."""
     result, unmade = 0, set[str | None]()
     for number, job in enumerate(planned):
@@ -66,7 +66,7 @@ def _run_all(planned: Sequence[Job], has_libc: bool, folder: Path) -> int:
     return result
 
 
-def _run(job: Job, has_libc: bool, folder: Path) -> int:
+def _run(job: ClangJob, has_libc: bool, folder: Path) -> int:
     if job.is_link:
         return link(job)
     plain = job.without(*OWN_OPTIONS)
@@ -79,6 +79,6 @@ def _run(job: Job, has_libc: bool, folder: Path) -> int:
     return plain.run().returncode if job.language else outputs.run_whole(plain)
 
 
-def _remark(job: Job, reason: str) -> None:
+def _remark(job: ClangJob, reason: str) -> None:
     if "pass-missed" in remarks_asked(job):
         print(f"lowtide: remark: every loop is left as it is because {reason} [-Rpass-missed=lowtide]", file=sys.stderr)

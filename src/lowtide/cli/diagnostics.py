@@ -12,7 +12,7 @@ _EXCERPT = 200
 
 
 @dataclass(frozen=True)
-class Source:
+class InputChunk:
     """A file, or one piece of a split one."""
 
     file: str

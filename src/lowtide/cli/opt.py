@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from lowtide import opt
-from lowtide.cli.diagnostics import Source
+from lowtide.cli.diagnostics import InputChunk
 from lowtide.dialects.core import ModuleOp
 from lowtide.errors import Error, InternalError, failing_to
 from lowtide.opt import registry
@@ -76,7 +76,7 @@ class _Job:
         if self.flags["mlir_print_ir_after_all"]:
             click.echo(f"// -----// IR Dump After {finished.name} //----- //\n{self.show(module)}\n", err=True)
 
-    def process(self, piece: Source) -> tuple[str, list[str]]:
+    def process(self, piece: InputChunk) -> tuple[str, list[str]]:
         """The output for a piece, and its complaints."""
         output, failure = "", None
         try:
@@ -104,10 +104,10 @@ class _Job:
         click.echo("\n".join([rule, *title, "  ----Wall Time----  ----Name----", *rows]), err=True)
 
 
-def _pieces(file: str, text: str, split: bool) -> list[Source]:
+def _pieces(file: str, text: str, split: bool) -> list[InputChunk]:
     pieces, line = [], 1
     for piece in re.split(f"{MARKER}(?![-/])", text) if split else [text]:
-        pieces.append(Source(file, piece, line))
+        pieces.append(InputChunk(file, piece, line))
         line += piece.count("\n")
     return pieces
 
@@ -140,7 +140,7 @@ def main(file: str, output: str, pass_pipeline: Sequence[str], **flags: bool) ->
         if flags["mlir_timing"]:
             job.report_timing()
     except Error as error:
-        failures = [Source(name, "").render(error)]
+        failures = [InputChunk(name, "").render(error)]
     if failures:
         click.echo("\n".join(failures), err=True)
         sys.exit(1)

@@ -10,7 +10,7 @@ import numpy as np
 from lowtide.cli import values
 from lowtide.errors import Error
 from lowtide.program import compile
-from lowtide.runtime.calls import Function, View
+from lowtide.runtime.calls import NativeFunction, View
 from lowtide.runtime.tensors import TensorFunction
 
 
@@ -23,7 +23,7 @@ def run(
     if name is None and len(program.functions) > 1 and "main" not in program.functions:
         raise Error(f"choose a function with --function: {', '.join(program.functions)}")
     function = program[name or ("main" if len(program.functions) != 1 else next(iter(program.functions)))]
-    if isinstance(function, Function | TensorFunction) == (grid is not None):
+    if isinstance(function, NativeFunction | TensorFunction) == (grid is not None):
         raise Error("a Triton kernel needs --grid" if grid is None else "only a Triton kernel takes --grid")
     if grid and not all(size.strip().isdecimal() for size in grid.split(",")):
         raise Error(f"--grid takes whole numbers with commas between, not '{grid}'")
@@ -54,6 +54,6 @@ def run(
 def _dtypes(function: Any) -> Sequence[Any]:
     if isinstance(function, TensorFunction):
         return [each.dtype for each in function.inputs]
-    if isinstance(function, Function):
+    if isinstance(function, NativeFunction):
         return [kind.dtype if isinstance(kind, View) else None for kind in function.inputs]
     return list(function.elements)

@@ -26,7 +26,7 @@ _SLOT = re.compile(r"(?:(\w+)([?*]?): )?(?:(\w+)\()?(\w+)\)?")
 
 
 @dataclass(frozen=True)
-class Slot:
+class SignatureSlot:
     name: str
     arity: str
     """"" for one value, "?" or "*"."""
@@ -51,11 +51,11 @@ class Slot:
             bindings.setdefault(self.variable, list(actual if self.is_list else actual[:1]))
 
 
-def parse_slots(text: str) -> tuple[Slot, ...]:
+def parse_slots(text: str) -> tuple[SignatureSlot, ...]:
     slots = []
     for part in filter(None, map(str.strip, text.split(","))):
         match = _SLOT.fullmatch(part)
         assert match, part
         name, arity, function, variable = match.groups()
-        slots.append(Slot(name or "", arity or ("*" if variable.endswith("s") else ""), function, variable))
+        slots.append(SignatureSlot(name or "", arity or ("*" if variable.endswith("s") else ""), function, variable))
     return tuple(slots)

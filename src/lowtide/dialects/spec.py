@@ -12,7 +12,7 @@ from xdsl.traits import IsTerminator, OpTrait
 from lowtide.dialects import types
 from lowtide.dialects.core import Attribute, Operation, Type, Value, walk
 from lowtide.dialects.properties import I32_ARRAY, Codec
-from lowtide.dialects.signature import Bindings, Slot, parse_slots
+from lowtide.dialects.signature import Bindings, SignatureSlot, parse_slots
 
 SEGMENTS = "operandSegmentSizes"
 Index = int | Value
@@ -31,8 +31,8 @@ class Effect(IntEnum):
 @dataclass(frozen=True)
 class Spec:
     cls: type[Operation]
-    operands: tuple[Slot, ...] = ()
-    results: tuple[Slot, ...] = ()
+    operands: tuple[SignatureSlot, ...] = ()
+    results: tuple[SignatureSlot, ...] = ()
     syntax: str | None = None
     effect: Effect = Effect.NONE
     """The op's own effect; its regions add theirs."""
@@ -113,7 +113,9 @@ def set_prop(op: Operation, name: str, value: Any) -> None:
     op.properties[name] = SPECS[op.name].properties[name].encode(value)
 
 
-def split(slots: Sequence[Slot], values: Sequence[Any], sizes: Sequence[int] | None = None) -> list[Sequence[Any]]:
+def split(
+    slots: Sequence[SignatureSlot], values: Sequence[Any], sizes: Sequence[int] | None = None
+) -> list[Sequence[Any]]:
     """Share out operands or results among their slots."""
     if sizes is None:
         spare = len(values) - len(slots) + 1

@@ -40,7 +40,7 @@ def _kind(function: Operation, type: Type) -> calls.Kind:
     return calls.Pointer() if dtype == np.uint64 else calls.Plain(dtype)
 
 
-def as_written(module: ModuleOp, public: Mapping[str, Operation]) -> dict[str, calls.Function]:
+def as_written(module: ModuleOp, public: Mapping[str, Operation]) -> dict[str, calls.NativeFunction]:
     functions = control.functions(module)
     kinds = {
         each: [[_kind(each, type) for type in side] for side in control.signature(each)] for each in public.values()
@@ -51,4 +51,4 @@ def as_written(module: ModuleOp, public: Mapping[str, Operation]) -> dict[str, c
         library = Library(code, *symbols.values())
     except RuntimeError as error:
         raise Error(f"the program calls a function that this process does not have: {error}") from None
-    return {name: calls.Function(name, library, symbols[each], *kinds[each]) for name, each in public.items()}
+    return {name: calls.NativeFunction(name, library, symbols[each], *kinds[each]) for name, each in public.items()}

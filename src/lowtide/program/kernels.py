@@ -25,7 +25,7 @@ _PLAIN_LAUNCH = SimpleNamespace(launch_cooperative_grid=False)
 
 
 @dataclass(frozen=True)
-class Kernel(Pickled):
+class TritonKernel(Pickled):
     """It is compiled at its first launch."""
 
     source: KernelSource
@@ -61,7 +61,7 @@ class Kernel(Pickled):
         ]
 
 
-def kernel(module: ModuleOp, function: Operation) -> Kernel:
+def kernel(module: ModuleOp, function: Operation) -> TritonKernel:
     """A kernel's text has it as the only public function."""
     name, (inputs, outputs) = prop(function, "sym_name"), control.signature(function)
     if outputs:
@@ -73,4 +73,4 @@ def kernel(module: ModuleOp, function: Operation) -> Kernel:
     signature = {f"%arg{n}": "fp16" if each == "f16" else each for n, each in enumerate(names)}
     source = KernelSource(name, opt.show(own, locations=True), settings.checks_enabled(), may_fuse())
     elements = [dtype if points else None for dtype, points in zip(dtypes, is_pointer)]
-    return Kernel(source, elements, Launcher(SimpleNamespace(signature=signature), _PLAIN_LAUNCH))
+    return TritonKernel(source, elements, Launcher(SimpleNamespace(signature=signature), _PLAIN_LAUNCH))

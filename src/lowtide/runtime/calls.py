@@ -131,7 +131,7 @@ class Pickled:
 
 
 @dataclass(frozen=True)
-class Function(Pickled):
+class NativeFunction(Pickled):
     name: str
     library: Library
     symbol: str

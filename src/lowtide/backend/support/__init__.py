@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from lowtide.backend.support import quota, scheduler, teams, workers
-from lowtide.backend.support.writer import Writer
+from lowtide.backend.support.writer import SupportBuilder
 from lowtide.dialects.core import ModuleOp, body, walk
 from lowtide.dialects.spec import prop, set_prop
 from lowtide.errors import Error
@@ -22,7 +22,7 @@ def add_support(module: ModuleOp, target: Target, *, is_linked: bool = True) -> 
     """`is_linked` is for a program or library, and not for Python's own copy, which is never unloaded."""
     if not re.match("(x86_64|aarch64)-.*linux", target.triple):
         raise Error(f"Lowtide's threads run on Linux for x86-64 or AArch64, and not on {target.triple}")
-    b = Writer(body(module))
+    b = SupportBuilder(body(module))
     b.target, b.is_guest = target, is_linked
     for name, (fill, inputs) in (scheduler.FUNCTIONS | workers.FUNCTIONS | teams.FUNCTIONS | quota.FUNCTIONS).items():
         define_function(b, name, inputs, fill, "nested" if name in abi.SUPPORT else "private")

@@ -6,7 +6,7 @@ own too: small, counted, not safe under threads or signals, or without an `align
 
 import mmap
 
-from lowtide.backend.support.writer import POINTER, Writer
+from lowtide.backend.support.writer import POINTER, SupportBuilder
 from lowtide.dialects import types
 from lowtide.dialects.core import Value
 from lowtide.dialects.spec import Index
@@ -16,13 +16,13 @@ HUGE_PAGE = 1 << 21
 _MADV_HUGEPAGE = 14
 
 
-def _map(b: Writer, size: Index) -> Value:
+def _map(b: SupportBuilder, size: Index) -> Value:
     """Returns the address of new pages, or 0."""
     protection, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
     return b.max(b.system("mmap", 0, size, protection, flags, -1, 0), 0)
 
 
-def _map_aligned(b: Writer, size: Value) -> Value:
+def _map_aligned(b: SupportBuilder, size: Value) -> Value:
     """Returns the address of new pages at the start of a huge page, or 0. The size is a multiple of a huge page's."""
     start = _map(b, b.add(size, HUGE_PAGE))
     before = b.apply("arith.andi", b.sub(0, start), HUGE_PAGE - 1)
@@ -32,14 +32,14 @@ def _map_aligned(b: Writer, size: Value) -> Value:
     return b.add(start, before)
 
 
-def record(b: Writer, size: int) -> Value:
+def record(b: SupportBuilder, size: int) -> Value:
     """Returns new memory that holds zeros, or null."""
     if b.is_guest:
         return b.pointer(_map(b, size))
     return b.call("calloc", b.index(1), b.index(size), results=[POINTER])[0]
 
 
-def block(b: Writer, least: Value) -> tuple[Value, Value]:
+def block(b: SupportBuilder, least: Value) -> tuple[Value, Value]:
     """Returns new memory that starts a cache line, or null, and the size that it has."""
     is_huge = b.compare("sge", least, 2 * HUGE_PAGE)
     alignment = b.select(is_huge, HUGE_PAGE, CACHE_LINE)
@@ -53,7 +53,7 @@ def block(b: Writer, least: Value) -> tuple[Value, Value]:
     return data, b.select(b.is_set(data), size, b.zero(types.index))
 
 
-def free(b: Writer, data: Value, size: Index) -> None:
+def free(b: SupportBuilder, data: Value, size: Index) -> None:
     """Takes back a record or a block. Null with a size of 0 is nothing."""
     if b.is_guest:
         b.system("munmap", data, size)

@@ -7,7 +7,7 @@ of the groups above it. A container sees only the top of its hierarchy, so a gro
 import os
 from dataclasses import dataclass
 
-from lowtide.backend.support.writer import POINTER, WORD, Functions, Writer
+from lowtide.backend.support.writer import POINTER, WORD, Functions, SupportBuilder
 from lowtide.dialects import types
 from lowtide.dialects.core import Value
 from lowtide.settings import MAX_THREADS
@@ -35,20 +35,20 @@ _HIERARCHIES = (
 )
 
 
-def _open(b: Writer, folder: Value | int, name: Value) -> Value:
+def _open(b: SupportBuilder, folder: Value | int, name: Value) -> Value:
     """Returns a descriptor, or a negative number, with which the later calls fail in turn."""
     return b.system("openat", folder, name, os.O_RDONLY | os.O_CLOEXEC)
 
 
-def _put(b: Writer, place: Value, character: str) -> None:
+def _put(b: SupportBuilder, place: Value, character: str) -> None:
     b.op("llvm.store", [b.constant(ord(character), types.i8), place], alignment=1)
 
 
-def _find(b: Writer, function: str, text: Value, character: str) -> Value:
+def _find(b: SupportBuilder, function: str, text: Value, character: str) -> Value:
     return b.call(function, text, b.constant(ord(character), types.i32), results=[POINTER])[0]
 
 
-def _read(b: Writer, folder: Value | int, name: Value, size: int, text: Value) -> Value:
+def _read(b: SupportBuilder, folder: Value | int, name: Value, size: int, text: Value) -> Value:
     """Returns `text`, filled with the start of the file. It is empty if the file cannot be read."""
     file = _open(b, folder, name)
     _put(b, b.field(text, b.max(b.system("read", file, text, size - 1), 0)), "\0")
@@ -56,7 +56,7 @@ def _read(b: Writer, folder: Value | int, name: Value, size: int, text: Value) -
     return text
 
 
-def _least_quota(b: Writer, marker: Value, mount: Value, quota_file: Value, period_file: Value) -> list[Value]:
+def _least_quota(b: SupportBuilder, marker: Value, mount: Value, quota_file: Value, period_file: Value) -> list[Value]:
     """Returns the fewest CPUs, rounded up, that any of the process's groups in one hierarchy allows."""
     groups = _read(b, _AT_FDCWD, b.string(MEMBERSHIP), _PAGE, b.on_stack(_PAGE))
     line, rest, ten = b.on_stack(_LINE), b.on_stack(8), b.constant(10, types.i32)
@@ -89,7 +89,7 @@ def _least_quota(b: Writer, marker: Value, mount: Value, quota_file: Value, peri
     return [*b.branch(b.is_set(found), walk, lambda: [b.index(MAX_THREADS)])]
 
 
-def allowed_cpus(b: Writer) -> Value:
+def allowed_cpus(b: SupportBuilder) -> Value:
     """Returns the quota in whole CPUs, or `MAX_THREADS` if there is none."""
     least = b.index(MAX_THREADS)
     for each in _HIERARCHIES:

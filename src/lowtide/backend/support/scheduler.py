@@ -11,24 +11,24 @@ import signal
 from collections.abc import Sequence
 
 from lowtide.backend.support.workers import run_on_workers
-from lowtide.backend.support.writer import POINTER, WORD, Functions, Writer
+from lowtide.backend.support.writer import POINTER, WORD, Functions, SupportBuilder
 from lowtide.dialects import types
 from lowtide.dialects.core import Value
 from lowtide.runtime.abi import ABANDONED, INTERRUPTED, NEVER, SHORT_OF_THREADS, Arena, Frame
 
 
-def _share_start(b: Writer, frame: Value, thread: Value) -> Value:
+def _share_start(b: SupportBuilder, frame: Value, thread: Value) -> Value:
     programs, threads = b.get(frame, Frame.PROGRAMS), b.get(frame, Frame.THREADS)
     spare = b.min(thread, b.apply("arith.remsi", programs, threads))
     return b.add(b.mul(thread, b.div(programs, threads)), spare)
 
 
-def _interruptible(b: Writer) -> Value:
+def _interruptible(b: SupportBuilder) -> Value:
     """Holds the first arena of the launch that Ctrl-C stops. Only the main thread's launches can be that."""
     return b.variable("interruptible")
 
 
-def _take_part(b: Writer, frame: Value, thread: Value) -> list[Value]:
+def _take_part(b: SupportBuilder, frame: Value, thread: Value) -> list[Value]:
     own, first = b.arena(frame, thread), b.arena(frame, 0)
     with b.loop(-1, b.get(frame, Frame.THREADS)) as shares:
         share = b.select(b.compare("slt", shares.index, 0), thread, shares.index)
@@ -53,18 +53,18 @@ def _take_part(b: Writer, frame: Value, thread: Value) -> list[Value]:
     return []
 
 
-def _openmp_thread(b: Writer, frame: Value) -> list[Value]:
+def _openmp_thread(b: SupportBuilder, frame: Value) -> list[Value]:
     (thread,) = b.call(b.get(frame, Frame.OMP_THREAD_NUMBER, POINTER), results=[types.i32])
     b.call("lowtide.take_part", frame, b.index(thread))
     return []
 
 
-def _interrupt(b: Writer, signal_number: Value) -> list[Value]:
+def _interrupt(b: SupportBuilder, signal_number: Value) -> list[Value]:
     b.set(b.get(_interruptible(b), 0, POINTER), Arena.STOP, INTERRUPTED, "monotonic")
     return []
 
 
-def _launch(b: Writer, frame: Value) -> list[Value]:
+def _launch(b: SupportBuilder, frame: Value) -> list[Value]:
     """Gives 0 if all went well. Otherwise the arenas of the threads that failed hold their reports."""
     first, threads = b.arena(frame, 0), b.get(frame, Frame.THREADS)
     with b.loop(0, threads) as loop:

@@ -7,7 +7,7 @@ between calls with their blocks, and a program that runs again allocates nothing
 from collections.abc import Callable, Sequence
 
 from lowtide.backend.support import memory, quota
-from lowtide.backend.support.writer import POINTER, WORD, Functions, Writer
+from lowtide.backend.support.writer import POINTER, WORD, Functions, SupportBuilder
 from lowtide.dialects.core import Value
 from lowtide.runtime.abi import CHUNK_WORK, THREAD_WORK, Arena, Chunk, Frame, Team, Threads
 from lowtide.settings import MAX_THREADS, THREADS_VARIABLE
@@ -21,7 +21,9 @@ GUEST_SPARES = 64
 """Mapping pages is slow, so a guest keeps a team for each thread that has called it at once. Python keeps one."""
 
 
-def _each_block(b: Writer, team: Value, start: Sequence[Value], visit: Callable[..., Sequence[Value]]) -> list[Value]:
+def _each_block(
+    b: SupportBuilder, team: Value, start: Sequence[Value], visit: Callable[..., Sequence[Value]]
+) -> list[Value]:
     """`visit` takes a block and some values, and gives the next values. It may free the block."""
 
     def step(block: Value, *values: Value) -> list[Value]:
@@ -30,11 +32,11 @@ def _each_block(b: Writer, team: Value, start: Sequence[Value], visit: Callable[
     return [*b.repeat([b.get(team, Team.BLOCKS, POINTER), *start], lambda block, *_: b.is_set(block), step)][1:]
 
 
-def _free_data(b: Writer, block: Value) -> None:
+def _free_data(b: SupportBuilder, block: Value) -> None:
     memory.free(b, b.get(block, Chunk.DATA, POINTER), b.get(block, Chunk.SIZE))
 
 
-def _allocate(b: Writer, team: Value, bytes: Value) -> list[Value]:
+def _allocate(b: SupportBuilder, team: Value, bytes: Value) -> list[Value]:
     """Takes the smallest free block that fits and is not far too large; failing that, grows the largest below it."""
     size = b.max(b.apply("arith.minui", bytes, MAX_BLOCK), CACHE_LINE)
 
@@ -64,7 +66,7 @@ def _allocate(b: Writer, team: Value, bytes: Value) -> list[Value]:
     return [*b.branch(b.is_set(block), take, lambda: [block])]
 
 
-def _release(b: Writer, team: Value, data: Value, gives_away: Value) -> list[Value]:
+def _release(b: SupportBuilder, team: Value, data: Value, gives_away: Value) -> list[Value]:
     """With `gives_away`, returns the contents in memory that its receiver must `free`, or null if there is none."""
 
     def vacate(block: Value, used: Value) -> list[Value]:
@@ -88,7 +90,7 @@ def _release(b: Writer, team: Value, data: Value, gives_away: Value) -> list[Val
     return [*b.branch(b.is_set(gives_away), copy, lambda: [data])] if b.is_guest else [data]
 
 
-def _default_threads(b: Writer) -> Value:
+def _default_threads(b: SupportBuilder) -> Value:
     """For a program without Python, returns the environment's number, or else the CPUs that the process may use."""
     words = MAX_THREADS // 64
     (text,) = b.call("getenv", b.string(THREADS_VARIABLE), results=[POINTER])
@@ -101,7 +103,7 @@ def _default_threads(b: Writer) -> Value:
     return b.max(b.min(b.select(b.compare("sgt", asked, 0), asked, cpus), MAX_THREADS), 1)
 
 
-def _exchange_spare(b: Writer, team: Value) -> Value:
+def _exchange_spare(b: SupportBuilder, team: Value) -> Value:
     """Puts a team in an empty place and returns null, or for null takes a team out. Failing that, returns the same."""
     size = 8 * (GUEST_SPARES if b.is_guest else 1)
     spares, given = b.variable("spare_teams", size), b.address(team)
@@ -115,7 +117,7 @@ def _exchange_spare(b: Writer, team: Value) -> Value:
     return b.pointer(b.repeat([b.index(0), given], lambda offset, _: b.compare("slt", offset, size), step)[1])
 
 
-def _enter(b: Writer, threads: Value, scratch: Value) -> list[Value]:
+def _enter(b: SupportBuilder, threads: Value, scratch: Value) -> list[Value]:
     """Gives a team whose threads have `scratch` bytes each, or null."""
     spare = _exchange_spare(b, b.zero(POINTER))
     (team,) = b.branch(b.is_set(spare), lambda: [spare], lambda: [memory.record(b, Team.SIZE)])
@@ -142,7 +144,7 @@ def _enter(b: Writer, threads: Value, scratch: Value) -> list[Value]:
     return [*b.branch(b.is_set(team), equip, lambda: [team])]
 
 
-def _leave(b: Writer, team: Value) -> list[Value]:
+def _leave(b: SupportBuilder, team: Value) -> list[Value]:
     def vacate(block: Value) -> list[Value]:
         b.set(block, Chunk.IN_USE, 0)
         return []
@@ -153,7 +155,7 @@ def _leave(b: Writer, team: Value) -> list[Value]:
     return []
 
 
-def _disband(b: Writer, team: Value) -> None:
+def _disband(b: SupportBuilder, team: Value) -> None:
     def free(block: Value) -> list[Value]:
         _free_data(b, block)
         memory.free(b, block, Chunk.RECORD)
@@ -163,7 +165,7 @@ def _disband(b: Writer, team: Value) -> None:
     memory.free(b, team, Team.SIZE)
 
 
-def _unload(b: Writer) -> list[Value]:
+def _unload(b: SupportBuilder) -> list[Value]:
     def step(team: Value) -> list[Value]:
         _disband(b, team)
         return [_exchange_spare(b, b.zero(POINTER))]
@@ -173,14 +175,14 @@ def _unload(b: Writer) -> list[Value]:
     return []
 
 
-def _abandon(b: Writer, place: Value) -> list[Value]:
+def _abandon(b: SupportBuilder, place: Value) -> list[Value]:
     """Gives up the team that is in the place, once only, after a jump out of one of its loops."""
     with b.when(b.is_set(team := b.update(place, 0, "xchg", b.zero(POINTER)))):
         b.call("lowtide_leave", team)
     return []
 
 
-def _run_in_steps(b: Writer, team: Value, arena: Value, begin: Value, end: Value) -> list[Value]:
+def _run_in_steps(b: SupportBuilder, team: Value, arena: Value, begin: Value, end: Value) -> list[Value]:
     """Runs a chunk of the team's task, but not much of it once the launch is stopped. A chunk can take minutes."""
 
     def goes_on(at: Value, status: Value) -> Value:
@@ -194,7 +196,7 @@ def _run_in_steps(b: Writer, team: Value, arena: Value, begin: Value, end: Value
     return [b.repeat([begin, b.index(0)], goes_on, step)[1]]
 
 
-def _parallel(b: Writer, team: Value, task: Value, closure: Value, count: Value, work: Value) -> list[Value]:
+def _parallel(b: SupportBuilder, team: Value, task: Value, closure: Value, count: Value, work: Value) -> list[Value]:
     """Runs `task` as a kernel of `count` programs, whose one argument is the closure. Gives a failed one's status."""
     work = b.max(b.apply("arith.minui", work, 1 << 30), 1)
     worth = b.div(b.mul(b.min(count, 1 << 30), work), THREAD_WORK)

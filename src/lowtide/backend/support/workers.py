@@ -12,7 +12,7 @@ import signal
 from collections.abc import Callable
 
 from lowtide.backend.support import memory
-from lowtide.backend.support.writer import POINTER, WORD, Functions, Writer
+from lowtide.backend.support.writer import POINTER, WORD, Functions, SupportBuilder
 from lowtide.dialects import types
 from lowtide.dialects.core import Value
 from lowtide.runtime.abi import BUSY, INTERRUPTED, QUIT, Arena, Frame, Pool, Worker
@@ -27,7 +27,7 @@ _PROCESS_BITS = 22
 _RECORDS = MAX_THREADS * Worker.SIZE
 
 
-def _spin(b: Writer, is_waiting: Callable[[], Value]) -> None:
+def _spin(b: SupportBuilder, is_waiting: Callable[[], Value]) -> None:
     """Wait for a while without sleeping."""
 
     def pause(turn: Value) -> list[Value]:
@@ -38,29 +38,29 @@ def _spin(b: Writer, is_waiting: Callable[[], Value]) -> None:
     b.repeat([b.index(0)], lambda turn: b.all(b.compare("slt", turn, SPINS), is_waiting()), pause)
 
 
-def _job(b: Writer, worker: Value) -> Value:
+def _job(b: SupportBuilder, worker: Value) -> Value:
     return b.get(worker, Worker.JOB, ordering="seq_cst")
 
 
-def _record(b: Writer, number: Value) -> Value:
+def _record(b: SupportBuilder, number: Value) -> Value:
     return b.field(b.get(_pool(b), Pool.WORKERS, POINTER), b.mul(number, Worker.SIZE))
 
 
-def _save_float_mode(b: Writer, worker: Value) -> None:
+def _save_float_mode(b: SupportBuilder, worker: Value) -> None:
     if b.target.is_x86:
         b.call("llvm.x86.sse.stmxcsr", b.field(worker, Worker.FLOAT_MODE))
     else:
         b.set(worker, Worker.FLOAT_MODE, b.call("llvm.aarch64.get.fpcr", results=[WORD])[0])
 
 
-def _take_float_mode(b: Writer, worker: Value) -> None:
+def _take_float_mode(b: SupportBuilder, worker: Value) -> None:
     if b.target.is_x86:
         b.call("llvm.x86.sse.ldmxcsr", b.field(worker, Worker.FLOAT_MODE))
     else:
         b.call("llvm.aarch64.set.fpcr", b.get(worker, Worker.FLOAT_MODE))
 
 
-def _serve(b: Writer, worker: Value) -> list[Value]:
+def _serve(b: SupportBuilder, worker: Value) -> list[Value]:
     def is_idle() -> Value:
         return b.compare("eq", _job(b, worker), 0)
 
@@ -83,7 +83,7 @@ def _serve(b: Writer, worker: Value) -> list[Value]:
     return []
 
 
-def _start(b: Writer, process: Value, wanted: Value) -> None:
+def _start(b: SupportBuilder, process: Value, wanted: Value) -> None:
     """Starts workers until there are as many as wanted, or the system refuses one."""
     pool = _pool(b)
 
@@ -109,7 +109,7 @@ def _start(b: Writer, process: Value, wanted: Value) -> None:
     b.repeat([b.is_set(b.get(pool, Pool.WORKERS))], needs_more, start_one)
 
 
-def _hire(b: Writer, process: Value, wanted: Value) -> Value:
+def _hire(b: SupportBuilder, process: Value, wanted: Value) -> Value:
     """Returns how many of the wanted workers there are. They inherit the signals that are blocked while they start."""
     with b.when(b.compare("slt", _started(b, process), wanted)):
         blocked, saved = b.on_stack(8), b.on_stack(8)
@@ -122,19 +122,19 @@ def _hire(b: Writer, process: Value, wanted: Value) -> Value:
     return helpers
 
 
-def _offer(b: Writer, worker: Value, job: Value) -> None:
+def _offer(b: SupportBuilder, worker: Value, job: Value) -> None:
     b.set(worker, Worker.JOB, job, "seq_cst")
     with b.when(b.is_set(b.get(worker, Worker.ASLEEP, ordering="seq_cst"))):
         b.update(worker, Worker.WAKE_UPS, "add", b.index(1), "seq_cst")
         b.system("futex", b.field(worker, Worker.WAKE_UPS), _FUTEX_WAKE, 1)
 
 
-def _yield(b: Writer) -> list[Value]:
+def _yield(b: SupportBuilder) -> list[Value]:
     b.system("sched_yield")
     return []
 
 
-def _wait_for(b: Writer, frame: Value, helpers: Value) -> None:
+def _wait_for(b: SupportBuilder, frame: Value, helpers: Value) -> None:
     """An offer that a worker has not yet seen is taken back, since nothing is left to do."""
     with b.loop(0, helpers) as loop:
         worker = _record(b, loop.index)
@@ -147,7 +147,7 @@ def _wait_for(b: Writer, frame: Value, helpers: Value) -> None:
         b.repeat([], is_busy, lambda: _yield(b))
 
 
-def _share(b: Writer, frame: Value, helpers: Value) -> None:
+def _share(b: SupportBuilder, frame: Value, helpers: Value) -> None:
     with b.loop(0, helpers) as loop:
         _save_float_mode(b, worker := _record(b, loop.index))
         _offer(b, worker, b.address(frame))
@@ -155,27 +155,27 @@ def _share(b: Writer, frame: Value, helpers: Value) -> None:
     _wait_for(b, frame, helpers)
 
 
-def _pool(b: Writer) -> Value:
+def _pool(b: SupportBuilder) -> Value:
     return b.variable("pool", Pool.SIZE)
 
 
-def _started(b: Writer, process: Value) -> Value:
+def _started(b: SupportBuilder, process: Value) -> Value:
     """Returns how many workers there are in this process."""
     return b.select(b.compare("eq", b.get(_pool(b), Pool.PROCESS), process), b.get(_pool(b), Pool.STARTED), 0)
 
 
-def _ticket(b: Writer, process: Value, frame: Value) -> Value:
+def _ticket(b: SupportBuilder, process: Value, frame: Value) -> Value:
     """Returns what the lock holds for a launch. In a guest, each frame has a page of its own."""
     return b.add(b.apply("arith.shli", b.apply("arith.shrui", b.address(frame), 12), _PROCESS_BITS), process)
 
 
-def _try_lock(b: Writer, process: Value, frame: Value) -> list[Value]:
+def _try_lock(b: SupportBuilder, process: Value, frame: Value) -> list[Value]:
     holder, ticket = b.get(_pool(b), Pool.LOCK, ordering="monotonic"), _ticket(b, process, frame)
     is_free = b.compare("ne", b.apply("arith.andi", holder, (1 << _PROCESS_BITS) - 1), process)
     return [*b.branch(is_free, lambda: [b.swap(_pool(b), Pool.LOCK, holder, ticket)], lambda: [is_free])]
 
 
-def _stop(b: Writer, unused: Value) -> list[Value]:
+def _stop(b: SupportBuilder, unused: Value) -> list[Value]:
     """If a launch has the workers, its own thread will stop them in turn. The next launch starts new ones."""
     pool, process = _pool(b), b.system("getpid")
     with b.when(_try_lock(b, process, b.zero(POINTER))[0]):
@@ -191,7 +191,7 @@ def _stop(b: Writer, unused: Value) -> list[Value]:
     return []
 
 
-def _recall(b: Writer, frame: Value) -> list[Value]:
+def _recall(b: SupportBuilder, frame: Value) -> list[Value]:
     """Ends a launch that its thread is jumping out of. On return, no worker will touch the program's memory again."""
     process = b.system("getpid")
     with b.when(b.compare("eq", b.get(_pool(b), Pool.LOCK, ordering="monotonic"), _ticket(b, process, frame))):
@@ -201,7 +201,7 @@ def _recall(b: Writer, frame: Value) -> list[Value]:
     return []
 
 
-def run_on_workers(b: Writer, frame: Value) -> Value:
+def run_on_workers(b: SupportBuilder, frame: Value) -> Value:
     """Gives whether the launch ran. Only one whose programs must run together can fail to."""
     process = b.system("getpid")
     wanted, together = b.sub(b.get(frame, Frame.THREADS), 1), b.is_set(b.get(frame, Frame.TOGETHER))

@@ -29,7 +29,7 @@ _SYSTEM_CALLS = {
 """Their numbers on x86-64 and on AArch64."""
 
 
-class Writer(Builder):
+class SupportBuilder(Builder):
     target: Target
     is_guest: bool
     """Whether the code will be linked into a user's program, and is not Python's own copy."""

@@ -13,7 +13,7 @@ MAX_SHUFFLED_STEP = 4
 
 
 @dataclass(frozen=True)
-class Access:
+class VectorAccess:
     b: Builder
     type: Type
     """The vector that is loaded or stored."""

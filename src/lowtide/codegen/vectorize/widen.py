@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from lowtide.codegen.floats.vector_math.support import any_lane
-from lowtide.codegen.vectorize.accesses import Access
+from lowtide.codegen.vectorize.accesses import VectorAccess
 from lowtide.codegen.vectorize.lanes import Unknown
 from lowtide.codegen.vectorize.runs import Run
 from lowtide.dialects import types
@@ -99,16 +99,16 @@ class Widener:
                 b.remake(op, [b.advance(first, offset)])
         return []
 
-    def _access(self, pointer: Value, data: Value, mask: Value | None) -> Access:
+    def _access(self, pointer: Value, data: Value, mask: Value | None) -> VectorAccess:
         b, run, type = self.b, self._run, types.vector(self.width, data.type)
 
         def addresses() -> Value:
             return self.vector(self._get(pointer))
 
         if not self._is_linear(pointer):
-            return Access(b, type, b.lane(addresses(), 0), None, addresses, mask)
+            return VectorAccess(b, type, b.lane(addresses(), 0), None, addresses, mask)
         assert run is not None and self._offset is not None
-        return Access(
+        return VectorAccess(
             b, type, run.advance(b, pointer, run.first(pointer), self._offset), run.step(pointer), addresses, mask
         )
 

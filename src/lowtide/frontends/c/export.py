@@ -15,7 +15,7 @@ from lowtide.frontends.c import clang
 from lowtide.frontends.c.emit.nest_to_affine import nest_to_affine
 from lowtide.frontends.c.importer.importer import Imported, import_function, import_loop
 from lowtide.frontends.c.importer.llvm_text import Module
-from lowtide.frontends.c.importer.loops import Graph, Loop
+from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
 from lowtide.frontends.c.importer.prepare import prepare
 from lowtide.frontends.c.model.model import Unsupported
 from lowtide.frontends.c.optimise import limited_effort
@@ -49,7 +49,7 @@ class _Exporter:
         self.names: list[str] = []
         self.notes: list[str] = []
 
-    def add_loop(self, graph: Graph, loop: Loop) -> None:
+    def add_loop(self, graph: Graph, loop: NaturalLoop) -> None:
         place = graph.position(self.source, loop)
         name = f"{graph.function.name}.line{place.line if place else 0}"
         name += f".{len(self.names)}" * (name in self.names)

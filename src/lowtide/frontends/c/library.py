@@ -23,7 +23,7 @@ from lowtide.runtime.calls import Pickled
 
 
 @dataclass(frozen=True)
-class Function(Pickled):
+class CFunction(Pickled):
     name: str
     signature: Signature | None
     library: ctypes.CDLL
@@ -44,7 +44,7 @@ class Function(Pickled):
         return prototype((self.name, self.library))(*converted)
 
 
-def load(path: Path | str, options: Sequence[str] = ()) -> dict[str, Function]:
+def load(path: Path | str, options: Sequence[str] = ()) -> dict[str, CFunction]:
     """Returns every function that is not `static`. The options are a C compiler's, such as `-D` and `-ffast-math`."""
     source, target = clang.source_file(path), host.target()
     cpu = f"-m{'arch' if target.is_x86 else 'cpu'}={settings.target_cpu() or 'native'}"
@@ -64,7 +64,7 @@ def load(path: Path | str, options: Sequence[str] = ()) -> dict[str, Function]:
     public = {name: each for name, each in described.functions.items() if not _PRIVATE & {*each.prefix.split()}}
     constants = enumerators(described)
     return {
-        name: Function(name, signature(described, each, declarations, constants), library)
+        name: CFunction(name, signature(described, each, declarations, constants), library)
         for name, each in public.items()
     }
 

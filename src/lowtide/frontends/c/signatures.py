@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from lowtide.frontends.c.importer.llvm_text import Function, Module
+from lowtide.frontends.c.importer.llvm_text import LlvmFunction, Module
 from lowtide.frontends.c.lengths import Declarations, Length
 from lowtide.runtime.calls import Array, as_array, has_shape
 
@@ -41,7 +41,7 @@ class Number:
 
 
 @dataclass(frozen=True)
-class Pointer:
+class CPointer:
     dtype: np.dtype[Any] | None
     """None for `void` and structs, which take an array of any type."""
     row: tuple[int | None, ...]
@@ -87,8 +87,8 @@ class Pointer:
 @dataclass(frozen=True)
 class Signature:
     names: list[str]
-    parameters: list[Number | Pointer]
-    result: Number | Pointer | None
+    parameters: list[Number | CPointer]
+    result: Number | CPointer | None
     constants: Mapping[str, int]
     """The values of the file's enumerations."""
 
@@ -114,7 +114,7 @@ def enumerators(module: Module) -> dict[str, int]:
 
 
 def signature(
-    module: Module, function: Function, declarations: Declarations, constants: Mapping[str, int]
+    module: Module, function: LlvmFunction, declarations: Declarations, constants: Mapping[str, int]
 ) -> Signature | None:
     """Returns None if a value cannot be passed: a struct, a complex number, or a variable list of arguments."""
     subprogram = function.head.rpartition("!dbg ")[2].split()[0]
@@ -126,7 +126,7 @@ def signature(
     named = {module.field(each, "arg"): module.field(each, "name") for each in variables}
     names, declared = [named.get(str(n + 1)) or str(n) for n in range(len(nodes))], module.field(subprogram, "name")
     parameters = [
-        replace(kind, lengths=declarations.lengths(declared or "", name)) if isinstance(kind, Pointer) else kind
+        replace(kind, lengths=declarations.lengths(declared or "", name)) if isinstance(kind, CPointer) else kind
         for name, kind in zip(names, parameters)
     ]
     return Signature(names, parameters, returned, constants)
@@ -152,7 +152,7 @@ def _dtype(module: Module, node: str | None) -> np.dtype[Any] | None:
     return np.dtype(f"{kind}{bits // 8}") if kind and bits in ((32, 64) if kind == "f" else (8, 16, 32, 64)) else None
 
 
-def _kind(module: Module, node: str | None) -> Number | Pointer | None:
+def _kind(module: Module, node: str | None) -> Number | CPointer | None:
     node, _ = _resolved(module, node)
     if _tag(module, node) != "pointer_type":
         dtype = _dtype(module, node)
@@ -165,4 +165,4 @@ def _kind(module: Module, node: str | None) -> Number | Pointer | None:
         is_const |= is_inner_const
     is_text = module.field(node, "name") == "char"
     size = 8 if _tag(module, node) == "pointer_type" else int(module.field(node, "size") or 0) // 8
-    return Pointer(None if is_text else _dtype(module, node), tuple(row), is_const, size)
+    return CPointer(None if is_text else _dtype(module, node), tuple(row), is_const, size)

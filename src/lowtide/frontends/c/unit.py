@@ -15,7 +15,7 @@ from lowtide.frontends.c.emit.splice import Replacement, splice
 from lowtide.frontends.c.importer.conventions import obstacle
 from lowtide.frontends.c.importer.importer import import_loop
 from lowtide.frontends.c.importer.llvm_text import Module
-from lowtide.frontends.c.importer.loops import Graph, Loop
+from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
 from lowtide.frontends.c.importer.prepare import prepare, target_of
 from lowtide.frontends.c.model.model import Unsupported
 from lowtide.frontends.c.nests import Nests
@@ -77,7 +77,7 @@ def translate(source: Path | str, bitcode: bytes) -> Unit:
     return unit
 
 
-def _try_loop(unit: Unit, graph: Graph, loop: Loop, stem: str) -> None:
+def _try_loop(unit: Unit, graph: Graph, loop: NaturalLoop, stem: str) -> None:
     """If a nest cannot be raised, those inside it may be."""
     symbol, target = f"{stem}_{len(unit.replacements)}", target_of(unit.module, graph.function)
     try:

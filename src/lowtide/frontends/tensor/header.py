@@ -17,7 +17,7 @@ def identifier(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Function:
+class Prototype:
     inputs: Sequence[Parameter]
     outputs: Sequence[Parameter]
 
@@ -33,7 +33,7 @@ def _remark(parameter: Parameter) -> str:
     return f" /* {sizes}{parameter.dtype} */"
 
 
-def _declaration(name: str, function: Function) -> str:
+def _declaration(name: str, function: Prototype) -> str:
     records, parameters = [], []
     for n, each in enumerate(function.inputs):
         type = f"{_c_type(each)} " if each.shape is None else f"const {_c_type(each)} *"
@@ -50,7 +50,7 @@ def _declaration(name: str, function: Function) -> str:
     return f"{''.join(records)}int {name}({listed});\n"
 
 
-def header(functions: Mapping[str, Function], error_function: str) -> str:
+def header(functions: Mapping[str, Prototype], error_function: str) -> str:
     declarations = "\n".join(_declaration(*pair) for pair in functions.items())
     return f"""{FIRST_LINE}
  *

@@ -12,13 +12,13 @@ from lowtide import garbage
 from lowtide.backend import codegen, prebuilt
 from lowtide.backend.linker import link_library
 from lowtide.backend.support import add_support
-from lowtide.backend.support.writer import POINTER, WORD, Writer
+from lowtide.backend.support.writer import POINTER, WORD, SupportBuilder
 from lowtide.dialects import control, types
 from lowtide.dialects.core import ModuleOp, Type, Value, body
 from lowtide.dialects.spec import set_prop
 from lowtide.errors import Error, check_replaceable, failing_to, located
 from lowtide.frontends.tensor.compile import compile_function
-from lowtide.frontends.tensor.header import FIRST_LINE, Function, header, identifier
+from lowtide.frontends.tensor.header import FIRST_LINE, Prototype, header, identifier
 from lowtide.frontends.tensor.source import Source, read
 from lowtide.rewrite.functions import define_function
 from lowtide.rewrite.symbols import rename_symbols
@@ -44,7 +44,7 @@ def _argument_types(parameter: Parameter) -> list[Type]:
 class _Library:
     def __init__(self, prefix: str, target: Target) -> None:
         self.prefix, self.target, self.module = prefix, target, ModuleOp([])
-        self.functions: dict[str, Function] = {}
+        self.functions: dict[str, Prototype] = {}
         self.constants: list[Array] = []
         self.messages: list[str] = []
 
@@ -57,17 +57,17 @@ class _Library:
             rename_symbols(module, lambda old: f"part{number}.{old}")
             for function in control.functions(module):
                 set_prop(function, "sym_visibility", "private")
-                Writer(body(self.module)).move(function)
+                SupportBuilder(body(self.module)).move(function)
             return b""
 
         code = compile_function(source.module, name, self.target, adopt)
         memory, offsets = tensors.prepare(name, code, source.resources, prebuilt.support(host.target()))
-        function = self.functions[symbol] = Function(
+        function = self.functions[symbol] = Prototype(
             code.main.inputs[: len(code.main.inputs) - len(offsets)], code.main.outputs
         )
         inputs, first = [type for each in function.inputs for type in _argument_types(each)], len(self.messages)
 
-        def enter(b: Writer, *arguments: Value) -> list[Value]:
+        def enter(b: SupportBuilder, *arguments: Value) -> list[Value]:
             prepared = [b.field(b.function(f"{self.prefix}.constants{number}"), offset) for offset in offsets]
             words = [*arguments[: len(inputs)], *prepared, *arguments[len(inputs) :]]
             slots = b.value("llvm.alloca", [b.index(len(words))], POINTER, elem_type=types.i64)
@@ -76,20 +76,20 @@ class _Library:
             (status,) = b.call(f"part{number}.{ENTRY}", b.zero(POINTER), slots, results=[WORD])
             return [b.cast(b.select(b.compare("sgt", status, 0), b.add(status, first), status), types.i32)]
 
-        define_function(Writer(body(self.module)), symbol, [*inputs, *[POINTER] * len(function.outputs)], enter)
+        define_function(SupportBuilder(body(self.module)), symbol, [*inputs, *[POINTER] * len(function.outputs)], enter)
         self.constants.append(memory)
         self.messages += [located(site.position, f"in {name}: {site.text}") for site in code.main.sites]
 
     def finish(self, *, with_data: bool) -> str:
         """Gives LLVM IR. Without the data, it has a marker and then zeros for each function's constants."""
 
-        def explain(b: Writer, status: Value) -> list[Value]:
+        def explain(b: SupportBuilder, status: Value) -> list[Value]:
             result = b.value("rt.string", [], POINTER, text="no error")
             for number, text in [(OUT_OF_MEMORY, "there is not enough memory"), *enumerate(self.messages, 1)]:
                 result = b.select(b.compare("eq", status, number), b.value("rt.string", [], POINTER, text=text), result)
             return [result]
 
-        define_function(Writer(body(self.module)), f"{self.prefix}_error", [types.i32], explain)
+        define_function(SupportBuilder(body(self.module)), f"{self.prefix}_error", [types.i32], explain)
         lines = [codegen.llvm_ir(add_support(self.module, self.target), self.target)]
         for number, memory in enumerate(self.constants):
             head = memory.tobytes() if with_data else _MARKER.format(number).encode()[: memory.size]

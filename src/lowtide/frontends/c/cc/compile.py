@@ -16,7 +16,7 @@ import llvmlite.binding as llvm
 from lowtide.errors import InternalError
 from lowtide.frontends.c import clang
 from lowtide.frontends.c.cc import outputs
-from lowtide.frontends.c.cc.jobs import Job
+from lowtide.frontends.c.cc.jobs import ClangJob
 
 OWN_OPTIONS = ("-Rpass", "-Rpass-missed")
 """Without a pattern, these ask for Lowtide's remarks and not for those of every pass in LLVM."""
@@ -24,7 +24,7 @@ _NOT_IN_THE_IR = r"-(coverage-|f(sanitize|profile|openmp|lto|exceptions|freestan
 """What changes the code of a file only after the front end. Other options are judged by the IR that they lead to."""
 
 
-def remarks_asked(job: Job) -> set[str]:
+def remarks_asked(job: ClangJob) -> set[str]:
     kinds = set()
     for option in job.matching("-R(pass|pass-missed)(?:=(.*))?"):
         with suppress(re.error):  # clang reports it.
@@ -33,7 +33,7 @@ def remarks_asked(job: Job) -> set[str]:
     return kinds
 
 
-def why_not_optimised(job: Job) -> str | None:
+def why_not_optimised(job: ClangJob) -> str | None:
     """Returns the reason why a job on a C file is left to clang, or None if Lowtide takes part in it."""
     levels = job.matching(r"-O(\d*|fast|[gsz])")
     if not levels or levels[-1][1] in ("0", "g", "s", "z"):
@@ -47,19 +47,19 @@ def why_not_optimised(job: Job) -> str | None:
     return None
 
 
-def _front_end(job: Job, bitcode: Path) -> Job:
+def _front_end(job: ClangJob, bitcode: Path) -> ClangJob:
     """The order of each value's uses is kept, since the code that LLVM makes depends on it."""
     words = ["-emit-llvm-bc" if word == "-emit-obj" else word for word in job.writing(bitcode).words]
-    return Job([*words[:-3], "-emit-llvm-uselists", *clang.UNOPTIMISED, *words[-3:]])
+    return ClangJob([*words[:-3], "-emit-llvm-uselists", *clang.UNOPTIMISED, *words[-3:]])
 
 
-def _back_end(job: Job, code: Path, output: Path) -> Job:
+def _back_end(job: ClangJob, code: Path, output: Path) -> ClangJob:
     """The file of diagnostics stays the front end's."""
     diagnostics = ("-serialize-diagnostic-file", job.value("-serialize-diagnostic-file") or "-v")
-    return Job([*job.writing(output).without("-v", *diagnostics).words[:-2], "ir", str(code)])
+    return ClangJob([*job.writing(output).without("-v", *diagnostics).words[:-2], "ir", str(code)])
 
 
-def compile(job: Job, remarks: set[str], folder: Path) -> int:
+def compile(job: ClangJob, remarks: set[str], folder: Path) -> int:
     """Returns the exit status. The folder is for this job alone."""
     bitcode, host, plain = folder / "unit.bc", folder / "host.o", folder / "plain.o"
     front = _front_end(job, bitcode).run(capture=True)

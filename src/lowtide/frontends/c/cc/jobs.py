@@ -22,7 +22,7 @@ _LOGGED = re.compile(r'"([^"\\]*(?:\\.[^"\\]*)*)"|^\[Logging clang options\]$', 
 
 
 @dataclass(frozen=True)
-class Job:
+class ClangJob:
     words: Sequence[str]
 
     def value(self, option: str) -> str | None:
@@ -53,13 +53,13 @@ class Job:
     def output(self) -> str | None:
         return self.value("-o")
 
-    def writing(self, output: Path) -> "Job":
+    def writing(self, output: Path) -> "ClangJob":
         """Returns the same job with another output file."""
         place = self.words.index("-o") + 1
-        return Job([*self.words[:place], str(output), *self.words[place + 1 :]])
+        return ClangJob([*self.words[:place], str(output), *self.words[place + 1 :]])
 
-    def without(self, *unwanted: str) -> "Job":
-        return Job([word for word in self.words if word not in unwanted])
+    def without(self, *unwanted: str) -> "ClangJob":
+        return ClangJob([word for word in self.words if word not in unwanted])
 
     def run(self, *, capture: bool = False) -> subprocess.CompletedProcess[bytes]:
         """Runs the job on this process's own files. With `capture`, its messages are returned and not shown."""
@@ -88,7 +88,7 @@ class Plan:
     status: int
     messages: bytes
     """What the driver has to say: its errors and warnings, and its answer to `-v`."""
-    jobs: Sequence[Job]
+    jobs: Sequence[ClangJob]
 
 
 def plan(arguments: Sequence[str], folder: Path) -> Plan:
@@ -109,4 +109,4 @@ def plan(arguments: Sequence[str], folder: Path) -> Plan:
             jobs.append([])
         else:
             jobs[-1].append(re.sub(r"\\(.)", r"\1", word[1]))
-    return Plan(done.returncode, done.stderr, [*map(Job, jobs)])
+    return Plan(done.returncode, done.stderr, [*map(ClangJob, jobs)])

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lowtide.errors import failing_to
-from lowtide.frontends.c.cc.jobs import Job
+from lowtide.frontends.c.cc.jobs import ClangJob
 
 
 def is_plain(output: str) -> bool:
@@ -28,7 +28,7 @@ def drafted(output: str) -> Iterator[Path]:
             draft.replace(output)
 
 
-def run_whole(job: Job) -> int:
+def run_whole(job: ClangJob) -> int:
     """Runs an assembler or a linker, which would otherwise write its output in place. Returns the exit status."""
     output = job.output
     # A linker names its output in a dependency file, and refuses an output that is also an input.

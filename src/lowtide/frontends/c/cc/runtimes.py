@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from lowtide.frontends.c import clang
-from lowtide.frontends.c.cc.jobs import Job
+from lowtide.frontends.c.cc.jobs import ClangJob
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,11 @@ PROFILES = Runtime("profiling", "libclang_rt.profile.a", None, "libclang-rt-dev"
 OPENMP = Runtime("-fopenmp", "libomp.so", "libgomp.so", "libomp-dev")
 
 
-def _checks(job: Job, option: str) -> set[str]:
+def _checks(job: ClangJob, option: str) -> set[str]:
     return {name for each in job.matching(f"{option}=(.*)") for name in each[1].split(",")}
 
 
-def _needs(job: Job) -> Iterator[Runtime]:
+def _needs(job: ClangJob) -> Iterator[Runtime]:
     missing = {each[1] for each in job.matching(r".*/libclang_rt\.([a-z]+).*") if not os.path.exists(each[0])}
     if missing - {"profile", "builtins"} or (
         job.language and _checks(job, "-fsanitize") - _checks(job, "-fsanitize-trap")
@@ -58,7 +58,7 @@ def _has(compiler: Sequence[str], library: str | None) -> bool:
     return any(os.path.isabs(subprocess.run(each, capture_output=True, check=False).stdout) for each in commands)
 
 
-def lacking(jobs: Sequence[Job]) -> list[Runtime]:
+def lacking(jobs: Sequence[ClangJob]) -> list[Runtime]:
     """Returns the libraries that the jobs need, now or when their code is linked, and the bundled clang cannot find."""
     needed = dict.fromkeys(runtime for job in jobs for runtime in _needs(job))
     return [each for each in needed if not _has(clang.COMMAND, each.of_clang)]

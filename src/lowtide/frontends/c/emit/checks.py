@@ -17,7 +17,7 @@ from lowtide.dialects.core import Value
 from lowtide.frontends.c.emit.values import Evaluator
 from lowtide.frontends.c.model import sets, subscripts
 from lowtide.frontends.c.model.model import Array, Expr, Hoisted, Index, Nest, Range, Scope, Symbol, Unsupported
-from lowtide.frontends.c.model.subscripts import Layout, Shape
+from lowtide.frontends.c.model.subscripts import ArrayShape, Shape
 
 WIDE = types.integer(128)
 LIMIT = 1 << 31
@@ -137,7 +137,7 @@ def _stays_in_rows(e: Evaluator, box: _Box) -> Value:
     return b.apply("arith.ori", b.all(*conditions), b.negate(box.is_used))
 
 
-def check_arrays(e: Evaluator, nest: Nest, layouts: Mapping[Array, Layout]) -> None:
+def check_arrays(e: Evaluator, nest: Nest, layouts: Mapping[Array, ArrayShape]) -> None:
     b, written = e.b, nest.written
     hoisted = (each.access for each in nest.invariants if isinstance(each, Hoisted))
     regions = [(array, layout, array in written) for array, layout in layouts.items()]

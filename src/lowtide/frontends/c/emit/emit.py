@@ -13,16 +13,16 @@ from lowtide.dialects.spec import Index as Size
 from lowtide.frontends.c.emit.checks import require
 from lowtide.frontends.c.emit.flow import Flow
 from lowtide.frontends.c.emit.products import emit_product
-from lowtide.frontends.c.emit.values import Buffer, ceiling, has_checked_root
+from lowtide.frontends.c.emit.values import ScratchArray, ceiling, has_checked_root
 from lowtide.frontends.c.model import algebra, sets
 from lowtide.frontends.c.model.model import Access, Expr, Nest, Poly, Statement, iterator
 from lowtide.frontends.c.schedule.plan import (
+    Execute,
     For,
     Interior,
+    MatmulNode,
     Mode,
     Node,
-    Product,
-    Run,
     Strips,
     TimeTiles,
     Wavefront,
@@ -56,7 +56,7 @@ class Emitter(Flow):
             size = b.mul(size, b.select(self.e.holds(line.params()), b.min(self.e.length(line), MAX_TEMPORARY + 1), 1))
             require(self.e, b.compare("sle", size, MAX_TEMPORARY // home.elements), "temporaries are not too large")
         start = b.value("rt.allocate", [b.mul(size, home.elements * types.size(home.type))], ptr.POINTER)
-        self.e.buffers[home.array] = Buffer(
+        self.e.buffers[home.array] = ScratchArray(
             b.view(b.buffer_at(start, home.type), 0, [b.mul(size, home.elements)], [1]), axes[::-1], size
         )
         return start
@@ -71,7 +71,7 @@ class Emitter(Flow):
             length = prod(each.size for each in strips)
             memory = b.value("memref.alloc", [], types.memref((length * home.elements,), home.type, (1,)))
             axes = [(axis, self.e.frame.symbols[each.first.name], 1) for axis, each in zip(home.axes, strips)]
-            self.e.buffers[home.array] = Buffer(memory, axes, length)
+            self.e.buffers[home.array] = ScratchArray(memory, axes, length)
         for each in node.body:
             self.node(each)
         for frame in self.frames:
@@ -81,14 +81,14 @@ class Emitter(Flow):
 
     def node(self, node: Node) -> None:
         e = self.e
-        if isinstance(node, Run):
+        if isinstance(node, Execute):
             return self.when(e.holds(node.condition), node, lambda: self.run(node))
-        assert isinstance(node, For | Strips | TimeTiles | Wavefront | Product)
+        assert isinstance(node, For | Strips | TimeTiles | Wavefront | MatmulNode)
         extent = _extent(node)
 
         def build() -> None:
             with e.assuming(extent.params()):
-                if isinstance(node, Product):
+                if isinstance(node, MatmulNode):
                     emit_product(e, node, self.target)
                     self.restore([], [])
                 elif isinstance(node, Strips):
@@ -102,12 +102,12 @@ class Emitter(Flow):
 
         return None if e.known.is_disjoint(extent.params()) else self.when(e.holds(extent.params()), node, build)
 
-    def run(self, node: Run) -> None:
+    def run(self, node: Execute) -> None:
         for frame in list(self.frames):
             with self.using([frame]):
                 self.guarded(node, node.statement.scope.guards)
 
-    def guarded(self, node: Run, guards: Sequence[Expr]) -> None:
+    def guarded(self, node: Execute, guards: Sequence[Expr]) -> None:
         e, statement = self.e, node.statement
         if guards:
             condition = e.value(guards[0])
@@ -157,7 +157,7 @@ class Emitter(Flow):
                 "memref.copy",
                 [b.corner(each, [height, width]) for each in (source, b.view(memory, 0, [side, side], [side, 1]))],
             )
-            e.copies[access.cell] = Buffer(memory, [(node.axis, top, side), (row.axis, left, 1)], 0)
+            e.copies[access.cell] = ScratchArray(memory, [(node.axis, top, side), (row.axis, left, 1)], 0)
         yield
         e.copies = {}
 
@@ -321,9 +321,9 @@ class Emitter(Flow):
         self.repeat(node, ceiling(b, b.add(b.sub(bottom, top), 1), node.copies), None, band)
 
 
-def _extent(node: For | Strips | TimeTiles | Wavefront | Product) -> isl.Set:
+def _extent(node: For | Strips | TimeTiles | Wavefront | MatmulNode) -> isl.Set:
     """A set that is empty if the node does nothing."""
-    if isinstance(node, Product):
+    if isinstance(node, MatmulNode):
         return node.points
     if isinstance(node, TimeTiles):
         return node.strips[0].line

@@ -8,7 +8,7 @@ from functools import reduce
 from lowtide.dialects import ptr, types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Value
-from lowtide.frontends.c.emit.values import Cell, Evaluator, Frame
+from lowtide.frontends.c.emit.values import Cell, Evaluator, Iteration
 from lowtide.frontends.c.model.model import Access, Statement
 from lowtide.frontends.c.schedule.plan import For, Mode, Node, Work
 from lowtide.target import Target
@@ -29,26 +29,26 @@ class Flow:
         self.frames = [e.frame]
         self.in_vector = False
 
-    def each_frame(self) -> Iterator[Frame]:
+    def each_frame(self) -> Iterator[Iteration]:
         for frame in self.frames:
             self.e.frame = frame
             yield frame
         self.e.frame = self.frames[0]
 
     @contextmanager
-    def using(self, frames: list[Frame]) -> Iterator[None]:
+    def using(self, frames: list[Iteration]) -> Iterator[None]:
         saved, self.frames, self.e.frame = self.frames, frames, frames[0]
         yield
         self.frames, self.e.frame = saved, saved[0]
 
-    def changed_by(self, node: Node) -> list[tuple[Frame, Cell]]:
+    def changed_by(self, node: Node) -> list[tuple[Iteration, Cell]]:
         cells = dict.fromkeys(target.cell for each in node.statements for target in each.targets)
         return [(frame, cell) for frame in self.frames for cell in cells if cell in frame.registers]
 
-    def state(self, slots: Sequence[tuple[Frame, Cell]]) -> list[Value]:
+    def state(self, slots: Sequence[tuple[Iteration, Cell]]) -> list[Value]:
         return [frame.registers[cell] for frame, cell in slots]
 
-    def restore(self, slots: Sequence[tuple[Frame, Cell]], values: Sequence[Value]) -> None:
+    def restore(self, slots: Sequence[tuple[Iteration, Cell]], values: Sequence[Value]) -> None:
         self.e.loaded = {}
         for (frame, cell), value in zip(slots, values, strict=True):
             frame.registers[cell] = value

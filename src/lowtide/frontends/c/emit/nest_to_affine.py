@@ -29,9 +29,9 @@ from lowtide.frontends.c.model.model import (
     Expr,
     Hoisted,
     Index,
-    Loop,
     Poly,
     Scope,
+    SourceLoop,
     Statement,
     Unsupported,
     iterator,
@@ -173,7 +173,7 @@ class _Writer(Evaluator):
             for target, value in zip(statement.targets, self.values(statement.values)):
                 self.access("store", target, value)
 
-    def loop(self, loop: Loop, statements: Sequence[Statement], depth: int) -> None:
+    def loop(self, loop: SourceLoop, statements: Sequence[Statement], depth: int) -> None:
         b, index, block = self.b, iterator(depth), Block(arg_types=[types.index])
         (first, _), *limits = _limits(loop, depth).values()
         start, stops = first * -1, [(rest - step, -step) for rest, step in limits]
@@ -198,7 +198,7 @@ class _Writer(Evaluator):
         self.dimensions.discard(index.name)
 
 
-def _limits(loop: Loop, depth: int) -> dict[Expr, tuple[Poly, int]]:
+def _limits(loop: SourceLoop, depth: int) -> dict[Expr, tuple[Poly, int]]:
     """Each bound that involves the iterator, as `rest + step * iterator >= 0`. The lower one is first."""
     index, polys = iterator(depth), {each: each.operands[0] for each in loop.bounds}
     found = {

@@ -23,7 +23,7 @@ from lowtide.dialects.spec import Index as Size
 from lowtide.frontends.c.emit.values import Evaluator, ceiling
 from lowtide.frontends.c.model import costs, sets
 from lowtide.frontends.c.model.model import Expr, Symbol, same
-from lowtide.frontends.c.schedule.plan import Product, variable
+from lowtide.frontends.c.schedule.plan import MatmulNode, variable
 from lowtide.rewrite.loops import each_lane
 from lowtide.target import Target
 
@@ -32,12 +32,12 @@ ROWS, COLUMNS, TERMS = 192, 192, 128
 _TOP, _BOTTOM, _LEFT, _RIGHT = map(Symbol, ("top", "bottom", "left", "right"))
 
 
-def emit_product(e: Evaluator, node: Product, target: Target) -> None:
-    _Product(e, node, target).emit()
+def emit_product(e: Evaluator, node: MatmulNode, target: Target) -> None:
+    _MatmulEmitter(e, node, target).emit()
 
 
-class _Product:
-    def __init__(self, e: Evaluator, node: Product, target: Target) -> None:
+class _MatmulEmitter:
+    def __init__(self, e: Evaluator, node: MatmulNode, target: Target) -> None:
         self.e, self.b, self.node, self.form = e, e.b, node, node.contraction
         (self.result,), form = node.statement.targets, node.contraction
         self.tile = tile = block_tile(target, ROWS, 64, self.result.type)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from lowtide.backend.spelling import type_name
 from lowtide.frontends.c.importer.importer import Imported
 from lowtide.frontends.c.importer.llvm_text import LOCAL, Module
-from lowtide.frontends.c.importer.loops import Graph, Loop
+from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
 from lowtide.target import Target
 
 CREDIT = "lowtide.credit"
@@ -23,7 +23,7 @@ CREDIT = "lowtide.credit"
 @dataclass(frozen=True)
 class Replacement:
     graph: Graph
-    loop: Loop
+    loop: NaturalLoop
     symbol: str
     imported: Imported
     target: Target

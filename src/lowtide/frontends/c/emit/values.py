@@ -47,7 +47,7 @@ def machine_type(type: Type) -> Type:
 
 
 @dataclass
-class Frame:
+class Iteration:
     """One iteration. Where several are jammed together, each has its own."""
 
     symbols: dict[str, Value] = field(default_factory=dict)
@@ -56,12 +56,12 @@ class Frame:
     def bind(self, axis: int, value: Value) -> None:
         self.symbols[iterator(axis).name] = self.symbols[variable(axis).name] = value
 
-    def copy(self) -> "Frame":
-        return Frame(dict(self.symbols), dict(self.registers))
+    def copy(self) -> "Iteration":
+        return Iteration(dict(self.symbols), dict(self.registers))
 
 
 @dataclass(frozen=True)
-class Buffer:
+class ScratchArray:
     """The flat memref of a temporary. Each axis has its first value and its stride."""
 
     memory: Value
@@ -72,14 +72,14 @@ class Buffer:
 
 class Evaluator:
     def __init__(self, b: Builder, arguments: dict[Value, Value]) -> None:
-        self.b, self.arguments, self.frame = b, arguments, Frame()
+        self.b, self.arguments, self.frame = b, arguments, Iteration()
         self.known = isl.Set("{ : }")
         """What holds of the parameters and the loops around the insertion point."""
         self.outcomes: Mapping[Expr, bool] = {}
         """Of the tests that are decided at the insertion point."""
         self.hoisted: dict[Hoisted, Value] = {}
-        self.buffers: dict[Array, Buffer] = {}
-        self.copies: dict[Cell, Buffer] = {}
+        self.buffers: dict[Array, ScratchArray] = {}
+        self.copies: dict[Cell, ScratchArray] = {}
         """Where some reads of memory have been copied to."""
         self.loaded: dict[tuple[Array, Value, Type], Value] = {}
         """What is at some addresses, since the last branch or loop."""
@@ -165,7 +165,7 @@ class Evaluator:
             total = b.add(total, reduce(b.mul, symbols, b.constant(factor, type)))
         return total
 
-    def _index(self, buffer: Buffer, element: Poly) -> Value:
+    def _index(self, buffer: ScratchArray, element: Poly) -> Value:
         b = self.b
         steps = (b.mul(b.sub(self._symbol(iterator(n)), first), stride) for n, first, stride in buffer.axes)
         return reduce(b.add, steps, b.mul(self.poly(element), buffer.stride))

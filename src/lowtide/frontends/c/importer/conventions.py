@@ -6,7 +6,7 @@ that in the IR. So a function is optimised only if all that is noted about it is
 
 import re
 
-from lowtide.frontends.c.importer.llvm_text import Function, Module, split
+from lowtide.frontends.c.importer.llvm_text import LlvmFunction, Module, split
 from lowtide.frontends.c.importer.prepare import target_of
 
 _ATTRIBUTES = re.compile(
@@ -26,7 +26,7 @@ _HARDENING = ("retpoline", "lvi", "seses", "harden", "soft-float", "reserve")
 """Of the features that a CPU is said to have, those that start so are no instructions but rules for all code."""
 
 
-def obstacle(module: Module, function: Function) -> str | None:
+def obstacle(module: Module, function: LlvmFunction) -> str | None:
     """Returns the reason why the function is left to clang, or None if there is none."""
     words = split(module.attributes(function).strip("{}"), " ")
     attributes = [re.split(r"[=(]", each)[0].strip('"') for each in words]

@@ -11,7 +11,7 @@ from lowtide.dialects import control, llvm, llvm_types, types
 from lowtide.dialects.core import Block, ModuleOp, Operation, Type, Value, body, location_at
 from lowtide.frontends.c.importer import instructions
 from lowtide.frontends.c.importer.llvm_text import LOCAL, Instruction, Module, split
-from lowtide.frontends.c.importer.loops import Graph, Loop
+from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
 from lowtide.frontends.c.importer.prepare import target_of
 from lowtide.frontends.c.model.model import Unsupported
 from lowtide.passes.pointer_folds import TO_MEMREF, canonicalize_pointers
@@ -34,7 +34,7 @@ class Imported:
         return control.functions(self.module)[0]
 
 
-def import_loop(module: Module, graph: Graph, loop: Loop) -> Imported:
+def import_loop(module: Module, graph: Graph, loop: NaturalLoop) -> Imported:
     importer, blocks = _Importer(module, graph), graph.function.blocks
     if [blocks[each].instructions[-1].opcode for each in loop.entries] != ["br"]:
         raise Unsupported("it is entered from several places")
@@ -160,7 +160,7 @@ class _Importer:
 
         return choose(0)
 
-    def loop(self, loop: Loop, initial: Sequence[Value]) -> str:
+    def loop(self, loop: NaturalLoop, initial: Sequence[Value]) -> str:
         """Gives the block that follows it. The test is imported again after the loop, for its values."""
         b, graph, header = self.b, self.graph, loop.header
         exits, targets = graph.exits(loop), graph.successors[header]

@@ -39,7 +39,7 @@ _FLAG = "nsw|nuw|nusw|exact|disjoint|nneg|samesign|inbounds|fast|nnan|ninf|nsz|a
 _FLAGS = re.compile(f"((?:(?:{_FLAG}) )*)(.*)", re.DOTALL)
 
 
-class Scope(Protocol):
+class ImportScope(Protocol):
     b: Builder
     module: Module
 
@@ -75,19 +75,19 @@ def without_flags(instruction: Instruction) -> tuple[list[str], str]:
     return match[1].split(), match[2]
 
 
-def typed(scope: Scope, text: str) -> Value:
+def typed(scope: ImportScope, text: str) -> Value:
     type, _, value = text.partition(" ")
     return scope.value(value, scalar_type(type))
 
 
-def translate(scope: Scope, instruction: Instruction) -> Value | None:
+def translate(scope: ImportScope, instruction: Instruction) -> Value | None:
     if instruction.opcode not in _RULES:
         raise Unsupported(f"it contains LLVM's {instruction.opcode} instruction")
     flags, text = without_flags(instruction)
     return _RULES[instruction.opcode](scope, instruction.opcode, flags, text)
 
 
-def _pair(scope: Scope, text: str) -> list[Value]:
+def _pair(scope: ImportScope, text: str) -> list[Value]:
     first, second = split(text)
     return [x := typed(scope, first), scope.value(second, x.type)]
 
@@ -96,12 +96,12 @@ def _relaxations(flags: list[str]) -> tuple[str, ...] | None:
     return tuple(flag for flag in ("reassoc", "nnan", "nsz", "contract") if flag in flags or "fast" in flags) or None
 
 
-def _binary(scope: Scope, opcode: str, flags: list[str], text: str) -> Value:
+def _binary(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value:
     hints = {"overflowFlags": ("nsw",) if "nsw" in flags else None, "fastmath": _relaxations(flags)}
     return scope.b.apply(_BINARY[opcode], *_pair(scope, text), **hints)
 
 
-def _compare(scope: Scope, opcode: str, flags: list[str], text: str) -> Value:
+def _compare(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value:
     predicate, _, rest = text.partition(" ")
     operands = _pair(scope, rest)
     if llvm_types.is_pointer(operands[0].type):
@@ -111,12 +111,12 @@ def _compare(scope: Scope, opcode: str, flags: list[str], text: str) -> Value:
     return scope.b.compare(predicate, *operands)
 
 
-def _cast(scope: Scope, opcode: str, flags: list[str], text: str) -> Value:
+def _cast(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value:
     source, _, type = text.rpartition(" to ")
     return scope.b.convert(_CASTS[opcode], typed(scope, source), scalar_type(type))
 
 
-def _select(scope: Scope, opcode: str, flags: list[str], text: str) -> Value:
+def _select(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value:
     operands = [typed(scope, each) for each in split(text)]
     return scope.b.value("arith.select", operands, operands[1].type)
 
@@ -128,7 +128,7 @@ def _step(b: Builder, pointer: Value, index: Value, size: int) -> Value:
     return b.value(GEP, [pointer, [index]], llvm.POINTER, elem_type=element, rawConstantIndices=(llvm.DYNAMIC_INDEX,))
 
 
-def _address(scope: Scope, opcode: str, flags: list[str], text: str) -> Value:
+def _address(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value:
     element, base, *indices = split(text)
     b, pointer, type = scope.b, typed(scope, base), llvm_types.array(0, memory_type(scope.module, element))
     for index in (typed(scope, each) for each in indices):
@@ -143,7 +143,7 @@ def _address(scope: Scope, opcode: str, flags: list[str], text: str) -> Value:
     return pointer
 
 
-def _access(scope: Scope, opcode: str, flags: list[str], text: str) -> Value | None:
+def _access(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value | None:
     if text.startswith(("volatile", "atomic")):
         raise Unsupported(f"it has an access that is {text.split()[0]}")
     b, (data, pointer, alignment) = scope.b, split(text)
@@ -157,7 +157,7 @@ def _access(scope: Scope, opcode: str, flags: list[str], text: str) -> Value | N
     return None
 
 
-def _call(scope: Scope, opcode: str, flags: list[str], text: str) -> Value | None:
+def _call(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value | None:
     b, (_, name, arguments) = scope.b, called(text) or ("", "a function through a pointer", list[str]())
 
     def operands(count: int | None = None) -> list[Value]:
@@ -188,7 +188,7 @@ def _call(scope: Scope, opcode: str, flags: list[str], text: str) -> Value | Non
     raise Unsupported(f"it calls {stem or name}")
 
 
-_RULES: dict[str, Callable[[Scope, str, list[str], str], Value | None]] = {
+_RULES: dict[str, Callable[[ImportScope, str, list[str], str], Value | None]] = {
     **dict.fromkeys(_BINARY, _binary),
     **dict.fromkeys(_CASTS, _cast),
     **dict.fromkeys(("icmp", "fcmp"), _compare),

@@ -77,7 +77,7 @@ class Block:
         return re.findall(r"label (%[-\w.$]+)", self.instructions[-1].operands)
 
 
-class Function:
+class LlvmFunction:
     def __init__(self, text: str) -> None:
         self.text = text
         self.head, _, self._body = text.partition("\n")
@@ -107,12 +107,12 @@ class Function:
 class Module:
     def __init__(self, text: str) -> None:
         self.text = text
-        self.functions = {each.name: each for each in map(Function, _DEFINITION.findall(text))}
+        self.functions = {each.name: each for each in map(LlvmFunction, _DEFINITION.findall(text))}
         self.structs = dict(re.findall(r"^(%\S+) = type (.*)$", text, re.MULTILINE))
         self._groups = dict(re.findall(r"^attributes (#\d+) = (.*)$", text, re.MULTILINE))
         self.nodes: dict[str, str] = dict(re.findall(r"^(!\d+) = (?:distinct )?(.*)$", text, re.MULTILINE))
 
-    def attributes(self, function: Function) -> str:
+    def attributes(self, function: LlvmFunction) -> str:
         return " ".join(self._groups[word] for word in function.head.split() if word in self._groups)
 
     @cached_property

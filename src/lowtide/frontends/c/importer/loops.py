@@ -4,22 +4,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from lowtide.errors import Position
-from lowtide.frontends.c.importer.llvm_text import Function, Module
+from lowtide.frontends.c.importer.llvm_text import LlvmFunction, Module
 from lowtide.graphs import reverse_postorder
 
 
 @dataclass(eq=False)
-class Loop:
+class NaturalLoop:
     header: str
     blocks: set[str]
     entries: list[str]
     """The blocks outside that jump to the header."""
     latches: list[str]
-    inner: list["Loop"] = field(default_factory=list)
+    inner: list["NaturalLoop"] = field(default_factory=list)
 
 
 class Graph:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: LlvmFunction) -> None:
         self.function = function
         self.successors = {label: block.successors for label, block in function.blocks.items()}
         self.predecessors: dict[str, list[str]] = {label: [] for label in self.successors}
@@ -29,14 +29,14 @@ class Graph:
         reached = reverse_postorder(next(iter(self.successors)), self.successors.__getitem__)
         self.order = {label: n for n, label in enumerate(reached)}
         self.loops = {loop.header: loop for loop in map(self._loop_at, self.order) if loop}
-        self.outermost: list[Loop] = []
-        around: list[Loop] = []
+        self.outermost: list[NaturalLoop] = []
+        around: list[NaturalLoop] = []
         for loop in self.loops.values():
             parent = next((each for each in reversed(around) if loop.header in each.blocks), None)
             (parent.inner if parent else self.outermost).append(loop)
             around.append(loop)
 
-    def _loop_at(self, header: str) -> Loop | None:
+    def _loop_at(self, header: str) -> NaturalLoop | None:
         """None too for a cycle that a `goto` enters in the middle."""
         latches = [each for each in self.predecessors[header] if self.order.get(each, -1) >= self.order[header]]
         blocks, stack = {header}, list(latches)
@@ -47,9 +47,9 @@ class Graph:
                 blocks.add(label)
                 stack += self.predecessors[label]
         entries = [each for each in self.predecessors[header] if each not in blocks]
-        return Loop(header, blocks, entries, latches) if latches else None
+        return NaturalLoop(header, blocks, entries, latches) if latches else None
 
-    def exits(self, loop: Loop) -> list[tuple[str, str]]:
+    def exits(self, loop: NaturalLoop) -> list[tuple[str, str]]:
         return [(each, to) for each in loop.blocks for to in self.successors[each] if to not in loop.blocks]
 
     def join(self, arms: Iterable[str], stop: str | None) -> str | None:
@@ -65,11 +65,11 @@ class Graph:
             frontier = frontier - {first} | set(following)
         return frontier.pop()
 
-    def hints(self, module: Module, loop: Loop) -> list[str]:
+    def hints(self, module: Module, loop: NaturalLoop) -> list[str]:
         """The nodes that clang attached to the loop: its place in the source, then any pragmas."""
         return module.members(self.function.blocks[loop.latches[0]].instructions[-1].attached("llvm.loop"))[1:]
 
-    def position(self, module: Module, loop: Loop) -> Position | None:
+    def position(self, module: Module, loop: NaturalLoop) -> Position | None:
         nodes = [
             *self.hints(module, loop),
             *(i.attached("dbg") for i in self.function.blocks[loop.header].instructions),

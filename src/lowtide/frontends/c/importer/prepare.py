@@ -7,7 +7,7 @@ import llvmlite.binding as llvm
 
 from lowtide.backend.codegen import run_once
 from lowtide.frontends.c.importer.instructions import LIBRARY
-from lowtide.frontends.c.importer.llvm_text import Function, Module, called
+from lowtide.frontends.c.importer.llvm_text import LlvmFunction, Module, called
 from lowtide.frontends.c.importer.loops import Graph
 from lowtide.target import Target
 
@@ -16,7 +16,7 @@ MAX_INLINED = 150
 _REPLACEABLE = re.compile(r"\b(weak|linkonce|extern_weak)\b")
 
 
-def target_of(module: Module, function: Function) -> Target:
+def target_of(module: Module, function: LlvmFunction) -> Target:
     """As `-march` and the function's attributes have it."""
     attributes = dict(re.findall(r'"(target-\w+)"="([^"]*)"', module.attributes(function)))
     features = attributes.get("target-features", "").split(",")
@@ -45,7 +45,7 @@ def _run(code: llvm.ModuleRef, *names: str) -> Module:
     return Module(str(code))
 
 
-def _callees(function: Function, labels: Iterable[str]) -> set[str]:
+def _callees(function: LlvmFunction, labels: Iterable[str]) -> set[str]:
     calls = (each for label in labels for each in function.blocks[label].instructions if each.opcode == "call")
     return {found[1] if (found := called(each.operands)) else "" for each in calls}
 

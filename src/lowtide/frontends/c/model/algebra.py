@@ -102,7 +102,7 @@ def _negative(expr: Expr) -> Expr:
 
 
 @dataclass(frozen=True)
-class Contraction:
+class MatrixUpdate:
     """`target(row, column) = f(target, lefts(row, term), rights(term, column))` for each term in order."""
 
     row: int
@@ -115,7 +115,7 @@ class Contraction:
     is_fused: bool = False
 
 
-def contraction(statement: Statement, row: int, column: int, term: int) -> Contraction | None:
+def contraction(statement: Statement, row: int, column: int, term: int) -> MatrixUpdate | None:
     """The arguments are the depths of three loops."""
     (target, *others), value = statement.targets, statement.values[0]
     if others or statement.scope.guards or target.depths & {row, column, term} != {row, column}:
@@ -141,8 +141,8 @@ def contraction(statement: Statement, row: int, column: int, term: int) -> Contr
     if (found := _product(target, value)) is not None:
         for x, y in (found[:2], found[1::-1]):
             if column not in x.depths and row not in y.depths:
-                return Contraction(row, column, term, (x,), (y,), True, found[2])
-    return Contraction(row, column, term, tuple(lefts), tuple(rights))
+                return MatrixUpdate(row, column, term, (x,), (y,), True, found[2])
+    return MatrixUpdate(row, column, term, tuple(lefts), tuple(rights))
 
 
 def _is_lanewise(expr: Expr) -> bool:

@@ -27,7 +27,7 @@ from lowtide.dialects.core import (
 )
 from lowtide.dialects.spec import Effect, effect, prop
 from lowtide.frontends.c.model import algebra, costs
-from lowtide.frontends.c.model.indices import Counter, Form, Indices
+from lowtide.frontends.c.model.indices import Counter, Indices, IntegerForm
 from lowtide.frontends.c.model.induction import Carried, Steps, carried, margins
 from lowtide.frontends.c.model.model import (
     CLEAR,
@@ -39,10 +39,10 @@ from lowtide.frontends.c.model.model import (
     Expr,
     Index,
     Local,
-    Loop,
     Nest,
     Poly,
     Scope,
+    SourceLoop,
     Statement,
     Unsupported,
     compare,
@@ -209,7 +209,7 @@ class _Extractor:
         if None in known:
             index, size = iterator(len(scope.loops)), types.size(type := known[None])
             bounds = compare("sge", index, 0), compare("sge", Poly.of(local.array.size // size - 1) - index, 0)
-            scope = Scope((*scope.loops, Loop(position(op), bounds)), scope.constraints + bounds, scope.guards)
+            scope = Scope((*scope.loops, SourceLoop(position(op), bounds)), scope.constraints + bounds, scope.guards)
             places = [self.element(local.array, Poly.of(index) * size, type, scope)]
         self.assign(scope, places, [Constant(0, each.type) for each in places])
 
@@ -272,7 +272,7 @@ class _Extractor:
         def counters(at: Poly) -> dict[Carried, Expr]:
             return {each: self.counter(each, step, at - start) for each, step in steps.items()}
 
-        loops, known = (*scope.loops, Loop(position(op))), dict(self.values)
+        loops, known = (*scope.loops, SourceLoop(position(op))), dict(self.values)
         header = replace(scope, loops=loops)
         self.values.update((each.tested, self.indices.unknown(each.tested.type, header)) for each in values)
         self.values.update((each.tested, value) for each, value in counters(Poly.of(index)).items())
@@ -307,7 +307,7 @@ class _Extractor:
             self.values.update((each.result, counters(start + total)[each]) for each in used if each.result)
         return None
 
-    def steps(self, values: Sequence[Carried], scope: Scope) -> tuple[dict[Carried, Form], Poly]:
+    def steps(self, values: Sequence[Carried], scope: Scope) -> tuple[dict[Carried, IntegerForm], Poly]:
         """Also the iterator's first value. Where it can be, the iterator is the loop's counter or its negative."""
         finder, steps, start = Steps(self.indices, self.outside), {}, None
         for each in values:
@@ -325,7 +325,7 @@ class _Extractor:
             steps[each] = step
         return steps, start or Poly()
 
-    def counter(self, value: Carried, step: Form, trips: Poly) -> Expr:
+    def counter(self, value: Carried, step: IntegerForm, trips: Poly) -> Expr:
         first = self.values[value.initial]
         if llvm_types.is_pointer(first.type):
             return _advanced(first, Index(step.poly * trips), 1)

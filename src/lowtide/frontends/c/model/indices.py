@@ -47,15 +47,15 @@ Bound = tuple[Poly, int, int]
 
 
 @dataclass(frozen=True)
-class Form:
+class IntegerForm:
     poly: Poly
     is_exact: bool = True
     """It equals the machine value as a signed number."""
     bounds: tuple[Bound, ...] = ()
     """What must hold for this form to be right."""
 
-    def within(self, low: int, high: int) -> "Form":
-        return Form(self.poly, True, (*self.bounds, (self.poly, low, high)))
+    def within(self, low: int, high: int) -> "IntegerForm":
+        return IntegerForm(self.poly, True, (*self.bounds, (self.poly, low, high)))
 
 
 @dataclass(eq=False)
@@ -68,7 +68,7 @@ class Counter(Index):
 class Indices:
     def __init__(self, nest: Nest) -> None:
         self._nest = nest
-        self._forms: dict[Expr, Form] = {}
+        self._forms: dict[Expr, IntegerForm] = {}
         self._functions: dict[Hashable, Symbol] = {}
         self._arrays: list[Array] = []
         self._from_data: set[Symbol] = set()
@@ -88,25 +88,25 @@ class Indices:
 
     # Integers
 
-    def form(self, expr: Expr) -> Form:
+    def form(self, expr: Expr) -> IntegerForm:
         if expr not in self._forms:
             self._forms[expr] = self._polynomial(expr) or self._other(expr)
         return self._forms[expr]
 
-    def signed(self, expr: Expr) -> Form:
+    def signed(self, expr: Expr) -> IntegerForm:
         form, half = self.form(expr), 1 << types.bits(expr.type) - 1
         return form if form.is_exact else form.within(-half, half - 1)
 
-    def unsigned(self, expr: Expr) -> Form:
+    def unsigned(self, expr: Expr) -> IntegerForm:
         if (number := (form := self.form(expr)).poly.number) is not None:
-            return Form(Poly.of(number % (1 << types.bits(expr.type))), True, form.bounds)
+            return IntegerForm(Poly.of(number % (1 << types.bits(expr.type))), True, form.bounds)
         return form.within(0, (1 << types.bits(expr.type)) - 1)
 
-    def _polynomial(self, expr: Expr) -> Form | None:
+    def _polynomial(self, expr: Expr) -> IntegerForm | None:
         if isinstance(expr, Constant):
-            return Form(Poly.of(signed(int(expr.number), expr.type)))
+            return IntegerForm(Poly.of(signed(int(expr.number), expr.type)))
         if isinstance(expr, Index):
-            return Form(expr.poly, not isinstance(expr, Counter) or expr.is_exact)
+            return IntegerForm(expr.poly, not isinstance(expr, Counter) or expr.is_exact)
         if not isinstance(expr, Apply) or not all(map(_is_number, expr.arguments)):
             return None
         if expr.name in ("arith.extsi", "arith.index_cast"):
@@ -133,15 +133,15 @@ class Indices:
         else:
             poly = _ARITHMETIC[expr.name](x.poly, y.poly)
         never_wraps = "nsw" in expr.properties.get("overflowFlags", ())
-        return Form(poly, x.is_exact and y.is_exact and never_wraps, x.bounds + y.bounds)
+        return IntegerForm(poly, x.is_exact and y.is_exact and never_wraps, x.bounds + y.bounds)
 
-    def _other(self, expr: Expr) -> Form:
+    def _other(self, expr: Expr) -> IntegerForm:
         if isinstance(expr, Apply) and expr.name == "arith.divsi" and types.is_index(expr.type):
             x, y = map(self.form, expr.arguments)  # Only the GEP folds divide an index, and exactly.
             if y.poly.number and (quotient := x.poly.divided(y.poly.number)):
                 return replace(x, poly=quotient)
         if self._is_invariant(expr):
-            return Form(Poly.of(self._parameter(self._hoist(expr))))
+            return IntegerForm(Poly.of(self._parameter(self._hoist(expr))))
         return (isinstance(expr, Apply) and (self._choice(expr) or self._division(expr))) or self._data(expr)
 
     def _function(self, key: Hashable, value: Expr, definition: Expr, *operands: Poly) -> Symbol:
@@ -151,7 +151,7 @@ class Indices:
                 self._from_data.add(symbol)
         return self._functions[key]
 
-    def _choice(self, expr: Apply) -> Form | None:
+    def _choice(self, expr: Apply) -> IntegerForm | None:
         test: Expr
         if expr.name in ("arith.minsi", "arith.maxsi"):
             predicate = "slt" if expr.name == "arith.minsi" else "sgt"
@@ -174,9 +174,9 @@ class Indices:
         value = Apply("arith.select", (condition, Index(x.poly), Index(y.poly)), types.index)
         shape = tuple((p.name, *p.properties.values()) for p in condition.parts if isinstance(p, Apply))
         symbol = self._function((shape, *tested, x.poly, y.poly), value, definition, x.poly, y.poly, *tested)
-        return Form(Poly.of(symbol), True, bounds + x.bounds + y.bounds)
+        return IntegerForm(Poly.of(symbol), True, bounds + x.bounds + y.bounds)
 
-    def _division(self, expr: Apply) -> Form | None:
+    def _division(self, expr: Apply) -> IntegerForm | None:
         """Of a number that is not negative, so that every kind of division rounds down."""
         kind = expr.name.removeprefix("arith.")[:3]
         if kind not in ("div", "rem", "shr", "and") or not _is_number(expr):
@@ -191,7 +191,7 @@ class Indices:
             between = both(compare("sge", RESULT, 0), compare("sle", RESULT, most))
             result = Apply(f"arith.{kind}si", (Index(x.poly), Index(y.poly)), types.index)
             self._from_data.add(symbol := self._function((kind, x.poly, y.poly), result, between))
-            return Form(Poly.of(symbol), True, x.bounds + y.within(1, 1 << 31).bounds)
+            return IntegerForm(Poly.of(symbol), True, x.bounds + y.within(1, 1 << 31).bounds)
         divisor = {"shr": 1 << min(max(number, 0), 62), "and": number + 1}.get(kind, number)
         if divisor <= 0 or number < 0 or (kind == "and" and divisor & number):
             return None
@@ -199,9 +199,11 @@ class Indices:
         definition = both(compare("sge", rest_of, 0), compare("slt", rest_of, divisor))
         value = Apply("arith.divsi", (Index(x.poly), Index(Poly.of(divisor))), types.index)
         quotient = Poly.of(self._function(("div", x.poly, divisor), value, definition))
-        return Form(quotient if kind in ("div", "shr") else x.poly - quotient * divisor, True, x.bounds + y.bounds)
+        return IntegerForm(
+            quotient if kind in ("div", "shr") else x.poly - quotient * divisor, True, x.bounds + y.bounds
+        )
 
-    def _data(self, expr: Expr) -> Form:
+    def _data(self, expr: Expr) -> IntegerForm:
         """Any value that its type allows."""
         high = (1 << types.bits(expr.type) - 1) - 1
         low = -high - 1
@@ -215,7 +217,7 @@ class Indices:
         self._from_data.add(symbol)
         if (high - low) >> MAX_TABLE_BITS:
             self._unbounded.add(symbol)
-        return Form(Poly.of(symbol))
+        return IntegerForm(Poly.of(symbol))
 
     # What the nest does not change
 
@@ -249,22 +251,22 @@ class Indices:
 
     # Pointers
 
-    def address(self, pointer: Expr) -> tuple[Array, Form]:
+    def address(self, pointer: Expr) -> tuple[Array, IntegerForm]:
         """The offset is in bytes."""
         if isinstance(pointer, Apply) and pointer.name == "ptr.ptr_add":
             (array, x), y = self.address(pointer.arguments[0]), self.form(pointer.arguments[1])
             if not self._unbounded.isdisjoint(y.poly.symbols):
                 raise Unsupported("a subscript depends on data, and could point anywhere")
-            return array, Form(x.poly + y.poly, False, x.bounds + y.bounds)
+            return array, IntegerForm(x.poly + y.poly, False, x.bounds + y.bounds)
         if isinstance(pointer, Local):
-            return pointer.array, Form(Poly())
+            return pointer.array, IntegerForm(Poly())
         if not self._is_invariant(pointer):
             raise Unsupported("a pointer changes other than by fixed steps")
         base = pointer if isinstance(pointer, Argument) else self._hoist(pointer)
         found = next((each for each in self._arrays if each.pointer and same(each.pointer, base)), None)
         if found is None:
             self._arrays.append(found := Array(f"a{len(self._arrays)}", base))
-        return found, Form(Poly())
+        return found, IntegerForm(Poly())
 
     # Conditions
 
@@ -308,7 +310,7 @@ class Indices:
         relation = "s" + predicate[1:] if predicate[0] == "u" else predicate
         return compare(relation, x.poly - y.poly, 0), x.bounds + y.bounds
 
-    def _as_parameter(self, product: Form) -> Form:
+    def _as_parameter(self, product: IntegerForm) -> IntegerForm:
         """A bound such as `width * height`."""
         return replace(product.within(-(1 << 62), 1 << 62), poly=Poly.of(self._parameter(Index(product.poly))))
 

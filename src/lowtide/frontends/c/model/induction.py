@@ -7,7 +7,7 @@ from lowtide.dialects import llvm_types, types
 from lowtide.dialects.arith import never_overflows
 from lowtide.dialects.core import BlockArgument, Operation, OpResult, Value, body, producer, terminator
 from lowtide.dialects.spec import prop
-from lowtide.frontends.c.model.indices import Form, Indices
+from lowtide.frontends.c.model.indices import Indices, IntegerForm
 from lowtide.frontends.c.model.model import Apply, Constant, Expr, Index, Poly, Symbol, Unsupported
 from lowtide.passes.pointer_folds import GEP
 
@@ -36,21 +36,21 @@ class Steps:
         """`outside` gives a value that can be computed before the loop."""
         self._indices, self._outside = indices, outside
 
-    def of(self, value: Carried) -> Form | None:
+    def of(self, value: Carried) -> IntegerForm | None:
         """What each iteration adds; to a pointer, in bytes."""
         is_counter = types.is_integer(value.tested.type) and not types.is_bool(value.tested.type)
         if not is_counter and not llvm_types.is_pointer(value.tested.type):
             return None
         return self._added(value.following, value.inside)
 
-    def _fixed(self, value: Value) -> Form | None:
+    def _fixed(self, value: Value) -> IntegerForm | None:
         expr = self._outside(value)
         form = self._indices.signed(expr) if expr else None
         return form if form and form.poly.is_invariant else None
 
-    def _added(self, value: Value, start: Value | None) -> Form | None:
+    def _added(self, value: Value, start: Value | None) -> IntegerForm | None:
         if value is start:
-            return Form(Poly())
+            return IntegerForm(Poly())
         op = producer(value, "arith.addi", "arith.subi", GEP, "scf.while")
         if op is None:
             return None
@@ -60,15 +60,15 @@ class Steps:
             if not (before and step and count):
                 return None
             bounds = before.bounds + step.bounds + count.bounds
-            return Form(before.poly + step.poly * count.poly, before.is_exact and step.is_exact, bounds)
+            return IntegerForm(before.poly + step.poly * count.poly, before.is_exact and step.is_exact, bounds)
         scale = llvm_types.allocation_size(prop(op, "elem_type")) if op.name == GEP else 1 - 2 * ("sub" in op.name)
         for moving, other in [op.operands, *[op.operands[::-1]] * (op.name == "arith.addi")]:
             if (before := self._added(moving, start)) and (step := self._fixed(other)):
                 is_exact = before.is_exact and op.name != GEP and never_overflows(op)
-                return Form(before.poly + step.poly * scale, is_exact, before.bounds + step.bounds)
+                return IntegerForm(before.poly + step.poly * scale, is_exact, before.bounds + step.bounds)
         return None
 
-    def _count(self, loop: Operation) -> Form | None:
+    def _count(self, loop: Operation) -> IntegerForm | None:
         """The iterations of `for (i = first; i < last; i++)`, provided that `first <= last`."""
         test = terminator(body(loop)).operands[0]
         if not isinstance(test, OpResult) or test.op.name != "arith.cmpi" or prop(test.op, "predicate")[1:] != "lt":
@@ -81,7 +81,7 @@ class Steps:
         if not (step and first and last and step.poly.number == 1):
             return None
         bounds = first.within(0, 1 << 62).bounds + last.bounds + step.bounds
-        return Form(last.poly - first.poly, True, bounds).within(0, 1 << 62)
+        return IntegerForm(last.poly - first.poly, True, bounds).within(0, 1 << 62)
 
 
 def margins(test: Expr, index: Symbol, holds: bool = True) -> tuple[list[Poly], list[Poly]]:

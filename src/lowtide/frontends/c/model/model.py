@@ -182,7 +182,7 @@ class Local(Expr):
 
 
 @dataclass(eq=False)
-class Loop:
+class SourceLoop:
     position: Position | None
     bounds: tuple[Expr, ...] = ()
     """Its own constraints, each of the form `poly >= 0`."""
@@ -192,7 +192,7 @@ class Loop:
 class Scope:
     """The iterations in which something happens."""
 
-    loops: tuple[Loop, ...] = ()
+    loops: tuple[SourceLoop, ...] = ()
     constraints: tuple[Expr, ...] = ()
     """Affine conditions."""
     guards: tuple[Expr, ...] = ()

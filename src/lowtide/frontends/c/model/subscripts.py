@@ -97,7 +97,7 @@ def shape(offsets: Sequence[Poly], scopes: Sequence[Scope]) -> Shape:
 
 
 @dataclass(frozen=True)
-class Layout:
+class ArrayShape:
     """The shape of all the accesses to one array, counted in units of so many bytes."""
 
     unit: int
@@ -108,8 +108,8 @@ class Layout:
     """Every access is to one whole element."""
 
 
-def layout(accesses: Sequence[tuple[Access, Scope]]) -> Layout:
+def layout(accesses: Sequence[tuple[Access, Scope]]) -> ArrayShape:
     sizes = [types.size(access.type) for access, _ in accesses]
     unit = gcd(*sizes, *(factor for access, _ in accesses for factor in access.offset.poly.terms.values()))
     offsets, scopes = [access.offset.poly.divided(unit) or Poly() for access, _ in accesses], [s for _, s in accesses]
-    return Layout(unit, max(sizes), shape(offsets, scopes), scopes, unit == max(sizes))
+    return ArrayShape(unit, max(sizes), shape(offsets, scopes), scopes, unit == max(sizes))

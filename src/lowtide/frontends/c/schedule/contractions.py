@@ -17,15 +17,15 @@ from dataclasses import replace
 from itertools import permutations
 
 from lowtide.frontends.c.model import algebra, costs, sets
-from lowtide.frontends.c.model.algebra import Contraction
+from lowtide.frontends.c.model.algebra import MatrixUpdate
 from lowtide.frontends.c.model.dependences import Dependences, Piece
-from lowtide.frontends.c.schedule.plan import Place, Product, Strips
+from lowtide.frontends.c.schedule.plan import MatmulNode, Place, Strips
 
 SHORTEST = 8
 """An axis that is known to be shorter is not worth packing."""
 
 
-def pattern(piece: Piece, at: Place) -> Contraction | None:
+def pattern(piece: Piece, at: Place) -> MatrixUpdate | None:
     """Whether the innermost three free axes look like a contraction. Columns run along memory if they can."""
     axes, target = at.free(piece)[-3:], piece.statement.targets[0]
     if len(axes) < 3 or at.sunk is not None:
@@ -37,7 +37,7 @@ def pattern(piece: Piece, at: Place) -> Contraction | None:
     return None
 
 
-def product(dependences: Dependences, piece: Piece, at: Place) -> Product | None:
+def product(dependences: Dependences, piece: Piece, at: Place) -> MatmulNode | None:
     if len(at.free(piece)) != 3 or (found := pattern(piece, at)) is None:
         return None
     here, statement = at.slice(piece), piece.statement
@@ -47,7 +47,7 @@ def product(dependences: Dependences, piece: Piece, at: Place) -> Product | None
         and all(sets.has_no_gaps(sets.axis(here.points, axis)) for axis in at.free(piece))
         and dependences.is_undisturbed(statement.targets[0], statement, [here])
     )
-    return Product(statement, here.points, found, not at.has_threads) if is_legal else None
+    return MatmulNode(statement, here.points, found, not at.has_threads) if is_legal else None
 
 
 def block_axes(dependences: Dependences, group: Sequence[Piece], at: Place) -> dict[Piece, int] | None:

@@ -12,7 +12,7 @@ from functools import cache
 import islpy as isl
 
 from lowtide.frontends.c.model import sets
-from lowtide.frontends.c.model.algebra import Contraction
+from lowtide.frontends.c.model.algebra import MatrixUpdate
 from lowtide.frontends.c.model.dependences import Piece
 from lowtide.frontends.c.model.model import Access, Expr, Statement, Symbol
 
@@ -76,11 +76,11 @@ class Node:
     @property
     def statements(self) -> list[Statement]:
         """One for each of the leaves, so some may repeat."""
-        return [each.statement for each in self.walk() if isinstance(each, Run | Product)]
+        return [each.statement for each in self.walk() if isinstance(each, Execute | MatmulNode)]
 
 
 @dataclass(eq=False)
-class Run(Node):
+class Execute(Node):
     statement: Statement
     condition: isl.Set
 
@@ -164,10 +164,10 @@ class Wavefront(Node):
 
 
 @dataclass(eq=False)
-class Product(Node):
+class MatmulNode(Node):
     """Three loops that go to the micro-kernel. Every element that is updated takes the same terms."""
 
     statement: Statement
     points: isl.Set
-    contraction: Contraction
+    contraction: MatrixUpdate
     has_threads: bool

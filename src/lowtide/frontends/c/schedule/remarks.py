@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Sequence
 from lowtide.errors import Position
 from lowtide.frontends.c.model import sets
 from lowtide.frontends.c.model.dependences import Dependences, Piece
-from lowtide.frontends.c.model.model import Loop, Nest, Statement
-from lowtide.frontends.c.schedule.plan import For, Mode, Node, Product, Strips, TimeTiles, Wavefront
+from lowtide.frontends.c.model.model import Nest, SourceLoop, Statement
+from lowtide.frontends.c.schedule.plan import For, MatmulNode, Mode, Node, Strips, TimeTiles, Wavefront
 from lowtide.rewrite.passes import Remark
 
 THREADS, VECTORS = "run on threads", (Mode.VECTOR.value, Mode.REDUCTION.value)
@@ -16,18 +16,18 @@ _MINOR = {*VECTORS, FUSED, DISTRIBUTED, THREADS, IN_TIME}
 """LLVM vectorizes innermost loops as well. The others gain nothing by themselves, or only on large arrays."""
 
 
-def changes(plan: Sequence[Node]) -> dict[Loop, list[str]]:
-    found: dict[Loop, list[str]] = {}
+def changes(plan: Sequence[Node]) -> dict[SourceLoop, list[str]]:
+    found: dict[SourceLoop, list[str]] = {}
     for loop, text in _changes(plan, ()):
         found[loop] = list(dict.fromkeys([*found.get(loop, ()), text]))
     return found
 
 
-def is_restructured(found: dict[Loop, list[str]]) -> bool:
+def is_restructured(found: dict[SourceLoop, list[str]]) -> bool:
     return any({*each} - _MINOR for each in found.values())
 
 
-def unchanged(nest: Nest, dependences: Dependences, changed: Collection[Loop], reason: str) -> list[Remark]:
+def unchanged(nest: Nest, dependences: Dependences, changed: Collection[SourceLoop], reason: str) -> list[Remark]:
     """The reason is for those whose iterations are independent."""
     found, pieces = [], [Piece(each, sets.domain(each.scope)) for each in nest.statements]
     for loop, axis in {loop: n for each in nest.statements for n, loop in enumerate(each.scope.loops)}.items():
@@ -42,15 +42,15 @@ def left_alone(position: Position | None, reason: str) -> Remark:
     return Remark(position, f"left as it is because {reason}")
 
 
-def _loops(statements: Sequence[Statement], axis: int) -> list[Loop]:
+def _loops(statements: Sequence[Statement], axis: int) -> list[SourceLoop]:
     return list(dict.fromkeys(each.scope.loops[axis] for each in statements))
 
 
-def _changes(nodes: Sequence[Node], around: tuple[int, ...]) -> Iterator[tuple[Loop, str]]:
-    seen: set[Loop] = set()
+def _changes(nodes: Sequence[Node], around: tuple[int, ...]) -> Iterator[tuple[SourceLoop, str]]:
+    seen: set[SourceLoop] = set()
     for node in nodes:
         statements, texts, inner = node.statements, list[tuple[int, str]](), around
-        if isinstance(node, Product):
+        if isinstance(node, MatmulNode):
             form = node.contraction
             kernel = "sent to the matrix micro-kernel" if form.is_product else "packed and tiled for registers"
             texts = [(axis, kernel) for axis in (form.row, form.column, form.term)]

@@ -16,7 +16,18 @@ from lowtide.frontends.c.model import costs, sets
 from lowtide.frontends.c.model.dependences import Dependences, Piece, shared_loops
 from lowtide.frontends.c.model.model import Nest, Poly, Statement, Symbol, iterator
 from lowtide.frontends.c.schedule import borders, contractions, stencils
-from lowtide.frontends.c.schedule.plan import For, Mode, Node, Place, Product, Run, Strips, TimeTiles, Wavefront, Work
+from lowtide.frontends.c.schedule.plan import (
+    Execute,
+    For,
+    MatmulNode,
+    Mode,
+    Node,
+    Place,
+    Strips,
+    TimeTiles,
+    Wavefront,
+    Work,
+)
 from lowtide.frontends.c.schedule.survey import SHORTEST_VECTOR, Group, Survey, statements_of
 
 BLOCK, STRIP, TILE = 64, 1024, 32
@@ -27,7 +38,7 @@ LIGHT = 12
 """Up to this cost, a chain of dependent iterations needs 8 others beside it to fill the processor; beyond it, 4."""
 
 
-class Kind(Enum):
+class GroupKind(Enum):
     LEAF = auto()
     SEQUENTIAL = auto()
     PARALLEL = auto()
@@ -44,7 +55,7 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Move:
-    kind: Kind
+    kind: GroupKind
     axis: int = -1
     node: Node | None = None
 
@@ -84,12 +95,12 @@ class _Scheduler(Survey):
 
     def choose(self, group: Group, at: Place) -> Move:
         if not at.free(group[0]):
-            return Move(Kind.LEAF)
+            return Move(GroupKind.LEAF)
         first = at.free(group[0])[0]
         if at.sunk is not None:
-            return Move(Kind.SEQUENTIAL, first)
+            return Move(GroupKind.SEQUENTIAL, first)
         if node := (len(group) == 1 and contractions.product(self.dependences, group[0], at)) or self.blocks(group, at):
-            return Move(Kind.WHOLE, node=node)
+            return Move(GroupKind.WHOLE, node=node)
         has_contraction = any(contractions.pattern(each, at) and len(at.free(each)) > 3 for each in group)
         axes = self.parallel_axes(group, at)
         if len(axes) > 2 and not has_contraction:  # Keep for the inside those that run along memory.
@@ -98,36 +109,36 @@ class _Scheduler(Survey):
         for axis in axes:
             if self.length(self.deepest(group, at)[0], axis, at) == 1:
                 break
-            kind = Kind.PARALLEL if has_contraction else self.kind_for(group, axis, at)
-            if axis == first or kind is not Kind.TILE:
+            kind = GroupKind.PARALLEL if has_contraction else self.kind_for(group, axis, at)
+            if axis == first or kind is not GroupKind.TILE:
                 return Move(kind, axis)
         if node := self.wavefront(group, at) or self.bands(group, at) or self.time_tiles(group, at):
-            return Move(Kind.WHOLE, node=node)
-        return Move(Kind.SEQUENTIAL, first)
+            return Move(GroupKind.WHOLE, node=node)
+        return Move(GroupKind.SEQUENTIAL, first)
 
-    def kind_for(self, group: Group, axis: int, at: Place) -> Kind:
+    def kind_for(self, group: Group, axis: int, at: Place) -> GroupKind:
         """For an axis whose iterations are independent."""
         deepest = self.deepest(group, at)
         long = self.long_axes(deepest[0], at)
         if all(at.free(each) == [axis] for each in group) or axis not in long:
-            return Kind.PARALLEL
+            return GroupKind.PARALLEL
         own, inner = costs.penalty(statements_of(deepest), axis), self.least_penalty(group, at.inside(axis))
         is_plane = all(at.free(each) == long for each in group) and len(long) == 2
         if is_plane and min(own, inner) >= costs.GATHER and self.parallel_axes(group, at) == long:
             crossed = (x for each in group for x in each.statement.accesses if costs.step(x, long[0]) in (1, -1))
             if any(costs.step(x, long[1]) not in (0, 1, -1) for x in crossed):
-                return Kind.TILE
+                return GroupKind.TILE
         innermost = reduce(Place.inside, (each for each in at.free(deepest[0]) if each != axis), at)
         is_over_tiles = self.length(deepest[0], axis, innermost) < SHORTEST_VECTOR
         is_better = own < inner and (own < costs.GATHER or inner < math.inf)
         if is_better and not is_over_tiles and costs.suits_vectors(statements_of(deepest), axis):
-            return Kind.SINK
+            return GroupKind.SINK
         is_waiting = len(long) > 1 and inner == math.inf and not any(each.statement.sets_errno for each in group)
-        return Kind.JAM if is_waiting and self.is_box(group, axis, at) else Kind.PARALLEL
+        return GroupKind.JAM if is_waiting and self.is_box(group, axis, at) else GroupKind.PARALLEL
 
     def fuse(self, first: Group, one: Move, second: Group, other: Move, at: Place) -> tuple[Group, Move] | None:
         both = [*first, *second]
-        if one.kind is other.kind is Kind.LEAF:
+        if one.kind is other.kind is GroupKind.LEAF:
             if at.sunk is None:
                 return None
             temporaries = (
@@ -138,7 +149,7 @@ class _Scheduler(Survey):
         if one.axis != other.axis or one.axis < 0:
             return None
         is_one_loop = shared_loops(statements_of(both)) > one.axis
-        if Kind.SEQUENTIAL in (one.kind, other.kind):  # Two recurrences overlap in time if they share a loop.
+        if GroupKind.SEQUENTIAL in (one.kind, other.kind):  # Two recurrences overlap in time if they share a loop.
             is_innermost = all(at.free(each) == [one.axis] for each in both)
             is_reduction = any(self.is_reduction(each, one.axis, at) for each in (first, second))
             return (both, one) if one == other and is_one_loop and is_innermost and not is_reduction else None
@@ -151,7 +162,7 @@ class _Scheduler(Survey):
         if len(heavy) > 1 or not at.line(first, one.axis).is_equal(at.line(second, one.axis)):
             return None
         (move,) = heavy
-        if move.kind is Kind.TILE or (move.kind is Kind.JAM and not self.is_box(both, move.axis, at)):
+        if move.kind is GroupKind.TILE or (move.kind is GroupKind.JAM and not self.is_box(both, move.axis, at)):
             return None
         return both, move
 
@@ -161,7 +172,7 @@ class _Scheduler(Survey):
         node = Strips(None, sets.union(at.line([each], axes[each]) for each in group), *self.ends(), BLOCK)
         pieces = [part for each in group for part in contractions.cut(each, axes[each], node, at)]
         node.body = self.plan(pieces, replace(at, is_blocked=True))
-        return node if any(isinstance(each, Product) for each in node.walk()) else None
+        return node if any(isinstance(each, MatmulNode) for each in node.walk()) else None
 
     def bands(self, group: Group, at: Place) -> Node | None:
         """For a triangular solve. The rows of a band take the terms from before the band independently."""
@@ -192,7 +203,7 @@ class _Scheduler(Survey):
         strips, pieces = found
         inner = replace(at, has_threads=True, is_blocked=True)
         step = Work([at.line(deepest, axis) for axis in space], costs.operations(statements_of(deepest)))
-        return TimeTiles(time, strips, step, body=[self.build(pieces, Move(Kind.SEQUENTIAL, time), inner)])
+        return TimeTiles(time, strips, step, body=[self.build(pieces, Move(GroupKind.SEQUENTIAL, time), inner)])
 
     def wavefront(self, group: Group, at: Place) -> Node | None:
         """For two loops that both carry dependences, such as a stencil that updates in place."""
@@ -244,24 +255,24 @@ class _Scheduler(Survey):
         axis = move.axis
         if move.node:
             return move.node
-        if move.kind is Kind.LEAF:
+        if move.kind is GroupKind.LEAF:
             return self.run(group[0], at) if at.sunk is None else self.vector_loop(group, at.sunk, at)
         is_innermost = at.sunk is None and all(at.free(each) == [axis] for each in group)
-        if move.kind is Kind.SEQUENTIAL and is_innermost:
+        if move.kind is GroupKind.SEQUENTIAL and is_innermost:
             is_vector = self.is_reduction(group, axis, at) and costs.suits_vectors(statements_of(group), axis)
             body, mode = self.in_order(group, at.inside(axis)), Mode.REDUCTION if is_vector else Mode.SCALAR
             return For(axis, at.line(group, axis), mode, held=self.held(group, axis, at), body=body)
-        threads = None if move.kind is Kind.SEQUENTIAL else self.threads(group, axis, at)
-        if move.kind is Kind.SINK or (is_innermost and threads):
+        threads = None if move.kind is GroupKind.SEQUENTIAL else self.threads(group, axis, at)
+        if move.kind is GroupKind.SINK or (is_innermost and threads):
             node, inner = self.strips(group, axis, STRIP, at)
             node.body = self.plan(group, replace(inner, sunk=axis))
             return node
-        if move.kind is Kind.TILE:
+        if move.kind is GroupKind.TILE:
             return self.tiles(group, axis, at)
         if is_innermost:
             return self.vector_loop(group, axis, at)
         inner, line = at.inside(axis, bool(threads)), at.line(group, axis)
-        if move.kind is Kind.JAM:
+        if move.kind is GroupKind.JAM:
             return For(axis, line, Mode.JAMMED, threads, copies=self.copies(group), body=self.in_order(group, inner))
         body = self.plan(group, inner)
         if at.sunk is not None and self.can_fold(group, axis, body, at):
@@ -296,7 +307,7 @@ class _Scheduler(Survey):
         return For(axis, at.line(group, axis), mode, interior=interior, body=self.in_order(group, at.inside(axis)))
 
     def run(self, piece: Piece, at: Place) -> Node:
-        return Run(piece.statement, at.slice(piece).points.params())
+        return Execute(piece.statement, at.slice(piece).points.params())
 
     def in_order(self, pieces: Group, at: Place) -> list[Node]:
         """With the loops of the source."""

@@ -29,7 +29,7 @@ class Limit:
 
 
 @dataclass(frozen=True)
-class Box:
+class MaskBox:
     limits: tuple[Limit, ...] = ()
     conditions: tuple[Value, ...] = ()
     """Scalars that must all hold for any element to be live."""
@@ -38,19 +38,19 @@ class Box:
 class Masks:
     def __init__(self, function: Operation, strides: Strides) -> None:
         self._strides = strides
-        self._boxes: dict[Value, Box | Declined] = {}
+        self._boxes: dict[Value, MaskBox | Declined] = {}
         for op in walk(function):
             if len(op.results) == 1 and is_tensor(op.results[0].type) and is_bool(op.results[0].type):
                 self._boxes[op.results[0]] = self._analyse(op)
 
-    def of(self, mask: Value) -> Box | Declined:
+    def of(self, mask: Value) -> MaskBox | Declined:
         return self._boxes.get(mask) or Declined("it changes in a loop or branch")
 
-    def _analyse(self, op: Operation) -> Box | Declined:
+    def _analyse(self, op: Operation) -> MaskBox | Declined:
         if op.name == "tt.splat":
-            return Box(conditions=(op.operands[0],))
+            return MaskBox(conditions=(op.operands[0],))
         if (known := constant(op.results[0])) is not None:
-            return Box() if known else Box((Limit(None, 1, Sum(), Sum(), False),))
+            return MaskBox() if known else MaskBox((Limit(None, 1, Sum(), Sum(), False),))
         if op.name == "arith.cmpi":
             return self._comparison(op)
         if op.name != "arith.andi" and op.name not in tt.REARRANGEMENTS:
@@ -63,14 +63,14 @@ class Masks:
         if op.name == "arith.andi":
             first, second = boxes
             limits, conditions = first.limits + second.limits, first.conditions + second.conditions
-            return Box(tuple(dict.fromkeys(limits)), tuple(dict.fromkeys(conditions)))
+            return MaskBox(tuple(dict.fromkeys(limits)), tuple(dict.fromkeys(conditions)))
         if (axes := tt.source_axes(op)) is None:
             return Declined("it is reshaped")
         moved = {axis: new for new, axis in enumerate(axes) if axis is not None}
         limits = tuple(replace(each, axis=None if each.axis is None else moved[each.axis]) for each in boxes[0].limits)
         return replace(boxes[0], limits=limits)
 
-    def _comparison(self, op: Operation) -> Box | Declined:
+    def _comparison(self, op: Operation) -> MaskBox | Declined:
         predicate = prop(op, "predicate")
         if predicate[0] != "s":
             return Declined(f"it compares with {predicate}")
@@ -92,4 +92,4 @@ class Masks:
         axis, step = steps[0] if steps else (None, 1)
         if step is None or step < 0:
             return Declined("it is not an upper bound with a known step")
-        return Box((Limit(axis, step, low.offset, high.offset, predicate == "sle"),))
+        return MaskBox((Limit(axis, step, low.offset, high.offset, predicate == "sle"),))

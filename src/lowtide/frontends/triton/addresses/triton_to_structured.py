@@ -14,7 +14,7 @@ from functools import reduce
 from lowtide.dialects import control, tt, types
 from lowtide.dialects.core import ModuleOp, Operation, Value, walk
 from lowtide.dialects.spec import Index, optional, prop
-from lowtide.frontends.triton.addresses.masks import Box, Limit, Masks
+from lowtide.frontends.triton.addresses.masks import Limit, MaskBox, Masks
 from lowtide.frontends.triton.addresses.strides import Affine, Strides, Sum
 from lowtide.rewrite.builder import Builder, mixed_list, simplest
 from lowtide.rewrite.passes import Context
@@ -30,13 +30,13 @@ class _Analyses:
     strides: Strides
     masks: Masks
 
-    def plan(self, op: Operation) -> tuple[Affine, Box] | Declined:
+    def plan(self, op: Operation) -> tuple[Affine, MaskBox] | Declined:
         pointer, mask = op.operands[0], optional(op, "mask")
         if prop(op, "isVolatile"):
             return Declined("it is volatile")
         if isinstance(form := self.strides.of(pointer), Declined):
             return Declined(f"its address is not affine: {form.reason}")
-        if isinstance(box := self.masks.of(mask) if mask else Box(), Declined):
+        if isinstance(box := self.masks.of(mask) if mask else MaskBox(), Declined):
             return Declined(f"its mask is not a box: {box.reason}")
         return form, box
 
@@ -120,7 +120,7 @@ def _block_pointer(b: Builder, pointers: Value, form: Affine) -> Value:
     )
 
 
-def _extents(b: Builder, box: Box, shape: Sequence[int]) -> list[Index]:
+def _extents(b: Builder, box: MaskBox, shape: Sequence[int]) -> list[Index]:
     extents = [b.index(size) for size in shape]
     conditions = list(box.conditions)
     for limit in box.limits:

@@ -13,7 +13,7 @@ from lowtide.frontends.triton.to_loops import reductions
 from lowtide.frontends.triton.to_loops.buffers import Buffers, allocate
 from lowtide.frontends.triton.to_loops.fusion import is_fusible
 from lowtide.frontends.triton.to_loops.layouts import default_axis
-from lowtide.frontends.triton.to_loops.nests import Nest, own_axis, scalar_op, write
+from lowtide.frontends.triton.to_loops.nests import BlockNest, own_axis, scalar_op, write
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 
@@ -77,7 +77,7 @@ class _Bufferizer:
             whole = part.operands[0] if (part := producer(value, "tensor.extract_slice")) else value
             write(b, buffers, whole, destination)
         elif op.name == "tensor.extract":
-            nest = Nest(b, buffers)
+            nest = BlockNest(b, buffers)
             with nest.rows([1], 0):
                 self.define(op, [nest.element(op.operands[0], op.operands[1:])])
         elif op.name in ("linalg_ext.reduce", "linalg_ext.scan"):
@@ -154,7 +154,7 @@ class _Bufferizer:
         wish = ptr.unit_axis(op)
         axis = default_axis(shape, self.buffers.layouts.common_axis(op.operands) if wish is None else wish)
         outputs = [allocate(b, result.type, axis) for result in op.results if result.uses]
-        nest = Nest(b, self.buffers)
+        nest = BlockNest(b, self.buffers)
         with nest.each(shape, axis) as at:
             for scalar, output in zip(nest.elementwise(op, at), outputs):
                 nest.b.store(scalar, output, at)

@@ -17,7 +17,7 @@ from lowtide.rewrite.loops import each_lane
 Indices = Sequence[Value]
 
 
-class Nest:
+class BlockNest:
     """Loops over a shape, with one axis innermost for the vectorizer. Its `b` inserts inside them."""
 
     def __init__(self, outside: Builder, buffers: Buffers) -> None:
@@ -133,7 +133,7 @@ def write(b: Builder, buffers: Buffers, value: Value, destination: Value) -> Non
             write(b, buffers, value, b.corner(source, sizes))
         b.op("memref.copy", [b.corner(source, sizes), destination])
         return
-    nest = Nest(b, buffers)
+    nest = BlockNest(b, buffers)
     with nest.each(sizes, axis, shape[axis]) as at:
         nest.b.store(nest.element(value, at), destination, at)
 
@@ -177,7 +177,7 @@ def _copy_from_memory(b: Builder, buffers: Buffers, value: Value, destination: V
     common = [simplest(b.min(live[each], size)) for each, size in zip(order, sizes)]
     if pad and common != list(sizes):
         with b.when(b.negate(b.all(*(b.compare("eq", x, y) for x, y in zip(common, sizes))))):
-            nest = Nest(b, buffers)
+            nest = BlockNest(b, buffers)
             with nest.each(sizes, axis, shape[axis]) as at:
                 nest.b.store(nest.b.inline(body(pad), at)[0], destination, at)
     outer = producer(destination, "memref.subview")
@@ -185,12 +185,12 @@ def _copy_from_memory(b: Builder, buffers: Buffers, value: Value, destination: V
     return True
 
 
-def _constant(nest: Nest, op: Operation, at: Indices) -> Value:
+def _constant(nest: BlockNest, op: Operation, at: Indices) -> Value:
     number, type = constant(op.results[0]), types.element(op.results[0].type)
     return nest.b.zero(type) if number is None else nest.b.constant(number, type)
 
 
-def _generic(nest: Nest, op: Operation, at: Indices) -> Value:
+def _generic(nest: BlockNest, op: Operation, at: Indices) -> Value:
     b = nest.b
     mapping: dict[Value, Value] = {}
     for argument, (value, subscripts) in zip(body(op).args, linalg.inputs(op)):
@@ -207,7 +207,7 @@ def _generic(nest: Nest, op: Operation, at: Indices) -> Value:
     return mapping.get(result, result)
 
 
-def _pad(nest: Nest, op: Operation, at: Indices) -> Value:
+def _pad(nest: BlockNest, op: Operation, at: Indices) -> Value:
     assert not any(mixed(op, "low"))
     source, b = op.operands[0], nest.b
     live = zip(at, views.sizes(source), types.shape(op.results[0].type))
@@ -215,7 +215,7 @@ def _pad(nest: Nest, op: Operation, at: Indices) -> Value:
     return nest.guarded(inside, lambda: nest.element(source, at), b.inline(body(op), at)[0])
 
 
-_ELEMENT_RULES: dict[str, Callable[[Nest, Operation, Indices], Value]] = {
+_ELEMENT_RULES: dict[str, Callable[[BlockNest, Operation, Indices], Value]] = {
     "arith.constant": _constant,
     "ub.poison": _constant,
     "tensor.splat": lambda nest, op, at: op.operands[0],

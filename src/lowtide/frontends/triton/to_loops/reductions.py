@@ -12,7 +12,7 @@ from lowtide.dialects.core import Block, Operation, Type, Value, body
 from lowtide.dialects.spec import prop
 from lowtide.frontends.triton.to_loops.buffers import Buffers, allocate
 from lowtide.frontends.triton.to_loops.layouts import default_axis
-from lowtide.frontends.triton.to_loops.nests import Indices, Nest
+from lowtide.frontends.triton.to_loops.nests import BlockNest, Indices
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.loops import each_lane
 
@@ -22,7 +22,12 @@ ROWS_AT_ONCE = 4
 
 def reduce(b: Builder, buffers: Buffers, op: Operation) -> Sequence[Value]:
     """Gives a buffer for each result, or the scalars themselves."""
-    shape, axis, lanes, nest = types.shape(op.operands[0].type), prop(op, "axis"), _lanes(buffers, op), Nest(b, buffers)
+    shape, axis, lanes, nest = (
+        types.shape(op.operands[0].type),
+        prop(op, "axis"),
+        _lanes(buffers, op),
+        BlockNest(b, buffers),
+    )
     layout = None if lanes == axis else lanes - (lanes > axis)
     outputs = [allocate(b, type, layout) for type in op.result_types if types.is_tensor(type)]
     if lanes != axis:
@@ -43,7 +48,12 @@ def reduce(b: Builder, buffers: Buffers, op: Operation) -> Sequence[Value]:
 
 
 def scan(b: Builder, buffers: Buffers, op: Operation) -> Sequence[Value]:
-    shape, axis, lanes, nest = types.shape(op.operands[0].type), prop(op, "axis"), _lanes(buffers, op), Nest(b, buffers)
+    shape, axis, lanes, nest = (
+        types.shape(op.operands[0].type),
+        prop(op, "axis"),
+        _lanes(buffers, op),
+        BlockNest(b, buffers),
+    )
     outputs = [allocate(b, type, lanes) for type in op.result_types]
     inner = nest.b
 
@@ -88,7 +98,7 @@ def _scalar_types(op: Operation) -> list[Type]:
     return [types.element(type) for type in op.result_types]
 
 
-def _inputs(nest: Nest, op: Operation, at: Indices) -> list[Value]:
+def _inputs(nest: BlockNest, op: Operation, at: Indices) -> list[Value]:
     return [nest.element(operand, at) for operand in op.operands]
 
 
@@ -97,7 +107,7 @@ def _combiner(b: Builder, op: Operation) -> Block:
 
 
 def _accumulate(
-    nest: Nest,
+    nest: BlockNest,
     op: Operation,
     elements: list[Value],
     is_first: Value,
