@@ -41,7 +41,9 @@ TABLES = {
 
 def fuzzer_named(name):
     with patch.object(
-        sys, "path", [*sys.path, *(str(Path(__file__).parents[1] / each) for each in ("", "c", "tensors"))]
+        sys,
+        "path",
+        [*sys.path, *(str(Path(__file__).parents[1] / each) for each in ("", "frontends/c", "frontends/tensor"))],
     ):
         return importlib.import_module(f"random_{name}")
 

@@ -39,7 +39,7 @@ func.func @twice(%x: tensor<2x3xbf16>) -> tensor<2x3xbf16> {{
 #-}}
 """
 X = np.arange(12, dtype="f").reshape(4, 3)
-E2E = sorted((Path(__file__).parents[3] / "shared/upstream/iree/e2e").glob("*.mlir"))
+E2E = sorted((Path(__file__).parents[4] / "shared/upstream/iree/e2e").glob("*.mlir"))
 
 
 def lowtide_command(*arguments):

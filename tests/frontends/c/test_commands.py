@@ -163,7 +163,7 @@ def test_streams_and_escapes_go_as_with_clang(project):
 
 
 def test_the_manual_shows_what_happens(project, capfd):
-    page = (Path(__file__).parents[2] / "docs" / "c.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "c.md").read_text()
     (project / "kernel.c").write_text(re.search(r"```c\n(.*?)```", page, re.DOTALL)[1])
     command, remarks = re.search(r"\$ lowtide cc (.*?)\n(.*?)```", page, re.DOTALL).groups()
     assert cc.run(command.split()) == 0

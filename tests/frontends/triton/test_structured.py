@@ -212,7 +212,7 @@ def test_a_load_keeps_its_value_for_upstream_bufferization():
 
 
 def upstream(name):
-    path = Path(__file__).parents[3] / "shared/upstream/triton-shared/from-tt" / name
+    path = Path(__file__).parents[4] / "shared/upstream/triton-shared/from-tt" / name
     return path.read_text() if path.exists() else pytest.skip("the upstream tests are not at hand")
 
 

@@ -144,7 +144,7 @@ def test_the_cap_on_effort_leaves_the_original(tmp_path, monkeypatch):
 
 
 def test_the_benchmark_kernels(tmp_path, monkeypatch):
-    folder = Path(__file__).parents[2] / "benchmarks"
+    folder = Path(__file__).parents[3] / "benchmarks"
     monkeypatch.syspath_prepend(folder)
     from c_kernels import workloads
 
