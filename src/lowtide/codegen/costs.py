@@ -5,7 +5,7 @@ from math import prod
 from lowtide.dialects import ptr, simd, types
 from lowtide.dialects.arith import DIVISIONS, constant_int
 from lowtide.dialects.core import Block, Operation, blocks
-from lowtide.dialects.spec import is_terminator, prop
+from lowtide.dialects.spec import is_terminator, operand, prop
 
 DEAR = 8
 """From this cost up, it pays to store a result rather than compute it twice."""
@@ -50,17 +50,17 @@ def total_cost(block: Block, lanes: int) -> int:
 def _bulk_work(op: Operation) -> int:
     """Returns how many elements a copy moves or how many terms a matrix product adds, and 0 for any other op."""
     if op.name == "linalg_ext.matmul_into":
-        return types.count(op.operands[2].type) * types.shape(op.operands[0].type)[-1]
+        return types.count(operand(op, "c").type) * types.shape(operand(op, "a").type)[-1]
     if op.name == "memref.copy":
-        return prod(TYPICAL_SIDE if size == types.DYNAMIC else size for size in types.shape(op.operands[0].type))
+        return prod(TYPICAL_SIDE if size == types.DYNAMIC else size for size in types.shape(operand(op, "source").type))
     return 0
 
 
 def trips(op: Operation, lanes: int) -> int:
     """Returns how often an op runs its regions."""
     if op.name in simd.LOOPS:
-        return -(-(constant_int(op.operands[0]) or prop(op, "at_most", UNBOUNDED)) // lanes)
+        return -(-(constant_int(operand(op, "count")) or prop(op, "at_most", UNBOUNDED)) // lanes)
     if op.name == "scf.for":
-        start, stop, step = map(constant_int, op.operands[:3])
+        start, stop, step = (constant_int(operand(op, name)) for name in ("lower", "upper", "step"))
         return UNBOUNDED if start is None or stop is None or not step else len(range(start, stop, step))
     return UNBOUNDED if op.name == "scf.while" else 1

@@ -92,10 +92,14 @@ def adopt_function(cls: type[Operation], **properties: Codec) -> None:
 
 
 _cls: type[Operation]
-for _cls in (builtin.UnrealizedConversionCastOp, scf.ForOp, scf.IfOp, scf.YieldOp, scf.ConditionOp):
+for _cls in (builtin.UnrealizedConversionCastOp, scf.YieldOp):
     adopt(_cls)
-for _cls in (builtin.ModuleOp, WhileOp, func.ReturnOp, cf.BranchOp, cf.ConditionalBranchOp):
+adopt(scf.ForOp, Effect.NONE, "lower upper step")
+adopt(scf.IfOp, Effect.NONE, "condition")
+adopt(scf.ConditionOp, Effect.NONE, "condition")
+for _cls in (builtin.ModuleOp, WhileOp, func.ReturnOp, cf.BranchOp):
     adopt(_cls, Effect.WRITE)
+adopt(cf.ConditionalBranchOp, Effect.WRITE, "condition")
 adopt_function(Function)
 adopt(func.CallOp, Effect.WRITE, callee=SYMBOL)
 define("cf.assert", "condition: i1", "$condition , @msg attrs", effect=Effect.WRITE, msg=STRING)

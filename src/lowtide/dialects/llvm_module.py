@@ -130,7 +130,7 @@ control.adopt_function(_Function, linkage=LINKAGE)
 define("llvm.return", "values*: Ts", "attrs { $values : Ts }", effect=Effect.WRITE, is_terminator=True)
 define("llvm.unreachable", "", "attrs", effect=Effect.WRITE, is_terminator=True)
 for _name, _base in (("br", "cf.br"), ("cond_br", "cf.cond_br")):
-    adopt(type(_name, (SPECS[_base].cls,), {"name": f"llvm.{_name}"}), Effect.WRITE)
+    adopt(type(_name, (SPECS[_base].cls,), {"name": f"llvm.{_name}"}), Effect.WRITE, " ".join(SPECS[_base].positions))
 define(
     "llvm.mlir.global",
     "",

@@ -1,6 +1,6 @@
 """The table of ops. `define` adds a row; the other functions read an op through its row."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -48,6 +48,8 @@ class Spec:
     """Adds to a parsed op what its text leaves out."""
     adapt: Callable[[Operation], None] | None = None
     """The same for its generic form."""
+    positions: Mapping[str, int] = field(default_factory=dict)
+    """The index of each named operand whose place is fixed. Those after a variadic one count from the end."""
 
     @cached_property
     def has_segments(self) -> bool:
@@ -94,14 +96,22 @@ def define(
     operands, _, results = signature.partition("->")
     slots = parse_slots(operands), parse_slots(results)
     regions = (syntax or "").split().count("region") if regions is None else regions
+    positions = _fixed_positions(slots[0])
     SPECS[name] = Spec(
-        cls, *slots, syntax, effect, elementwise, properties, is_terminator, regions, infer, complete, adapt
+        cls, *slots, syntax, effect, elementwise, properties, is_terminator, regions, infer, complete, adapt, positions
     )
 
 
-def adopt(cls: type[Operation], effect: Effect = Effect.NONE, **properties: Codec) -> None:
-    """Add one of xDSL's own ops, with its text and verifier."""
-    SPECS[cls.name] = Spec(cls, effect=effect, properties=properties, is_terminator=cls.has_trait(IsTerminator))
+def _fixed_positions(slots: Sequence[SignatureSlot]) -> dict[str, int]:
+    varying = [n for n, slot in enumerate(slots) if slot.arity]
+    first, last = min(varying, default=len(slots)), max(varying, default=len(slots))
+    return {slot.name: n if n < first else n - len(slots) for n, slot in enumerate(slots) if not first <= n <= last}
+
+
+def adopt(cls: type[Operation], effect: Effect = Effect.NONE, leading: str = "", /, **properties: Codec) -> None:
+    """Add one of xDSL's own ops, with its text and verifier. `leading` names its first operands, for `operand`."""
+    positions, ends = {name: n for n, name in enumerate(leading.split())}, cls.has_trait(IsTerminator)
+    SPECS[cls.name] = Spec(cls, effect=effect, properties=properties, is_terminator=ends, positions=positions)
 
 
 def prop(op: Operation, name: str, default: Any = None) -> Any:
@@ -133,13 +143,32 @@ def operand_groups(op: Operation) -> dict[str, Sequence[Value]]:
     return {slot.name: group for slot, group in zip(slots, groups)}
 
 
+def operand(op: Operation, name: str) -> Value:
+    """Returns the one operand that has a name in the op's signature."""
+    position = SPECS[op.name].positions.get(name)
+    if position is not None:
+        return op.operands[position]
+    (value,) = variadic(op, name)
+    return value
+
+
+def variadic(op: Operation, name: str) -> Sequence[Value]:
+    """Returns the operands that share a name in the op's signature, such as `indices*`."""
+    groups = operand_groups(op)
+    if name not in groups:
+        names = ", ".join(groups or SPECS[op.name].positions) or "none"
+        raise ValueError(f"{op.name} has no operand '{name}'; it has {names}")
+    return groups[name]
+
+
 def optional(op: Operation, name: str) -> Value | None:
+    """Returns an operand such as `mask?`, or None if it is absent or this kind of op has none of that name."""
     return next(iter(operand_groups(op).get(name, ())), None)
 
 
 def mixed(op: Operation, name: str) -> list[Index]:
     """A list that is kept as the property `static_<name>`, with its dynamic entries in the operands `<name>`."""
-    dynamic = iter(operand_groups(op)[name])
+    dynamic = iter(variadic(op, name))
     return [next(dynamic) if entry == types.DYNAMIC else entry for entry in prop(op, f"static_{name}")]
 
 

@@ -21,7 +21,7 @@ from lowtide.dialects.core import (
     walk,
     work,
 )
-from lowtide.dialects.spec import SPECS, Effect, own_effect
+from lowtide.dialects.spec import SPECS, Effect, operand, own_effect
 from lowtide.rewrite.builder import Builder, identity_key
 from lowtide.rewrite.greedy import apply_greedily, is_dead
 from lowtide.rewrite.passes import Context
@@ -99,11 +99,11 @@ def reconcile_casts(module: ModuleOp, context: Context) -> None:
 @rules.on(*(name for name, spec in SPECS.items() if spec.elementwise and name.startswith(("arith.", "math.", "tt."))))
 def keep_uniform_work_scalar(b: Builder, op: Operation, _: None) -> Outcome:
     type = op.results[0].type
-    if not types.is_tensor(type) or not any(producer(operand, "tt.splat") for operand in op.operands):
+    if not types.is_tensor(type) or not any(producer(each, "tt.splat") for each in op.operands):
         return Declined("no operand is a splat")
     if not all(map(is_uniform, op.operands)):
         return Declined("an operand varies")
-    scalars = [uniform_element(b, operand) for operand in op.operands]
+    scalars = [uniform_element(b, each) for each in op.operands]
     return b.value("tt.splat", b.remake(op, scalars, [types.element(type)]), type)
 
 
@@ -127,8 +127,8 @@ def cast_pointer_before_offset(b: Builder, op: Operation, _: None) -> Outcome:
 @rules.on("linalg_ext.reduce")
 def reduce_before_flattening(b: Builder, op: Operation, _: None) -> Outcome:
     """One axis after another, so that the block is never laid out flat."""
-    reshapes = [producer(operand, "tensor.collapse_shape") for operand in op.operands]
-    values: Sequence[Value] = [reshape.operands[0] for reshape in reshapes if reshape]
+    reshapes = [producer(each, "tensor.collapse_shape") for each in op.operands]
+    values: Sequence[Value] = [operand(reshape, "source") for reshape in reshapes if reshape]
     if types.is_tensor(op.results[0].type) or None in reshapes or len({types.shape(x.type) for x in values}) != 1:
         return Declined("it is not a reduction of whole blocks of one shape")
     while shape := types.shape(values[0].type):
@@ -140,7 +140,7 @@ def reduce_before_flattening(b: Builder, op: Operation, _: None) -> Outcome:
 
 @rules.on("scf.if")
 def known_branch(b: Builder, op: Operation, _: None) -> Outcome:
-    known = constant(op.operands[0])
+    known = constant(operand(op, "condition"))
     if known is None:
         return Declined("its condition is not constant")
     if not known and op.regions[1].first_block is None:

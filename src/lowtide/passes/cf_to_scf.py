@@ -14,6 +14,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from lowtide.dialects import control, types
 from lowtide.dialects.core import Block, ModuleOp, Operation, Value, blocks, body, position, terminator, walk, work
+from lowtide.dialects.spec import operand
 from lowtide.errors import Error, located
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
@@ -83,7 +84,7 @@ class _Structurizer:
             for arm, target in zip(arms, targets):
                 with self.b.inside(arm):
                     taken.append(self.jump(*target))
-            jumps = self.merge(terminator(block).operands[0], arms, taken)
+            jumps = self.merge(operand(terminator(block), "condition"), arms, taken)
         for join in self.joins_after[block]:
             reached, *values = jumps.pop(join)
             with self.b.inside(arm := Block()):

@@ -5,6 +5,7 @@ import math
 from lowtide.dialects import types
 from lowtide.dialects.arith import constant_int, float_dtype
 from lowtide.dialects.core import ModuleOp, Operation, Value, walk
+from lowtide.dialects.spec import operand
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
@@ -18,7 +19,7 @@ def expand_arith(module: ModuleOp, context: Context) -> None:
 
 
 def _terms(b: Builder, op: Operation) -> list[Term]:
-    return [Term(b, operand) for operand in op.operands]
+    return [Term(b, each) for each in op.operands]
 
 
 @rules.on("arith.floordivsi", "arith.ceildivsi")
@@ -83,7 +84,7 @@ def integer_power(b: Builder, op: Operation, _: None) -> Outcome:
 
 @rules.on("math.sincos")
 def sine_and_cosine(b: Builder, op: Operation, _: None) -> Outcome:
-    return [b.apply(name, op.operands[0]) for name in ("math.sin", "math.cos")]
+    return [b.apply(name, operand(op, "x")) for name in ("math.sin", "math.cos")]
 
 
 @rules.on("math.clampf")

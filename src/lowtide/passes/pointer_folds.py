@@ -11,7 +11,7 @@ from math import gcd
 from lowtide.dialects import control, llvm, llvm_types, types
 from lowtide.dialects.arith import constant_int
 from lowtide.dialects.core import AffineExpr, AffineMap, BlockArgument, ModuleOp, Operation, Type, Value, producer
-from lowtide.dialects.spec import operand_groups, prop, set_prop
+from lowtide.dialects.spec import operand, operand_groups, prop, set_prop
 from lowtide.passes import canonicalize
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.greedy import apply_greedily
@@ -34,7 +34,7 @@ def _number(value: Value | int) -> int | None:
 
 @rules.on(TO_MEMREF)
 def view_of_pointer(b: Builder, op: Operation, _: None) -> Outcome:
-    inner, type = producer(op.operands[0]), op.results[0].type
+    inner, type = producer(operand(op, "source")), op.results[0].type
     if inner is None or not inner.operands:
         return Declined("its pointer comes from nothing that it can look through")
     source = inner.operands[0]
@@ -54,16 +54,20 @@ def view_of_pointer(b: Builder, op: Operation, _: None) -> Outcome:
 @rules.on(TO_POINTER)
 def pointer_of_view(b: Builder, op: Operation, _: None) -> Outcome:
     inner, type = producer(op.operands[0], TO_MEMREF, "memref.cast"), op.results[0].type
-    if inner and inner.name == "memref.cast" and types.is_shaped(inner.operands[0].type):
+    if inner and inner.name == "memref.cast" and types.is_shaped(operand(inner, "source").type):
         return b.value(TO_POINTER, inner.operands, type)
-    if not inner or inner.name != TO_MEMREF or not types.has_identity_layout(op.operands[0].type):
+    if not inner or inner.name != TO_MEMREF or not types.has_identity_layout(operand(op, "source").type):
         return Declined("its memref is not a plain view of a pointer")
-    return inner.operands[0] if inner.operands[0].type == type else b.value("llvm.addrspacecast", inner.operands, type)
+    return (
+        operand(inner, "source")
+        if operand(inner, "source").type == type
+        else b.value("llvm.addrspacecast", inner.operands, type)
+    )
 
 
 @rules.on("memref.cast")
 def cast_of_view(b: Builder, op: Operation, _: None) -> Outcome:
-    inner, source, type = producer(op.operands[0], TO_MEMREF), op.operands[0].type, op.results[0].type
+    inner, source, type = producer(operand(op, "source"), TO_MEMREF), operand(op, "source").type, op.results[0].type
     if not inner or not types.has_identity_layout(source) or not types.has_identity_layout(type):
         return Declined("it is not a cast of a plain view of a pointer")
     if types.DYNAMIC in types.shape(type)[1:]:
@@ -91,9 +95,9 @@ def _factor(index: Value, depth: int = 4) -> int:
     kind = op.name.partition(".")[2].rstrip("i") if op else ""
     if op is None or kind not in ("mul", "shl", "add", "sub", "exts", "sext", "index_cast"):
         return 1
-    factors = [_factor(operand, depth - 1) for operand in op.operands]
+    factors = [_factor(each, depth - 1) for each in op.operands]
     if kind == "shl":
-        return factors[0] << min(max(_number(op.operands[1]) or 0, 0), 16)
+        return factors[0] << min(max(_number(operand(op, "rhs")) or 0, 0), 16)
     return factors[0] * factors[1] if kind == "mul" else min(factors)
 
 
@@ -112,7 +116,7 @@ def _longest_chain(pointer: Value, size: int) -> _Offset | None:
         number, steps = _number(index), dict(offset.steps)
         if number is None and isinstance(index, Value):
             steps[index] = steps.get(index, 0) + step
-        offset = _Offset(gep.operands[0], offset.bytes + (number or 0) * step, steps)
+        offset = _Offset(operand(gep, "base"), offset.bytes + (number or 0) * step, steps)
         if offset.is_multiple_of(size) and (steps or offset.bytes >= 0):
             best = offset
     return best
@@ -128,7 +132,7 @@ def _elements(b: Builder, offset: _Offset, size: int) -> Value:
 def _affine_source(index: Value) -> Value | None:
     """The induction variable or function argument that a GEP's index is a copy of."""
     if cast := producer(index, "arith.index_cast"):
-        source = cast.operands[0]
+        source = operand(cast, "x")
         owner = source.block.parent_op() if isinstance(source, BlockArgument) else None
         if owner and types.bits(index.type) == 64 and types.is_index(source.type):
             return source if owner.name in ("affine.for", *control.FUNCTIONS) else None
@@ -143,7 +147,7 @@ def absorb_steps(b: Builder, op: Operation, _: None) -> Outcome:
     if not view or len(types.shape(memref.type)) != 1 or not types.has_identity_layout(memref.type):
         return Declined("it is not an access to a plain array behind a pointer")
     size = llvm_types.allocation_size(element)
-    if (offset := _longest_chain(view.operands[0], size)) is None:
+    if (offset := _longest_chain(operand(view, "source"), size)) is None:
         return Declined("its pointer is not known to have moved by whole elements")
     array = b.value(TO_MEMREF, [offset.base], types.plain_memref([types.DYNAMIC], element, memref.type))
     indices, shift = list(groups["indices"]), offset.bytes // size

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lowtide.dialects import scf
 from lowtide.dialects.core import ModuleOp, Operation, Value, body, terminator, walk, work
-from lowtide.dialects.spec import operand_groups, prop
+from lowtide.dialects.spec import operand, prop, variadic
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.loops import nest
 from lowtide.rewrite.passes import Context
@@ -34,7 +34,7 @@ def region(b: Builder, op: Operation, _: None) -> Outcome:
 @rules.on("scf.index_switch")
 def switch(b: Builder, op: Operation, _: None) -> Outcome:
     """A search in halves, so that many cases do not nest deeply. The default is reached if none of them ran."""
-    cases, key = sorted((number, n + 1) for n, number in enumerate(prop(op, "cases"))), op.operands[0]
+    cases, key = sorted((number, n + 1) for n, number in enumerate(prop(op, "cases"))), operand(op, "key")
 
     def among(part: Sequence[tuple[int, int]]) -> Sequence[Value]:
         if len(part) == 1:
@@ -64,4 +64,4 @@ def parallel_loops(b: Builder, op: Operation, _: None) -> Outcome:
                 )
         return [*latest.values()]
 
-    return nest(b, ranges, operand_groups(op)["inits"], step)
+    return nest(b, ranges, variadic(op, "inits"), step)

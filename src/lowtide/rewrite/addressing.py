@@ -7,7 +7,7 @@ from functools import reduce
 from lowtide.dialects import types
 from lowtide.dialects.core import Operation, Type, Value
 from lowtide.dialects.llvm_types import allocation_size
-from lowtide.dialects.spec import Index, mixed, operand_groups, prop
+from lowtide.dialects.spec import Index, mixed, operand, prop, variadic
 from lowtide.rewrite.builder import Builder
 
 ACCESSES = ("memref.load", "memref.store", "vector.load", "vector.store")
@@ -41,11 +41,10 @@ class Layout:
 
     def access(self, b: Builder, op: Operation) -> Sequence[Value]:
         """Do what one of `ACCESSES` does."""
-        groups = operand_groups(op)
-        address = self.address(b, groups["memref"][0].type, groups["indices"])
+        address = self.address(b, operand(op, "memref").type, variadic(op, "indices"))
         hints = {"nontemporal": prop(op, "nontemporal") or None, "alignment": prop(op, "alignment")}
         if not op.results:
-            value = op.operands[0]
+            value = operand(op, "value")
             stored = b.cast(value, types.i8, signed=False) if types.is_bool(value.type) else value
             return b.op("ptr.store", [stored, address], **hints).results
         if types.is_bool(type := op.results[0].type):

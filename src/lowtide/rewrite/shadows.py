@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 
 from lowtide.dialects import control
 from lowtide.dialects.core import Operation, Type, Value, erase, producer, walk
-from lowtide.dialects.spec import Effect, own_effect
+from lowtide.dialects.spec import Effect, operand, own_effect
 from lowtide.rewrite.builder import Builder
 
 
 def feeders(value: Value) -> Sequence[Value]:
     """The values that a select or an `scf` op chooses among to give this one."""
-    if (select := producer(value, "arith.select")) and select.operands[0].type.name != "tensor":
+    if (select := producer(value, "arith.select")) and operand(select, "condition").type.name != "tensor":
         return tuple(select.operands)[1:]
     channel = control.channel_of(value)
     return channel.sources if channel else ()
@@ -30,7 +30,9 @@ class Shadows:
                 select = producer(value)
                 assert select is not None
                 b, pairs = Builder.at(select), zip(*map(self.of, sources))
-                self._known[value] = [b.value(select.name, [select.operands[0], *pair], pair[0].type) for pair in pairs]
+                self._known[value] = [
+                    b.value(select.name, [operand(select, "condition"), *pair], pair[0].type) for pair in pairs
+                ]
             else:
                 self._known[value] = self._parts(value)
         return self._known[value]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from lowtide.dialects import linalg, linalg_named, types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Operation, Value, producer, walk
-from lowtide.dialects.spec import SPECS, Index, is_elementwise, mixed, operand_groups
+from lowtide.dialects.spec import SPECS, Index, is_elementwise, mixed, operand_groups, variadic
 
 _LISTS = ("sizes", "result_dims")
 
@@ -33,7 +33,7 @@ def listed(tensor: Value) -> Sequence[Index] | None:
     if op.name == "tensor.expand_shape":
         return mixed(op, "output_shape")
     if op.name == "tensor.extract_slice":
-        dynamic = iter(operand_groups(op)["sizes"])
+        dynamic = iter(variadic(op, "sizes"))
     elif given := next(filter(None, map(operand_groups(op).get, _LISTS)), None):
         earlier = op.result_types[: op.results.index(tensor)]
         dynamic = iter(given[sum(types.shape(type).count(types.DYNAMIC) for type in earlier) :])

@@ -6,7 +6,7 @@ from functools import reduce
 from lowtide.dialects import control, linalg, types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Type, Value, position, producer
-from lowtide.dialects.spec import Index, prop
+from lowtide.dialects.spec import Index, operand, prop
 from lowtide.errors import Error, located
 from lowtide.rewrite import shapes, tensors
 from lowtide.rewrite.builder import Builder, mixed_list, simplest
@@ -18,7 +18,7 @@ def known_size(b: Builder, tensor: Value, axis: int) -> Index | None:
     if (static := types.shape(tensor.type)[axis]) != types.DYNAMIC:
         return static
     if op := producer(tensor, "tensor.collapse_shape"):
-        return product(b, [size_of(b, op.operands[0], each) for each in prop(op, "reassociation")[axis]])
+        return product(b, [size_of(b, operand(op, "source"), each) for each in prop(op, "reassociation")[axis]])
     if listed := shapes.listed(tensor):
         return listed[axis]
     return size_of(b, like, axis) if (like := shapes.model(tensor)) else None

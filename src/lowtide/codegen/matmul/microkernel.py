@@ -18,7 +18,7 @@ from lowtide.codegen.matmul.tiles import block_tile
 from lowtide.codegen.matmul.windows import window
 from lowtide.dialects import types
 from lowtide.dialects.core import ModuleOp, Operation, Value, walk
-from lowtide.dialects.spec import Index, optional, prop
+from lowtide.dialects.spec import Index, operand, optional, prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
@@ -46,7 +46,7 @@ def _strips(b: Builder, size: int, step: int) -> Iterator[tuple[Value, int]]:
 
 @rules.on("linalg_ext.matmul_into")
 def matmul(b: Builder, op: Operation, target: Target) -> Outcome:
-    left, right, result = op.operands[:3]
+    left, right, result = operand(op, "a"), operand(op, "b"), operand(op, "c")
     (*batch, rows, columns), depth = types.shape(result.type), types.shape(left.type)[-1]
     tile = block_tile(target, rows, columns, result.type)
     width, count = tile.width, optional(op, "count")

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from lowtide.dialects import control, ptr, types
 from lowtide.dialects.core import ModuleOp, Operation, Type, Value, erase, position, producer, walk
-from lowtide.dialects.spec import operand_groups
+from lowtide.dialects.spec import operand
 from lowtide.errors import Error, located
 from lowtide.rewrite.addressing import ACCESSES, VIEWS, Layout
 from lowtide.rewrite.builder import Builder
@@ -31,7 +31,9 @@ class _Layouts:
                 return self.of(b, source).through(b, op)
             return self.of(b, source) if types.is_memref(source.type) else Layout(source)
         if op := producer(memref, "memref.view"):
-            start = self.of(b, op.operands[0]).address(b, op.operands[0].type, op.operands[1:2])
+            start = self.of(b, operand(op, "source")).address(
+                b, operand(op, "source").type, [operand(op, "byte_shift")]
+            )
             return Layout(start, 0, types.row_major(types.shape(memref.type)))
         if not feeders(memref):
             place = position(b.before) if b.before else None
@@ -63,4 +65,4 @@ def memref_to_ptr(module: ModuleOp, context: Context) -> None:
 
 @rules.on(*ACCESSES)
 def access(b: Builder, op: Operation, layouts: _Layouts) -> Outcome:
-    return layouts.of(b, operand_groups(op)["memref"][0]).access(b, op)
+    return layouts.of(b, operand(op, "memref")).access(b, op)

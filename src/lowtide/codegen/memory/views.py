@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lowtide.dialects import types
 from lowtide.dialects.core import Value, producer
-from lowtide.dialects.spec import Index, mixed
+from lowtide.dialects.spec import Index, mixed, operand
 
 
 def sizes(value: Value) -> Sequence[Index]:
@@ -14,12 +14,12 @@ def sizes(value: Value) -> Sequence[Index]:
         return shape
     op = producer(value)
     assert op is not None
-    return sizes(op.operands[0]) if op.name == "bufferization.to_tensor" else mixed(op, "sizes")
+    return sizes(operand(op, "buffer")) if op.name == "bufferization.to_tensor" else mixed(op, "sizes")
 
 
 def bounds(memref: Value) -> types.Shape:
     """The largest extents that a view can have."""
-    return types.shape((op.operands[0] if (op := producer(memref, "memref.subview")) else memref).type)
+    return types.shape((operand(op, "source") if (op := producer(memref, "memref.subview")) else memref).type)
 
 
 def unit_axis(memref: Value) -> int | None:

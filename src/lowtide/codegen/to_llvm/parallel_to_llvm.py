@@ -27,7 +27,7 @@ from lowtide.dialects.core import (
     work,
 )
 from lowtide.dialects.llvm_types import allocation_size
-from lowtide.dialects.spec import prop, set_prop
+from lowtide.dialects.spec import operand, prop, set_prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.functions import define_function
 from lowtide.rewrite.passes import Context
@@ -106,8 +106,8 @@ def outline(b: Builder, op: Operation, scope: _Scope) -> Outcome:
             body(op).args[0].replace_all_uses_with(loop.index)
             task.move(*work(body(op)))
         for inner in walk(task.block):
-            if any(operand in mapping for operand in inner.operands):
-                inner.operands = [mapping.get(operand, operand) for operand in inner.operands]
+            if any(each in mapping for each in inner.operands):
+                inner.operands = [mapping.get(each, each) for each in inner.operands]
         return [task.index(0)]
 
     name = f"{prop(scope.function, 'sym_name')}.task{next(scope.numbers)}"
@@ -135,7 +135,10 @@ def call(b: Builder, op: Operation, scope: _Scope) -> Outcome:
 
 @rules.on("rt.assert")
 def assertion(b: Builder, op: Operation, scope: _Scope) -> Outcome:
-    holds, status = op.operands[0], scope.context.status_of(Site("assertion", prop(op, "message"), position(op)))
+    holds, status = (
+        operand(op, "condition"),
+        scope.context.status_of(Site("assertion", prop(op, "message"), position(op))),
+    )
     if types.is_vector(holds.type):
         holds = b.value("vector.reduction", [holds], types.i1, kind="and")
     b.op("rt.exit_unless", [holds, scope.record, []], status=status)
@@ -149,10 +152,12 @@ def _or_out_of_memory(b: Builder, memory: Value, scope: _Scope) -> Value:
 
 @rules.on("rt.allocate")
 def allocate(b: Builder, op: Operation, scope: _Scope) -> Outcome:
-    return _or_out_of_memory(b, _call(b, "lowtide_allocate", [scope.record, op.operands[0]], ptr.POINTER)[0], scope)
+    return _or_out_of_memory(
+        b, _call(b, "lowtide_allocate", [scope.record, operand(op, "bytes")], ptr.POINTER)[0], scope
+    )
 
 
 @rules.on("rt.release", "rt.give_away")
 def release(b: Builder, op: Operation, scope: _Scope) -> Outcome:
-    (given,) = _call(b, "lowtide_release", [scope.record, op.operands[0], b.index(len(op.results))], ptr.POINTER)
+    (given,) = _call(b, "lowtide_release", [scope.record, operand(op, "ptr"), b.index(len(op.results))], ptr.POINTER)
     return _or_out_of_memory(b, given, scope) if op.results else []

@@ -13,7 +13,7 @@ from lowtide.codegen.to_llvm.descriptors import ALIGNED, ALLOCATED, Place, assem
 from lowtide.dialects import llvm, llvm_types, ptr, types
 from lowtide.dialects.arith import constant_attribute
 from lowtide.dialects.core import ModuleOp, Operation, Type, Value, producer, walk
-from lowtide.dialects.spec import SPECS, Index, optional, prop
+from lowtide.dialects.spec import SPECS, Index, operand, optional, prop
 from lowtide.passes.canonicalize import reconcile_casts
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.conversion import Conversion, ConversionTarget, TypeConverter, elements
@@ -77,7 +77,7 @@ def fold_round_trips(module: ModuleOp) -> None:
 @folds.on("ptr.from_ptr")
 def round_trip(b: Builder, op: Operation, _: None) -> Outcome:
     parts = [producer(value, name) for value, name in zip(op.operands, ("ptr.to_ptr", "ptr.get_metadata"))]
-    sources = [part.operands[0] for part in parts if part]
+    sources = [operand(part, "source") for part in parts if part]
     return sources[0] if len(sources) == 2 and sources[0] is sources[1] else Declined("its parts are not of one memref")
 
 
@@ -157,14 +157,14 @@ def constant(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
 
 @rules.on("ptr.to_ptr")
 def aligned_pointer(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    return _unconvertible(op, conversion) or extract(b, descriptor(b, conversion, op.operands[0]), (ALIGNED,))
+    return _unconvertible(op, conversion) or extract(b, descriptor(b, conversion, operand(op, "source")), (ALIGNED,))
 
 
 @rules.on("ptr.get_metadata")
 def get_metadata(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
     if declined := _unconvertible(op, conversion):
         return declined
-    whole, places = descriptor(b, conversion, op.operands[0]), _metadata_places(op.operands[0].type)
+    whole, places = descriptor(b, conversion, operand(op, "source")), _metadata_places(operand(op, "source").type)
     fields = (((n,), extract(b, whole, place)) for n, place in enumerate(places))
     return assemble(b, conversion.result_type(op), fields, "undef")
 

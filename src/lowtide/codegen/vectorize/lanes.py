@@ -21,7 +21,7 @@ from enum import Enum
 from lowtide.dialects import types
 from lowtide.dialects.arith import DIVISIONS, constant_int, never_overflows, signed
 from lowtide.dialects.core import Block, Operation, Value, blocks, free_operands, producer, walk, work
-from lowtide.dialects.spec import Effect, effect, prop
+from lowtide.dialects.spec import Effect, effect, operand, prop
 
 SHORTEST_PERIOD = 8
 """A constant divisor that would cut the loop into shorter runs than this is left to vector code."""
@@ -92,12 +92,12 @@ class Lanes:
 
     def _worth_cutting(self) -> set[Operation]:
         """The ops behind the addresses that turn out linear and the masks that turn out uniform."""
-        positions = {"ptr.load": (0,), "ptr.store": (1,), "scf.if": (0,), "rt.check_access": (0, 2)}
-        ops = [op for block in self._blocks for op in walk(block, *positions)]
-        stack = [op.operands[n] for op in ops for n in positions[op.name] if self.form(op.operands[n]) != VARYING]
-        if any(op.name == "scf.if" and self.step(op.operands[0]) == 0 for op in ops):
+        names = {"ptr.load": ["ptr"], "ptr.store": ["ptr"], "scf.if": ["condition"], "rt.check_access": ["ptr", "mask"]}
+        ops = [op for block in self._blocks for op in walk(block, *names)]
+        stack = [x for op in ops for name in names[op.name] if self.form(x := operand(op, name)) != VARYING]
+        if any(op.name == "scf.if" and self.step(operand(op, "condition")) == 0 for op in ops):
             # A `where` mostly repeats the mask of a load, so it adds no runs.
-            conditions = (op.operands[0] for block in self._blocks for op in walk(block, "arith.select"))
+            conditions = (operand(op, "condition") for block in self._blocks for op in walk(block, "arith.select"))
             stack += [condition for condition in conditions if self.step(condition) == 0]
         found: set[Operation] = set()
         while stack:
@@ -124,7 +124,7 @@ def _sum(lanes: Lanes, op: Operation) -> Form:
 
 
 def _product(lanes: Lanes, op: Operation) -> Form:
-    x, factor = op.operands if lanes.step(op.operands[1]) == 0 else op.operands[::-1]
+    x, factor = op.operands if lanes.step(operand(op, "rhs")) == 0 else op.operands[::-1]
     if lanes.step(factor) != 0:
         return VARYING
     number = constant_int(factor)
@@ -132,15 +132,16 @@ def _product(lanes: Lanes, op: Operation) -> Form:
 
 
 def _shift(lanes: Lanes, op: Operation) -> Form:
-    amount = constant_int(op.operands[1])
-    if amount is None or not 0 <= amount < 32 or lanes.step(op.operands[0]) is Unknown.RUN_TIME:
+    amount = constant_int(operand(op, "rhs"))
+    if amount is None or not 0 <= amount < 32 or lanes.step(operand(op, "lhs")) is Unknown.RUN_TIME:
         return VARYING
-    return _linear(lanes, op, [lanes.step(op.operands[0])], lambda step: step << amount)
+    return _linear(lanes, op, [lanes.step(operand(op, "lhs"))], lambda step: step << amount)
 
 
 def _resize(lanes: Lanes, op: Operation) -> Form:
-    source = lanes.form(op.operands[0])
-    before, after = types.bits(op.operands[0].type), types.bits(op.results[0].type)
+    (x,) = op.operands
+    source = lanes.form(x)
+    before, after = types.bits(x.type), types.bits(op.results[0].type)
     if before > after:
         return _linear(lanes, op, [source.step], lambda step: step) if after > 1 else VARYING
     if before == after or (source.exact and not op.name.endswith("ui")):
@@ -155,8 +156,8 @@ def _comparison(lanes: Lanes, op: Operation) -> Form:
 
 
 def _division(lanes: Lanes, op: Operation) -> Form:
-    step, divisor = lanes.step(op.operands[0]), constant_int(op.operands[1])
-    if not isinstance(step, int) or step < 0 or lanes.step(op.operands[1]) != 0:
+    step, divisor = lanes.step(operand(op, "lhs")), constant_int(operand(op, "rhs"))
+    if not isinstance(step, int) or step < 0 or lanes.step(operand(op, "rhs")) != 0:
         return VARYING
     if divisor is not None and divisor < SHORTEST_PERIOD * step:
         return VARYING

@@ -10,7 +10,7 @@ from lowtide.codegen.vectorize.widen import Widener
 from lowtide.dialects import simd, types
 from lowtide.dialects.arith import constant_int
 from lowtide.dialects.core import ModuleOp, Operation, Value, body, walk
-from lowtide.dialects.spec import Effect, is_elementwise, is_terminator, own_effect, prop
+from lowtide.dialects.spec import Effect, is_elementwise, is_terminator, operand, own_effect, prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
@@ -40,7 +40,7 @@ def vectorize_loop(b: Builder, op: Operation, target: Target) -> Outcome:
         is_lanewise = is_elementwise(inner) and inner.name != "rt.print"
         if not (is_plain_load or is_lanewise or is_terminator(inner) or inner.name in _SUPPORTED):
             return Declined(f"it contains {inner.name}")
-    bound = constant_int(op.operands[0]) or prop(op, "at_most", 1 << 30)
+    bound = constant_int(operand(op, "count")) or prop(op, "at_most", 1 << 30)
     if bound == 1:
         return Declined("there is only one")
     kind = {"simd.map": _Map, "simd.reduce": _Reduce, "simd.scan": _Scan}[op.name]
@@ -49,7 +49,7 @@ def vectorize_loop(b: Builder, op: Operation, target: Target) -> Outcome:
 
 class _Map:
     def __init__(self, b: Builder, op: Operation, target: Target, bound: int) -> None:
-        self.b, self.op, self.count = b, op, op.operands[0]
+        self.b, self.op, self.count = b, op, operand(op, "count")
         self.blocks = [body(op, n) for n in range(0, len(op.regions), 2)]
         self.lanes = Lanes(self.blocks)
         self.bound = bound
@@ -59,14 +59,18 @@ class _Map:
         lanes = target.lanes * 32 // min(max((types.size(x.type) for x in data), default=4) * 8, 32)
         self.width, self.wide = min(lanes, bound), min(lanes * self.unrolling(target), bound)
         top = [inner for inner in self.blocks[0].ops if inner not in planned]
-        self.gates = list(dict.fromkeys(i.operands[0] for i in top if i.name == "scf.if" and step(i.operands[0]) == 0))
+        self.gates = list(
+            dict.fromkeys(
+                operand(i, "condition") for i in top if i.name == "scf.if" and step(operand(i, "condition")) == 0
+            )
+        )
         """The masks that are on or off for a whole run."""
         self.checks = [
             each
             for each in top
             if each.name == "rt.check_access"
-            and step(each.operands[0]) is not Unknown.VARYING
-            and step(each.operands[1]) == step(each.operands[2]) == 0
+            and step(operand(each, "ptr")) is not Unknown.VARYING
+            and step(operand(each, "origin")) == step(operand(each, "mask")) == 0
         ]
         """The checks for which a run's two ends are enough."""
 
@@ -158,7 +162,7 @@ class _Map:
         for check in self.checks:
             first, origin, mask = map(run.first, check.operands)
             with b.located(check):
-                step = b.max(b.min(run.step(check.operands[0]), MAX_STEP), -MAX_STEP)
+                step = b.max(b.min(run.step(operand(check, "ptr")), MAX_STEP), -MAX_STEP)
                 for pointer in dict.fromkeys([first, b.advance(first, b.mul(step, b.sub(run.length, 1)))]):
                     b.remake(check, [pointer, origin, mask])
 

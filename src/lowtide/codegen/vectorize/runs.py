@@ -4,7 +4,7 @@ from lowtide.codegen.vectorize.lanes import WIDENINGS, Lanes, Unknown
 from lowtide.dialects import ptr, types
 from lowtide.dialects.arith import MIRRORED
 from lowtide.dialects.core import Operation, Value
-from lowtide.dialects.spec import Index, prop
+from lowtide.dialects.spec import Index, operand, prop
 from lowtide.rewrite.builder import Builder
 
 
@@ -47,17 +47,17 @@ class Run:
         return b.add(start, b.mul(b.cast(lanes, value.type), b.cast(self.step(value), value.type)))
 
     def _run_time_step(self, op: Operation) -> Value:
-        b, steps = self._b, [self.step(operand) for operand in op.operands]
+        b, steps = self._b, [self.step(each) for each in op.operands]
         if op.name == "arith.muli":
             moving = int(steps[0] == 0)
             return b.mul(steps[moving], b.index(self.first(op.operands[1 - moving])))
         if op.name == "arith.select":
-            return b.select(self.first(op.operands[0]), *steps[1:])
+            return b.select(self.first(operand(op, "condition")), *steps[1:])
         return b.index(steps[0]) if len(steps) == 1 else (b.sub if op.name == "arith.subi" else b.add)(*steps)
 
     def _cut(self, op: Operation) -> None:
         if op.name in WIDENINGS:
-            self._until_wrap(op.operands[0], signed=not op.name.endswith("ui"))
+            self._until_wrap(operand(op, "x"), signed=not op.name.endswith("ui"))
         elif op.name == "arith.cmpi":
             self._until_flip(op)
         else:
@@ -92,7 +92,7 @@ class Run:
 
     def _until_next_quotient(self, op: Operation) -> None:
         b, (dividend, divisor) = self._b, map(self.first, op.operands)
-        self._until_wrap(op.operands[0], signed=True)
+        self._until_wrap(operand(op, "lhs"), signed=True)
         room = b.sub(b.sub(divisor, 1), b.apply("arith.rem" + op.name[-2:], dividend, divisor))
         is_plain = b.all(b.compare("sge", dividend, 0), b.compare("sgt", divisor, 0))
-        self._allow(b.select(is_plain, room, 0), op.operands[0])
+        self._allow(b.select(is_plain, room, 0), operand(op, "lhs"))

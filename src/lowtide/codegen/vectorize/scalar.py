@@ -2,6 +2,7 @@
 
 from lowtide.dialects import simd
 from lowtide.dialects.core import ModuleOp, Operation, body, terminator, walk
+from lowtide.dialects.spec import operand
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
@@ -15,7 +16,7 @@ def lower_simd(module: ModuleOp, context: Context) -> None:
 
 @rules.on(*simd.LOOPS)
 def loop(b: Builder, op: Operation, _: None) -> Outcome:
-    with b.loop(0, op.operands[0], 1, [b.zero(type) for type in terminator(body(op)).operand_types]) as loop:
+    with b.loop(0, operand(op, "count"), 1, [b.zero(type) for type in terminator(body(op)).operand_types]) as loop:
         elements = b.inline(body(op), [loop.index])
         if elements:
             is_first = b.compare("eq", loop.index, 0)

@@ -9,6 +9,7 @@ from lowtide.codegen.vectorize.runs import Run
 from lowtide.dialects import types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Block, Operation, Value, blocks, terminator, work
+from lowtide.dialects.spec import operand
 from lowtide.rewrite.builder import Builder
 from lowtide.target import CACHE_LINE
 
@@ -64,19 +65,21 @@ class Widener:
         b = self.b
         if op.name == "scf.if":
             return self._branch(op, mask)
-        if op.name == "ptr.load" and self._run and self._run.lanes.step(op.operands[0]) == 0:
+        if op.name == "ptr.load" and self._run and self._run.lanes.step(operand(op, "ptr")) == 0:
             is_wanted = any_lane(b, mask) if mask else b.constant(1, types.i1)
             return b.branch(
-                is_wanted, lambda: b.remake(op, [self._get(op.operands[0])]), lambda: [b.zero(op.results[0].type)]
+                is_wanted, lambda: b.remake(op, [self._get(operand(op, "ptr"))]), lambda: [b.zero(op.results[0].type)]
             )
         if op.name == "ptr.load":
-            return [self._access(op.operands[0], op.results[0], mask).load()]
+            return [self._access(operand(op, "ptr"), op.results[0], mask).load()]
         if op.name == "ptr.store":
-            self._access(op.operands[1], op.operands[0], mask).store(self.vector(self._get(op.operands[0])))
+            self._access(operand(op, "ptr"), operand(op, "value"), mask).store(
+                self.vector(self._get(operand(op, "value")))
+            )
             return []
         if op.name == "rt.prefetch":
             return self._prefetch(op)
-        operands = [self._get(operand) for operand in op.operands]
+        operands = [self._get(each) for each in op.operands]
         if mask and op.name == "rt.atomic_rmw":
             operands[2] = b.all(operands[2], mask)
         if op.name == "rt.atomic_rmw":  # Even if every lane is the same, each one counts.
@@ -85,10 +88,10 @@ class Widener:
             operands[2] = b.all(operands[2], mask)
         if mask and op.name == "rt.assert":
             operands[0] = b.apply("arith.ori", operands[0], b.negate(mask))
-        if not any(types.is_vector(operand.type) for operand in operands):
+        if not any(types.is_vector(each.type) for each in operands):
             return b.remake(op, operands)
         if op.name != "ptr.ptr_add":  # A gather is quicker from one base.
-            operands = [self.vector(operand) for operand in operands]
+            operands = [self.vector(each) for each in operands]
         return b.remake(op, operands, [types.vector(self.width, type) for type in op.result_types])
 
     def _prefetch(self, op: Operation) -> Sequence[Value]:
@@ -113,7 +116,7 @@ class Widener:
         )
 
     def _branch(self, op: Operation, mask: Value | None) -> Sequence[Value]:
-        b, condition = self.b, self._get(op.operands[0])
+        b, condition = self.b, self._get(operand(op, "condition"))
         yes, no = [*blocks(op), None][:2]
 
         def arm(block: Block | None, mask: Value | None) -> list[Value]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from lowtide.dialects import arith, types
 from lowtide.dialects.core import ModuleOp, Operation, Type, Value, producer, walk
-from lowtide.dialects.spec import SPECS
+from lowtide.dialects.spec import SPECS, operand
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
@@ -33,7 +33,7 @@ def widen_arithmetic(module: ModuleOp, context: Context, is_narrow: Selector = t
 
 def _number(value: Value) -> arith.Number | None:
     broadcast = producer(value, "vector.broadcast")
-    return arith.constant(broadcast.operands[0] if broadcast else value)
+    return arith.constant(operand(broadcast, "value") if broadcast else value)
 
 
 def _extend(b: Builder, value: Value) -> Value:

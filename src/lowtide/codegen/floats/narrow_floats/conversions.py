@@ -10,7 +10,7 @@ from lowtide.codegen.floats.vector_math.support import any_lane, per_register
 from lowtide.dialects import types
 from lowtide.dialects.core import ModuleOp, Operation, Type, Value, producer, walk
 from lowtide.dialects.formats import F32_BIAS, F32_MANTISSA, Format
-from lowtide.dialects.spec import prop
+from lowtide.dialects.spec import operand, prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
@@ -30,7 +30,7 @@ def _is_native(type: Type, target: Target) -> bool:
 
 @rules.on("arith.extf")
 def extend(b: Builder, op: Operation, target: Target) -> Outcome:
-    x, to = Term(b, op.operands[0]), types.element(op.results[0].type)
+    x, to = Term(b, operand(op, "x")), types.element(op.results[0].type)
     if not types.is_narrow_float(x.type) or _is_native(x.type, target):
         return Declined("the CPU does it")
     format = Format.of(x.type)
@@ -56,7 +56,7 @@ def _to_f32(bits: Term, format: Format) -> Term:
 
 @rules.on("arith.truncf")
 def truncate(b: Builder, op: Operation, target: Target) -> Outcome:
-    x, to = Term(b, op.operands[0]), types.element(op.results[0].type)
+    x, to = Term(b, operand(op, "x")), types.element(op.results[0].type)
     toward_zero = prop(op, "roundingmode") == "toward_zero"
     if not toward_zero and (types.bits(to) == 32 or (_is_native(to, target) and types.bits(x.type) == 32)):
         return Declined("the CPU does it")
@@ -129,5 +129,5 @@ def _from_f32(x: Term, format: Format, toward_zero: bool) -> Term:
 @rules.on("arith.bitcast")
 def skip_narrow_float(b: Builder, op: Operation, target: Target) -> Outcome:
     """What is left of a narrow float by now is a cast from bits and a cast back."""
-    inner = producer(op.operands[0], "arith.bitcast")
+    inner = producer(operand(op, "x"), "arith.bitcast")
     return b.value(op.name, inner.operands, op.results[0].type) if inner else Declined("it follows no other bitcast")

@@ -5,7 +5,7 @@ from lowtide.codegen.floats.vector_math.support import call_libm, per_register
 from lowtide.dialects import math, types
 from lowtide.dialects.arith import DIVISIONS, constant
 from lowtide.dialects.core import ModuleOp, Operation, Value, walk
-from lowtide.dialects.spec import prop
+from lowtide.dialects.spec import operand, prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
@@ -25,7 +25,7 @@ def expand_math(module: ModuleOp, context: Context) -> None:
 def inline_formula(b: Builder, op: Operation, target: Target) -> Outcome:
     if types.bits(op.results[0].type) != 32 and op.name not in elementary.IN_BOTH_WIDTHS:
         return Declined("the formula is for f32")
-    return FUNCTIONS[op.name](*(Term(b, operand) for operand in op.operands), target).value
+    return FUNCTIONS[op.name](*(Term(b, each) for each in op.operands), target).value
 
 
 @rules.on(*math.TRANSCENDENTAL, "arith.remf", "rt.libm")
@@ -37,13 +37,13 @@ def library_call(b: Builder, op: Operation, target: Target) -> Outcome:
 
 @rules.on("math.rsqrt")
 def reciprocal_root(b: Builder, op: Operation, target: Target) -> Outcome:
-    return b.div(1.0, b.apply("math.sqrt", op.operands[0]))
+    return b.div(1.0, b.apply("math.sqrt", operand(op, "x")))
 
 
 @rules.on(*(f"arith.{name}" for name in DIVISIONS))
 def divide_as_floats(b: Builder, op: Operation, target: Target) -> Outcome:
     """No vector unit divides integers, but f64 holds any quotient of 32-bit numbers closely enough to truncate."""
-    x, y = (Term(b, operand) for operand in op.operands)
+    x, y = (Term(b, each) for each in op.operands)
     if not types.is_vector(x.type) or types.bits(x.type) > 32 or constant(y.value) is not None:
         return Declined("LLVM does as well")
     y = y.equals(0).choose(1, y)
