@@ -1,6 +1,7 @@
 """xDSL's IR classes under the names that Lowtide uses, and a few moves on them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from difflib import get_close_matches
 
 from xdsl.dialects.builtin import (
     CallSiteLoc,
@@ -39,12 +40,24 @@ __all__ = [
 Type = Attribute
 Value = SSAValue
 UNKNOWN_LOCATION = UnknownLoc()
+OP_NAMES: set[str] = set()
+"""The name of every op that has been defined, or that the parser has let through as unregistered."""
+
+
+def check_op_names(names: Iterable[str], *, or_dialects: bool = False) -> None:
+    """Raises ValueError for a name that no op has, since a test for it would silently never match."""
+    for name in names:
+        if name not in OP_NAMES and not (or_dialects and any(each.startswith(f"{name}.") for each in OP_NAMES)):
+            close = get_close_matches(name, OP_NAMES, 1)
+            raise ValueError(f"'{name}' is not an op" + (f"; did you mean '{close[0]}'?" if close else ""))
 
 
 def producer(value: Value, *names: str) -> Operation | None:
     """The op that defines `value`, if it has one of the names (or none are given)."""
     if isinstance(value, OpResult) and (not names or value.op.name in names):
         return value.op
+    if not OP_NAMES.issuperset(names):
+        check_op_names(names)
     return None
 
 
@@ -75,6 +88,7 @@ def work(block: Block) -> list[Operation]:
 
 def walk(root: Operation | Block, *names: str) -> list[Operation]:
     """The ops inside `root`, each before those nested in it. The list is safe to use while rewriting."""
+    check_op_names(names)
     found: list[Operation] = []
 
     def visit(block: Block) -> None:

@@ -10,7 +10,7 @@ from xdsl.ir import OpTraits
 from xdsl.traits import IsTerminator, OpTrait
 
 from lowtide.dialects import types
-from lowtide.dialects.core import Attribute, Operation, Type, Value, walk
+from lowtide.dialects.core import OP_NAMES, Attribute, Operation, Type, Value, walk
 from lowtide.dialects.properties import I32_ARRAY, Codec
 from lowtide.dialects.signature import Bindings, SignatureSlot, parse_slots
 
@@ -97,6 +97,7 @@ def define(
     slots = parse_slots(operands), parse_slots(results)
     regions = (syntax or "").split().count("region") if regions is None else regions
     positions = _fixed_positions(slots[0])
+    OP_NAMES.add(name)
     SPECS[name] = Spec(
         cls, *slots, syntax, effect, elementwise, properties, is_terminator, regions, infer, complete, adapt, positions
     )
@@ -111,6 +112,7 @@ def _fixed_positions(slots: Sequence[SignatureSlot]) -> dict[str, int]:
 def adopt(cls: type[Operation], effect: Effect = Effect.NONE, leading: str = "", /, **properties: Codec) -> None:
     """Add one of xDSL's own ops, with its text and verifier. `leading` names its first operands, for `operand`."""
     positions, ends = {name: n for n, name in enumerate(leading.split())}, cls.has_trait(IsTerminator)
+    OP_NAMES.add(cls.name)
     SPECS[cls.name] = Spec(cls, effect=effect, properties=properties, is_terminator=ends, positions=positions)
 
 

@@ -9,7 +9,18 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from lowtide.dialects import control, types
-from lowtide.dialects.core import Operation, Type, Value, blocks, erase, position, producer, retype, walk
+from lowtide.dialects.core import (
+    Operation,
+    Type,
+    Value,
+    blocks,
+    check_op_names,
+    erase,
+    position,
+    producer,
+    retype,
+    walk,
+)
 from lowtide.errors import Error, InternalError, located
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.rules import CHANGED, Changed, Declined, Outcome, Rules
@@ -65,6 +76,9 @@ class ConversionTarget:
     legal_if: Callable[[Operation], bool | None] | None = None
     tolerated: Collection[str] = ()
     """Ops that are converted where a rule can, and stay otherwise."""
+
+    def __post_init__(self) -> None:
+        check_op_names((*self.illegal, *self.legal, *self.tolerated), or_dialects=True)
 
     def is_legal(self, op: Operation) -> bool | None:
         """None if the target does not say."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from lowtide import recording
-from lowtide.dialects.core import ModuleOp, Operation, position, walk
+from lowtide.dialects.core import ModuleOp, Operation, check_op_names, position, walk
 from lowtide.errors import Error, InternalError, Position, located
 from lowtide.float_modes import default_modes
 from lowtide.runtime.abi import Site
@@ -65,6 +65,9 @@ class Pass:
     """The program is still right without it."""
     removes: tuple[str, ...] = ()
     """The ops and dialects that may not exist after it."""
+
+    def __post_init__(self) -> None:
+        check_op_names(self.removes, or_dialects=True)
 
 
 Observer = Callable[[Pass, ModuleOp], None]

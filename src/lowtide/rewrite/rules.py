@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from lowtide.dialects.core import Operation, Value, position, replace
+from lowtide.dialects.core import Operation, Value, check_op_names, position, replace
 from lowtide.errors import Error, InternalError, located
 from lowtide.rewrite.builder import Builder
 
@@ -43,6 +43,8 @@ class Rules(Generic[State]):
                 self._table[name] += rules
 
     def on(self, *names: str) -> Callable[[Rule[State]], Rule[State]]:
+        check_op_names(names)
+
         def add(rule: Rule[State]) -> Rule[State]:
             for name in names:
                 self._table[name].append(rule)

@@ -12,7 +12,7 @@ from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from lowtide.dialects import arith, ptr, syntax, tt, types
-from lowtide.dialects.core import Block, ModuleOp, Operation, Region, call_stack
+from lowtide.dialects.core import OP_NAMES, Block, ModuleOp, Operation, Region, call_stack
 from lowtide.dialects.properties import ATTRIBUTES
 from lowtide.dialects.resources import ELIDED, Blob, Resource
 from lowtide.dialects.spec import SPECS
@@ -39,6 +39,7 @@ def _context(unregistered: bool) -> Context:
 
 @cache
 def _unregistered_op(name: str) -> type[Operation]:
+    OP_NAMES.add(name)
     return type(name, (Operation,), {"name": name, "traits": OpTraits(tuple)})
 
 
