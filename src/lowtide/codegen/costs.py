@@ -1,11 +1,12 @@
 """Rough costs, in the time of one vector add."""
 
 from math import prod
+from typing import NamedTuple
 
-from lowtide.dialects import ptr, simd, types
+from lowtide.dialects import math, ptr, simd, types
 from lowtide.dialects.arith import DIVISIONS, constant_int
 from lowtide.dialects.core import Block, Operation, blocks
-from lowtide.dialects.spec import is_terminator, operand, prop
+from lowtide.dialects.spec import SPECS, is_terminator, operand, prop
 
 DEAR = 8
 """From this cost up, it pays to store a result rather than compute it twice."""
@@ -17,14 +18,31 @@ TYPICAL_SIDE = 128
 
 _FREE = ("arith.constant", "tensor.splat", "tensor.empty", "tensor.extract_slice", "linalg.generic", "arith.bitcast")
 _CHEAP_MATH = ("math.absf", "math.absi", "math.fma", "math.floor", "math.ceil", "math.copysign")
+CALL = 40
+"""The cost of a call to the C library from a C nest."""
+
+
+class _Cost(NamedTuple):
+    vector: int
+    """In a kernel or a dispatch, where math functions are formulas on vectors and a call is made for each lane."""
+    scalar: int = 1
+    """In one iteration of a C nest, where math functions stay calls to the C library."""
+
+
 _COSTS = {
-    **dict.fromkeys(_FREE, 0),
-    **dict.fromkeys(_CHEAP_MATH, 1),
-    **{f"arith.{name}": DEAR for name in (*DIVISIONS, "divf")},
-    **dict.fromkeys(("arith.remf", "rt.libm", "rt.atomic_rmw", "rt.atomic_cas"), 100),
-    "rt.print": 10_000,
-    "rt.atomic_poll": UNBOUNDED,
+    **{name: _Cost(2 * DEAR) for name in SPECS if name.startswith("math.")},
+    **dict.fromkeys(math.TRANSCENDENTAL, _Cost(2 * DEAR, CALL)),
+    **dict.fromkeys(_CHEAP_MATH, _Cost(1)),
+    "math.sqrt": _Cost(2 * DEAR, DEAR),
+    **dict.fromkeys(_FREE, _Cost(0)),
+    **{f"arith.{name}": _Cost(DEAR, DEAR) for name in (*DIVISIONS, "divf")},
+    **dict.fromkeys(("arith.remf", "rt.atomic_rmw", "rt.atomic_cas"), _Cost(100)),
+    "rt.libm": _Cost(100, CALL),
+    "llvm.call": _Cost(1, CALL),
+    "rt.print": _Cost(10_000),
+    "rt.atomic_poll": _Cost(UNBOUNDED),
 }
+_PLAIN = _Cost(1)
 
 
 def cost(op: Operation) -> int:
@@ -35,7 +53,12 @@ def cost(op: Operation) -> int:
 
 
 def cost_of(name: str) -> int:
-    return _COSTS.get(name, 2 * DEAR if name.startswith("math.") else 1)
+    return _COSTS.get(name, _PLAIN).vector
+
+
+def scalar_cost_of(name: str) -> int:
+    """Returns the cost of an op in one iteration of a C nest, in the time of one scalar add."""
+    return _COSTS.get(name, _PLAIN).scalar
 
 
 def total_cost(block: Block, lanes: int) -> int:

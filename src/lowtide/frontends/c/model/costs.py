@@ -2,19 +2,17 @@
 
 from collections.abc import Iterable
 
-from lowtide.codegen.costs import DEAR
+from lowtide.codegen.costs import scalar_cost_of
 from lowtide.codegen.vectorize.accesses import MAX_SHUFFLED_STEP
-from lowtide.dialects import math, types
+from lowtide.dialects import types
 from lowtide.frontends.c.model.model import CALLS, CHECKED_ROOT, Access, Apply, Statement, iterator
 
 SHUFFLE, GATHER, SCATTER = 1, 4, 12
-_DEAR_OPS = ("arith.divf", "arith.divsi", "arith.divui", "arith.remsi", "arith.remui", "math.sqrt")
-CALL = 40
 
 
 def cost(expr: Apply) -> int:
-    is_call = expr.name in math.TRANSCENDENTAL or (expr.name in CALLS and expr.properties["callee"] != CHECKED_ROOT)
-    return CALL if is_call else DEAR if expr.name in (*_DEAR_OPS, *CALLS) else 1
+    is_root = expr.name in CALLS and expr.properties["callee"] == CHECKED_ROOT
+    return scalar_cost_of("math.sqrt" if is_root else expr.name)
 
 
 def operations(statements: Iterable[Statement]) -> int:

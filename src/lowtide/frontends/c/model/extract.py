@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 
+from lowtide.codegen.costs import CALL
 from lowtide.dialects import llvm, llvm_types, types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import (
@@ -115,7 +116,7 @@ class _Extractor:
                     and part in self.origins
                 ):
                     value, scope = self.origins[part]
-                    if len(scope.loops) < statement.depth or (part in seen and costs.cost(part) == costs.CALL):
+                    if len(scope.loops) < statement.depth or (part in seen and costs.cost(part) == CALL):
                         repeated.add(value)
                     seen.add(part)
         return repeated
