@@ -20,6 +20,7 @@ def digest(fuzzer, seed):
     with patch.object(FunctionWriter, "write", record):
         fuzz.attempt(fuzzer, seed, fuzzer.parts(seed))
     text = re.sub(r"lowtide_nest_[0-9a-f]+", "nest", "".join(written))  # That name depends on a temporary folder's.
+    text = re.sub(r"(lowtide_\w+)\.[0-9a-f]{8}\b", r"\1", text)  # That suffix is a digest of some source files.
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
