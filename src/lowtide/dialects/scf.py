@@ -1,4 +1,4 @@
-"""The ops of `scf` that `conversions.simplify_scf` turns into `for` and `if`. `control` has those."""
+"""The ops of `scf` that `passes.simplify_scf` turns into `for` and `if`. `control` has those."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -119,5 +119,5 @@ define("scf.forall.in_parallel", "", "region attrs", is_terminator=True)
 define("scf.parallel", _NEST, base=_Nest, regions=1)
 adopt(_Reduce)
 define("scf.reduce.return", "value: T", "$value attrs : T", is_terminator=True)
-adopt(scf.IndexSwitchOp, cases=I64_ARRAY)
+adopt(scf.IndexSwitchOp, Effect.NONE, "key", cases=I64_ARRAY)
 adopt(scf.ExecuteRegionOp, Effect.NONE)

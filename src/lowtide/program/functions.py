@@ -5,11 +5,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from lowtide import compiler
-from lowtide.conversions.entry_points import entry_name
 from lowtide.dialects import arith, control, llvm_types, ptr, types
 from lowtide.dialects.core import ModuleOp, Operation, Type, position
 from lowtide.errors import Error, located
+from lowtide.frontends.memref.compile import compile_program
+from lowtide.frontends.memref.entry_points import entry_name
 from lowtide.runtime import calls, host
 from lowtide.runtime.loader import Library
 
@@ -40,15 +40,15 @@ def _kind(function: Operation, type: Type) -> calls.Kind:
     return calls.Pointer() if dtype == np.uint64 else calls.Plain(dtype)
 
 
-def as_written(module: ModuleOp, public: Mapping[str, Operation]) -> dict[str, calls.Function]:
+def as_written(module: ModuleOp, public: Mapping[str, Operation]) -> dict[str, calls.NativeFunction]:
     functions = control.functions(module)
     kinds = {
         each: [[_kind(each, type) for type in side] for side in control.signature(each)] for each in public.values()
     }
     symbols = {each: entry_name(number) for number, each in enumerate(functions)}
-    code = compiler.compile_program(module, host.target())
+    code = compile_program(module, host.target())
     try:
         library = Library(code, *symbols.values())
     except RuntimeError as error:
         raise Error(f"the program calls a function that this process does not have: {error}") from None
-    return {name: calls.Function(name, library, symbols[each], *kinds[each]) for name, each in public.items()}
+    return {name: calls.NativeFunction(name, library, symbols[each], *kinds[each]) for name, each in public.items()}

@@ -1,4 +1,4 @@
-"""Calls a compiled function on Python values. `conversions/entry_points.py` has the other side."""
+"""Calls a compiled function on Python values. `frontends/memref/entry_points.py` has the other side."""
 
 import ctypes
 import sys
@@ -134,7 +134,7 @@ class Pickled:
 
 
 @dataclass(frozen=True)
-class Function(Pickled):
+class NativeFunction(Pickled):
     name: str
     library: Library
     symbol: str

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lowtide.errors import failing_to
-from lowtide.frontends.c.cc.jobs import Job
+from lowtide.frontends.c.cc.jobs import ClangJob
 
 
 def is_plain(output: str) -> bool:
@@ -33,7 +33,7 @@ def drafted(output: str) -> Iterator[Path]:
             os.replace(Path(folder, each), parent / each)
 
 
-def run_whole(job: Job) -> int:
+def run_whole(job: ClangJob) -> int:
     """Runs an assembler or a linker, which would otherwise write its output in place. Returns the exit status."""
     output = job.output
     if not output or not is_plain(output) or job.words.count(output) > 1:  # A linker refuses to replace an input.

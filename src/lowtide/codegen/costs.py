@@ -1,0 +1,89 @@
+"""Rough costs, in the time of one vector add."""
+
+from math import prod
+from typing import NamedTuple
+
+from lowtide.dialects import math, ptr, simd, types
+from lowtide.dialects.arith import DIVISIONS, constant_int
+from lowtide.dialects.core import Block, Operation, blocks
+from lowtide.dialects.spec import SPECS, is_terminator, operand, prop
+
+DEAR = 8
+"""From this cost up, it pays to store a result rather than compute it twice."""
+SHORT = 4
+"""Vectors along an axis shorter than this are mostly waste."""
+UNBOUNDED = 1 << 40
+TYPICAL_SIDE = 128
+"""Stands in for the side of a block that a mask has cut."""
+
+_FREE = ("arith.constant", "tensor.splat", "tensor.empty", "tensor.extract_slice", "linalg.generic", "arith.bitcast")
+_CHEAP_MATH = ("math.absf", "math.absi", "math.fma", "math.floor", "math.ceil", "math.copysign")
+CALL = 40
+"""The cost of a call to the C library from a C nest."""
+
+
+class _Cost(NamedTuple):
+    vector: int
+    """In a kernel or a dispatch, where math functions are formulas on vectors and a call is made for each lane."""
+    scalar: int = 1
+    """In one iteration of a C nest, where math functions stay calls to the C library."""
+
+
+_COSTS = {
+    **{name: _Cost(2 * DEAR) for name in SPECS if name.startswith("math.")},
+    **dict.fromkeys(math.TRANSCENDENTAL, _Cost(2 * DEAR, CALL)),
+    **dict.fromkeys(_CHEAP_MATH, _Cost(1)),
+    "math.sqrt": _Cost(2 * DEAR, DEAR),
+    **dict.fromkeys(_FREE, _Cost(0)),
+    **{f"arith.{name}": _Cost(DEAR, DEAR) for name in (*DIVISIONS, "divf")},
+    **dict.fromkeys(("arith.remf", "rt.atomic_rmw", "rt.atomic_cas"), _Cost(100)),
+    "rt.libm": _Cost(100, CALL),
+    "llvm.call": _Cost(1, CALL),
+    "rt.print": _Cost(10_000),
+    "rt.atomic_poll": _Cost(UNBOUNDED),
+}
+_PLAIN = _Cost(1)
+
+
+def cost(op: Operation) -> int:
+    """Of one element of an op, without its regions."""
+    if op.name == "ptr.gather":
+        return 2 * DEAR if ptr.unit_axis(op) is None else 3
+    return 0 if is_terminator(op) else cost_of(op.name)
+
+
+def cost_of(name: str) -> int:
+    return _COSTS.get(name, _PLAIN).vector
+
+
+def scalar_cost_of(name: str) -> int:
+    """Returns the cost of an op in one iteration of a C nest, in the time of one scalar add."""
+    return _COSTS.get(name, _PLAIN).scalar
+
+
+def total_cost(block: Block, lanes: int) -> int:
+    """Of running a block once, after bufferization. A loop of unknown length makes it `UNBOUNDED`."""
+    total = 0
+    for op in block.ops:
+        once = sum(total_cost(inner, lanes) for inner in blocks(op))
+        total += cost(op) + _bulk_work(op) // lanes + once * trips(op, lanes)
+    return min(total, UNBOUNDED)
+
+
+def _bulk_work(op: Operation) -> int:
+    """Returns how many elements a copy moves or how many terms a matrix product adds, and 0 for any other op."""
+    if op.name == "linalg_ext.matmul_into":
+        return types.count(operand(op, "c").type) * types.shape(operand(op, "a").type)[-1]
+    if op.name == "memref.copy":
+        return prod(TYPICAL_SIDE if size == types.DYNAMIC else size for size in types.shape(operand(op, "source").type))
+    return 0
+
+
+def trips(op: Operation, lanes: int) -> int:
+    """Returns how often an op runs its regions."""
+    if op.name in simd.LOOPS:
+        return -(-(constant_int(operand(op, "count")) or prop(op, "at_most", UNBOUNDED)) // lanes)
+    if op.name == "scf.for":
+        start, stop, step = (constant_int(operand(op, name)) for name in ("lower", "upper", "step"))
+        return UNBOUNDED if start is None or stop is None or not step else len(range(start, stop, step))
+    return UNBOUNDED if op.name == "scf.while" else 1

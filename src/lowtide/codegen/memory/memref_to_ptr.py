@@ -1,0 +1,68 @@
+"""Turns a kernel's accesses to strided views into pointer arithmetic.
+
+    memref.load %view[%i, %j]   ->   ptr.load (%first + (%i * stride + %j) * size)
+
+A loop or branch that carries a view carries its base, offset and strides instead. No view leaves a
+kernel, so none needs the descriptor that `memref_to_llvm` builds.
+"""
+
+from collections.abc import Sequence
+
+from lowtide.dialects import control, ptr, types
+from lowtide.dialects.core import ModuleOp, Operation, Type, Value, erase, position, producer, walk
+from lowtide.dialects.spec import operand
+from lowtide.errors import Error, located
+from lowtide.rewrite.addressing import ACCESSES, VIEWS, Layout
+from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.passes import Context
+from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
+from lowtide.rewrite.shadows import Shadows, feeders, sweep
+
+
+class _Layouts:
+    def __init__(self) -> None:
+        self.are_carried = False
+        self._shadows = Shadows(self._parts, _kinds)
+
+    def of(self, b: Builder, memref: Value) -> Layout:
+        if op := producer(memref, *VIEWS, control.CAST):
+            source = op.operands[0]
+            if op.name != control.CAST:
+                return self.of(b, source).through(b, op)
+            return self.of(b, source) if types.is_memref(source.type) else Layout(source)
+        if op := producer(memref, "memref.view"):
+            start = self.of(b, operand(op, "source")).address(
+                b, operand(op, "source").type, [operand(op, "byte_shift")]
+            )
+            return Layout(start, 0, types.row_major(types.shape(memref.type)))
+        if not feeders(memref):
+            place = position(b.before) if b.before else None
+            raise Error(located(place, "a memref in a kernel must be a view of a pointer"))
+        self.are_carried = True
+        base, offset, *strides = self._shadows.of(memref)
+        return Layout(base, offset, strides)
+
+    def _parts(self, memref: Value) -> Sequence[Value]:
+        layout = self.of(b := Builder.after(memref), memref)
+        return [layout.base, *map(b.index, (layout.offset, *layout.strides))]
+
+
+def _kinds(memref: Value) -> list[Type]:
+    return [ptr.POINTER, *[types.index] * (1 + len(types.shape(memref.type)))]
+
+
+rules = Rules[_Layouts]()
+
+
+def memref_to_ptr(module: ModuleOp, context: Context) -> None:
+    rewrite_each(walk(module, *ACCESSES), rules, layouts := _Layouts())
+    if layouts.are_carried:
+        sweep(module, types.is_memref)
+    for view in reversed(walk(module, *VIEWS, "memref.view", control.CAST)):
+        if not view.results[0].uses:
+            erase(view)
+
+
+@rules.on(*ACCESSES)
+def access(b: Builder, op: Operation, layouts: _Layouts) -> Outcome:
+    return layouts.of(b, operand(op, "memref")).access(b, op)
