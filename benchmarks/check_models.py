@@ -42,7 +42,9 @@ def generation(kind, name):
     model = getattr(transformers, kind).from_pretrained(name, dtype=torch.float32)
     if "whisper" in name:
         sound = torch.sin(torch.arange(48_000) ** 1.2 / 50).numpy()
-        inputs = transformers.AutoFeatureExtractor.from_pretrained(name)(sound, sampling_rate=16_000, return_tensors="pt")
+        inputs = transformers.AutoFeatureExtractor.from_pretrained(name)(
+            sound, sampling_rate=16_000, return_tensors="pt"
+        )
     else:
         inputs = transformers.AutoTokenizer.from_pretrained(name)(PROMPT, return_tensors="pt")
     generate = partial(model.generate, **inputs, min_new_tokens=24, max_new_tokens=24, do_sample=False)

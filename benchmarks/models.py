@@ -90,7 +90,9 @@ def sentences(name: str, batches: int) -> list[dict[str, torch.Tensor]]:
 
     rng, tokenizer = random.Random(0), transformers.AutoTokenizer.from_pretrained(name)
     words = sorted(word for word in tokenizer.get_vocab() if word.isascii() and word.isalpha())
-    texts = ([" ".join(rng.sample(words, rng.randint(4, 60))) for _ in range(rng.randint(1, 8))] for _ in range(batches))
+    texts = (
+        [" ".join(rng.sample(words, rng.randint(4, 60))) for _ in range(rng.randint(1, 8))] for _ in range(batches)
+    )
     return [dict(tokenizer(each, padding=True, return_tensors="pt")) for each in texts]
 
 

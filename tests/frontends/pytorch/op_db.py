@@ -45,7 +45,16 @@ VARIANTS = ("plain", "strided", "nonfinite", "empty", "error")
 WITNESSES = Path(__file__).with_name("witnesses.txt")
 PATIENCE = 120
 """The seconds after which a case counts as a hang."""
-UNSET = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided", "resize_", "resize_as_")
+UNSET = (
+    "empty",
+    "empty_like",
+    "empty_strided",
+    "empty_permuted",
+    "new_empty",
+    "new_empty_strided",
+    "resize_",
+    "resize_as_",
+)
 """The ops whose elements are not defined."""
 TIES = ("topk", "kthvalue", "median", "nanmedian")
 """The ops for which PyTorch does not say which of several equal elements they point to."""
@@ -97,12 +106,18 @@ def cases(name, dtypes, limit=None, seed=0):
     rng, op = random.Random(f"{name}{seed}"), OPS[name]
     for dtype in dtypes:
         is_supported = getattr(torch, dtype) in op.supported_dtypes("cpu")
-        has_slopes = op.supports_autograd and "float" in dtype and getattr(torch, dtype) in op.supported_backward_dtypes("cpu")
+        has_slopes = (
+            op.supports_autograd and "float" in dtype and getattr(torch, dtype) in op.supported_backward_dtypes("cpu")
+        )
         numbers = range(len(samples(name, dtype, "plain")))
         variants = [each for each in VARIANTS[:-1] if "float" in dtype or each != "nonfinite"]
         settings = product(numbers, variants, ("static", "dynamic"), ("forward", "backward")[: 1 + has_slopes])
-        found = [Case(name, dtype, *each) for each in settings] if is_supported else [Case(name, dtype, n) for n in numbers]
-        errors = [Case(name, dtype, n, "error") for n in range(len(samples(name, dtype, "error")) * (dtype == dtypes[0]))]
+        found = (
+            [Case(name, dtype, *each) for each in settings] if is_supported else [Case(name, dtype, n) for n in numbers]
+        )
+        errors = [
+            Case(name, dtype, n, "error") for n in range(len(samples(name, dtype, "error")) * (dtype == dtypes[0]))
+        ]
         if limit is None:
             yield from found + errors
             continue
@@ -126,7 +141,12 @@ def _varied(op, leaves, variant, rng):
             order = rng.sample(range(x.dim()), x.dim())
             room = torch.stack([x.permute(order)] * rng.choice([1, 2]), -1)
             return room.contiguous()[..., -1].permute([*map(order.index, range(x.dim()))])
-        if variant == "nonfinite" and x.is_floating_point() and x.numel() and (x is tensors[0] or (rng.random() < 0.5 and ".conv" not in op)):
+        if (
+            variant == "nonfinite"
+            and x.is_floating_point()
+            and x.numel()
+            and (x is tensors[0] or (rng.random() < 0.5 and ".conv" not in op))
+        ):
             x = x.clone(memory_format=torch.contiguous_format)
             for _ in range(rng.choice([1, 3])):
                 x.view(-1)[rng.randrange(x.numel())] = rng.choice([math.nan, math.inf, -math.inf, 0.0, -0.0])
@@ -179,13 +199,19 @@ def _difference(got, want, exact):
         rtol = {1: 0, 2: 1.6e-2}.get(want.dtype.itemsize // (1 + want.is_complex()), 2e-5)
         got, want = got.to(wide), want.to(wide)
         sizes = want[want.isfinite()].abs()
-        close = partial(torch.isclose, got, rtol=rtol, atol=rtol * sizes.mean().item() if len(sizes) else 0, equal_nan=True)
+        close = partial(
+            torch.isclose, got, rtol=rtol, atol=rtol * sizes.mean().item() if len(sizes) else 0, equal_nan=True
+        )
         wrong = ~close(want)
         if wrong.any() and torch.is_tensor(precise := exact()) and precise.shape == want.shape:
             precise = precise.to_dense().to(wide)
             slack = (want - precise).abs().nan_to_num(0, 0).max()
             wrong &= ~(close(precise) | (((got - precise).abs() <= 2 * slack) & want.isfinite()))
-    return f"{int(wrong.sum())} of {wrong.numel()} differ: {got[wrong][:4].tolist()} for {want[wrong][:4].tolist()}" if wrong.any() else ""
+    return (
+        f"{int(wrong.sum())} of {wrong.numel()} differ: {got[wrong][:4].tolist()} for {want[wrong][:4].tolist()}"
+        if wrong.any()
+        else ""
+    )
 
 
 def _points_to(x, values, indices):
@@ -208,7 +234,10 @@ def _fault(op, got, want, exact):
         got, want = (got[:1], want[:1]) if _points_to(want[2], *got[:2]) else (got, want)
     if len(got) != len(want):
         return f"it gave {len(got)} values for {len(want)}"
-    faults = (_difference(x, y, lambda n=n: isinstance(exact(), list) and exact()[n]) for n, (x, y) in enumerate(zip(got, want)))
+    faults = (
+        _difference(x, y, lambda n=n: isinstance(exact(), list) and exact()[n])
+        for n, (x, y) in enumerate(zip(got, want))
+    )
     return next((f"value {n}: {fault}" for n, fault in enumerate(faults) if fault), "")
 
 
@@ -224,10 +253,14 @@ def _watch(stack, outcome):
     def left(nodes, plan, strict):
         targets = (nodes[step.node].target for step in plan if isinstance(step, Fallback) and step.reason)
         outcome.left.update(map(str, targets))
-        outcome.left.update("random" for step in plan if isinstance(step, Fallback) and partition._is_random(nodes[step.node]))
+        outcome.left.update(
+            "random" for step in plan if isinstance(step, Fallback) and partition._is_random(nodes[step.node])
+        )
         outcome.is_whole = True
 
-    stack.enter_context(patch.object(partition, "lower", lambda f, node, *rest: noting(node.target, lower, f, node, *rest)))
+    stack.enter_context(
+        patch.object(partition, "lower", lambda f, node, *rest: noting(node.target, lower, f, node, *rest))
+    )
     stack.enter_context(patch.dict(table, {op: partial(noting, op, rule) for op, rule in table.items()}))
     stack.enter_context(patch.object(backend, "_report", left))
     stack.enter_context(patch.object(backend.cache, "cached", lambda key, build: build()))
@@ -240,7 +273,9 @@ def check(case):
     leaves = _varied(case.op, leaves, case.variant, random.Random(str(case[:4])))
     places = [n for n, x in enumerate(leaves) if torch.is_tensor(x)]
     tensors, call = [leaves[n] for n in places], op.op
-    first, rest, options = tree_unflatten([_Slot(places.index(n)) if n in places else x for n, x in enumerate(leaves)], tree)
+    first, rest, options = tree_unflatten(
+        [_Slot(places.index(n)) if n in places else x for n, x in enumerate(leaves)], tree
+    )
     scope = {"call": call}
     text = f"lambda {', '.join(f'x{n}' for n in range(len(places)))}: call(*{_spelled((first, *rest), scope)}, **{_spelled(options, scope)})"
     function = eval(text, scope)
@@ -255,10 +290,15 @@ def check(case):
         stack.enter_context(patch.object(database, "wrapper_set_seed", _just_call))
         caught = stack.enter_context(warnings.catch_warnings(record=True))
         warnings.simplefilter("always")
-        want, exact = _run(function, tensors, slopes_of), cache(lambda: _run(function, tensors, slopes_of, torch.float64))
+        want, exact = (
+            _run(function, tensors, slopes_of),
+            cache(lambda: _run(function, tensors, slopes_of, torch.float64)),
+        )
         _watch(stack, outcome)
         outcome.fault = _fault(op, got := compiled("lowtide"), want, exact)
-        outcome.left.update(["a graph break"] * bool(torch._dynamo.utils.counters["graph_break"] or not outcome.is_whole))
+        outcome.left.update(
+            ["a graph break"] * bool(torch._dynamo.utils.counters["graph_break"] or not outcome.is_whole)
+        )
         outcome.is_whole = None if isinstance(want, Exception) else not outcome.left
         if outcome.fault:
             theirs = compiled("aot_eager")
@@ -292,7 +332,9 @@ def _spelled(x, scope):
 
 def _differentiable(function, tensors):
     """Gives the inputs that eager takes a gradient for."""
-    return [n for n, x in enumerate(tensors) if x.is_floating_point() and isinstance(_run(function, tensors, [n]), list)]
+    return [
+        n for n, x in enumerate(tensors) if x.is_floating_point() and isinstance(_run(function, tensors, [n]), list)
+    ]
 
 
 # The command
@@ -334,7 +376,10 @@ def outcomes(batches, jobs):
 def _write_witnesses(reached):
     """Picks few cases that reach every row between them, keeping those of the file that still reach theirs."""
     missing, lines = rows(), []
-    while gain := missing & reached[case := max(reached, key=lambda each: (len(missing & reached[each]), each[4] == "static"))]:
+    while (
+        gain := missing
+        & reached[case := max(reached, key=lambda each: (len(missing & reached[each]), each[4] == "static"))]
+    ):
         lines.append(" ".join([str(case), *sorted(gain)]))
         missing -= gain
     WITNESSES.write_text("\n".join(sorted(lines)) + "\n")
@@ -358,7 +403,9 @@ def main(names, dtypes, limit, seed, jobs, log, witness):
     warnings.simplefilter("ignore")
     logging.disable()
     check(Case("add", "float32", 1, "plain", "dynamic", "backward"))  # The children then have everything imported.
-    batches = [[Case.parse(name)] if ":" in name else [*cases(name, dtypes.split(","), limit, seed)] for name in names or OPS]
+    batches = [
+        [Case.parse(name)] if ":" in name else [*cases(name, dtypes.split(","), limit, seed)] for name in names or OPS
+    ]
     gc.freeze()
     tally, whole, reached = Counter(), {}, {}
     for case, outcome in outcomes(batches + ([[*witnesses()]] if witness else []), jobs):

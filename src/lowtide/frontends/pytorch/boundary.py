@@ -74,9 +74,7 @@ class Boundary:
         if not values and not walk(f.block, "cf.assert"):
             return None
         f.b.op("func.return", [values])
-        function = add_function(
-            Builder(body(module := ModuleOp([]))), name := title_of(nodes), f.block
-        )
+        function = add_function(Builder(body(module := ModuleOp([]))), name := title_of(nodes), f.block)
         dce(module, context)
         arguments = self._arguments()
         frozen = [n for n, x in enumerate(arguments) if self._is_frozen(x)]

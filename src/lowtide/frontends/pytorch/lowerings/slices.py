@@ -124,7 +124,9 @@ def slice_scatter(op: Call, x: Tensor, source: Tensor, axis: int, start: Size, s
     start, is_open = _position(op, start, length), stop is None or stop == sys.maxsize
     stop = length if is_open else Min(_position(op, stop, length), length)
     box = Box.along(x, axis, start, step, source.shape[axis])
-    op.f.expect_equal(source.shape, Box.along(x, axis, start, step, quotient(Max(stop - start, 0) + step - 1, step)).shape)
+    op.f.expect_equal(
+        source.shape, Box.along(x, axis, start, step, quotient(Max(stop - start, 0) + step - 1, step)).shape
+    )
     return _changed(box, source)
 
 

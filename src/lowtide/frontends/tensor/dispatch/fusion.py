@@ -15,7 +15,7 @@ from lowtide.frontends.tensor.dispatch.remarks import remarks
 from lowtide.frontends.tensor.formulas.indices import count, estimate, place, substitute
 from lowtide.frontends.tensor.formulas.nodes import Formula, apply, in_order, is_constant, load, loads, number_of
 from lowtide.frontends.tensor.formulas.reader import Generic, Reader
-from lowtide.frontends.tensor.formulas.stages import Stage, Tensor, summed_in_f32
+from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula, summed_in_f32
 from lowtide.rewrite import shapes
 from lowtide.rewrite.passes import Context
 
@@ -42,8 +42,8 @@ class _Fuser:
         self._reads, self._groups, self._op = Reads(block), Groups(fuse), self._ops[0]
 
     def run(self, known: set[Value]) -> None:
-        waiting: dict[Value, Tensor] = {}
-        handed: dict[Value, tuple[Tensor, Operation]] = {}
+        waiting: dict[Value, TensorFormula] = {}
+        handed: dict[Value, tuple[TensorFormula, Operation]] = {}
         for op in self._ops:
             self._op = op
             if op.name == "linalg.generic":
@@ -74,14 +74,14 @@ class _Fuser:
         generic = self._reader.generic(op)
         formulas = self._reduce(generic, used) if generic.stage.reduced else [generic.stage.values[n] for n in used]
         for n, formula in zip(used, formulas):
-            result, tensor = op.results[n], Tensor(tuple(generic.axes[n]), formula)
+            result, tensor = op.results[n], TensorFormula(tuple(generic.axes[n]), formula)
             if result in reads.whole:
                 tensor = self._row_major(tensor)
             elif formula.kind != "load" and not self._is_inlined(op, result, tensor):
-                tensor = Tensor(tensor.loops, *self._store(Stage(tensor.loops, (formula,)), reorder=self._fuse))
+                tensor = TensorFormula(tensor.loops, *self._store(Stage(tensor.loops, (formula,)), reorder=self._fuse))
             self._reader.tensors[result] = tensor
 
-    def _is_inlined(self, op: Operation, result: Value, tensor: Tensor) -> bool:
+    def _is_inlined(self, op: Operation, result: Value, tensor: TensorFormula) -> bool:
         if not self._fuse or len(in_order([tensor.formula])) > MAX_NODES:
             return False
         if is_view(op):
@@ -90,10 +90,10 @@ class _Fuser:
         is_folded = is_constant(tensor.formula) and estimate(count(tensor.loops)) <= largest
         return self._reads.times[result] <= 1 and not is_folded
 
-    def _row_major(self, tensor: Tensor) -> Tensor:
+    def _row_major(self, tensor: TensorFormula) -> TensorFormula:
         if tensor.buffer:
             return tensor
-        return Tensor(tensor.loops, *self._store(Stage(tensor.loops, (tensor.formula,)), reorder=False))
+        return TensorFormula(tensor.loops, *self._store(Stage(tensor.loops, (tensor.formula,)), reorder=False))
 
     def _store(self, stage: Stage, *, reorder: bool) -> list[Formula]:
         stage, origins = stage.refined()

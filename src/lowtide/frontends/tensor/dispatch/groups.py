@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from lowtide.dialects.core import Location, Operation
 from lowtide.frontends.tensor.formulas.contractions import Contraction
 from lowtide.frontends.tensor.formulas.indices import count, estimate, is_below, place
-from lowtide.frontends.tensor.formulas.nodes import Buffer, Formula, is_constant, loads
+from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, Formula, is_constant, loads
 from lowtide.frontends.tensor.formulas.stages import Stage
 
 FEW_ROWS, LONG_ROW = 8, 1 << 14
@@ -26,7 +26,7 @@ class Job:
     contraction: Contraction | None = None
     is_packed: bool = False
     """Whether the right side of the contraction is in panels already."""
-    outputs: Sequence[Buffer] = ()
+    outputs: Sequence[FlatBuffer] = ()
 
     @property
     def loads(self) -> list[Formula]:
@@ -47,7 +47,7 @@ class Group:
     is_open: bool = True
     before: Operation | None = None
     """Where the dispatch goes."""
-    exports: set[Buffer] = field(default_factory=set)
+    exports: set[FlatBuffer] = field(default_factory=set)
 
 
 class Groups:
@@ -55,12 +55,14 @@ class Groups:
         self._may_join = may_join
         self.finished: list[Group] = []
         self._pending: dict[Group, None] = {}
-        self._homes: dict[Buffer, tuple[Group, Job]] = {}
+        self._homes: dict[FlatBuffer, tuple[Group, Job]] = {}
 
     def add(self, job: Job) -> None:
         stage = job.stage
         fixed = is_constant(*stage.formulas, *stage.loops, *stage.reduced)
-        job.outputs = [Buffer(value.type, count(stage.loops), fixed, len(self._homes) + 1) for value in stage.values]
+        job.outputs = [
+            FlatBuffer(value.type, count(stage.loops), fixed, len(self._homes) + 1) for value in stage.values
+        ]
         read = sorted({each.data for each in job.loads if each.data in self._homes}, key=lambda each: -each.age)
         candidates = dict.fromkeys(self._homes[each][0] for each in read if each.is_constant == fixed)
         if (latest := next(reversed(self._pending), None)) and _are_siblings(job, latest):
@@ -77,7 +79,7 @@ class Groups:
         self._pending[group] = None
         self._homes.update(dict.fromkeys(job.outputs, (group, job)))
 
-    def export(self, buffer: Buffer) -> None:
+    def export(self, buffer: FlatBuffer) -> None:
         if buffer in self._homes:
             group, _ = self._homes[buffer]
             group.is_open = False

@@ -9,7 +9,7 @@ from lowtide.frontends.tensor.formulas.indices import count, digits, divide, est
 from lowtide.frontends.tensor.formulas.loops import Loops
 from lowtide.frontends.tensor.formulas.nodes import (
     ONE,
-    Buffer,
+    FlatBuffer,
     Formula,
     apply,
     constant,
@@ -19,12 +19,12 @@ from lowtide.frontends.tensor.formulas.nodes import (
     loop,
 )
 from lowtide.frontends.tensor.formulas.reader import is_less
-from lowtide.frontends.tensor.formulas.stages import Stage, Tensor, by_stride
+from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula, by_stride
 from lowtide.target import Target
 
-Store = Callable[[Tensor], Tensor]
+Store = Callable[[TensorFormula], TensorFormula]
 """Adds a job that writes a tensor in row-major order."""
-Operand = tuple[Tensor, Sequence[Formula]]
+Operand = tuple[TensorFormula, Sequence[Formula]]
 
 WIDE, LONG_RUN, FEW_ROWS = 8, 16, 4
 
@@ -74,10 +74,10 @@ def _copies(stage: Stage, left: Formula, operands: Sequence[Operand], may_pair: 
             if rest.uses(element) and rest.variables <= {element}:
                 order = sorted(range(len(subscripts)), key=lambda axis: subscripts[axis] in stage.reduced)
                 formula = substitute([rest], {element: tensor.formula})[0]
-                yield Tensor(tuple(tensor.loops[n] for n in order), formula), [subscripts[n] for n in order]
+                yield TensorFormula(tuple(tensor.loops[n] for n in order), formula), [subscripts[n] for n in order]
     for form in forms:
         loops = (*filter(form.uses, stage.loops), *stage.reduced)
-        yield Tensor(loops, form), loops
+        yield TensorFormula(loops, form), loops
 
 
 def _packed(contraction: Contraction, store: Store) -> Contraction:
@@ -94,7 +94,7 @@ def _packed(contraction: Contraction, store: Store) -> Contraction:
     loops = (*contraction.batch, panel, step, lane, member)
     (across, along) = divide(place(contraction.columns), width), divide(place(stage.reduced), members)
     at = flatten([*contraction.batch, across[0], along[0], across[1], along[1]], [each.length for each in loops])
-    buffer = store(Tensor(loops, value)).formula.data
+    buffer = store(TensorFormula(loops, value)).formula.data
     return replace(contraction, stage=_with_sides(stage, left, *substitute([right], {narrow: nodes.load(buffer, at)})))
 
 
@@ -116,7 +116,9 @@ def prepare(
     runs = contraction.runs
     if runs is None or (runs.taps and estimate(count(runs.along)) < LONG_RUN):
         for copy, at in _copies(stage, left, operands, target.has_bf16_dot and bool(unwidened(right))):
-            if reading(Tensor.stored(Buffer(copy.formula.type, count(copy.loops)), copy.shape).at(at))[0].runs:
+            if reading(TensorFormula.stored(FlatBuffer(copy.formula.type, count(copy.loops)), copy.shape).at(at))[
+                0
+            ].runs:
                 contraction, origins = reading(store(copy).at(at))
                 break
     is_static = all(each.length.static for each in (*contraction.columns, *contraction.stage.reduced))

@@ -12,15 +12,15 @@ from lowtide.frontends.tensor.dispatch.constants import MAY_FAIL
 from lowtide.frontends.tensor.dispatch.groups import Group, Job
 from lowtide.frontends.tensor.dispatch.reads import FUSIBLE
 from lowtide.frontends.tensor.formulas.indices import place
-from lowtide.frontends.tensor.formulas.nodes import Buffer, Formula, in_order
-from lowtide.frontends.tensor.formulas.stages import Stage, Tensor
+from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, Formula, in_order
+from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula
 from lowtide.frontends.tensor.formulas.writer import Writer
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.sizes import empty, extract, reshaped, tensor_type
 from lowtide.rewrite.tensors import generic, loop_index
 
 
-def _flat_type(buffer: Buffer) -> Type:
+def _flat_type(buffer: FlatBuffer) -> Type:
     return types.tensor([types.DYNAMIC if buffer.count.static is None else buffer.count.static], buffer.element)
 
 
@@ -29,10 +29,10 @@ def _lengths(w: Writer, formulas: Sequence[Formula]) -> list[Index]:
 
 
 class Outliner:
-    def __init__(self, sources: Mapping[Buffer, Value], constants: set[Value]) -> None:
+    def __init__(self, sources: Mapping[FlatBuffer, Value], constants: set[Value]) -> None:
         self._values, self._constants = dict(sources), constants
 
-    def run(self, groups: Sequence[Group], handed: Mapping[Value, tuple[Tensor, Operation]]) -> None:
+    def run(self, groups: Sequence[Group], handed: Mapping[Value, tuple[TensorFormula, Operation]]) -> None:
         """`handed` has the tensors that other ops use, with the first such op. Each is all of one buffer."""
         for group in groups:
             if group.exports:
@@ -53,7 +53,7 @@ class Outliner:
         exports = [buffer for buffer in own if buffer in group.exports]
 
         block = Block(arg_types=[*(leaf.type for leaf in leaves), *map(_flat_type, read)])
-        b, flat = Builder(block, None, group.jobs[0].location), dict[Buffer, Value]()
+        b, flat = Builder(block, None, group.jobs[0].location), dict[FlatBuffer, Value]()
         w = Writer(b, lambda buffer, at: extract(b, flat[buffer], [at]))
         with w.given(dict(zip(leaves, block.args))):
             for buffer, argument in zip(read, block.args[len(leaves) :]):
@@ -80,12 +80,12 @@ class Outliner:
             linalg.mark(op, MAY_FAIL)
         self._values.update(zip(exports, op.results))
 
-    def _flat(self, w: Writer, buffer: Buffer) -> Value:
+    def _flat(self, w: Writer, buffer: FlatBuffer) -> Value:
         value, type = self._values[buffer], _flat_type(buffer)
         return value if value.type == type else reshaped(w.b, value, type, _lengths(w, [buffer.count]))
 
 
-def _overwritable(group: Group, read: Sequence[Buffer]) -> list[Buffer]:
+def _overwritable(group: Group, read: Sequence[FlatBuffer]) -> list[FlatBuffer]:
     """Returns the buffers that a lone map may be written over, since it reads them only where it writes."""
     job, *others = group.jobs
     if others or job.stage.reduced:
@@ -94,7 +94,7 @@ def _overwritable(group: Group, read: Sequence[Buffer]) -> list[Buffer]:
     return [buffer for buffer in read if buffer not in elsewhere and buffer.element == job.outputs[0].element]
 
 
-def _no_loads(buffer: Buffer, at: Value) -> Value:
+def _no_loads(buffer: FlatBuffer, at: Value) -> Value:
     raise AssertionError("a size is no load")
 
 

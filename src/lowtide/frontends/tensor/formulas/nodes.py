@@ -10,7 +10,7 @@
 | `sum` | its factors | terms: every index is a polynomial, and a whole number is one with no factors |
 | `div`, `mod`, which round down | an index, and a positive one | |
 | `below` | an index that is known to be from 0 up to another | |
-| `load` | an index | a `Buffer` |
+| `load` | an index | a `FlatBuffer` |
 | `assert` | a condition | the message and location |
 | `after` | what must be done first, and then the value | |
 | the name of an `scf` op | its operands, what its regions share, its regions | how many operands; its result types |
@@ -89,7 +89,7 @@ class Formula:
 
 
 @dataclass(eq=False)
-class Buffer:
+class FlatBuffer:
     """Elements in a row."""
 
     element: Type
@@ -157,7 +157,7 @@ def apply(name: str, type: Type, *operands: Formula, properties: Hashable = ()) 
     return node(name, type, operands, properties)
 
 
-def load(buffer: Buffer, address: Formula) -> Formula:
+def load(buffer: FlatBuffer, address: Formula) -> Formula:
     return node("load", buffer.element, [address], buffer)
 
 

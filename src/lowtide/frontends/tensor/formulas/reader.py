@@ -23,8 +23,8 @@ from lowtide.dialects.spec import Effect, Index, is_elementwise, own_effect, pro
 from lowtide.errors import Error, located
 from lowtide.frontends.tensor.formulas import nodes
 from lowtide.frontends.tensor.formulas.indices import divide, is_below, is_natural, product
-from lowtide.frontends.tensor.formulas.nodes import ONE, ZERO, Buffer, Formula, after, apply, constant, index, node
-from lowtide.frontends.tensor.formulas.stages import Stage, Tensor
+from lowtide.frontends.tensor.formulas.nodes import ONE, ZERO, FlatBuffer, Formula, after, apply, constant, index, node
+from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula
 from lowtide.rewrite import shapes
 
 MAX_TERMS, MAX_DEGREE, MAX_COEFFICIENT = 32, 6, 1 << 56
@@ -66,8 +66,8 @@ class Generic:
 class Reader:
     def __init__(self, sizes: Collection[Value], constants: Collection[Value] = ()) -> None:
         """`sizes` are the values that cannot be negative."""
-        self.tensors: dict[Value, Tensor] = {}
-        self.sources: dict[Buffer, Value] = {}
+        self.tensors: dict[Value, TensorFormula] = {}
+        self.sources: dict[FlatBuffer, Value] = {}
         """The tensors that were taken as they are."""
         self._sizes, self._constants = sizes, constants
 
@@ -88,22 +88,22 @@ class Reader:
     def shape(self, tensor: Value) -> list[Formula]:
         return [*map(self.scalar, shapes.sizes(tensor))]
 
-    def tensor(self, value: Value) -> Tensor:
+    def tensor(self, value: Value) -> TensorFormula:
         if value not in self.tensors:
             self.tensors[value] = self._read(value)
         return self.tensors[value]
 
-    def _read(self, value: Value) -> Tensor:
+    def _read(self, value: Value) -> TensorFormula:
         shape, element, op = self.shape(value), types.element(value.type), producer(value)
         if op and op.name == "flow.tensor.reshape":
             return self.tensor(op.operands[0]).reshaped(shape)
         if op and shapes.is_uniform(value):
             has_operand = op.name in ("linalg.fill", "flow.tensor.splat")
             formula = self.scalar(op.operands[0]) if has_operand else _constant_or_zero(value)
-            return Tensor(tuple(map(nodes.loop, shape)), formula)
-        buffer = Buffer(element, product(shape), value in self._constants)
+            return TensorFormula(tuple(map(nodes.loop, shape)), formula)
+        buffer = FlatBuffer(element, product(shape), value in self._constants)
         self.sources[buffer] = value
-        return Tensor.stored(buffer, shape)
+        return TensorFormula.stored(buffer, shape)
 
     def generic(self, op: Operation) -> Generic:
         """Every output has the same loops as its subscripts, in some order; `generalize` sees to that."""

@@ -9,26 +9,26 @@ from lowtide.dialects import types
 from lowtide.dialects.arith import identity
 from lowtide.frontends.tensor.formulas.indices import count, digits, estimate, place, reach, substitute
 from lowtide.frontends.tensor.formulas.loops import Loops, refine
-from lowtide.frontends.tensor.formulas.nodes import Buffer, Formula, apply, index, load, loads, loop, variable
+from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, Formula, apply, index, load, loads, loop, variable
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TensorFormula:
     """Its element at each index of some loops."""
 
     loops: Loops
     formula: Formula
 
     @staticmethod
-    def stored(buffer: Buffer, shape: Sequence[Formula]) -> "Tensor":
-        return Tensor(loops := tuple(map(loop, shape)), load(buffer, place(loops)))
+    def stored(buffer: FlatBuffer, shape: Sequence[Formula]) -> "TensorFormula":
+        return TensorFormula(loops := tuple(map(loop, shape)), load(buffer, place(loops)))
 
     @property
     def shape(self) -> list[Formula]:
         return [each.length for each in self.loops]
 
     @property
-    def buffer(self) -> Buffer | None:
+    def buffer(self) -> FlatBuffer | None:
         """The one that holds just this tensor, in row-major order."""
         x = self.formula
         is_whole = x.kind == "load" and x.operands[0] is place(self.loops) and x.data.count is count(self.loops)
@@ -37,10 +37,10 @@ class Tensor:
     def at(self, indices: Sequence[Formula]) -> Formula:
         return substitute([self.formula], dict(zip(self.loops, indices, strict=True)))[0]
 
-    def reshaped(self, shape: Sequence[Formula]) -> "Tensor":
+    def reshaped(self, shape: Sequence[Formula]) -> "TensorFormula":
         if self.buffer:
-            return Tensor.stored(self.buffer, shape)
-        return Tensor(loops := tuple(map(loop, shape)), self.at([*digits(place(loops), self.loops).values()]))
+            return TensorFormula.stored(self.buffer, shape)
+        return TensorFormula(loops := tuple(map(loop, shape)), self.at([*digits(place(loops), self.loops).values()]))
 
 
 @dataclass(frozen=True)

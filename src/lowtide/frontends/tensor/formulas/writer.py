@@ -7,12 +7,12 @@ from functools import reduce
 from lowtide.dialects import control
 from lowtide.dialects.core import Block, Region, Value
 from lowtide.frontends.tensor.formulas.indices import is_natural
-from lowtide.frontends.tensor.formulas.nodes import Buffer, Formula, in_order, number_of
+from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, Formula, in_order, number_of
 from lowtide.rewrite.builder import Builder
 
 
 class Writer:
-    def __init__(self, b: Builder, load: Callable[[Buffer, Value], Value]) -> None:
+    def __init__(self, b: Builder, load: Callable[[FlatBuffer, Value], Value]) -> None:
         self.b, self._load = b, load
         self._values: dict[Formula, Value] = {}
         self._results: dict[Formula, Sequence[Value]] = {}

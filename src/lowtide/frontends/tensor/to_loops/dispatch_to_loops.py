@@ -9,10 +9,10 @@ from lowtide.frontends.tensor.dispatch import jobs
 from lowtide.frontends.tensor.dispatch.lifetimes import origin
 from lowtide.frontends.tensor.formulas.contractions import Contraction, factors
 from lowtide.frontends.tensor.formulas.indices import count, digits, place, substitute
-from lowtide.frontends.tensor.formulas.nodes import ZERO, Buffer, Formula, load, loads, loop
+from lowtide.frontends.tensor.formulas.nodes import ZERO, FlatBuffer, Formula, load, loads, loop
 from lowtide.frontends.tensor.formulas.reader import Reader
-from lowtide.frontends.tensor.formulas.stages import Stage, Tensor
-from lowtide.frontends.tensor.to_loops.kernel import Kernel, Store
+from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula
+from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, Store
 from lowtide.frontends.tensor.to_loops.maps import write_map
 from lowtide.frontends.tensor.to_loops.products import Product
 from lowtide.frontends.tensor.to_loops.reductions import write_reduction
@@ -28,7 +28,7 @@ MAX_ROW_BYTES = 1 << 18
 class _Job:
     op: Operation
     stage: Stage
-    outputs: Sequence[Buffer]
+    outputs: Sequence[FlatBuffer]
 
     @property
     def outer(self) -> tuple[Formula, ...]:
@@ -49,10 +49,10 @@ def _read(function: Operation, reader: Reader) -> list[_Job]:
     found = []
     for op in (op for op in body(function).ops if op.name == "linalg.generic"):
         stage = reader.generic(op).stage
-        tensors = [Tensor(stage.loops, value) for value in stage.values]
+        tensors = [TensorFormula(stage.loops, value) for value in stage.values]
         if jobs.JOB in op.attributes:
-            found.append(_Job(op, stage, [Buffer(value.type, count(stage.loops)) for value in stage.values]))
-            tensors = [Tensor.stored(buffer, tensors[0].shape) for buffer in found[-1].outputs]
+            found.append(_Job(op, stage, [FlatBuffer(value.type, count(stage.loops)) for value in stage.values]))
+            tensors = [TensorFormula.stored(buffer, tensors[0].shape) for buffer in found[-1].outputs]
         reader.tensors.update(zip(op.results, tensors))
     return found
 
@@ -70,7 +70,7 @@ def _lower(function: Operation, context: Context) -> None:
     pointers: dict[Value, Value] = {
         argument: retype(argument, ptr.POINTER) for argument in block.args if types.is_tensor(argument.type)
     }
-    k = Kernel(Builder(block, end, function.location), context.target)
+    k = DispatchWriter(Builder(block, end, function.location), context.target)
     for buffer, argument in tied.items():
         k.locate(buffer, pointers[argument])
     for buffer in results:
@@ -83,7 +83,7 @@ def _lower(function: Operation, context: Context) -> None:
     control.update_function_type(function)
 
 
-def _as_product(k: Kernel, found: Sequence[_Job]) -> bool:
+def _as_product(k: DispatchWriter, found: Sequence[_Job]) -> bool:
     """The plain loops are right for a contraction too. They serve if its panels were packed for another CPU."""
     first, *others = found
     columns, panel, members = (linalg.marked(first.op, name) for name in (jobs.COLUMNS, jobs.PANEL, jobs.MEMBERS))
@@ -104,7 +104,7 @@ def _as_product(k: Kernel, found: Sequence[_Job]) -> bool:
     return True
 
 
-def _write(k: Kernel, job: _Job, stage: Stage, at: Formula) -> None:
+def _write(k: DispatchWriter, job: _Job, stage: Stage, at: Formula) -> None:
     with k.b.located(job.op):
         if stage.reduced:
             write_reduction(k, stage, job.outputs, at)
@@ -112,9 +112,9 @@ def _write(k: Kernel, job: _Job, stage: Stage, at: Formula) -> None:
             write_map(k, stage.loops, (job.outputs[0], at, stage.values[0]))
 
 
-def _as_rows(k: Kernel, found: Sequence[_Job]) -> None:
+def _as_rows(k: DispatchWriter, found: Sequence[_Job]) -> None:
     has_rows = len(found) > 1 and linalg.marked(found[0].op, jobs.JOB) != -1
-    lengths: dict[Buffer, Formula] = {}
+    lengths: dict[FlatBuffer, Formula] = {}
     """Of one row, for the buffers that hold no more than that."""
     for job, buffer in [(each, x) for each in found for x in each.outputs if x not in k.pointers]:
         length, size = count(job.inner), types.size(buffer.element)

@@ -7,26 +7,26 @@ from lowtide.dialects import types
 from lowtide.dialects.core import Type, Value
 from lowtide.dialects.spec import Index
 from lowtide.frontends.tensor.formulas.indices import digits, divide, product, substitute
-from lowtide.frontends.tensor.formulas.nodes import ZERO, Buffer, Formula, cost, index, loop, size
+from lowtide.frontends.tensor.formulas.nodes import ZERO, FlatBuffer, Formula, cost, index, loop, size
 from lowtide.frontends.tensor.formulas.writer import Writer
 from lowtide.rewrite.builder import Builder, simplest
 from lowtide.rewrite.loops import each_lane
 from lowtide.target import Target
 
-Store = tuple[Buffer, Formula, Formula]
+Store = tuple[FlatBuffer, Formula, Formula]
 """Where to, at which index, and what."""
 
 
-class Kernel(Writer):
+class DispatchWriter(Writer):
     def __init__(self, b: Builder, target: Target) -> None:
         super().__init__(b, lambda buffer, at: b.load(self.memory[buffer], [at]))
         self.target = target
-        self.memory: dict[Buffer, Value] = {}
-        self.pointers: dict[Buffer, Value] = {}
+        self.memory: dict[FlatBuffer, Value] = {}
+        self.pointers: dict[FlatBuffer, Value] = {}
         self.is_threaded = False
         """Whether the builder is inside the parallel loop."""
 
-    def locate(self, buffer: Buffer, pointer: Value) -> None:
+    def locate(self, buffer: FlatBuffer, pointer: Value) -> None:
         self.pointers[buffer] = pointer
         self.memory[buffer] = self.row(pointer, buffer.element)
 
@@ -34,11 +34,11 @@ class Kernel(Writer):
         """The elements from a pointer on."""
         return self.b.view(self.b.buffer_at(pointer, element), 0, [self.b.index(0)], [1])
 
-    def pointer(self, buffer: Buffer, at: Formula) -> Value:
+    def pointer(self, buffer: FlatBuffer, at: Formula) -> Value:
         return self.b.advance(self.pointers[buffer], self(at * types.size(buffer.element)))
 
-    def scratch(self, element: Type, count: int) -> Buffer:
-        buffer = Buffer(element, index(count))
+    def scratch(self, element: Type, count: int) -> FlatBuffer:
+        buffer = FlatBuffer(element, index(count))
         self.memory[buffer] = self.b.value("memref.alloc", [], types.memref((count,), element, (1,)))
         return buffer
 
@@ -91,7 +91,7 @@ class Pieces:
     def rewritten(self, formulas: Sequence[Formula]) -> list[Formula]:
         return substitute(formulas, {self.whole: self.start + self.lane})
 
-    def live(self, k: Kernel) -> Index:
+    def live(self, k: DispatchWriter) -> Index:
         """The length of the current piece."""
         if self.piece.length * self.most is self.whole.length:
             return self.most

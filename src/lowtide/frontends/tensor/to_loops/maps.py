@@ -6,14 +6,14 @@ from lowtide.frontends.tensor.formulas.indices import count
 from lowtide.frontends.tensor.formulas.loops import coalesce
 from lowtide.frontends.tensor.formulas.nodes import Formula
 from lowtide.frontends.tensor.formulas.stages import lane_among
-from lowtide.frontends.tensor.to_loops.kernel import Kernel, Pieces, Store
+from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, Pieces, Store
 from lowtide.frontends.tensor.to_loops.transposes import write_transposed
 
 PIECE = 2048
 """A thread takes this many elements of a long row at a time."""
 
 
-def write_map(k: Kernel, loops: Sequence[Formula], store: Store) -> None:
+def write_map(k: DispatchWriter, loops: Sequence[Formula], store: Store) -> None:
     buffer = store[0]
     loops, formulas = coalesce(loops, store[1:])
     at, value = formulas

@@ -17,8 +17,8 @@ from lowtide.dialects.core import Value
 from lowtide.dialects.spec import Index
 from lowtide.frontends.tensor.formulas.contractions import Contraction, Runs
 from lowtide.frontends.tensor.formulas.indices import count, digits, divide, estimate, place, stride, substitute
-from lowtide.frontends.tensor.formulas.nodes import ONE, ZERO, Buffer, Formula, apply, constant, load, loop
-from lowtide.frontends.tensor.to_loops.kernel import Kernel, Pieces, Store
+from lowtide.frontends.tensor.formulas.nodes import ONE, ZERO, FlatBuffer, Formula, apply, constant, load, loop
+from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, Pieces, Store
 from lowtide.frontends.tensor.to_loops.maps import write_map
 from lowtide.target import CACHE_LINE
 
@@ -36,7 +36,9 @@ def _even(length: int, most: int, unit: int = 1) -> int:
 
 
 class Product:
-    def __init__(self, k: Kernel, contraction: Contraction, runs: Runs, is_packed: bool, finish: Finish) -> None:
+    def __init__(
+        self, k: DispatchWriter, contraction: Contraction, runs: Runs, is_packed: bool, finish: Finish
+    ) -> None:
         self.k, self.b, self.contraction, self.runs = k, k.b, contraction, runs
         self.is_packed, self.finish, self.tile, self.members = is_packed, finish, contraction.tile, contraction.members
         self.total = contraction.stage.totals[0].type
@@ -117,7 +119,7 @@ class Product:
         if low.kind == high.kind == "load" and low.data is high.data and high.operands[0] - low.operands[0] is ONE:
             pair, odd = divide(low.operands[0], 2)
             if odd is ZERO:
-                self.k.locate(pairs_of := Buffer(types.i32, low.data.count), self.k.pointers[low.data])
+                self.k.locate(pairs_of := FlatBuffer(types.i32, low.data.count), self.k.pointers[low.data])
                 return load(pairs_of, pair)
         low, high = (apply("arith.extui", types.i32, apply("arith.bitcast", types.i16, each)) for each in members)
         return apply("arith.ori", types.i32, low, apply("arith.shli", types.i32, high, constant(16, types.i32)))

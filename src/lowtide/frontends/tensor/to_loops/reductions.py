@@ -7,9 +7,9 @@ from lowtide.dialects import types
 from lowtide.dialects.core import Value
 from lowtide.frontends.tensor.formulas.indices import count
 from lowtide.frontends.tensor.formulas.loops import coalesce
-from lowtide.frontends.tensor.formulas.nodes import Buffer, Formula, load
+from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, Formula, load
 from lowtide.frontends.tensor.formulas.stages import Stage
-from lowtide.frontends.tensor.to_loops.kernel import Kernel, Pieces
+from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, Pieces
 from lowtide.rewrite.loops import nest
 
 PIECE = 512
@@ -17,7 +17,7 @@ PIECE = 512
 Totals = Sequence[Value]
 
 
-def write_reduction(k: Kernel, stage: Stage, outputs: Sequence[Buffer], at: Formula) -> None:
+def write_reduction(k: DispatchWriter, stage: Stage, outputs: Sequence[FlatBuffer], at: Formula) -> None:
     loops, (at, *formulas) = coalesce(stage.loops, [at, *stage.formulas])
     reduced, formulas = coalesce(stage.reduced, formulas)
     stage = replace(stage.with_formulas(formulas), loops=loops, reduced=reduced)
@@ -32,12 +32,12 @@ def write_reduction(k: Kernel, stage: Stage, outputs: Sequence[Buffer], at: Form
             k.store([(buffer, at, total) for buffer, total in zip(outputs, stage.totals)])
 
 
-def _next(k: Kernel, stage: Stage, totals: Totals) -> Totals:
+def _next(k: DispatchWriter, stage: Stage, totals: Totals) -> Totals:
     with k.given(dict(zip(stage.totals, totals))):
         return k.all(stage.values)
 
 
-def _carry(k: Kernel, loops: Sequence[Formula], start: Totals, step: Callable[[Totals], Totals]) -> Totals:
+def _carry(k: DispatchWriter, loops: Sequence[Formula], start: Totals, step: Callable[[Totals], Totals]) -> Totals:
     def inside(at: list[Value], *totals: Value) -> Totals:
         with k.given(dict(zip(loops, at))):
             return step(totals)
@@ -45,7 +45,7 @@ def _carry(k: Kernel, loops: Sequence[Formula], start: Totals, step: Callable[[T
     return nest(k.b, [k.length(each.length) for each in loops], start, inside)
 
 
-def _along(k: Kernel, stage: Stage, lane: Formula) -> Callable[[Totals], Totals]:
+def _along(k: DispatchWriter, stage: Stage, lane: Formula) -> Callable[[Totals], Totals]:
     b = k.b
 
     def add_row(total: Value, name: str, term: Formula) -> Value:
@@ -65,7 +65,7 @@ def _along(k: Kernel, stage: Stage, lane: Formula) -> Callable[[Totals], Totals]
     return step
 
 
-def _across(k: Kernel, stage: Stage, lane: Formula, outputs: Sequence[Buffer], at: Formula) -> None:
+def _across(k: DispatchWriter, stage: Stage, lane: Formula, outputs: Sequence[FlatBuffer], at: Formula) -> None:
     pieces = Pieces(lane, PIECE)
     at, *formulas = pieces.rewritten([at, *stage.formulas])
     stage, outer = stage.with_formulas(formulas), [pieces.piece if each is lane else each for each in stage.loops]

@@ -9,8 +9,8 @@ from lowtide.dialects.core import Type, Value
 from lowtide.dialects.spec import Index
 from lowtide.frontends.tensor.formulas import nodes
 from lowtide.frontends.tensor.formulas.indices import flatten, place
-from lowtide.frontends.tensor.formulas.nodes import ZERO, Buffer, Formula
-from lowtide.frontends.tensor.to_loops.kernel import Kernel
+from lowtide.frontends.tensor.formulas.nodes import ZERO, FlatBuffer, Formula
+from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter
 from lowtide.frontends.tensor.to_loops.maps import write_map
 from lowtide.rewrite.builder import Builder, simplest
 from lowtide.rewrite.sizes import dynamic, product
@@ -59,12 +59,12 @@ class Held:
     def store(self, b: Builder, value: Value, at: Sequence[Index]) -> None:
         b.store(value, self._cell(b, at), [])
 
-    def _buffer(self, k: Kernel) -> Buffer:
-        k.locate(buffer := Buffer(self.element, ZERO), self.pointer)
+    def _buffer(self, k: DispatchWriter) -> FlatBuffer:
+        k.locate(buffer := FlatBuffer(self.element, ZERO), self.pointer)
         return buffer
 
     def fill(self, b: Builder, target: Target, value: Value) -> None:
-        every = nodes.loop((k := Kernel(b, target)).known(product(b, self.sizes)))
+        every = nodes.loop((k := DispatchWriter(b, target)).known(product(b, self.sizes)))
         write_map(k, [every], (self._buffer(k), every, nodes.node("input", value.type, (), value)))
 
     def copied_to(self, b: Builder, target: Target, pointer: Value) -> "Held":
@@ -82,7 +82,7 @@ class Held:
         strides: Sequence[Index],
     ) -> None:
         """The source runs along some of this one's axes."""
-        k = Kernel(b, target)
+        k = DispatchWriter(b, target)
         loops = [nodes.loop(k.known(size)) for size in source.sizes]
         steps = dict(zip(axes, loops))
         at = [_any(offset) + steps.get(axis, ZERO) * _any(strides[axis]) for axis, offset in enumerate(offsets)]

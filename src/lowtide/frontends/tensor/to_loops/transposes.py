@@ -13,9 +13,9 @@ from lowtide.codegen.vectorize.accesses import MAX_SHUFFLED_STEP
 from lowtide.dialects import types
 from lowtide.dialects.core import Value
 from lowtide.frontends.tensor.formulas.indices import count, digits, estimate, reach, stride, substitute
-from lowtide.frontends.tensor.formulas.nodes import ZERO, Buffer, Formula, guard_of, in_order, load, loads, loop
+from lowtide.frontends.tensor.formulas.nodes import ZERO, FlatBuffer, Formula, guard_of, in_order, load, loads, loop
 from lowtide.frontends.tensor.formulas.stages import by_stride
-from lowtide.frontends.tensor.to_loops.kernel import Kernel, Pieces, Store
+from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, Pieces, Store
 
 SIDE = 64
 MAX_PARTS = 4
@@ -44,7 +44,7 @@ def _crossing(value: Formula, outer: Sequence[Formula], lane: Formula) -> tuple[
     return parts[:MAX_PARTS], across
 
 
-def write_transposed(k: Kernel, outer: Sequence[Formula], lane: Formula, store: Store) -> bool:
+def write_transposed(k: DispatchWriter, outer: Sequence[Formula], lane: Formula, store: Store) -> bool:
     """Gives whether it applies."""
     parts, run = _crossing(store[2], outer, lane)
     if not parts:
@@ -58,7 +58,7 @@ def write_transposed(k: Kernel, outer: Sequence[Formula], lane: Formula, store: 
     with k.each([*others, columns.piece, rows.piece], k.work(formulas, count([row, column])) * 4):
         b, live = k.b, [rows.live(k), columns.live(k)]
 
-        def tile(buffer: Buffer, address: Formula) -> Value | None:
+        def tile(buffer: FlatBuffer, address: Formula) -> Value | None:
             steps = [stride(address, each) for each in (row, column)]
             if None in steps:
                 return None
