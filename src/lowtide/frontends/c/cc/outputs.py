@@ -44,7 +44,7 @@ def run_whole(job: ClangJob) -> int:
     return status
 
 
-def _run_on_draft(job: Job, draft: Path) -> int:
+def _run_on_draft(job: ClangJob, draft: Path) -> int:
     """A linker's dependency file is drafted too, and is made to name the output in place of the draft."""
     words = zip(job.words, [*job.words[1:], ""])
     names = [each[1] or after for word, after in words if (each := re.fullmatch("--?dependency-file(?:=(.+))?", word))]
@@ -52,7 +52,7 @@ def _run_on_draft(job: Job, draft: Path) -> int:
         return job.run().returncode
     with tempfile.TemporaryDirectory(prefix="lowtide-") as folder:
         rules = Path(folder, "rules")
-        status = Job([*job.words, f"--dependency-file={rules}"]).run().returncode  # The last one counts.
+        status = ClangJob([*job.words, f"--dependency-file={rules}"]).run().returncode  # The last one counts.
         if status == 0 and rules.exists():
             rules.write_bytes(rules.read_bytes().replace(os.fsencode(f"{draft.parent.name}/"), b""))
             publish(rules, names[-1])
