@@ -1,4 +1,4 @@
-"""Checks that other people's models compile whole, under `strict`, and give what eager gives. Each has a new process."""
+"""Checks that other people's models compile whole, under `strict`, and give what eager gives."""
 
 import copy
 import ctypes

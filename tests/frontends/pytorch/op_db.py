@@ -32,13 +32,13 @@ import torch
 from extra_ops import EXTRA_OPS
 from torch.testing._internal import common_methods_invocations as database
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+from torch_tools import backend
 
 from lowtide.frontends.pytorch import partition
 from lowtide.frontends.pytorch.lowerings import TABLE
 from lowtide.frontends.pytorch.plan import Fallback
 from lowtide.frontends.pytorch.tracing.decompositions import decompositions
 
-backend = sys.modules["lowtide.frontends.pytorch.backend"]
 OPS = {op.full_name: op for op in (*database.op_db, *EXTRA_OPS) if "jiterator" not in op.name}
 DTYPES = ("float32", "bfloat16", "int64", "bool")
 VARIANTS = ("plain", "strided", "nonfinite", "empty", "error")
@@ -215,11 +215,13 @@ def _difference(got, want, exact):
 
 
 def _points_to(x, values, indices):
-    x, shapes = torch.atleast_1d(x), [(axis, (*x.shape[:axis], -1, *x.shape[axis + 1 :])) for axis in range(x.dim())]
-    for axis, shape in shapes:
-        if values.numel() % (x.numel() // x.shape[axis]) == 0 and indices.max() < x.shape[axis]:
-            if not _difference(x.gather(axis, indices.reshape(shape)), values.reshape(shape), list):
-                return True
+    """Gives whether the values are at those indices, along some axis."""
+    x = torch.atleast_1d(x)
+    for axis, length in enumerate(x.shape):
+        shape = (*x.shape[:axis], -1, *x.shape[axis + 1 :])
+        fits = values.numel() % (x.numel() // length) == 0 and indices.max() < length
+        if fits and not _difference(x.gather(axis, indices.reshape(shape)), values.reshape(shape), list):
+            return True
     return False
 
 
@@ -266,7 +268,7 @@ def _watch(stack, outcome):
     stack.enter_context(patch.object(backend.cache, "cached", lambda key, build: build()))
 
 
-def check(case):
+def check(case, before_compiling=list):
     op, outcome = OPS[case.op], Outcome()
     sample = samples(case.op, case.dtype, "error" if case.variant == "error" else "plain")[case.sample]
     leaves, tree = tree_flatten((sample.input, sample.args, sample.kwargs))
@@ -277,8 +279,8 @@ def check(case):
         [_Slot(places.index(n)) if n in places else x for n, x in enumerate(leaves)], tree
     )
     scope = {"call": call}
-    text = f"lambda {', '.join(f'x{n}' for n in range(len(places)))}: call(*{_spelled((first, *rest), scope)}, **{_spelled(options, scope)})"
-    function = eval(text, scope)
+    spelled = f"call(*{_spelled((first, *rest), scope)}, **{_spelled(options, scope)})"
+    function = eval(f"lambda {', '.join(f'x{n}' for n in range(len(places)))}: {spelled}", scope)
     slopes_of = _differentiable(function, tensors) if case.passes == "backward" else ()
 
     def compiled(name):
@@ -294,6 +296,7 @@ def check(case):
             _run(function, tensors, slopes_of),
             cache(lambda: _run(function, tensors, slopes_of, torch.float64)),
         )
+        before_compiling()
         _watch(stack, outcome)
         outcome.fault = _fault(op, got := compiled("lowtide"), want, exact)
         outcome.left.update(
@@ -346,14 +349,13 @@ def rows():
 
 def _work(pipe, listed):
     for case in listed:
-        pipe.send(case)
         faulthandler.dump_traceback_later(PATIENCE, exit=True)
-        pipe.send(check(case))
+        pipe.send(check(case, lambda: pipe.send(None)))
 
 
 def outcomes(batches, jobs):
     """Runs each batch in a process of its own, so that a crash or a hang is only a failure of one case."""
-    pending, running, context = [*batches][::-1], {}, multiprocessing.get_context("fork")
+    pending, running, compiling, context = [*batches][::-1], {}, set(), multiprocessing.get_context("fork")
     while pending or running:
         while pending and len(running) < jobs:
             ours, theirs = context.Pipe(False)
@@ -363,14 +365,15 @@ def outcomes(batches, jobs):
         for pipe in wait(running):
             process, batch = running[pipe]
             try:
-                if isinstance(message := pipe.recv(), Outcome):
-                    yield batch.pop(0), message
+                compiling ^= {pipe}  # Each case sends None once eager has survived it, and then its outcome.
+                if outcome := pipe.recv():
+                    yield batch.pop(0), outcome
             except EOFError:
                 process.join()
                 del running[pipe]
-                if batch:
+                if batch and pipe not in compiling:
                     yield batch[0], Outcome(f"the process ended with status {process.exitcode}")
-                    pending.append(batch[1:])
+                pending += [batch[1:]] if batch[1:] else []
 
 
 def _write_witnesses(reached):

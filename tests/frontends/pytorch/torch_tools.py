@@ -1,14 +1,23 @@
-"""For tests of `torch.compile`. A module that imports `fresh` gets it in every test."""
+"""For tests of `torch.compile`."""
 
-import pytest
+import sys
+
 import torch
 
+import lowtide.frontends.pytorch  # noqa: F401
 
-@pytest.fixture(autouse=True)
-def fresh():
-    torch.manual_seed(0)
-    torch.compiler.reset()
+backend = sys.modules["lowtide.frontends.pytorch.backend"]
 
 
-def compiled(model, **options):
-    return torch.compile(model, backend="lowtide", options=options)
+def compiled(model, dynamic=None, **options):
+    return torch.compile(model, backend="lowtide", dynamic=dynamic, options={"strict": True, **options})
+
+
+def assert_close(got, want, tolerance=2e-5):
+    torch.testing.assert_close(got, want, rtol=tolerance, atol=tolerance, equal_nan=True, check_stride=True)
+
+
+def asserting(x):
+    """It stands here because pytest rewrites the assertions of a test's own module."""
+    assert (x > 0).all(), "a negative element"
+    return x + 1

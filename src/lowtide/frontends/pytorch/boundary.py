@@ -23,11 +23,6 @@ from lowtide.rewrite.functions import add_function
 from lowtide.rewrite.passes import Context
 
 
-def _in_memory_order(x: Tensor, layout: Layout) -> Value:
-    order = layout.order or []
-    return x.permute([*order, *(axis for axis in range(len(x.shape)) if axis not in order)]).stored()
-
-
 def _contiguous(layout: Layout) -> Layout:
     strides = (size_of(sympy.prod(layout.shape[axis + 1 :])) for axis in range(len(layout.shape)))
     return Layout(layout.dtype, layout.shape, tuple(strides))
@@ -44,7 +39,8 @@ class Boundary:
         """Adds an argument for a tensor from outside. One with gaps is passed as the whole span that it lies in."""
         layout = Layout.of(value_of(node))
         shape = (layout.span,) if layout.order is None else tuple(layout.shape[axis] for axis in layout.order)
-        argument, value = self.f.add_tensor(shape, layout.dtype)
+        argument = self.f.block.insert_arg(self.f.type_of(shape, layout.dtype)[0], len(self.f.block.args))
+        value = self.f.tied(argument, shape)
         self._tensors[node], self._reads[node] = (argument, shape), None
         if layout.order is None:
             return strided(Tensor.of(self.f, value, layout.dtype, shape), layout.shape, layout.strides, 0)
@@ -56,7 +52,7 @@ class Boundary:
         require(target in self._tensors and target.op == "placeholder", "its target is not an input of the graph")
         require(layout.is_dense, "its target has gaps between its elements")
         source = to(source, layout.dtype).expand(layout.shape)
-        self._updates[target] = _in_memory_order(source, layout)
+        self._updates[target] = source.permute(layout.permutation).stored()
         return source
 
     def number(self, node: Node) -> Size:
@@ -70,7 +66,10 @@ class Boundary:
         """Compiles the part, unless it has nothing to do."""
         f, layouts = self.f, {node: Layout.of(value_of(node)) for node in results}
         layouts = {node: layout if layout.is_dense else _contiguous(layout) for node, layout in layouts.items()}
-        values = [*self._updates.values(), *(_in_memory_order(x, layouts[node]) for node, x in results.items())]
+        values = [
+            *self._updates.values(),
+            *(x.permute(layouts[node].permutation).stored() for node, x in results.items()),
+        ]
         if not values and not walk(f.block, "cf.assert"):
             return None
         f.b.op("func.return", [values])

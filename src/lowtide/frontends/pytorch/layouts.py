@@ -16,6 +16,7 @@ Size = Any
 Shape = tuple[Size, ...]
 
 FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
+WIDE_FLOATS = frozenset({torch.float32, torch.float64})
 INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
 NUMBERS = FLOATS | INTEGERS
 DTYPES = NUMBERS | {torch.bool}
@@ -75,6 +76,12 @@ class Layout:
             left.remove(axis)
             found, step = [axis, *found], step * self.shape[axis]
         return found
+
+    @property
+    def permutation(self) -> list[int]:
+        """Every axis: first those of `order`, and then the rest."""
+        order = self.order or []
+        return [*order, *(axis for axis in range(len(self.shape)) if axis not in order)]
 
     @property
     def is_dense(self) -> bool:

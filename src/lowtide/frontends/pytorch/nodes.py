@@ -63,7 +63,7 @@ def symbols_of(node: Node) -> Iterator[tuple[Any, str]]:
 def position_of(node: Node) -> Position | None:
     """Returns the innermost line of the node's stack that is not in PyTorch, or else the innermost of all."""
     frames = [Position(file, int(line), 1) for file, line in _FRAME.findall(node.meta.get("stack_trace") or "")]
-    return ([frame for frame in frames if not frame.file.startswith(_PYTORCH)] or frames or [None])[-1]
+    return next(reversed([frame for frame in frames if not frame.file.startswith(_PYTORCH)] or frames), None)
 
 
 def title_of(nodes: Sequence[Node]) -> str:

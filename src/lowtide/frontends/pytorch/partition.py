@@ -44,9 +44,9 @@ def _belongs_in_pytorch(node: Node) -> bool:
     if not isinstance(target, OpOverload):
         return getattr(target, "namespace", None) != "higher_order" or name.startswith(_WRAPPERS)
     has_tensor = any(isinstance(each, torch.Tensor) for each in tree_leaves(value_of(node)))
-    is_allocation = "empty" in name.partition(".")[0].split("_")
+    only_moves = "empty" in name.partition(".")[0].split("_") or target is aten.copy_.default or is_view(node)
     is_builtin = target.namespace in ("aten", "prims")
-    return not is_builtin or not has_tensor or is_allocation or _is_random(node) or is_view(node)
+    return not is_builtin or not has_tensor or only_moves or _is_random(node)
 
 
 def _has_side_effect(node: Node) -> bool:

@@ -1,7 +1,8 @@
 """Every private name of PyTorch that the front end uses. A test imports this file, so it fails when one changes."""
 
 import torch
-from torch._C._dynamo.guards import _empty_strided_cpu as empty_strided
+import torch._inductor.inductor_prims  # It defines `prims.fma`.
+from torch._C._dynamo.guards import _empty_strided_cpu as empty_strided  # type: ignore[attr-defined]
 from torch._decomp import get_decompositions
 from torch._dispatch.python import no_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd

@@ -7,7 +7,7 @@ A row is a function from the op's arguments to its results, written with lazy `T
 
 `table` has the registry, `function` the code under construction, and `tensors`, `elements` and `loops` what rows are
 written with. Each other file has the rows for one family of ops. A new row needs a test that reaches it: see
-tests/pytorch/test_op_db.py.
+tests/frontends/pytorch/op_db.py.
 """
 
 from lowtide.frontends.pytorch.lowerings import (  # noqa: F401

@@ -95,7 +95,8 @@ def embedding_bag(op: Call, table: Tensor, indices: Tensor, offsets: Tensor, *se
         arrays.when(row.compare("ne", f.index(padding)), lambda: columns(add_element))
 
     def fill(bag: Term, columns: Callable[..., None]) -> None:
-        arrays.in_order(*(each.at([bag]).cast(types.index) for each in (starts, stops)), lambda j: add(bag, j, columns))
+        start, stop = (each.at([bag]).cast(types.index) for each in (starts, stops))
+        arrays.in_order(start, stop, lambda j: add(bag, j, columns))
 
     arrays.by_columns(bags, width, fill)
     bag_of_each = _bag_of_each(starts, length)

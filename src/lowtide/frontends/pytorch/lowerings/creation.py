@@ -21,7 +21,7 @@ def ones(op: Call, *_: Any) -> Tensor:
     return full(op.f, op.shape, 1, op.dtype)
 
 
-@lowers("scalar_tensor")
+@lowers("scalar_tensor prims.scalar_tensor")
 def scalar_tensor(op: Call, number: Any, *_: Any) -> Tensor:
     return scalar(op.f, number, op.dtype)
 

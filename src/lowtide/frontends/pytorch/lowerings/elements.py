@@ -73,7 +73,7 @@ def _fits(number: Number, dtype: Any) -> bool:
 
 
 def scalar(f: Function, number: Any, dtype: Any, *, wraps: bool = False) -> Tensor:
-    """Returns a Python number as a tensor with no axes. PyTorch refuses one that is too large, unless the op `wraps`."""
+    """Makes a tensor of a Python number. PyTorch refuses one that is too large, unless the op `wraps`."""
     require(not isinstance(number, complex), "a number is complex")
     if not isinstance(number, int | float):
         is_safe = wraps or dtype in (torch.int64, torch.int32, torch.float32, torch.float64, torch.bfloat16, torch.bool)
@@ -94,7 +94,7 @@ def full(f: Function, shape: Sequence[Any], number: Any, dtype: Any) -> Tensor:
 
 
 def compute(body: Callable[..., Term], *inputs: Tensor, dtype: Any = None) -> Tensor:
-    """Maps over broadcast inputs, whose elements come widened. By default the result has the first one's working type."""
+    """Maps over broadcast inputs, whose elements come widened. The default dtype is the first one's working type."""
     dtype = dtype or working(inputs[0].dtype)
 
     def step(*elements: Term) -> list[Term]:

@@ -7,13 +7,13 @@ from typing import Any
 import sympy
 import torch
 
-from lowtide.dialects import types
+from lowtide.dialects import linalg, types
 from lowtide.dialects.core import Block, Type, Value
 from lowtide.dialects.spec import Index
 from lowtide.frontends.pytorch.layouts import Shape, Size, size_of
 from lowtide.frontends.pytorch.private import bound_sympy
 from lowtide.rewrite.builder import Builder
-from lowtide.rewrite.sizes import dynamic, tensor_type
+from lowtide.rewrite.sizes import tensor_type
 from lowtide.rewrite.terms import Term
 
 TYPES = {
@@ -102,11 +102,14 @@ class Function:
         sizes = [self.size(size) for size in shape if size != 1]
         return tensor_type(sizes, TYPES[dtype]), sizes
 
-    def add_tensor(self, shape: Shape, dtype: Any) -> tuple[Value, Value]:
-        """Adds an argument. Returns it, and the same tensor with its sizes in terms of the symbols."""
-        type, sizes = self.type_of(shape, dtype)
-        argument, unknown = self.block.insert_arg(type, len(self.block.args)), dynamic(self._top, type, sizes)
-        return argument, self._top.value("flow.tensor.tie_shape", [argument, unknown], type) if unknown else argument
+    def tied(self, tensor: Value, shape: Shape) -> Value:
+        """Returns the tensor with its sizes in terms of the symbols, for one whose producer does not list them."""
+        unknown = [self.size(size) for size in shape if not isinstance(size, int)]
+        if not unknown:
+            return tensor
+        op = self.b.op("flow.tensor.tie_shape", [tensor, unknown], [tensor.type])  # type: ignore[list-item]
+        linalg.mark(op, linalg.IN_BOUNDS)
+        return op.results[0]
 
     def expect_equal(self, these: Sequence[Size], those: Sequence[Size]) -> None:
         """Checks sizes that tracing may have taken for granted."""

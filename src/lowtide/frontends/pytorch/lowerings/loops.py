@@ -23,7 +23,10 @@ class Arrays:
 
     @property
     def tensors(self) -> list[Tensor]:
-        return [Tensor.of(self.f, value, x.dtype, x.shape) for value, x in zip(self._values, self._tensors)]
+        return [
+            Tensor.of(self.f, self.f.tied(value, x.shape), x.dtype, x.shape)
+            for value, x in zip(self._values, self._tensors)
+        ]
 
     def _subscripts(self, number: int, at: Sequence[Term]) -> list[Value]:
         return [at[axis].value for axis in moving(self._tensors[number].shape)]
@@ -35,7 +38,7 @@ class Arrays:
         self._values[number] = insert(self.f.b, x.value, self._values[number], self._subscripts(number, at))
 
     def in_order(self, start: Term, stop: Term, body: Callable[..., Any], *carried: Term, step: Any = 1) -> list[Term]:
-        """Runs a loop. `body` gets the index and the carried numbers, and returns their next values if there are any."""
+        """Runs a loop. `body` gets the index and any carried numbers, and returns their next values."""
         b, first = self.f.b, len(self._values)
         with b.loop(start.value, stop.value, step, [*self._values, *(x.value for x in carried)]) as loop:
             self._values = [*loop.carried[:first]]

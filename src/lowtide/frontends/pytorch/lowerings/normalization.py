@@ -132,7 +132,7 @@ def _by_channel(x: Tensor, vector: Tensor) -> Tensor:
 
 
 def _batch_norm(
-    op: Call, x: Tensor, weight: Any, bias: Any, running: Any, momentum: Any, eps: Any, training: bool
+    op: Call, x: Tensor, weight: Any, bias: Any, running: Any, training: bool, momentum: Any, eps: Any
 ) -> Any:
     """Returns the result, the statistics of the batch, and the running statistics after it."""
     require(0 not in x.shape and (training or all(running)), "it has no elements, or no statistics")
@@ -156,23 +156,23 @@ def _batch_norm(
 def batch_norm(
     op: Call, x: Tensor, weight: Any, bias: Any, centre: Any, variance: Any, training: bool, *rest: Any
 ) -> Any:
-    return _batch_norm(op, x, weight, bias, (centre, variance), *rest, training)
+    return _batch_norm(op, x, weight, bias, (centre, variance), training, *rest)
 
 
 @lowers("_native_batch_norm_legit_no_training", gives=FLOATS)
 def frozen_batch_norm(op: Call, x: Tensor, weight: Any, bias: Any, centre: Any, variance: Any, *rest: Any) -> Any:
-    return _batch_norm(op, x, weight, bias, (centre, variance), *rest, False)[:3]
+    return _batch_norm(op, x, weight, bias, (centre, variance), False, *rest)[:3]
 
 
 @lowers("_native_batch_norm_legit.no_stats", gives=FLOATS)
 def untracked_batch_norm(op: Call, x: Tensor, weight: Any, bias: Any, training: bool, *rest: Any) -> Any:
-    return _batch_norm(op, x, weight, bias, (None, None), *rest, training)[:3]
+    return _batch_norm(op, x, weight, bias, (None, None), training, *rest)[:3]
 
 
 @lowers("_batch_norm_with_update_functional", gives=FLOATS)
 def updating_batch_norm(op: Call, x: Tensor, weight: Any, bias: Any, centre: Any, variance: Any, *rest: Any) -> Any:
     """The fourth result is a workspace that only cuDNN uses."""
-    results = _batch_norm(op, x, weight, bias, (centre, variance), *rest, True)
+    results = _batch_norm(op, x, weight, bias, (centre, variance), True, *rest)
     return *results[:3], full(op.f, [0], 0, torch.uint8), *results[3:]
 
 
@@ -180,8 +180,8 @@ def updating_batch_norm(op: Call, x: Tensor, weight: Any, bias: Any, centre: Any
 def batch_norm_backward(op: Call, slope: Tensor, x: Tensor, weight: Any, *rest: Any) -> Any:
     require(0 not in x.shape, "it has no elements")
     running_mean, running_variance, centre, scale, training, eps, _ = rest
-    statistics = (centre, scale) if training else (running_mean, _inverse_deviation(running_variance, eps))
-    statistics, weight = [_by_channel(x, each) for each in statistics], weight and _by_channel(x, weight)
+    used = (centre, scale) if training else (running_mean, _inverse_deviation(running_variance, eps))
+    statistics, weight = [_by_channel(x, each) for each in used], weight and _by_channel(x, weight)
     axes = [0, *range(2, x.rank)]
     if training:  # The weight is the same along the axes, so it can wait until the sums are taken.
         unweighted, *others = _slopes(op, slope, x, statistics, None, axes, axes)

@@ -164,6 +164,7 @@ _POWERS: dict[float, Formula] = {
 
 @lowers("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", gives=NUMBERS)
 def power(op: Call, x: Any, y: Any) -> Tensor:
+    require(not (_is_bool(x) and _is_bool(y)), "it takes a bool to the power of a bool")
     if not isinstance(y, Tensor):
         require(op.dtype.is_floating_point or op.f.is_natural(y), "it may take an integer to a negative power")
         if y in _POWERS and (op.dtype is not torch.float16 or y % 1 == 0):
@@ -202,6 +203,7 @@ def _sign(x: Term) -> Term:
 row("neg", Term.__neg__, NUMBERS)
 row("abs", abs, NUMBERS)
 row("sign sgn", _sign, DTYPES)
+row("prims.fma", math_op("math.fma"))  # Dynamo writes this in place of an `addcdiv_` with a tensor for its value.
 row("reciprocal", lambda x: 1.0 / x)
 row("frac", lambda x: x - x.apply("math.trunc"))
 row("copysign.Tensor copysign.Scalar", math_op("math.copysign"))
@@ -308,7 +310,8 @@ def _bitwise(formula: Formula, op: Call, *arguments: Any) -> Tensor:
     return compute(formula, *(operand(op, x, op.dtype) for x in arguments), dtype=op.dtype)
 
 
-for _name, _formula in {"and": Term.__and__, "or": Term.__or__, "xor": Term.__xor__}.items():
+_LOGIC: dict[str, Formula] = {"and": Term.__and__, "or": Term.__or__, "xor": Term.__xor__}
+for _name, _formula in _LOGIC.items():
     lowers(f"logical_{_name}")(partial(_logical, _formula))
     lowers(f"bitwise_{_name}.Tensor bitwise_{_name}.Scalar", gives=BITS)(partial(_bitwise, _formula))
 lowers("logical_not")(partial(_logical, lambda x: x ^ 1))

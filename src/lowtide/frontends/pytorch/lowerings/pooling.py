@@ -1,14 +1,15 @@
 """Max and average pooling, with fixed or adaptive windows, and their gradients."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
 
 from lowtide.dialects import types
-from lowtide.frontends.pytorch.layouts import FLOATS, Size, size_of
+from lowtide.frontends.pytorch.layouts import FLOATS, WIDE_FLOATS, Size, size_of
 from lowtide.frontends.pytorch.lowerings.elements import compute, converted, reduce, scalar, widened, working
 from lowtide.frontends.pytorch.lowerings.function import Function, require
 from lowtide.frontends.pytorch.lowerings.scatters import scattered
@@ -118,7 +119,7 @@ def _per_element(total: Tensor, sizes: Sequence[Size]) -> Tensor:
 
     def divide(x: Term, *at: Term) -> Term:
         lengths = [stop - start for start, stop in (_bounds(f, *each) for each in zip(at, sizes, counts))]
-        return x / converted(math.prod(lengths[1:], start=lengths[0]), working(total.dtype))  # type: ignore[type-var]
+        return x / converted(math.prod(lengths[1:], start=lengths[0]), working(total.dtype))
 
     return compute(divide, total, *(Tensor.positions(f, counts, axis) for axis in range(len(sizes))))
 
@@ -145,15 +146,16 @@ def _adaptive_max_backward(rank: int, op: Call, slope: Tensor, x: Tensor, chosen
     return scattered(scalar(op.f, 0, x.dtype).expand(x.shape), chosen, slope, "sum")
 
 
-for _rank in (2, 3):
-    for _name, _rule in {
-        "max_pool{}d_with_indices": _max_pool,
-        "max_pool{}d_with_indices_backward": _max_pool_backward,
-        "avg_pool{}d": _average_pool,
-        "avg_pool{}d_backward": _average_pool_backward,
-        "_adaptive_avg_pool{}d": _adaptive_average,
-        "_adaptive_avg_pool{}d_backward": _adaptive_average_backward,
-        "adaptive_max_pool{}d": _adaptive_max,
-        "adaptive_max_pool{}d_backward": _adaptive_max_backward,
-    }.items():
-        lowers(_name.format(_rank), gives=FLOATS)(partial(_rule, _rank))
+_RULES: dict[str, Callable[..., Any]] = {
+    "max_pool{}d_with_indices": _max_pool,
+    "max_pool{}d_with_indices_backward": _max_pool_backward,
+    "avg_pool{}d": _average_pool,
+    "avg_pool{}d_backward": _average_pool_backward,
+    "_adaptive_avg_pool{}d": _adaptive_average,
+    "_adaptive_avg_pool{}d_backward": _adaptive_average_backward,
+    "adaptive_max_pool{}d": _adaptive_max,
+    "adaptive_max_pool{}d_backward": _adaptive_max_backward,
+}
+for (_pattern, _rule), _rank in product(_RULES.items(), (2, 3)):
+    _name = _pattern.format(_rank)
+    lowers(_name, gives=WIDE_FLOATS if _name.startswith("avg_pool3d") else FLOATS)(partial(_rule, _rank))

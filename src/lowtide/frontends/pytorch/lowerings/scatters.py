@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
 from lowtide.dialects import types
-from lowtide.frontends.pytorch.layouts import FLOATS, NUMBERS, Size
+from lowtide.frontends.pytorch.layouts import FLOATS, NUMBERS, WIDE_FLOATS, Size
 from lowtide.frontends.pytorch.lowerings.elements import combiner, compute, full, is_float, scalar, to, widened, working
 from lowtide.frontends.pytorch.lowerings.function import MISFIT, require
 from lowtide.frontends.pytorch.lowerings.gathers import Indexing, check_indices
@@ -89,20 +90,15 @@ def scatter(
     require(x.rank == indices.rank and source.rank in (0, x.rank), "its arguments have different numbers of axes")
     check_indices(indices, x.shape[axis := x.axis(axis)])
     source = padded(source, [0] * x.rank, indices.shape, 0) if source.rank else source.expand(indices.shape)
-    start, stop = axis, axis + 1
+    start, stop, given = axis, axis + 1, indices
     if any(indices.shape[n] != size for n, size in enumerate(x.shape) if n != axis):  # Then go by flat places.
-        start, stop, indices = (
-            0,
-            x.rank,
-            _flat(
-                x, indices.shape, lambda at, own=indices: [*at[:axis], own.at(at).cast(types.index), *at[axis + 1 :]]
-            ),
-        )
-    parts = [each.around(start, stop) for each in (x, indices, source)]
-    return scattered(*parts, None) if reduction is None else _reduced(*parts, reduction, includes_self)
+        start, stop = 0, x.rank
+        indices = _flat(x, given.shape, lambda at: [*at[:axis], given.at(at).cast(types.index), *at[axis + 1 :]])
+    x, indices, source = (each.around(start, stop) for each in (x, indices, source))
+    return _reduced(x, indices, source, reduction, includes_self) if reduction else scattered(x, indices, source, None)
 
 
-lowers("scatter_add")(lambda op, *arguments: scatter(op, *arguments, "sum"))
+lowers("scatter_add")(partial(scatter, reduction="sum"))
 
 
 def _flat(x: Tensor, shape: Sequence[Size], places: Callable[[list[Term]], Sequence[Term]], first: int = 0) -> Tensor:
@@ -117,7 +113,7 @@ def _flat(x: Tensor, shape: Sequence[Size], places: Callable[[list[Term]], Seque
     return gathered(x.f, shape, torch.int64, element)
 
 
-def _rows(x: Tensor, axis: int, indices: Tensor, source: Tensor) -> list[Tensor]:
+def _rows(x: Tensor, axis: int, indices: Tensor, source: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the operands of `scattered` for an op whose indices are a vector."""
     x, axis, length = x if x.rank else x.reshape([1]), x.axis(axis), count(indices.shape)
     shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
@@ -125,7 +121,7 @@ def _rows(x: Tensor, axis: int, indices: Tensor, source: Tensor) -> list[Tensor]
     x.f.expect_equal(source.shape or (1,), shape)
     check_indices(indices, x.shape[axis])
     source = source.reshape(shape)
-    return [x.around(axis, axis + 1), indices.reshape([1, length, 1]), source.around(axis, axis + 1)]
+    return x.around(axis, axis + 1), indices.reshape([1, length, 1]), source.around(axis, axis + 1)
 
 
 @lowers("index_copy")
@@ -186,7 +182,7 @@ def embedding_backward(
     return compute(lambda total, uses: total / uses.at_least(1), total, uses)
 
 
-@lowers("histc", gives={torch.float32, torch.float64})
+@lowers("histc", gives=WIDE_FLOATS)
 def histogram(op: Call, x: Tensor, bins: Size, low: Any, high: Any) -> Tensor:
     static(low, high)
     require(-math.inf < low < high < math.inf and op.f.is_natural(bins - 1), "its range comes from the data")

@@ -2,15 +2,11 @@
 
 import math
 
-import torch
-
 from lowtide.codegen.floats.functions import FUNCTIONS
-from lowtide.frontends.pytorch.layouts import INTEGERS
+from lowtide.frontends.pytorch.layouts import INTEGERS, WIDE_FLOATS
 from lowtide.frontends.pytorch.lowerings.pointwise import Formula, row
 from lowtide.rewrite.terms import Term, in_f64
 
-WIDE = frozenset({torch.float32, torch.float64})
-"""PyTorch has most of these functions for no narrower float."""
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 """The Bernoulli numbers of index 2, 4, 6 and so on."""
 _SHIFT = 10
@@ -50,15 +46,15 @@ row("lgamma", FUNCTIONS["lgamma"])
 row("erfinv", FUNCTIONS["erfinv"])
 row("hypot", FUNCTIONS["hypot"])
 row("digamma", in_f64(_digamma))
-row("nextafter", FUNCTIONS["nextafter"], WIDE)
-row("special_erfcx", FUNCTIONS["erfcx"], WIDE)
-row("special_ndtri", FUNCTIONS["normcdfinv"], WIDE)
-row("special_spherical_bessel_j0", _spherical_bessel, WIDE)
+row("nextafter", FUNCTIONS["nextafter"], WIDE_FLOATS)
+row("special_erfcx", FUNCTIONS["erfcx"], WIDE_FLOATS)
+row("special_ndtri", FUNCTIONS["normcdfinv"], WIDE_FLOATS)
+row("special_spherical_bessel_j0", _spherical_bessel, WIDE_FLOATS)
 for _name in ("j0", "j1", "y0", "y1"):
-    row(f"special_bessel_{_name}", _finite_only(FUNCTIONS[_name]), WIDE)
+    row(f"special_bessel_{_name}", _finite_only(FUNCTIONS[_name]), WIDE_FLOATS)
 row("i0", _finite_only(FUNCTIONS["cyl_bessel_i0"]))
 row("special_i1", _finite_only(FUNCTIONS["cyl_bessel_i1"]))
 for _order in (0, 1):
-    row(f"special_modified_bessel_i{_order}", _finite_only(FUNCTIONS[f"cyl_bessel_i{_order}"]), WIDE)
+    row(f"special_modified_bessel_i{_order}", _finite_only(FUNCTIONS[f"cyl_bessel_i{_order}"]), WIDE_FLOATS)
 row("gcd", _gcd, INTEGERS)
 row("lcm", lambda x, y: abs(x / _gcd(x, y) * y), INTEGERS)

@@ -1,4 +1,4 @@
-"""Lazy tensors, and the two kinds of `linalg.generic` that rows are made of: one computes, and the other moves elements.
+"""Lazy tensors, and the two kinds of `linalg.generic` that rows are made of: one computes, and one moves elements.
 
 A transpose, a broadcast or a sliding window emits nothing. It only changes the subscripts of the next op that reads it.
 """

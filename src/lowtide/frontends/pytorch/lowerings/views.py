@@ -111,13 +111,13 @@ def as_strided(op: Call, x: Tensor, shape: Sequence[Size], strides: Sequence[Siz
     root = source = op.node.args[0]
     while is_view(root):
         root = root.args[0]
-    layout, order = Layout.of(value_of(source)), Layout.of(value_of(source)).order or []
+    layout = Layout.of(value_of(source))
     require(offset is None or root.op != "placeholder", "it depends on where an input is in its storage")
     offset = 0 if offset is None else offset - size_of(value_of(source).storage_offset())
     room = count(x.shape) - offset - Layout(x.dtype, tuple(shape), tuple(strides)).span
     is_inside = layout.is_dense and op.f.is_natural(offset) and op.f.is_natural(room)
     require(is_inside or 0 in shape, "it may read memory outside its argument")
-    flat = x.permute([*order, *(axis for axis in range(x.rank) if axis not in order)]).reshape([count(x.shape)])
+    flat = x.permute(layout.permutation).reshape([count(x.shape)])
     return strided(flat, shape, strides, offset)
 
 

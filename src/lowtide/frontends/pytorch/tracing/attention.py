@@ -75,6 +75,8 @@ def _multi_head_attention(
     mask_type: int | None = None,
 ) -> Any:
     """What `nn.MultiheadAttention` calls for inference. The mask says what to leave out: keys, if its type is 1."""
+    if not query.numel():
+        return NotImplemented
     parts = zip((query, key, value), qkv_weight.chunk(3), qkv_bias.chunk(3))
     q, k, v = (functional.linear(*each).unflatten(-1, (heads, -1)).transpose(1, 2) for each in parts)
     scores = _scores(q, k, is_causal=False, mask=None, scale=None)
@@ -87,6 +89,8 @@ def _multi_head_attention(
 
 def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
     """What `nn.TransformerEncoderLayer` calls for inference."""
+    if not x.numel():
+        return NotImplemented
     attention, (use_gelu, norm_first, eps), norms, linears = rest[:4], rest[4:7], rest[7:11], rest[11:15]
     mask, mask_type = (*rest[15:], None, None)[:2]
 

@@ -23,14 +23,16 @@ def _one_hot(input: Any, num_classes: int = -1) -> Any:
 
 
 def _interpolate(input: Any, size: Any = None, scale_factor: Any = None, *rest: Any, **options: Any) -> Any:
-    """Keeps the op whole, for PyTorch to run, if a fractional scale happens to keep or double a size.
+    """Keeps the op whole, for PyTorch to run, on integers, and if a fractional scale keeps or doubles a size.
 
     Some of eager's kernels then ignore the scale, and which kernel runs depends on the image's size and layout.
     """
     sizes, scales = input.shape[2:], scale_factor or 1
     pairs = zip(sizes, scales if isinstance(scales, Sequence) else [scales] * len(sizes))
     is_ambiguous = any(scale != n and torch.sym_int(old * scale) == old * n for old, scale in pairs for n in (1, 2))
-    with no_python_dispatcher() if is_ambiguous else nullcontext():
+    with (
+        no_python_dispatcher() if is_ambiguous or not input.is_floating_point() or not input.numel() else nullcontext()
+    ):
         return functional.interpolate(input, size, scale_factor, *rest, **options)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from lowtide.frontends.pytorch.layouts import Layout
 from lowtide.frontends.pytorch.private import overloads
 
 aten = torch.ops.aten
@@ -15,8 +16,9 @@ def _dropout(x: Any, p: float, train: bool | None) -> Any:
     """Takes the steps of eager's kernel, so that the same seed gives the same mask. The draw needs nothing of `x`."""
     if train is False or not 0 < p < 1:
         return NotImplemented
-    like = torch.empty_like(x, dtype=torch.bool, device="meta")
-    mask = aten.bernoulli.p(torch.empty_strided(x.shape, like.stride(), dtype=torch.bool, device=x.device), 1 - p)
+    order = Layout.of(torch.empty_like(x, device="meta")).permutation  # The elements are drawn in the order of memory.
+    drawn = aten.bernoulli.p(torch.empty([x.shape[axis] for axis in order], dtype=torch.bool, device=x.device), 1 - p)
+    mask = drawn.permute([*map(order.index, range(x.dim()))])
     return x * mask * (1 / (1 - p)), mask
 
 
@@ -106,11 +108,11 @@ def _with_value(op: Any, x: Any, y: Any, z: Any, value: Any = 1) -> Any:
 
 
 _ON_LISTS = {
-    torch.add: "add.List add.Scalar",
-    torch.sub: "sub.Scalar",
-    torch.mul: "mul.List mul.Scalar mul.Tensor",
+    torch.add: "add.List add.Scalar add.Tensor",
+    torch.sub: "sub.List sub.Scalar",
+    torch.mul: "mul.List mul.Scalar mul.ScalarList mul.Tensor",
     torch.div: "div.List div.Scalar div.ScalarList",
-    torch.pow: "pow.ScalarAndTensor",
+    torch.pow: "pow.Scalar pow.ScalarAndTensor",
     torch.lerp: "lerp.Scalar",
     torch.neg: "neg",
     torch.sqrt: "sqrt",
@@ -123,6 +125,7 @@ _ON_LISTS = {
 
 OF_FLOATS: dict[Any, Callable[..., Any]] = {
     aten.native_dropout.default: _dropout,
+    aten._trilinear.default: _trilinear,
     aten._cdist_forward.default: _distances,
     aten._pdist_forward.default: _pairwise_distances,
     **{op: _edge_padding_backward for rank in "123" for op in overloads(f"replication_pad{rank}d_backward")},
@@ -141,5 +144,4 @@ OF_ANY: dict[Any, Callable[..., Any]] = {
     aten.nanmedian.default: partial(_of_all, _nan_median),
     aten.put.default: _put,
     aten.masked_scatter.default: _masked_scatter,
-    aten._trilinear.default: _trilinear,
 }

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from lowtide.dialects import linalg, types
 from lowtide.dialects.core import Block, Operation, Type, Value, level_with
 from lowtide.dialects.iree import DISPATCH
-from lowtide.dialects.properties import I64_ARRAY
 from lowtide.dialects.spec import Index
 from lowtide.frontends.tensor.dispatch import jobs
 from lowtide.frontends.tensor.dispatch.constants import MAY_FAIL
@@ -74,8 +73,9 @@ class Outliner:
         dims = ([w(each.count) for each in side if each.count.static is None] for side in (read, exports))
         op = b.op(DISPATCH, [[], [*w.all(leaves), *tensors], *dims], [*map(_flat_type, exports)], block)
         linalg.mark(op, jobs.SIZES, sum(leaf.kind == "size" for leaf in leaves))
-        if numbers := tuple(len(leaves) + read.index(buffer) for buffer in _overwritable(group, read)):
-            op.attributes[jobs.OVERWRITES] = I64_ARRAY.encode(numbers)
+        free = [_overwritable(group, result) for result in exports]
+        pairs = [(n, m) for n, own in enumerate(free) for m, buffer in enumerate(read, len(leaves)) if buffer in own]
+        op.attributes[jobs.OVERWRITES] = jobs.PAIRS.encode(tuple(pairs))
         if any(x.kind == "assert" for x in in_order(roots)):
             linalg.mark(op, MAY_FAIL)
         self._values.update(zip(exports, op.results))
@@ -85,13 +85,12 @@ class Outliner:
         return value if value.type == type else reshaped(w.b, value, type, _lengths(w, [buffer.count]))
 
 
-def _overwritable(group: Group, read: Sequence[FlatBuffer]) -> list[FlatBuffer]:
-    """Returns the buffers that a lone map may be written over, since it reads them only where it writes."""
-    job, *others = group.jobs
-    if others or job.stage.reduced:
-        return []
-    elsewhere = {load.data for load in job.loads if load.operands[0] is not place(job.stage.loops)}
-    return [buffer for buffer in read if buffer not in elsewhere and buffer.element == job.outputs[0].element]
+def _overwritable(group: Group, result: FlatBuffer) -> set[FlatBuffer]:
+    """Returns the buffers that a result may be written over: only its own map reads them, and only where it writes."""
+    (job,) = (each for each in group.jobs if result in each.outputs)
+    here = place(job.stage.loops)
+    needed = {x.data for each in group.jobs for x in each.loads if each is not job or x.operands[0] is not here}
+    return set() if job.stage.reduced else {x.data for x in job.loads if x.type == result.element} - needed
 
 
 def _no_loads(buffer: FlatBuffer, at: Value) -> Value:

@@ -132,8 +132,8 @@ class _Host:
 
     def allocate(self, op: Operation, tensor: Value) -> Held:
         """For a result of the op."""
-        (final, last), sizes, element = self.life.fate(tensor), self.sizes(tensor), types.element(tensor.type)
-        number = self.plan.room_for(final, op)
+        (_, last), sizes, element = self.life.fate(tensor), self.sizes(tensor), types.element(tensor.type)
+        number = self.plan.room_for(tensor)
         moves = last is not None and (is_terminator(last) or (last.name in control.STRUCTURED and not updated(last)))
         self.owned[tensor] = number is None and (moves or _is_dynamic(tensor.type))
         if number is not None:

@@ -6,7 +6,6 @@ may be the memory of an argument. Such a result can be written only once nothing
 
 from lowtide.dialects import linalg, types
 from lowtide.dialects.core import Operation, Value, body, terminator
-from lowtide.dialects.properties import I64_ARRAY
 from lowtide.frontends.tensor.dispatch import jobs
 from lowtide.frontends.tensor.dispatch.lifetimes import Lifetimes, origin
 
@@ -16,7 +15,7 @@ class Results:
         block, count = body(function), linalg.marked(function, linalg.IN_PLACE)
         self._values, self._life = terminator(block).operands, Lifetimes(block)
         self._has_all, self._replaced = count is not None, block.args[: count or 0]
-        self._times = {op: time for time, op in enumerate(block.ops)}
+        self._times: dict[object, int] = {op: time for time, op in enumerate(block.ops)}
         self._numbers: dict[Value, list[int]] = {}
         for number, value in enumerate(self._values):
             self._numbers.setdefault(origin(value), []).append(number)
@@ -35,13 +34,15 @@ class Results:
         """Returns whether the storage is an argument that will have a result copied over it."""
         return storage in self._replaced and storage not in self.writable
 
-    def room_for(self, final: Value, op: Operation) -> int | None:
-        """Returns the number of the result whose memory the op may fill with what ends as `final`, if there is one."""
-        return next((n for n in self._numbers.get(final, ()) if self.has_memory(n) and self._is_free(n, op)), None)
+    def room_for(self, tensor: Value) -> int | None:
+        """Returns the number of the result that a new tensor ends as, if it can be made in that one's memory."""
+        numbers = self._numbers.get(self._life.fate(tensor)[0], ())
+        return next((n for n in numbers if self.has_memory(n) and self._is_free(n, tensor)), None)
 
-    def _is_free(self, number: int, op: Operation) -> bool:
+    def _is_free(self, number: int, tensor: Value) -> bool:
         last = self._life.last.get(self._replaced[number]) if number < len(self._replaced) else None
-        if last is not op:
-            return last is None or self._times[last] < self._times[op]
-        allowed = I64_ARRAY.decode(op.attributes[jobs.OVERWRITES]) if jobs.OVERWRITES in op.attributes else ()
-        return all(n in allowed for n, value in enumerate(op.operands) if origin(value) is self._replaced[number])
+        if last is None or last is not tensor.owner:
+            return last is None or self._times[last] < self._times[tensor.owner]
+        allowed = jobs.PAIRS.decode(last.attributes[jobs.OVERWRITES]) if jobs.OVERWRITES in last.attributes else ()
+        uses = (n for n, value in enumerate(last.operands) if origin(value) is self._replaced[number])
+        return all((last.results.index(tensor), n) in allowed for n in uses)

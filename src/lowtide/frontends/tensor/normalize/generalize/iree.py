@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from lowtide.dialects import types
+from lowtide.dialects import linalg, types
 from lowtide.dialects.core import Operation, Type, Value, body
 from lowtide.dialects.iree import DISPATCH
 from lowtide.dialects.spec import operand_groups, prop
@@ -29,6 +29,8 @@ def unfoldable(b: Builder, op: Operation, _: None) -> Outcome:
 
 @rules.on("flow.tensor.tie_shape")
 def tie(b: Builder, op: Operation, _: None) -> Outcome:
+    if linalg.IN_BOUNDS in op.attributes:
+        return Declined("a front end vouches for these sizes, and later passes gain from knowing them")
     expect_equal(
         b,
         dims_of(b, op.operands[0]),
