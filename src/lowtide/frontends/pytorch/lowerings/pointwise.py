@@ -1,6 +1,7 @@
 """Arithmetic, comparisons, logic and activations: ops that compute each element by itself."""
 
 import math
+import operator
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
@@ -310,7 +311,7 @@ def _bitwise(formula: Formula, op: Call, *arguments: Any) -> Tensor:
     return compute(formula, *(operand(op, x, op.dtype) for x in arguments), dtype=op.dtype)
 
 
-_LOGIC: dict[str, Formula] = {"and": Term.__and__, "or": Term.__or__, "xor": Term.__xor__}
+_LOGIC: dict[str, Formula] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 for _name, _formula in _LOGIC.items():
     lowers(f"logical_{_name}")(partial(_logical, _formula))
     lowers(f"bitwise_{_name}.Tensor bitwise_{_name}.Scalar", gives=BITS)(partial(_bitwise, _formula))

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from lowtide.frontends.pytorch.layouts import DTYPES, FLOATS, NUMBERS, why_not_plain
+from lowtide.frontends.pytorch.layouts import DTYPES, FLOATS, NUMBERS, WIDE_FLOATS, why_not_plain
 from lowtide.frontends.pytorch.private import get_decompositions, overloads, tree_leaves
 from lowtide.frontends.pytorch.tracing import attention, composites
 
@@ -23,7 +23,7 @@ _OF_FLOATS = """
     max_unpool2d max_unpool3d mish mish_backward mse_loss mse_loss_backward native_dropout_backward nll_loss2d_backward
     nll_loss2d_forward nll_loss_backward nll_loss_forward reflection_pad1d_backward reflection_pad2d_backward
     reflection_pad3d_backward renorm smooth_l1_loss smooth_l1_loss_backward soft_margin_loss soft_margin_loss_backward
-    softplus softplus_backward softshrink special_log_ndtr upsample_linear1d upsample_trilinear3d
+    softplus softplus_backward softshrink upsample_linear1d upsample_trilinear3d
 """
 _OF_NUMBERS = """
     isin.Tensor_Scalar isin.Tensor_Tensor linalg_cross mvlgamma reflection_pad1d reflection_pad2d reflection_pad3d
@@ -58,6 +58,7 @@ def _only_for(dtypes: Collection[Any], decompose: Callable[..., Any]) -> Callabl
 def decompositions() -> dict[Any, Callable[..., Any]]:
     groups = (
         (FLOATS, get_decompositions(overloads(_OF_FLOATS)) | composites.OF_FLOATS | attention.DECOMPOSITIONS),
+        (WIDE_FLOATS, get_decompositions(overloads("special_log_ndtr"))),
         (NUMBERS, get_decompositions(overloads(_OF_NUMBERS))),
         (DTYPES, get_decompositions(overloads(_OF_ANY)) | composites.OF_ANY),
     )
