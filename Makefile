@@ -7,6 +7,7 @@ demo: .venv/.installed
 	$(BIN)/lowtide demo
 
 test: .venv/.installed-dev
+	$(BIN)/lit -sv tests/lit
 	$(BIN)/pytest -q -n auto
 
 lint: .venv/.installed-dev

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from tools import command
 
-from lowtide import opt
+from lowtide.opt.registry import FLAGS
 
 DOCS = Path(__file__).parents[2] / "docs"
 PASSES = (DOCS / "passes.md").read_text()
@@ -20,9 +20,9 @@ def test_a_pass_prints_what_the_page_shows(flags, before, after):
     assert command(*flags.split(), input=before).stdout.strip() == after.strip()
 
 
-def test_every_pass_is_on_the_page():
+def test_every_flag_is_on_the_page():
     assert 2 * len(PAIRS) == PASSES.count("```mlir")
-    assert [name for name in opt.PASSES if f"`--{name}`" not in PASSES] == []
+    assert [name for name in FLAGS if f"`--{name}`" not in PASSES] == []
 
 
 @pytest.mark.parametrize(

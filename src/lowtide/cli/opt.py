@@ -3,6 +3,7 @@
 import gc
 import re
 import sys
+import textwrap
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -38,7 +39,7 @@ class _Command(click.Command):
     def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
         spelled = []
         for previous, argument in zip(["", *args], args):
-            match = None if previous == "-o" else re.fullmatch(r"--?([a-z][\w-]+)(?:=(.*))?", argument, re.DOTALL)
+            match = None if previous == "-o" else re.fullmatch(r"--?([a-z][\w.-]+)(?:=(.*))?", argument, re.DOTALL)
             if match and match[1] not in (*_SWITCHES, "pass-pipeline", "help", "version"):
                 spelled.append(f"--pass-pipeline={match[1]}{{{match[2] or ''}}}")
             else:
@@ -50,9 +51,14 @@ class _Command(click.Command):
             formatter.write_dl(
                 [
                     (f"--{name}" + "".join(f"[={key}=BOOL]" for key in entry.options), entry.summary)
-                    for name, entry in registry.PASSES.items()
+                    for name, entry in registry.FLAGS.items()
                 ]
             )
+        with formatter.section("Passes of the compiler's pipelines, which expect the IR of their stage"):
+            for owner, names in registry.row_names().items():
+                with formatter.section(owner):
+                    lines = textwrap.wrap(" ".join(f"--{name}" for name in names), 100, break_on_hyphens=False)
+                    formatter.write(textwrap.indent("\n".join(lines), " " * formatter.current_indent) + "\n")
 
 
 @dataclass

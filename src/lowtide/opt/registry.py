@@ -1,7 +1,10 @@
-"""The passes that users can name. Each is the compiler's own, and is imported only when it is asked for."""
+"""The passes that users can name: the flags below, and every row of the compiler's pipelines.
+
+Each is the compiler's own, and is imported only when it is asked for.
+"""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import partial
@@ -12,21 +15,23 @@ from lowtide.dialects import control
 from lowtide.dialects.core import Block, ModuleOp
 from lowtide.dialects.verify.verifier import verify
 from lowtide.errors import Error
+from lowtide.opt import tables
 from lowtide.rewrite.passes import Context, Observer, Pass, run_passes
+from lowtide.runtime.abi import ASSUMPTIONS
 from lowtide.target import Target
 
 
 @dataclass(frozen=True)
 class Entry:
     summary: str
-    function: str
-    """Where it is, within the package."""
+    function: str | Pass
+    """A row of a pipeline, or the function to import, as `module:name` within the package."""
     options: Mapping[str, bool] = field(default_factory=dict)
-    """Each with its default."""
+    """The name of each option, with its default."""
 
 
 _IN_RANGE = {"assume-in-range": True}
-PASSES = {
+FLAGS = {
     "canonicalize": Entry("fold ops, Polygeist's included", "passes.pointer_folds:canonicalize_pointers"),
     "cse": Entry("merge equal ops and drop dead ones", "opt.recipes:cse"),
     "reconcile-unrealized-casts": Entry("remove casts that cancel", "passes.canonicalize:reconcile_casts"),
@@ -64,14 +69,59 @@ PASSES = {
     "lowtide-compile-functions": Entry("the same for functions on memrefs and pointers", "opt.whole:functions"),
     "lowtide-compile-nests": Entry("the same for loop nests as they are imported from C", "opt.whole:nests"),
 }
+"""The flags that other tools have too, and those that run a whole stage. One of these hides a row of the same name."""
+
+
+class _Passes(Mapping[str, Entry]):
+    """Joins the flags and the pipelines' rows. Looking up a flag imports no pipeline, and listing imports them all."""
+
+    def __getitem__(self, name: str) -> Entry:
+        if name in FLAGS:
+            return FLAGS[name]
+        if (row := tables.find(name)) is None:
+            raise KeyError(name)
+        return Entry("a pass of the compiler's pipelines", row)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*FLAGS, *(name for names in row_names().values() for name in names)])
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+PASSES: Mapping[str, Entry] = _Passes()
 
 _TOKEN = re.compile(r"\s*(?:([\w.-]+)\s*(\(|\{[^{}]*\})?|([,)]))")
 _TRUTH = {"true": True, "1": True, "": True, "false": False, "0": False}
 _ANY_CPU = Target("x86_64-unknown-linux-gnu", "x86-64", frozenset())
 
 
+def row_names() -> dict[str, list[str]]:
+    """Returns the names that run each owner's rows. A row is called `OWNER.NAME` where its plain name is taken."""
+    taken, found = set(FLAGS), dict[str, list[str]]()
+    for owner, name in tables.names():
+        found.setdefault(owner, []).append(f"{owner}.{name}" if name in taken else name)
+        taken.add(name)
+    return found
+
+
+def _run_row(row: Pass, module: ModuleOp, context: Context) -> None:
+    """Runs a row with the compiler's default settings. Unlike a flag, it expects the IR of its own stage."""
+    from lowtide.runtime import host  # This loads LLVM, which most flags do without.
+
+    settings = replace(context, target=host.target(), checks=True, assumptions=frozenset(ASSUMPTIONS), exporting=False)
+    try:
+        row.run(module, settings)
+    except Error:
+        raise
+    except Exception as failure:
+        raise Error(
+            f"{row.name} failed ({type(failure).__name__}: {failure}); it expects the IR that the passes before it leave"
+        ) from failure
+
+
 def make_pass(name: str, options: str = "") -> Pass:
-    """`options` is `key=value` pairs with spaces between."""
+    """Returns the pass of a name, with options that are given as `key=value` pairs between spaces."""
     if name not in PASSES:
         close = get_close_matches(name, PASSES, 1)
         raise Error(f"'{name}' is not a pass" + (f"; did you mean '{close[0]}'?" if close else "; --help lists them"))
@@ -83,12 +133,14 @@ def make_pass(name: str, options: str = "") -> Pass:
         if value.lower() not in _TRUTH:
             raise Error(f"the option {key} of {name} must be true or false, not '{value}'")
         values[key] = _TRUTH[value.lower()]
+    if isinstance(entry.function, Pass):
+        return Pass(name, partial(_run_row, entry.function))
     function: Callable[..., Any] = resolve_name(f"lowtide.{entry.function}")
     return Pass(name, partial(function, **{key.replace("-", "_"): value for key, value in values.items()}))
 
 
 def parse_pipeline(pipeline: str) -> list[Pass]:
-    """MLIR's `builtin.module(func.func(a, b{key=value}))`. Every pass runs on the whole module."""
+    """Parses MLIR's `builtin.module(func.func(a, b{key=value}))`. Every pass runs on the whole module."""
     passes, depth, at = [], 0, 0
     while (match := _TOKEN.match(pipeline, at)) and depth >= 0:
         (name, after, punctuation), at = match.groups(), match.end()
