@@ -60,4 +60,4 @@ def test_locations_survive_every_pass():
 
 def test_every_stage_can_be_printed_and_read_back():
     for name, printed in stages(attention())[0].items():
-        assert text.show(text.parse(printed, name)).count("\n") == printed.count("\n")
+        assert text.show(text.parse(printed, name)) == printed
