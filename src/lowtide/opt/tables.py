@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from importlib import import_module
-from pkgutil import iter_modules
+from pathlib import Path
 
 from lowtide import frontends
 from lowtide.rewrite.passes import Pass
@@ -11,19 +11,13 @@ _SHARED = ("passes", "codegen")
 
 
 def owners() -> list[str]:
-    """Returns the packages that may have a table: the shared ones, then the front ends, with C's last."""
-    found = [each.name for each in iter_modules(frontends.__path__) if each.ispkg and each.name != "pytorch"]
-    return [*_SHARED, *sorted(found, key=lambda name: name == "c")]  # C's table needs an extra, and loads isl.
+    """Returns the names of the packages that have a table: the shared ones, and then the front ends."""
+    return [*_SHARED, *sorted(path.parent.name for path in Path(frontends.__file__).parent.glob("*/pipeline.py"))]
 
 
 def rows(owner: str) -> dict[str, Pass]:
-    """Returns the passes of one owner's table by name, or none if the table needs a library that is not installed."""
-    try:
-        table = import_module(
-            f"lowtide.{owner}.pipeline" if owner in _SHARED else f"lowtide.frontends.{owner}.pipeline"
-        )
-    except ModuleNotFoundError:
-        return {}
+    """Returns the passes of one owner's table by name."""
+    table = import_module(f"lowtide.{owner}.pipeline" if owner in _SHARED else f"lowtide.frontends.{owner}.pipeline")
     found: dict[str, Pass] = {}
     for value in vars(table).values():
         for each in value if isinstance(value, tuple | list) else [value]:
