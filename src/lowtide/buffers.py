@@ -40,7 +40,7 @@ class Buffer:
         return self.array.itemsize
 
     def stride(self, axis: int | None = None) -> int | tuple[int, ...]:
-        """Strides in elements, as PyTorch counts them."""
+        """Returns the stride of one axis or of all, in elements as PyTorch counts them."""
         strides = tuple(stride // self.array.itemsize for stride in self.array.strides)
         return strides if axis is None else strides[axis]
 

@@ -31,7 +31,7 @@ class InternalError(Exception):
     """A bug in Lowtide."""
 
     def describe(self) -> str:
-        """With the exception that was its first cause."""
+        """Returns the message together with the exception that was its root cause."""
         cause: BaseException = self
         while cause.__cause__:
             cause = cause.__cause__
@@ -44,7 +44,7 @@ def located(position: Position | None, message: str) -> str:
 
 @contextmanager
 def failing_to(action: str) -> Iterator[None]:
-    """Turns the system's refusal into a user's error."""
+    """Turns an `OSError` in the block into a user's error that names the action."""
     try:
         yield
     except OSError as error:

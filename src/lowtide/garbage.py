@@ -7,7 +7,9 @@ from contextlib import contextmanager
 
 @contextmanager
 def without_collections() -> Iterator[None]:
-    """The IR is many small objects. Making them would set off full collections, 0.1 s each with PyTorch loaded."""
+    """Pauses the collector, since the IR's many small objects would set off full collections of 0.1 s each
+    with PyTorch.
+    """
     was_enabled = gc.isenabled()
     if was_enabled:  # Otherwise another thread may be about to enable it, and this one would undo that for good.
         gc.disable()

@@ -7,7 +7,7 @@ Node = TypeVar("Node", bound=Hashable)
 
 
 def reverse_postorder(entry: Node, successors: Callable[[Node], Iterable[Node]]) -> list[Node]:
-    """The nodes that can be reached, each after those that dominate it."""
+    """Returns the nodes that can be reached, each after those that dominate it."""
     order, seen, stack = [], set(), [(entry, True)]
     while stack:
         node, is_entering = stack.pop()

@@ -16,7 +16,7 @@ class Polynomial(Generic[Variable]):
 
     @staticmethod
     def ordered(items: Iterable[Item]) -> Iterable[Item]:
-        """The order of terms, and of the variables in one. A subclass that sorts them makes `==` exact."""
+        """Orders the terms, and the variables in a term. A subclass that sorts them makes `==` exact."""
         return items
 
     @classmethod
@@ -43,5 +43,5 @@ class Polynomial(Generic[Variable]):
 
     @property
     def number(self) -> int | None:
-        """Its value, if it has no variables."""
+        """Returns the polynomial's value, or None if it has variables."""
         return None if any(self.terms) else self.terms.get((), 0)

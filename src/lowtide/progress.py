@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 PATIENCE = 1.0
-"""In seconds."""
+"""The seconds that pass before a progress bar appears."""
 
 
 class Progress:

@@ -15,10 +15,10 @@ class Listener(Protocol):
     wants_assembly: bool
 
     def begin(self, title: str, step: str, listing: Listing, remarks: Sequence[Any]) -> None:
-        """What a front end has done before the first pass."""
+        """Records what a front end has done before the first pass."""
 
     def planned(self, title: str, listing: Listing, remarks: Listing) -> None:
-        """Hears of a PyTorch graph, once its parts are compiled, and of the ops that are left to PyTorch."""
+        """Records a PyTorch graph, once its parts are compiled, and the ops that are left to PyTorch."""
 
     def timer(self, title: str, steps: Listing) -> Callable[[Sequence[float]], None]:
         """Returns what to call after each run of the function just compiled, with the seconds that each step took."""
@@ -30,7 +30,7 @@ class Listener(Protocol):
 
 listener: Listener | None = None
 texts: dict[str, str] = {}
-"""The sources that are no files, by the name that positions give them."""
+"""The text of each source that is not a file, by the name that positions give it."""
 _is_paused = ContextVar("is_paused", default=False)
 
 

@@ -10,7 +10,10 @@ from lowtide.errors import Error, InternalError
 
 @contextmanager
 def reproducible(flag: str, source: Callable[[], str], expected: type[Exception] = Error) -> Iterator[None]:
-    """`flag` makes `lowtide-opt` do what the block does, on the text that `source` gives."""
+    """Writes a reproducer if the block hits a compiler bug.
+
+    `flag` makes `lowtide-opt` repeat it on the text of `source`.
+    """
     try:
         yield
     except (Error, MemoryError, expected):
@@ -22,7 +25,7 @@ def reproducible(flag: str, source: Callable[[], str], expected: type[Exception]
 
 def _write(flag: str, text: str) -> str:
     cpu = settings.target_cpu()
-    command = f"LOWTIDE_TARGET={cpu} " * bool(cpu) + f"lowtide-opt '--{flag}'"
+    command = (f"LOWTIDE_TARGET={cpu} " if cpu else "") + f"lowtide-opt '--{flag}'"
     try:
         with tempfile.NamedTemporaryFile(
             "w", encoding="utf-8", prefix="lowtide-bug-", suffix=".mlir", delete=False

@@ -19,7 +19,7 @@ def checks_enabled() -> bool:
 
 
 def target_cpu() -> str | None:
-    """An LLVM CPU name, or None for the host."""
+    """Returns the LLVM CPU name in `LOWTIDE_TARGET`, or None for the host."""
     return os.environ.get("LOWTIDE_TARGET") or None
 
 
@@ -36,7 +36,7 @@ def cache_limit() -> int:
 
 
 def thread_count() -> int | None:
-    """The number of threads that the user asked for, if any."""
+    """Returns the number of threads that the user asked for, if any."""
     text = os.environ.get(THREADS_VARIABLE)
     if not text:
         return None

@@ -12,7 +12,7 @@ class Target:
     features: frozenset[str]
     """LLVM's names for the instruction sets that the CPU has."""
     lacks: frozenset[str] = frozenset()
-    """Those that a CPU of its name might be expected to have, but this one does not."""
+    """The features that a CPU of this name might be expected to have, but that this one does not."""
 
     @property
     def is_x86(self) -> bool:
@@ -24,7 +24,7 @@ class Target:
 
     @property
     def lanes(self) -> int:
-        """The number of 32-bit elements in a vector register."""
+        """Returns the number of 32-bit elements in a vector register."""
         return 16 if self.has_avx512 else 8 if "avx2" in self.features else 4
 
     @property

@@ -70,7 +70,7 @@ def _machine(target: Target) -> llvm.TargetMachine:
 
 @default_modes()
 def optimise(text: str, target: Target) -> llvm.ModuleRef:
-    """The loops are vectorized and unrolled already, so LLVM has only to tidy them."""
+    """Parses LLVM IR and runs a light pipeline on it, since its loops are vectorized and unrolled already."""
     try:
         module = llvm.parse_assembly(text, llvm.create_context())
         module.verify()
@@ -90,7 +90,10 @@ def optimise(text: str, target: Target) -> llvm.ModuleRef:
 
 
 def run_once(passes: llvm.ModulePassManager, module: llvm.ModuleRef, builder: llvm.PassBuilder) -> None:
-    """And frees the passes. llvmlite 0.50 does not: the empty `_dispose` of their other base class hides this one."""
+    """Runs the passes and frees them.
+
+    llvmlite 0.50 does not free them, since an empty `_dispose` hides the real one.
+    """
     passes.run(module, builder)
     llvm.NewPassManager._dispose(passes)
     passes.detach()
@@ -98,7 +101,7 @@ def run_once(passes: llvm.ModulePassManager, module: llvm.ModuleRef, builder: ll
 
 @default_modes()
 def object_code(module: ModuleOp | str, target: Target) -> bytes:
-    """Of a module, or of LLVM IR."""
+    """Returns the object file for a module or for the text of LLVM IR."""
     start = time.perf_counter()
     code = bytes(_machine(target).emit_object(_optimised(module, target)))
     if not isinstance(module, str):

@@ -9,7 +9,7 @@ from lowtide.dialects.spec import prop
 
 
 def global_definition(op: Operation) -> str:
-    """Its value is written as bytes, whatever its type."""
+    """Returns the LLVM IR that defines a global, with its value written as bytes whatever its type."""
     size, value = llvm_types.allocation_size(prop(op, "global_type")), prop(op, "value")
     data = b"" if value is None else arith.raw_bytes(value)
     text = "".join(f"\\{byte:02X}" for byte in data.ljust(size, b"\0")[:size])
@@ -20,7 +20,7 @@ def global_definition(op: Operation) -> str:
 
 
 def destructor(op: Operation) -> str:
-    """With priority 0 it runs after the program's own destructors, which may still need what it takes down."""
+    """Registers a destructor with priority 0, so that it runs after the program's own, which may need what it frees."""
     entry = "{ i32, ptr, ptr }"
     last = f"{{ i32 0, ptr @{prop(op, 'symbol')}, ptr null }}"
     return f"@llvm.global_dtors = appending global [1 x {entry}] [{entry} {last}]"
@@ -48,7 +48,7 @@ def address(w: FunctionWriter, op: Operation) -> str:
 
 @writes("llvm.bitcast", "llvm.addrspacecast")
 def cast(w: FunctionWriter, op: Operation) -> str:
-    """A CPU has one address space."""
+    """Writes an address space cast as a bitcast, since a CPU has one address space."""
     return w.compute(f"bitcast {w.typed(op.operands[0])} to {type_name(op.results[0].type)}")
 
 
@@ -66,14 +66,14 @@ def allocate(w: FunctionWriter, op: Operation) -> str:
 
 
 _X86_SYSTEM_CALL = bytes.fromhex("4989ca 488b442408 0f05 c3")
-"""mov r10, rcx; mov rax, [rsp + 8]; syscall; ret"""
+"""The machine code for `mov r10, rcx; mov rax, [rsp + 8]; syscall; ret`."""
 _AARCH64_SYSTEM_CALL = bytes.fromhex("e80306aa 010000d4 c0035fd6")
-"""mov x8, x6; svc 0; ret"""
+"""The machine code for `mov x8, x6; svc 0; ret`."""
 
 
 @writes("rt.system_call")
 def system_call(w: FunctionWriter, op: Operation) -> str:
-    """The stub is given as bytes, since llvmlite has an assembler only for its own CPU.
+    """Calls Linux through a stub that is given as bytes, since llvmlite has an assembler only for its own CPU.
 
     It is weak, so that LLVM concludes nothing from its empty body.
     """

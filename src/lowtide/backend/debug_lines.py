@@ -9,7 +9,7 @@ from lowtide.errors import Position
 from lowtide.recording import Listing
 
 _FIRST = 10
-"""The metadata before this number is not ours."""
+"""The number of the first debug metadata node. Lower numbers are left for other metadata."""
 _HEAD = f"""!llvm.dbg.cu = !{{!{_FIRST}}}
 !llvm.module.flags = !{{!{_FIRST + 2}}}
 !{_FIRST} = distinct !DICompileUnit(language: DW_LANG_C, file: !{_FIRST + 1}, emissionKind: LineTablesOnly)
@@ -38,7 +38,9 @@ class DebugLines:
         return [_HEAD, *(f"{name} = {text}" for text, name in self._nodes.items())]
 
     def listing(self, assembly: str) -> Listing:
-        """The labels and instructions, without directives."""
+        """Returns the labels and instructions of the assembly, each with its source position, and drops the
+        directives.
+        """
         positions, current, found = [*self._numbers], None, []
         for line in assembly.partition("\t.section\t.debug_")[0].splitlines():
             if mark := re.match(r"\s*\.loc\s+\d+ (\d+)", line):

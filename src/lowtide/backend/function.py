@@ -13,11 +13,11 @@ from lowtide.errors import InternalError, located
 from lowtide.target import Target
 
 Instruction = Callable[["FunctionWriter", Operation], str | None]
-"""Writes an op's instructions, and gives the operand text for its result."""
+"""A function that writes an op's instructions and returns the operand text for its result."""
 LIKELY = "!0"
 """Branch weights that favour the first successor."""
 _LINKAGES = {"private": "internal", "nested": "weak hidden"}
-"""By visibility. A `nested` function is shared by the object files of one library, and not seen outside it."""
+"""The LLVM linkage for each visibility. A `nested` function is shared by the object files of one library only."""
 
 
 class FunctionWriter:
@@ -31,7 +31,7 @@ class FunctionWriter:
         self.target = target
         self._instructions, self._declarations, self._debug = instructions, declarations, debug
         self._starts: dict[int, Operation] = {}
-        """The op whose lines start at each number."""
+        """Maps the number of a line of output to the op whose instructions start there."""
         self._lines: list[str] = []
         self._names: dict[Value, str] = {}
         self._numbers = count()
@@ -40,7 +40,7 @@ class FunctionWriter:
     def write(self, function: Operation) -> str:
         distinct = control.marked_arguments(function, "llvm.noalias")
         arguments = [
-            f"{type_name(each.type)} {'noalias ' * (each.index in distinct)}{self._define(each)}"
+            f"{type_name(each.type)} {'noalias ' if each.index in distinct else ''}{self._define(each)}"
             for each in body(function).args
         ]
         self._region(function)
@@ -56,7 +56,9 @@ class FunctionWriter:
         scope, op = self._debug.function(prop(function, "sym_name")), function
         for number, line in enumerate(self._lines):
             op = self._starts.get(number, op)
-            self._lines[number] += f", !dbg {self._debug.place(scope, position(op))}" * line.startswith(" ")
+            place = self._debug.place(scope, position(op))
+            if line.startswith(" "):
+                self._lines[number] += f", !dbg {place}"
         return f" !dbg {scope}"
 
     # For instructions
@@ -79,7 +81,7 @@ class FunctionWriter:
         return name
 
     def call(self, callee: str, result: Type | None, arguments: Sequence[tuple[str, str]]) -> str | None:
-        """Arguments are pairs of a type and an operand. A callee that starts with % is a pointer."""
+        """Writes a call, given a type and an operand for each argument. A callee that starts with % is a pointer."""
         returns = type_name(result) if result else "void"
         if not callee.startswith("%"):
             callee = f'@"{callee}"'
@@ -91,7 +93,7 @@ class FunctionWriter:
         return None
 
     def declare(self, line: str, name: str | None = None) -> str:
-        """Add a line to the module, with `{}` for its name. Gives the name, a fresh one if there is none."""
+        """Adds a line to the module, with `{}` for its name, and returns the name, which is fresh if none is given."""
         name = name or f"@global{len(self._declarations)}"
         self._declarations[name] = line.format(name)
         return name
@@ -111,7 +113,10 @@ class FunctionWriter:
         return self._names[value]
 
     def _region(self, function: Operation) -> None:
-        """Each edge between blocks gets a label of its own, since two may join the same pair with other arguments."""
+        """Writes a function's blocks.
+
+        Each edge gets a label, since two may join the same blocks with different arguments.
+        """
         entry, *others = control.reverse_postorder(function.regions[0])
         labels = {block: self.labels("block")[0] for block in others}
         edges: dict[Block, list[list[str]]] = {block: [] for block in others}
@@ -137,7 +142,7 @@ class FunctionWriter:
 
     def _return(self, end: Operation) -> None:
         type = results_name(end.operand_types)
-        whole = self.name(end.operands[0]) if len(end.operands) == 1 else "poison" * bool(end.operands)
+        whole = self.name(end.operands[0]) if len(end.operands) == 1 else "poison" if end.operands else ""
         for n, value in enumerate(end.operands if len(end.operands) > 1 else ()):
             whole = self.compute(f"insertvalue {type} {whole}, {self.typed(value)}, {n}")
         self.line("unreachable" if end.name == "llvm.unreachable" else f"ret {type} {whole}")
@@ -157,12 +162,12 @@ class FunctionWriter:
         return tuple(end.operands)
 
     def _jump(self, label: str, values: Sequence[str]) -> list[str]:
-        """Gives the entries that this jump adds to the phis at its target."""
+        """Writes a branch, and returns the entries that it adds to the phis at its target."""
         self.line(f"br label %{label}")
         return [f"[{value}, %{self._label}]" for value in values]
 
     def _phis(self, values: Sequence[Value], *edges: list[str]) -> list[int]:
-        """Gives the lines of the phis, so that a back edge can be added later."""
+        """Writes a phi for each value, and returns their line numbers so that a back edge can be added later."""
         first = len(self._lines)
         for value, *entries in zip(values, *edges):
             self.line(f"{self._define(value)} = phi {type_name(value.type)} {', '.join(entries)}")

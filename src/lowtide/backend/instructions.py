@@ -55,7 +55,7 @@ def anything(w: FunctionWriter, op: Operation) -> str:
 
 @writes(*_BINARY)
 def binary(w: FunctionWriter, op: Operation) -> str:
-    flags = " contract" * ("contract" in prop(op, "fastmath", ()))
+    flags = " contract" if "contract" in prop(op, "fastmath", ()) else ""
     return w.compute(f"{_BINARY[op.name]}{flags} {w.typed(op.operands[0])}, {w.name(op.operands[1])}")
 
 
@@ -66,7 +66,9 @@ def negate(w: FunctionWriter, op: Operation) -> str:
 
 @writes(*_DIVISIONS)
 def divide(w: FunctionWriter, op: Operation) -> str:
-    """Divides by 1 where the CPU would trap: for 0, and for -1, whose quotient is then negated."""
+    """Writes an integer division that cannot trap: it divides by 1 in place of 0 or -1, and negates the
+    result for -1.
+    """
     (x, y), instruction = op.operands, _DIVISIONS[op.name]
     type, zero, one = type_name(x.type), literal(0, x.type), literal(1, x.type)
     if constant(y) not in (None, 0, -1):
@@ -106,7 +108,7 @@ def cast(w: FunctionWriter, op: Operation) -> str:
 @writes(*_INTRINSICS)
 def intrinsic(w: FunctionWriter, op: Operation) -> str | None:
     name, type = _INTRINSICS[op.name], op.results[0].type
-    never_poison = [("i1", "false")] * (name in ("abs", "ctlz", "cttz"))
+    never_poison = [("i1", "false")] if name in ("abs", "ctlz", "cttz") else []
     return w.call(f"llvm.{name}.{overload(type)}", type, _arguments(w, op.operands) + never_poison)
 
 
@@ -163,7 +165,7 @@ def reduction(w: FunctionWriter, op: Operation) -> str | None:
 
 def _access(op: Operation, operands: str) -> str:
     ordering = prop(op, "ordering", "")
-    kind = "atomic " * bool(ordering) + "volatile " * bool(prop(op, "volatile_"))
+    kind = ("atomic " if ordering else "") + ("volatile " if prop(op, "volatile_") else "")
     return f"{op.name.removeprefix('llvm.')} {kind}{operands} {ordering}, align {prop(op, 'alignment')}"
 
 
@@ -178,7 +180,7 @@ def store(w: FunctionWriter, op: Operation) -> None:
 
 
 def _not_constant(w: FunctionWriter, mask: Value) -> str:
-    """LLVM 22 makes a scalar store of a truncating one with one known lane, and drops the truncation (bug 179489)."""
+    """Hides a mask from LLVM 22, which drops the truncation from a masked store with one known lane (bug 179489)."""
     true = w.compute('call i1 asm "", "=r,0"(i1 true) nounwind willreturn memory(none)')
     return w.compute(f"select i1 {true}, {w.typed(mask)}, {type_name(mask.type)} zeroinitializer")
 
@@ -264,7 +266,7 @@ def _c_string(w: FunctionWriter, characters: str) -> str:
 
 @writes("rt.print")
 def print_(w: FunctionWriter, op: Operation) -> None:
-    """Straight to the file descriptor, so that each line comes out whole and at once."""
+    """Writes a call that prints straight to the file descriptor, so that each line comes out whole and at once."""
     name = _c_string(w, prop(op, "format"))
     w.declare("declare i32 {}(i32, ptr, ...)", "@dprintf")
     w.compute(f"call i32 (i32, ptr, ...) @dprintf(i32 1, ptr {name}, {w.typed(*op.operands)})")

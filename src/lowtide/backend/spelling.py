@@ -28,7 +28,7 @@ def type_name(type: Type) -> str:
 
 
 def results_name(results: Sequence[Type]) -> str:
-    """The one type that a function with these results returns."""
+    """Returns the one type that a function with these results returns."""
     return type_name(results[0] if len(results) == 1 else llvm_types.struct(results)) if results else "void"
 
 
@@ -39,7 +39,7 @@ def can_spell(type: Type) -> bool:
 
 
 def overload(type: Type) -> str:
-    """The suffix that picks an intrinsic's version for a type."""
+    """Returns the suffix that picks an intrinsic's version for a type."""
     element = types.element(type)
     name = element.name if types.is_float(type) else type_name(element).replace("ptr", "p0")
     return f"v{types.count(type)}{name}" if types.is_vector(type) else name

@@ -17,7 +17,7 @@ from lowtide.frontends.c.cc.link import link
 
 _DRY_RUNS = {"-###", "-fdriver-only"}
 _WITHOUT_LIBC = {"-nostdlib", "-nodefaultlibs", "-nolibc"}
-"""The driver keeps these from a job that compiles, but they tell that the threads could not be linked."""
+"""The flags that leave out the C library, and so rule out threads. The driver does not pass them to a compile job."""
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -52,7 +52,7 @@ def _unwinding_when_terminated() -> Iterator[None]:
 
 
 def _run_all(planned: Sequence[ClangJob], has_libc: bool, folder: Path) -> int:
-    """As with clang, a failure stops only the jobs that need what the failed one was to write."""
+    """Runs the jobs and returns the exit status. As with clang, a failure stops only the jobs that need its output."""
     result, unmade = 0, set[str | None]()
     for number, job in enumerate(planned):
         status = 1

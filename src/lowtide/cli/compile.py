@@ -7,7 +7,7 @@ from lowtide.errors import Error, failing_to
 
 
 def run(words: Sequence[str], output: Path, header: Path | None, target: str | None) -> None:
-    """The words are a file, and for C any options for clang."""
+    """Compiles the file that `words` names. For C, the other words are options for clang."""
     if sources := [word for word in words if word.endswith(".c")]:
         from lowtide.frontends import c
 

@@ -1,4 +1,4 @@
-"""`lowtide demo`"""
+"""`lowtide demo`: runs a few kernels, checks them against NumPy, and times both."""
 
 import importlib.util
 import os

@@ -13,7 +13,7 @@ _EXCERPT = 200
 
 @dataclass(frozen=True)
 class InputChunk:
-    """A file, or one piece of a split one."""
+    """Holds the text of a file, or of one piece of a file that `--split-input-file` has split."""
 
     file: str
     text: str
@@ -33,7 +33,7 @@ class InputChunk:
         return f"{head}\n{before}{after}\n{indent}^"
 
     def mismatches(self, error: Error | None) -> list[Error]:
-        """What differs between the error that happened, if any, and those that the comments expect."""
+        """Returns the differences between the error that happened, if any, and those that the comments expect."""
         happened = _PLACE.fullmatch(str(error))
         lines, problems, is_expected = self.text.split("\n"), [], False
         for index, line in enumerate(lines):

@@ -13,7 +13,9 @@ _TITLE_END = b": Lowtide</title>"
 
 class _Commands(click.Group):
     def add_command(self, command: click.Command, name: str | None = None) -> None:
-        """`cc` answers these options itself, as a C compiler."""
+        """Adds a subcommand with `--version`, except for `cc`, which answers that option itself as a C
+        compiler does.
+        """
         super().add_command(
             click.version_option(package_name="lowtide")(command) if command.add_help_option else command, name
         )

@@ -83,7 +83,7 @@ class _Job:
             click.echo(f"// -----// IR Dump After {finished.name} //----- //\n{self.show(module)}\n", err=True)
 
     def process(self, piece: InputChunk) -> tuple[str, list[str]]:
-        """The output for a piece, and its complaints."""
+        """Runs the passes on a piece of the input, and returns its output and its error messages."""
         output, failure = "", None
         try:
             unregistered = self.flags["allow_unregistered_dialect"]

@@ -16,7 +16,11 @@ from lowtide.errors import Error, check_replaceable, failing_to
 MAX_SHOWN = 1024
 DTYPES = {
     "i1": "bool",
-    **{f"{sign}i{bits}": f"{'u' * (sign == 'u')}int{bits}" for sign in ("", "s", "u") for bits in (8, 16, 32, 64)},
+    **{
+        f"{sign}i{bits}": f"{'u' if sign == 'u' else ''}int{bits}"
+        for sign in ("", "s", "u")
+        for bits in (8, 16, 32, 64)
+    },
     **FLOAT_DTYPES,
 }
 _TYPED = re.compile(rf"((?:\d+x)*)({'|'.join(DTYPES)})(?:=(.*))?", re.DOTALL)
@@ -24,7 +28,7 @@ _UNREADABLE = (OSError, EOFError, ValueError, TypeError, SyntaxError, OverflowEr
 
 
 def parse(text: str, dtype: Any) -> Any:
-    """`dtype` is that of the parameter, if it has elements."""
+    """Parses a value from the command line. `dtype` is the parameter's element type, if it has one."""
     try:
         if typed := _TYPED.fullmatch(text.strip()):
             return _typed([*map(int, typed[1].split("x")[:-1])], np.dtype(DTYPES[typed[2]]), typed[3] or "0")
@@ -65,7 +69,7 @@ def _typed(shape: list[int], dtype: np.dtype[Any], listed: str) -> Any:
 
 
 def show(value: Any, dtype: str) -> str:
-    """In the form that `parse` reads, unless it is too long."""
+    """Returns a value as text that `parse` reads, or abridged if it is too long."""
     array, name = np.asarray(value, dtype), next(name for name, each in DTYPES.items() if each == dtype)
 
     def listed(part: Any) -> str:
@@ -78,7 +82,7 @@ def show(value: Any, dtype: str) -> str:
 
 
 def save(value: Any, path: Path, *, append: bool = False) -> None:
-    """As a .npy file if that is its suffix, and otherwise as bare bytes."""
+    """Writes a value as a .npy file if the path has that suffix, and otherwise as raw bytes."""
     with failing_to(f"write to {path}"), path.open("ab" if append else "wb") as file:
         np.save(file, value) if path.suffix == ".npy" else file.write(np.asarray(value).tobytes())
 

@@ -9,12 +9,12 @@ from lowtide.dialects.core import Block, Operation, blocks
 from lowtide.dialects.spec import SPECS, is_terminator, operand, prop
 
 DEAR = 8
-"""From this cost up, it pays to store a result rather than compute it twice."""
+"""The cost from which it pays to store a result rather than compute it twice."""
 SHORT = 4
-"""Vectors along an axis shorter than this are mostly waste."""
+"""The shortest axis that is worth vectorizing. Along a shorter one, most lanes would be idle."""
 UNBOUNDED = 1 << 40
 TYPICAL_SIDE = 128
-"""Stands in for the side of a block that a mask has cut."""
+"""The length that is assumed for a side of a block that a mask has made dynamic."""
 
 _FREE = ("arith.constant", "tensor.splat", "tensor.empty", "tensor.extract_slice", "linalg.generic", "arith.bitcast")
 _CHEAP_MATH = ("math.absf", "math.absi", "math.fma", "math.floor", "math.ceil", "math.copysign")
@@ -24,9 +24,11 @@ CALL = 40
 
 class _Cost(NamedTuple):
     vector: int
-    """In a kernel or a dispatch, where math functions are formulas on vectors and a call is made for each lane."""
+    """The cost in a kernel or a dispatch, where math functions are inlined on vectors and a call is made for
+    each lane.
+    """
     scalar: int = 1
-    """In one iteration of a C nest, where math functions stay calls to the C library."""
+    """The cost in one iteration of a C nest, where math functions stay calls to the C library."""
 
 
 _COSTS = {
@@ -46,7 +48,7 @@ _PLAIN = _Cost(1)
 
 
 def cost(op: Operation) -> int:
-    """Of one element of an op, without its regions."""
+    """Returns the cost of computing one element of an op, without its regions."""
     if op.name == "ptr.gather":
         return 2 * DEAR if ptr.unit_axis(op) is None else 3
     return 0 if is_terminator(op) else cost_of(op.name)
@@ -62,7 +64,7 @@ def scalar_cost_of(name: str) -> int:
 
 
 def total_cost(block: Block, lanes: int) -> int:
-    """Of running a block once, after bufferization. A loop of unknown length makes it `UNBOUNDED`."""
+    """Returns the cost of running a block once, after bufferization, or `UNBOUNDED` if a loop's length is unknown."""
     total = 0
     for op in block.ops:
         once = sum(total_cost(inner, lanes) for inner in blocks(op))

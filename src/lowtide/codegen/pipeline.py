@@ -43,4 +43,4 @@ LOOPS_TO_LLVM = (
     Pass("parallel-to-llvm", parallel_to_llvm, removes=("rt.parallel", "rt.assert", "rt.allocate", "rt.release")),
     *POINTERS_TO_LLVM,
 )
-"""For the loops of a whole program, which run on a team of threads."""
+"""The passes for the loops of a whole program, which run on a team of threads."""

@@ -24,7 +24,7 @@ def evaluate(
     number: Callable[[int], T],
     apply: Callable[[str, T, T], T],
 ) -> T:
-    """`apply` gets one of Add, Mul, Mod, FloorDiv and CeilDiv."""
+    """Evaluates an affine expression bottom up. `apply` gets one of Add, Mul, Mod, FloorDiv and CeilDiv."""
     if isinstance(expression, AffineDimExpr | AffineSymExpr):
         return operands[expression.position + map.num_dims * isinstance(expression, AffineSymExpr)]
     if isinstance(expression, AffineConstantExpr):
@@ -63,7 +63,7 @@ def show_map(map: AffineMap) -> str:
 
 
 def _parse_application(parser: Parser) -> tuple[AffineMapAttr, list[Value]]:
-    """`map(dims)[symbols]`"""
+    """Parses `map(dims)[symbols]`, and returns the map and its operands."""
     start, map = parser.pos, parser.parse_attribute()
     if not isinstance(map, AffineMapAttr):
         parser.raise_error("expected an affine map", start)
@@ -107,7 +107,8 @@ class _Subscripts(AffineParser):
         if not is_symbol and not self._current_token.text.startswith("%"):
             return None
         value, known = self._parser.parse_operand(types.index), self.symbols if is_symbol else self.dims
-        known += [value] * (value not in known)
+        if value not in known:
+            known.append(value)
         if is_symbol:
             self.parse_punctuation(")")
         return (AffineExpr.symbol if is_symbol else AffineExpr.dimension)(known.index(value))
@@ -139,28 +140,28 @@ class _Access(Operation):
         resolved = parser.resolve_operands(heads, [type] if is_load else [element, type], start)
         return cls.create(
             operands=[*resolved, *subscripts.dims, *subscripts.symbols],
-            result_types=[element] * is_load,
+            result_types=[element] if is_load else [],
             properties={"map": AffineMapAttr(map)},
             attributes=attributes,
         )
 
 
 class _For(Operation):
-    """A loop that carries no values."""
+    """Parses and prints an `affine.for`, which here carries no values."""
 
     def print(self, printer: Any) -> None:
         groups = operand_groups(self)
         printer.print_string(f" {printer.name_of(body(self).args[0])}")
         for side, word, extreme in (("lower", "=", "max"), ("upper", "to", "min")):
             attr: Any = self.properties[f"{side}BoundMap"]
-            printer.print_string(f" {word} " + f"{extreme} " * (len(attr.data.results) > 1))
+            printer.print_string(f" {word} " + (f"{extreme} " if len(attr.data.results) > 1 else ""))
             if len(attr.data.results) == 1 and not groups[side]:
                 printer.print_string(_show(attr.data.results[0], [], []))
             elif attr.data == _SYMBOL:
                 printer.print_operand(groups[side][0])
             else:
                 _print_application(printer, attr, groups[side])
-        printer.print_string(f" step {prop(self, 'step')}" * (prop(self, "step") != 1) + " ")
+        printer.print_string(" " if prop(self, "step") == 1 else f" step {prop(self, 'step')} ")
         printer.print_region(self.regions[0], print_entry_block_args=False, print_block_terminators=False)
         printer.print_op_attributes(self.attributes)
 

@@ -77,7 +77,7 @@ _define(
 
 
 class _Select(Operation):
-    """`: T` for a scalar condition, `: C, T` for a shaped one."""
+    """Parses and prints `arith.select`, whose types are `: T` for a scalar condition and `: C, T` for a shaped one."""
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
@@ -99,7 +99,10 @@ class _Select(Operation):
 
 
 class _Constant(Operation):
-    """A splat is stored as one element, so that nothing in the compiler grows with the block size."""
+    """Parses and prints `arith.constant`.
+
+    A splat is stored as one element, so that nothing grows with the block size.
+    """
 
     def print(self, printer: Printer) -> None:
         printer.print_op_attributes(self.attributes)
@@ -125,7 +128,7 @@ def _parse_value(parser: Any) -> Any:
 
 
 VALUE = replace(ANY, parse=_parse_value)
-"""A constant with its type."""
+"""The codec for a constant that is written with its type."""
 
 define("arith.select", "condition: C, yes: T, no: T -> T", base=_Select, elementwise=True)
 define("arith.constant", "-> T", base=_Constant, value=ANY)
@@ -154,7 +157,7 @@ def _fits(number: Number, type: Type) -> bool:
 
 
 def compact(attr: Any) -> Attribute:
-    """Dense elements that are all the same, as one element."""
+    """Returns dense elements that are all the same as a splat, and any other attribute as it is."""
     if isinstance(attr, DenseIntOrFPElementsAttr) and len(attr) > 1:
         data = attr.data.data
         if data == (first := data[: len(data) // len(attr)]) * len(attr):
@@ -163,7 +166,7 @@ def compact(attr: Any) -> Attribute:
 
 
 def elements(attr: Any) -> Sequence[Number]:
-    """Every element of a constant's value, in row-major order."""
+    """Returns every element of a constant's value, in row-major order."""
     if not isinstance(attr, DenseIntOrFPElementsAttr):
         return [attr.value.data]
     values: Any = attr.get_values()
@@ -171,7 +174,7 @@ def elements(attr: Any) -> Sequence[Number]:
 
 
 def raw_bytes(attr: Any) -> bytes:
-    """A number, dense elements or a string, as it lies in memory."""
+    """Returns the bytes that a number, dense elements or a string has in memory."""
     if isinstance(attr, Resource):
         return attr.data.content
     if isinstance(attr, DenseIntOrFPElementsAttr):
@@ -180,7 +183,7 @@ def raw_bytes(attr: Any) -> bytes:
 
 
 def with_same_bits(attr: Any, type: Any) -> Attribute:
-    """A float constant's value as integers of the same width."""
+    """Returns a float constant's value as integers of the same width."""
     if isinstance(attr, Resource):
         return Resource(replace(attr.data, type=type))
     if isinstance(attr, DenseIntOrFPElementsAttr):
@@ -208,7 +211,10 @@ def has_dtype(type: Type) -> bool:
 
 
 def float_dtype(type: Type) -> Any:
-    """The libraries are imported here because they take longer to load than the rest of `lowtide-opt`."""
+    """Returns the NumPy type for a float type.
+
+    It imports NumPy late, which loads slower than the rest of `lowtide-opt`.
+    """
     name = FLOAT_DTYPES[types.element(type).name]
     return getattr(import_module("numpy" if name in ("float16", "float32", "float64") else "ml_dtypes"), name)
 
@@ -228,7 +234,7 @@ def unsigned(number: int, type: Type) -> int:
 
 
 def signed(number: int, type: Type) -> int:
-    """The number with the same low bits in the type's signed range. True is -1."""
+    """Returns the number with the same low bits in the type's signed range. True is -1."""
     half = 1 << types.bits(type) - 1
     return (number + half & 2 * half - 1) - half
 
@@ -247,7 +253,10 @@ def _constant_attribute(key: int | bytes, type: Any) -> Attribute:
 
 
 def constant(value: Value) -> Number | None:
-    """The value of a scalar or splat constant. Integers are signed, so true is -1."""
+    """Returns the value of a scalar or splat constant, or None for any other value.
+
+    Integers are signed, so true is -1.
+    """
     if not isinstance(value, OpResult) or value.op.name != "arith.constant":
         return None
     attr: Any = value.op.properties["value"]
@@ -295,6 +304,6 @@ _IDENTITIES: dict[str, Number] = {
 
 
 def identity(name: str, type: Type) -> Number | None:
-    """Of an op whose operands may be reordered and regrouped; None for any other."""
+    """Returns the identity element of an associative and commutative op, or None for any other op."""
     lowest = 1 << types.bits(type) - 1
     return (_IDENTITIES | {"arith.maxsi": -lowest, "arith.minsi": lowest - 1}).get(name)

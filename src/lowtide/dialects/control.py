@@ -27,7 +27,7 @@ from lowtide.dialects.spec import Effect, adopt, define, prop, set_prop
 
 
 class WhileOp(scf.WhileOp):
-    """xDSL's cannot read a loop that carries nothing, for which MLIR leaves out the parentheses."""
+    """Extends xDSL's `scf.while` to read a loop that carries nothing, for which MLIR leaves out the parentheses."""
 
     def print(self, printer: Any) -> None:
         pairs = ", ".join(" = ".join(map(printer.name_of, pair)) for pair in zip(body(self).args, self.operands))
@@ -49,7 +49,9 @@ class WhileOp(scf.WhileOp):
 
 
 class Function(func.FuncOp):
-    """`func.func`, and the base of other dialects' functions. xDSL's differs from MLIR's in how it prints."""
+    """Implements `func.func` and is the base of other dialects' functions, since xDSL's does not print as
+    MLIR's does.
+    """
 
     name = "func.func"
 
@@ -63,9 +65,10 @@ class Function(func.FuncOp):
             texts = [*map(printer.text_of, kinds)]
             attributes: Any = rest.pop(key, ())
             for n, attrs in enumerate(attributes):
-                texts[n] += f" {printer.text_of(attrs)}" * bool(attrs.data)
+                if attrs.data:
+                    texts[n] += f" {printer.text_of(attrs)}"
             for n, value in enumerate(values):
-                location = f" {printer.text_of(value.location)}" * printer.print_debuginfo
+                location = f" {printer.text_of(value.location)}" if printer.print_debuginfo else ""
                 texts[n] = f"{printer.name_of(value)}: {texts[n]}{location}"
             return ", ".join(texts)
 
@@ -107,7 +110,7 @@ define("ub.poison", "-> T", "attrs : T")
 
 FUNCTIONS = ("func.func", "tt.func", "llvm.func", "util.func")
 ISOLATED = (*FUNCTIONS, "builtin.module", "flow.dispatch.workgroups")
-"""Nothing inside these uses a value from outside."""
+"""The ops that are isolated from above: nothing inside them uses a value from outside."""
 LOOPS = ("scf.for", "scf.while")
 STRUCTURED = ("scf.if", *LOOPS)
 CAST = "builtin.unrealized_conversion_cast"
@@ -150,7 +153,7 @@ def with_one_entry(module: builtin.ModuleOp, name: str) -> builtin.ModuleOp:
 
 
 def signature(function: Operation) -> tuple[Sequence[Type], Sequence[Type]]:
-    """The types of a function's arguments and results."""
+    """Returns the types of a function's arguments and results."""
     type: Any = function.properties["function_type"]
     return type.inputs.data, type.outputs.data
 
@@ -178,14 +181,16 @@ def marked_arguments(function: Operation, name: str) -> frozenset[int]:
 
 
 def successors(branch: Operation) -> list[tuple[Block, Sequence[Value]]]:
-    """The blocks that a terminator may jump to, each with its arguments."""
+    """Returns the blocks that a terminator may jump to, each with its arguments."""
     if isinstance(branch, cf.ConditionalBranchOp):
         return [(branch.then_block, branch.then_arguments), (branch.else_block, branch.else_arguments)]
     return [(block, tuple(branch.operands)) for block in branch.successors]
 
 
 class Channel:
-    """One position in an `scf` op's lists of values: the operands that feed it and the values that it feeds."""
+    """Describes one position in an `scf` op's lists of values: the operands that feed it and the values that
+    it feeds.
+    """
 
     def __init__(self, inputs: Sequence[tuple[Operation, int]], outputs: Sequence[Value]) -> None:
         self.inputs, self.outputs = inputs, outputs
@@ -196,7 +201,7 @@ class Channel:
 
 
 def channels(op: Operation) -> list[Channel]:
-    """Every way that a value enters or leaves the regions of an `scf` op."""
+    """Returns a channel for every way that a value enters or leaves the regions of an `scf` op."""
     ends = [terminator(block) for block in blocks(op)]
     if op.name == "scf.if":
         return [Channel([(end, n) for end in ends], [result]) for n, result in enumerate(op.results)]
@@ -208,7 +213,7 @@ def channels(op: Operation) -> list[Channel]:
 
 
 def channel_of(value: Value) -> Channel | None:
-    """The channel that gives `value`, if it is a result or a carried argument of an `scf` op."""
+    """Returns the channel that gives `value`, or None if it is no result or carried argument of an `scf` op."""
     op = value.op if isinstance(value, OpResult) else value.owner.parent_op()
     if op is None or op.name not in STRUCTURED:
         return None

@@ -53,7 +53,7 @@ def check_op_names(names: Iterable[str], *, or_dialects: bool = False) -> None:
 
 
 def producer(value: Value, *names: str) -> Operation | None:
-    """The op that defines `value`, if it has one of the names (or none are given)."""
+    """Returns the op that defines `value`, or None if there is none or if names are given and it has none of them."""
     if isinstance(value, OpResult) and (not names or value.op.name in names):
         return value.op
     if not OP_NAMES.issuperset(names):
@@ -71,7 +71,7 @@ def terminator(block: Block) -> Operation:
 
 
 def body(op: Operation, region: int = 0) -> Block:
-    """The entry block of one of an op's regions."""
+    """Returns the entry block of one of an op's regions."""
     block = op.regions[region].first_block
     assert block is not None
     return block
@@ -82,12 +82,12 @@ def blocks(op: Operation) -> list[Block]:
 
 
 def work(block: Block) -> list[Operation]:
-    """The ops of a block without its terminator."""
+    """Returns the ops of a block without its terminator."""
     return list(block.ops)[:-1]
 
 
 def walk(root: Operation | Block, *names: str) -> list[Operation]:
-    """The ops inside `root`, each before those nested in it. The list is safe to use while rewriting."""
+    """Returns the ops inside `root`, each before those nested in it. The list is safe to use while rewriting."""
     check_op_names(names)
     found: list[Operation] = []
 
@@ -114,7 +114,7 @@ def ancestors(op: Operation) -> Iterator[Operation]:
 
 
 def level_with(op: Operation, sibling: Operation) -> Operation:
-    """`op`, or the op around it, that is in the same block as `sibling`."""
+    """Returns `op`, or its ancestor, that is in the same block as `sibling`."""
     assert sibling.parent is not None
     found = sibling.parent.find_ancestor_op_in_block(op)
     assert found is not None
@@ -122,7 +122,7 @@ def level_with(op: Operation, sibling: Operation) -> Operation:
 
 
 def is_inside(value: Value, op: Operation) -> bool:
-    """Whether `value` is defined in one of the regions of `op`."""
+    """Returns whether `value` is defined in one of the regions of `op`."""
     return value.owner is not op and op.is_ancestor(value.owner)
 
 
@@ -142,7 +142,7 @@ def retype(value: Value, type: Type) -> Value:
 
 
 def call_stack(location: Attribute) -> list[Position]:
-    """The source positions in a location, from the innermost call outwards."""
+    """Returns the source positions in a location, from the innermost call outwards."""
     match location:
         case FileLineColLoc():
             return [Position(location.filename.data, location.line.data, location.column.data)]
@@ -161,7 +161,7 @@ def scope_of(location: Attribute) -> str:
 
 
 def position(op: Operation) -> Position | None:
-    """The line to blame for an op: the innermost one in the file of the outermost caller."""
+    """Returns the source position to report for an op: the innermost one in the file of the outermost caller."""
     stack = call_stack(op.location)
     if not stack:
         parent = op.parent_op()
@@ -181,5 +181,5 @@ def called_from(callee: Location, caller: Location) -> Location:
 
 
 def free_operands(op: Operation) -> list[Value]:
-    """The values that an op, or any inside it, takes from outside it."""
+    """Returns the values that an op, or any inside it, takes from outside it."""
     return [value for inner in (op, *walk(op)) for value in inner.operands if not is_inside(value, op)]

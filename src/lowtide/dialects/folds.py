@@ -48,11 +48,11 @@ _NEUTRAL = {
     "arith.divui": 1,
     "arith.minui": -1,
 }
-"""x op n = x"""
+"""For each op, the right identity n, such that `x op n = x`."""
 _ABSORBING = {"arith.muli": 0, "arith.andi": 0, "arith.ori": -1, "arith.minui": 0}
-"""x op n = n"""
+"""For each op, the absorbing element n, such that `x op n = n`."""
 _IDEMPOTENT = frozenset(f"arith.{name}" for name in ("andi", "ori", "minsi", "maxsi", "minui", "maxui"))
-"""x op x = x"""
+"""The ops for which `x op x = x`."""
 
 
 def _binary(name: str, x: Value, y: Value, type: Type) -> Folded:
@@ -107,7 +107,7 @@ _REVERSIBLE = frozenset(
 
 
 def fold(name: str, operands: Sequence[Value], type: Type, properties: Mapping[str, Attribute]) -> Folded:
-    """What an op with one result comes to, or None if it has to be computed."""
+    """Returns the constant or existing value that an op with one result equals, or None if it has to be computed."""
     if types.is_tensor(type) and types.DYNAMIC in types.shape(type) and name not in _REVERSIBLE:
         return None  # No constant has such a type.
     if name in _EVALUATE or name in _NEUTRAL:

@@ -49,7 +49,7 @@ define(
 
 
 class _Workgroups(Operation):
-    """`[workload](arguments) : (types) -> types = (block arguments) { ... }`"""
+    """Parses and prints `[workload](arguments) : (types) -> types = (block arguments) { ... }`."""
 
     def print(self, printer: Any) -> None:
         groups = operand_groups(self)
@@ -60,7 +60,7 @@ class _Workgroups(Operation):
             dims, texts = iter(groups[name]), []
             for value in values:
                 own = [printer.name_of(next(dims)) for size in types.shape(value.type) if size == types.DYNAMIC]
-                texts.append(printer.text_of(value.type) + f"{{{', '.join(own)}}}" * bool(own))
+                texts.append(printer.text_of(value.type) + (f"{{{', '.join(own)}}}" if own else ""))
             sides.append(", ".join(texts))
         printer.print_string(f" : ({sides[0]}) -> {sides[1] if len(self.results) == 1 else f'({sides[1]})'}")
         printer.print_op_attributes(self.attributes, print_keyword=True)

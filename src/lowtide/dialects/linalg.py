@@ -87,9 +87,11 @@ INDEPENDENT = "lowtide.independent"
 """Marks an `scf.for` from 0 in steps of 1 that only reads and writes single elements, all in bounds, of the tensors
 that it carries. No iteration touches an element that another writes, so they may run on threads or in vectors."""
 IN_PLACE = "lowtide.in_place"
-"""On a function whose caller gives the memory for every result: how many leading results replace leading arguments."""
+"""Marks a function whose caller gives the memory for every result, with the number of leading results that
+replace leading arguments.
+"""
 WRITTEN_AS = "lowtide.written_as"
-"""The name of the op that a generic was, for messages."""
+"""The attribute that keeps the name of the op that a generic was made from, for messages."""
 
 
 def mark(generic: Any, name: str, number: int | None = None) -> None:
@@ -102,7 +104,10 @@ def marked(generic: Operation, name: str) -> int | None:
 
 
 def indexing(rank: int, *results: AffineExpr | int | None) -> AffineMap:
-    """A map from `rank` loop indices. An integer stands for that loop's index, and None for 0."""
+    """Returns an affine map from `rank` loop indices.
+
+    An integer result stands for that loop's index, and None for 0.
+    """
     return AffineMap(rank, 0, tuple(_expression(result) for result in results))
 
 
@@ -113,12 +118,12 @@ def _expression(result: AffineExpr | int | None) -> AffineExpr:
 
 
 def loop_of(subscript: AffineExpr) -> int | None:
-    """The loop whose index a subscript is, if it is just that."""
+    """Returns the number of the loop if a subscript is just that loop's index, and otherwise None."""
     return subscript.position if isinstance(subscript, AffineDimExpr) else None
 
 
 def is_linear(subscript: AffineExpr) -> bool:
-    """Whether it has no division."""
+    """Returns whether a subscript is free of divisions and remainders."""
     return affine.evaluate(
         subscript,
         indexing(0),
@@ -129,7 +134,7 @@ def is_linear(subscript: AffineExpr) -> bool:
 
 
 def inputs(generic: Operation) -> list[tuple[Value, tuple[AffineExpr, ...]]]:
-    """Each input of a `linalg.generic` with its subscripts."""
+    """Returns each input of a `linalg.generic` with its subscripts."""
     return [
         (value, map.results) for value, map in zip(operand_groups(generic)["inputs"], prop(generic, "indexing_maps"))
     ]
@@ -138,6 +143,6 @@ def inputs(generic: Operation) -> list[tuple[Value, tuple[AffineExpr, ...]]]:
 def evaluate(
     subscript: AffineExpr, loops: Sequence[T], number: Callable[[int], T], apply: Callable[[str, T, T], T]
 ) -> T:
-    """A subscript in terms of `arith` ops."""
+    """Evaluates a subscript, calling `apply` with the name of the `arith` op for each sum and product."""
     names = {"Add": "arith.addi", "Mul": "arith.muli"}
     return affine.evaluate(subscript, indexing(0), loops, number, lambda kind, x, y: apply(names[kind], x, y))

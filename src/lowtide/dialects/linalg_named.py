@@ -66,7 +66,7 @@ _ELEMENTWISE = {kind.removesuffix("_signed"): kind for kind in _KINDS if kind no
 
 
 def maps(op: Operation) -> tuple[AffineMap, ...]:
-    """From the loops of a generic or a named op to each operand."""
+    """Returns the indexing maps of a generic or a named op, from its loops to each operand."""
     name, ranks = op.name.removeprefix("linalg."), [len(types.shape(type)) for type in op.operand_types]
     if given := prop(op, "indexing_maps"):
         return tuple(given)
@@ -86,7 +86,11 @@ def maps(op: Operation) -> tuple[AffineMap, ...]:
 
 
 def _from_letters(operands: Sequence[str], spans: dict[str, tuple[int, int]] = {}) -> tuple[AffineMap, ...]:  # noqa: B006
-    """A letter is a loop. In the first operand, one with a stride and dilation is a window with its capital."""
+    """Returns indexing maps from einsum-like letters, one for each loop.
+
+    In the first operand, a letter that has a stride and a dilation is a sliding window, whose taps are the loop of its
+    capital.
+    """
     loops = [*dict.fromkeys(operands[-1] + "".join(operands))]
 
     def subscript(letter: str, is_first: bool) -> AffineExpr | int:
@@ -103,11 +107,12 @@ def _windows(op: Operation, name: str) -> tuple[AffineMap, ...]:
     image = words[1] if name in _POOLINGS else words[2] if words[2:] else "dhw"[-int(words[1][0]) :]
     spatial = [letter for letter in image if letter in "dhw"]
     window = words[3] if name in _CONVOLUTIONS and words[3:] else "".join(spatial)
-    result = image.replace("c", "f") if "f" in window else image + "m" * ("m" in window)
+    result = image.replace("c", "f") if "f" in window else image + ("m" if "m" in window else "")
     steps = [[*elements(prop(op, key))] if prop(op, key) else [1] * len(spatial) for key in ("strides", "dilations")]
     taps = re.sub("[dhw]", lambda letter: letter[0].upper(), window)
     spans = {letter: (int(stride), int(gap)) for letter, stride, gap in zip(spatial, *steps, strict=True)}
-    return _from_letters([image, taps, *["", ""] * name.endswith("_q"), result], spans)
+    zero_points = ["", ""] if name.endswith("_q") else []
+    return _from_letters([image, taps, *zero_points, result], spans)
 
 
 class _Body:
@@ -122,7 +127,7 @@ class _Body:
         return op.results[0]
 
     def cast(self, x: Value) -> Value:
-        """To the type of the output."""
+        """Converts a scalar to the element type of the output."""
         to, sign = self.block.args[-1].type, "si" if self.is_signed else "ui"
         if x.type == to:
             return x
@@ -178,8 +183,11 @@ def _implied(compute: Callable[..., Value]) -> Callable[[Operation], None]:
     return complete
 
 
-class _Destined(TableOp):
-    """Its results have the types of its outputs. Its body, if that is not implied, is `{ op }` or a region."""
+class _DestinationStyle(TableOp):
+    """Parses and prints an op whose results have its outputs' types.
+
+    A body that is not implied is `{ op }` or a region.
+    """
 
     def print(self, printer: Any) -> None:
         printer.print_table_op(self)
@@ -223,7 +231,7 @@ class _Destined(TableOp):
 
 
 def _count_operands(op: Operation) -> None:
-    """These ops' generic form does not say where the outputs begin."""
+    """Adds the operand segment sizes, since these ops' generic form does not say where the outputs begin."""
     outputs = len(op.operands) // 2 if op.name == "linalg.reduce" else 1
     op.properties.setdefault(SEGMENTS, I32_ARRAY.encode((len(op.operands) - outputs, outputs)))
 
@@ -249,9 +257,9 @@ _define([*_ELEMENTWISE], _elementwise)
 _KIND = keyword("linalg.elementwise_kind", " ".join(_KINDS), whole=True)
 _define(["elementwise"], _elementwise, f"kind ~ = ~ @kind {_GIVEN_MAPS}", kind=_KIND, **_MAPS)
 for _name, _list in (("transpose", "permutation"), ("broadcast", "dimensions"), ("reduce", "dimensions"), ("map", "")):
-    _syntax = OPERANDS.removeprefix("attrs ") + f" {_list} = @{_list}" * bool(_list) + " attrs"
+    _syntax = OPERANDS.removeprefix("attrs ") + (f" {_list} = @{_list}" if _list else "") + " attrs"
     _listed: dict[str, Any] = {_list: I64_ARRAY} if _list else {}
-    define(f"linalg.{_name}", STRUCTURED, _syntax, base=_Destined, regions=1, adapt=_count_operands, **_listed)
+    define(f"linalg.{_name}", STRUCTURED, _syntax, base=_DestinationStyle, regions=1, adapt=_count_operands, **_listed)
     NAMED.append(f"linalg.{_name}")
 STRUCTURED_OPS = ("linalg.generic", *NAMED)
 

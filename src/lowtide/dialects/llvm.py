@@ -53,7 +53,7 @@ class _GetElementPointer(Operation):
     def print(self, printer: Any) -> None:
         listed = ", ".join(str(n) if isinstance(n, int) else printer.name_of(n) for n in indices(self))
         flags = _NO_WRAP.show(prop(self, "noWrapFlags", ()))
-        printer.print_string(f"{' ' * bool(flags)}{flags} {printer.name_of(self.operands[0])}[{listed}]")
+        printer.print_string(f"{' ' if flags else ''}{flags} {printer.name_of(self.operands[0])}[{listed}]")
         printer.print_op_attributes(self.attributes)
         printer.print_string(" : ")
         printer.print_function_type(self.operand_types, self.result_types)

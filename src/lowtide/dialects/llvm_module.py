@@ -36,7 +36,7 @@ COUNTERPARTS = WRAPPING | BINARY | FLOAT | CASTS | INTRINSICS | _pairs("arith", 
 
 
 def instructions(*tables: Mapping[str, str]) -> dict[str, str]:
-    """With the names that LLVM IR has."""
+    """Returns the name in LLVM IR of the instruction for each op in the tables."""
     return {op: name.rpartition(".")[2] for table in tables for op, name in table.items()}
 
 
@@ -90,7 +90,7 @@ class _Function(control.Function):
 
 
 class _Global(Operation):
-    """`linkage constant @name(value) : type`, without an initializer region."""
+    """Parses and prints `linkage constant @name(value) : type`, without an initializer region."""
 
     def print(self, printer: Any) -> None:
         rest = dict(self.properties)
@@ -122,7 +122,7 @@ class _Global(Operation):
 
 
 def is_declaration(op: Operation) -> bool:
-    """Whether a global is defined in another module."""
+    """Returns whether a global is defined in another module."""
     return "value" not in op.properties and prop(op, "linkage") == "external"
 
 

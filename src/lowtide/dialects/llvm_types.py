@@ -13,7 +13,7 @@ from lowtide.dialects.properties import attribute
 
 
 def _parse_member(parser: AttrParser) -> Type:
-    """Inside an `llvm` type, the others go without their prefix."""
+    """Parses a member of an `llvm` type, where other `llvm` types go without their prefix."""
     for kind in (PointerType, ArrayType, StructType):
         if parser.parse_optional_keyword(kind.name.removeprefix("llvm.")):
             return types.intern(kind.new(kind.parse_parameter(parser)))
@@ -26,7 +26,7 @@ def _show_member(type: Type) -> str:
 
 @attribute
 class PointerType(Data[int], TypeAttribute):
-    """Its data is the address space."""
+    """Represents `!llvm.ptr`, with the address space as its data."""
 
     name = "llvm.ptr"
 
@@ -35,7 +35,7 @@ class PointerType(Data[int], TypeAttribute):
         return (parser.parse_optional_comma_separated_list(parser.Delimiter.ANGLE, parser.parse_integer) or [0])[0]
 
     def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{self.data}>" * bool(self.data))
+        printer.print_string(f"<{self.data}>" if self.data else "")
 
 
 @attribute
@@ -83,7 +83,7 @@ def is_pointer(type: Type) -> bool:
 
 
 def member(type: Type, position: Sequence[int]) -> Type:
-    """The type at a position in nested structs and arrays."""
+    """Returns the type at a position in nested structs and arrays."""
     for index in position:
         if isinstance(type, StructType) and 0 <= index < len(type.data):
             type = type.data[index]
@@ -110,7 +110,7 @@ def field_offset(type: StructType, number: int) -> int:
 
 
 def allocation_size(type: Type) -> int:
-    """The bytes from one value to the next in an array, padding included."""
+    """Returns the bytes from one value to the next in an array, padding included."""
     if isinstance(type, ArrayType):
         return type.data[0] * allocation_size(type.data[1])
     if isinstance(type, StructType):

@@ -55,12 +55,14 @@ define("memref.copy", "source: S, target: T", "$source , $target attrs : S to T"
 
 
 class _Global(Operation):
-    """`"visibility" constant @name : type = value`"""
+    """Parses and prints `"visibility" constant @name : type = value`."""
 
     def print(self, printer: Any) -> None:
         rest = dict(self.properties)
         visibility, value, type = rest.pop("sym_visibility", None), rest.pop("initial_value", None), rest.pop("type")
-        printer.print_string(f" {visibility}" * bool(visibility) + " constant" * bool(rest.pop("constant", None)) + " ")
+        printer.print_string(f" {visibility} " if visibility else " ")
+        if rest.pop("constant", None):
+            printer.print_string("constant ")
         printer.print_symbol_name(rest.pop("sym_name"))
         printer.print_string(f" : {printer.text_of(type)}")
         if value is not None:
@@ -90,7 +92,7 @@ class _Global(Operation):
 
 
 def initial_value(op: Operation) -> Any:
-    """The dense elements that a global starts with, if it has any."""
+    """Returns the dense elements that a global starts with, if it has any."""
     value = prop(op, "initial_value")
     return None if value == UNIT.encode(True) else value
 

@@ -35,7 +35,7 @@ class Codec:
     """The tokens that its short form can start with, where it is optional."""
     shorten: Callable[[Any], Attribute] = lambda attr: attr
     lengthen: Callable[[Any], Attribute] = lambda attr: attr
-    """To and from the form that it has in the attribute dictionary of an op's own syntax."""
+    """These two convert to and from the form that a property has in the attribute dictionary of an op's own syntax."""
 
 
 NOTHING: tuple[Any, ...] = (None, (), "none", ("none",), "not_atomic")
@@ -78,7 +78,7 @@ def array_of(item: Codec) -> Codec:
 
 
 def enum(keywords: str, first: int = 0, width: int = 32) -> Codec:
-    """Keywords that are stored as consecutive integers. A `_` skips a number."""
+    """Returns a codec for keywords that are stored as consecutive integers. A `_` skips a number."""
     numbers = {word: first + n for n, word in enumerate(keywords.split())}
     words = {number: word for word, number in numbers.items()}
 
@@ -93,7 +93,10 @@ def enum(keywords: str, first: int = 0, width: int = 32) -> Codec:
 
 
 def bit_set(*, width: int = 32, separator: str = "|", brackets: str = "", **bits: int) -> Codec:
-    """Keywords that are stored as the bits of one integer. An earlier one hides those whose bits it includes."""
+    """Returns a codec for keywords that are stored as the bits of one integer.
+
+    An earlier keyword hides those whose bits it includes.
+    """
 
     def decode(attr: Any) -> tuple[str, ...]:
         found, rest = [], attr.value.data
@@ -134,7 +137,7 @@ class _Words(Data[tuple[str, ...]]):
 
 
 def flags(name: str) -> Codec:
-    """Keywords in an attribute of their own, such as `#arith.overflow<nsw>`."""
+    """Returns a codec for keywords in an attribute of their own, such as `#arith.overflow<nsw>`."""
     cls: type[_Words] = attribute(type("Flags", (_Words,), {"name": name}))
     return Codec(cache(cls), lambda attr: attr.data, _parse_words, lambda words: f"<{', '.join(words)}>")
 
@@ -149,7 +152,7 @@ class _SpacedWord(_Words, SpacedOpaqueSyntaxAttribute):
 
 
 def keyword(name: str, keywords: str, *, opaque: bool = False, whole: bool = False) -> Codec:
-    """One keyword in an attribute of its own: `#llvm.linkage<internal>`, or with `opaque`, `#gpu<dim x>`.
+    """Returns a codec for one keyword in an attribute: `#llvm.linkage<internal>`, or with `opaque`, `#gpu<dim x>`.
 
     Its short form is the keyword, or with `whole` the attribute.
     """

@@ -30,7 +30,7 @@ class PointerType(ParametrizedAttribute, TypeAttribute):
 
 @attribute
 class MetadataType(ParametrizedAttribute, TypeAttribute):
-    """What a memref holds besides its aligned pointer."""
+    """Represents what a memref holds besides its aligned pointer."""
 
     name = "ptr.ptr_metadata"
     of: Attribute
@@ -88,7 +88,7 @@ _LISTED = array_of(I64)
 _ALIGNMENT = replace(
     I64, encode=lambda n: _LISTED.encode((n,)), decode=lambda attr: next(iter(_LISTED.decode(attr)), None)
 )
-"""Upstream keeps it as a list of one number or none."""
+"""The codec for an alignment, which upstream keeps as a list of one number or none."""
 _READ: dict[str, Any] = {"effect": Effect.READ, **ACCESS, "alignment": _ALIGNMENT}
 _WRITE: dict[str, Any] = _READ | {"effect": Effect.WRITE}
 _ALIGN = "{ alignment = @alignment }"

@@ -16,7 +16,7 @@ _BOUNDS = {"lower": "staticLowerBound", "upper": "staticUpperBound", "step": "st
 
 
 def bounds(loop: Operation) -> list[list[Index]]:
-    """The starts, stops and steps of a `forall` or `parallel`."""
+    """Returns the starts, stops and steps of a `forall` or `parallel`."""
     groups = operand_groups(loop)
     if loop.name == "scf.parallel":
         return [[*groups[name]] for name in _BOUNDS]
@@ -25,7 +25,7 @@ def bounds(loop: Operation) -> list[list[Index]]:
 
 
 class _Nest(Operation):
-    """`(%i, ..) = (starts) to (stops) step (steps)` or `(%i, ..) in (stops)`, then the initial values."""
+    """Parses and prints `(%i, ..) = (starts) to (stops) step (steps)` or `(%i, ..) in (stops)`, then initial values."""
 
     def print(self, printer: Any) -> None:
         def listed(entries: Sequence[Index]) -> str:
@@ -81,7 +81,7 @@ class _Nest(Operation):
         )
         block, end = region.blocks[0], "scf.forall.in_parallel" if is_forall else "scf.reduce"
         if block.last_op is None or block.last_op.name != end:
-            block.add_op(SPECS[end].cls.create(regions=[Region(Block())] * is_forall))
+            block.add_op(SPECS[end].cls.create(regions=[Region(Block())] if is_forall else []))
         properties = {SEGMENTS: I32_ARRAY.encode(tuple(map(len, groups)))}
         for key, each in zip(_BOUNDS.values(), lists * is_forall):
             properties[key] = I64_ARRAY.encode(tuple(x if isinstance(x, int) else types.DYNAMIC for x in each))
@@ -92,7 +92,7 @@ class _Nest(Operation):
 
 
 class _Reduce(scf.ReduceOp):
-    """`(values : types) { combiner }, ..`"""
+    """Parses and prints `(values : types) { combiner }, ..`."""
 
     def print(self, printer: Any) -> None:
         if self.operands:

@@ -29,7 +29,7 @@ _SLOT = re.compile(r"(?:(\w+)([?*]?): )?(?:(\w+)\()?(\w+)\)?")
 class SignatureSlot:
     name: str
     arity: str
-    """"" for one value, "?" or "*"."""
+    """How many values the slot takes: "" for one, "?" for at most one, and "*" for any number."""
     function: str | None
     variable: str
 
@@ -38,7 +38,7 @@ class SignatureSlot:
         return self.variable.endswith("s")
 
     def types(self, bindings: Bindings, count: int) -> list[Type]:
-        """The types of the `count` values in this slot."""
+        """Returns the types of the `count` values in this slot."""
         if count == 0 and not self.is_list:
             return []
         bound = [FIXED_TYPES[self.variable]] if self.variable in FIXED_TYPES else bindings.get(self.variable, [])

@@ -21,11 +21,11 @@ Index = int | Value
 
 class Effect(IntEnum):
     NONE = 0
-    """May be merged with its twin, moved or dropped. That includes division, which never traps."""
+    """The op may be merged with an equal one, moved or dropped. That includes division, which never traps."""
     READ = 1
-    """Reads or allocates memory: may be dropped, but not merged or moved."""
+    """The op reads or allocates memory. It may be dropped, but not merged or moved."""
     WRITE = 2
-    """Anything else, stopping the program included."""
+    """The op has any other effect, such as writing memory or stopping the program."""
 
 
 @dataclass(frozen=True)
@@ -35,19 +35,19 @@ class Spec:
     results: tuple[SignatureSlot, ...] = ()
     syntax: str | None = None
     effect: Effect = Effect.NONE
-    """The op's own effect; its regions add theirs."""
+    """The op's own effect, to which the ops in its regions add theirs."""
     elementwise: bool = False
     """On tensors and vectors, the op does to each element what it does to scalars."""
     properties: dict[str, Codec] = field(default_factory=dict)
     is_terminator: bool = False
     regions: int | None = None
-    """How many it has; None for one of xDSL's own ops."""
+    """The number of regions, or None for one of xDSL's own ops."""
     infer: Callable[[Bindings, Any], Type] | None = None
     """Gives the type `R` from the other variables and the properties. Raises TypeError if they make no sense."""
     complete: Callable[[Operation], None] | None = None
     """Adds to a parsed op what its text leaves out."""
     adapt: Callable[[Operation], None] | None = None
-    """The same for its generic form."""
+    """Adds to an op that was parsed in its generic form what that form leaves out."""
     positions: Mapping[str, int] = field(default_factory=dict)
     """The index of each named operand whose place is fixed. Those after a variadic one count from the end."""
 
@@ -60,6 +60,8 @@ class Spec:
 
 
 SPECS: dict[str, Spec] = {}
+_OPTIONAL_NAMES: set[tuple[str, str]] = set()
+"""The dialect and name of every optional operand that an op has."""
 
 
 class TableOp(Operation):
@@ -90,7 +92,7 @@ def define(
     **properties: Codec,
 ) -> None:
     """Add an op. See `signature.py` and `syntax.py` for the two strings; without a syntax it prints generically."""
-    traits: Callable[[], tuple[OpTrait, ...]] = lambda: (IsTerminator(),) * is_terminator  # noqa: E731
+    traits: Callable[[], tuple[OpTrait, ...]] = lambda: (IsTerminator(),) if is_terminator else ()  # noqa: E731
     base = base or (Operation if syntax is None else TableOp)
     cls = type(name, (base,), {"name": name, "traits": OpTraits(traits)})
     operands, _, results = signature.partition("->")
@@ -98,6 +100,7 @@ def define(
     regions = (syntax or "").split().count("region") if regions is None else regions
     positions = _fixed_positions(slots[0])
     OP_NAMES.add(name)
+    _OPTIONAL_NAMES.update((name.partition(".")[0], slot.name) for slot in slots[0] if slot.arity == "?")
     SPECS[name] = Spec(
         cls, *slots, syntax, effect, elementwise, properties, is_terminator, regions, infer, complete, adapt, positions
     )
@@ -128,7 +131,7 @@ def set_prop(op: Operation, name: str, value: Any) -> None:
 def split(
     slots: Sequence[SignatureSlot], values: Sequence[Any], sizes: Sequence[int] | None = None
 ) -> list[Sequence[Any]]:
-    """Share out operands or results among their slots."""
+    """Divides an op's operands or results among the slots of its signature."""
     if sizes is None:
         spare = len(values) - len(slots) + 1
         sizes = [spare if slot.arity else 1 for slot in slots]
@@ -158,18 +161,33 @@ def variadic(op: Operation, name: str) -> Sequence[Value]:
     """Returns the operands that share a name in the op's signature, such as `indices*`."""
     groups = operand_groups(op)
     if name not in groups:
-        names = ", ".join(groups or SPECS[op.name].positions) or "none"
-        raise ValueError(f"{op.name} has no operand '{name}'; it has {names}")
+        raise _no_operand(op, name)
     return groups[name]
 
 
+def _no_operand(op: Operation, name: str) -> ValueError:
+    names = ", ".join(operand_groups(op) or SPECS[op.name].positions) or "none"
+    return ValueError(f"{op.name} has no operand '{name}'; it has {names}")
+
+
 def optional(op: Operation, name: str) -> Value | None:
-    """Returns an operand such as `mask?`, or None if it is absent or this kind of op has none of that name."""
-    return next(iter(operand_groups(op).get(name, ())), None)
+    """Returns an operand such as `mask?`, or None if it is absent.
+
+    An op may be asked for one that only another op of its dialect has, so that one rule can serve both. A name that the
+    whole dialect lacks is misspelt, and raises ValueError.
+    """
+    groups = operand_groups(op)
+    if name in groups:
+        return next(iter(groups[name]), None)
+    if (op.name.partition(".")[0], name) not in _OPTIONAL_NAMES:
+        raise _no_operand(op, name)
+    return None
 
 
 def mixed(op: Operation, name: str) -> list[Index]:
-    """A list that is kept as the property `static_<name>`, with its dynamic entries in the operands `<name>`."""
+    """Returns a list of static and dynamic entries, which the op keeps in `static_<name>` and in the operands
+    `<name>`.
+    """
     dynamic = iter(variadic(op, name))
     return [next(dynamic) if entry == types.DYNAMIC else entry for entry in prop(op, f"static_{name}")]
 

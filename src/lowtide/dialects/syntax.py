@@ -74,11 +74,11 @@ def print_op(printer: Any, op: Operation) -> None:
         elif word in ("~", "_"):
             previous = word
         elif text := _text(printer, op, word, groups, bindings):
-            printer.print_string(text if _hugs(previous, word, text) else " " + text)
+            printer.print_string(text if _needs_no_space(previous, word, text) else " " + text)
             previous = "]" if word[0] == "#" else word
 
 
-def _hugs(previous: str, word: str, text: str) -> bool:
+def _needs_no_space(previous: str, word: str, text: str) -> bool:
     if previous in ("~", "(", "[") or word in (",", ")", "]") or word[0] == "^":
         return True
     if word in ("(", "[") or word[0] == "#":
@@ -117,7 +117,7 @@ def print_operands(printer: Printer, values: Sequence[Any], brackets: str) -> No
 
 
 def parse_results(parser: Parser) -> list[Type]:
-    """The types after an arrow, if one follows."""
+    """Parses the types after an arrow, if one follows."""
     if not parser.parse_optional_punctuation("->"):
         return []
     listed = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parser.parse_type)
@@ -125,7 +125,7 @@ def parse_results(parser: Parser) -> list[Type]:
 
 
 def parse_sizes(parser: Parser) -> list[UnresolvedOperand]:
-    """Operands in braces, if they follow. Attributes are in braces too."""
+    """Parses operands in braces, if they follow. It looks ahead, since attributes are in braces too."""
     start = parser.pos
     if parser._current_token.text != "{":
         return []
@@ -154,7 +154,7 @@ class _Reader:
                 self.read(word)
 
     def _is_next(self, words: Sequence[str]) -> bool:
-        """A group is there if its leading keywords are, and then its first operand."""
+        """Returns whether an optional group comes next, judging by its leading keywords and then its first operand."""
         parser, start = self.parser, self.parser.pos
         found = True
         for word in words:

@@ -36,7 +36,7 @@ class PointerType(ParametrizedAttribute, TypeAttribute):
 
 @attribute
 class CachePolicy(Data[str]):
-    """Hints for a GPU's caches. Triton 3.9 writes them this way, and 3.7 and 3.8 as keywords of the op."""
+    """Holds hints for a GPU's caches. Triton 3.9 writes them this way, and 3.7 and 3.8 as keywords of the op."""
 
     name = "tt.cache_policy"
 
@@ -52,7 +52,7 @@ class CachePolicy(Data[str]):
 
 
 class _LoopHint(Data[str]):
-    """What `disable_licm=True` puts on a loop. It is read past and has no effect."""
+    """Stands for the attribute that `disable_licm=True` puts on a loop. It is parsed and has no effect."""
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> str:
@@ -71,7 +71,7 @@ def is_pointer(type: Type) -> bool:
 
 
 def pointee(type: Type) -> Type:
-    """The scalar type behind a pointer or a tensor of pointers."""
+    """Returns the scalar type behind a pointer or a tensor of pointers."""
     pointer = types.element(type)
     if not isinstance(pointer, PointerType):
         raise TypeError(f"expected a pointer, not {type}")
@@ -274,7 +274,7 @@ define("llvm.intr.assume", "condition: T", "$condition attrs : T", effect=WRITE)
 
 
 def source_axes(op: Operation) -> list[int | None] | None:
-    """For each axis of a rearranged tensor, the axis of its operand that runs along it (None where none does).
+    """Returns, for each axis of a rearranged tensor, the axis of its operand that runs along it, or None if none does.
 
     A reshape that does more than add and drop axes of size 1 has no such list.
     """

@@ -29,7 +29,7 @@ _interned: dict[Type, Type] = {}
 
 
 def intern(type: Type) -> Type:
-    """The one object for this type. Comparing and hashing by identity is far quicker than by structure."""
+    """Returns the canonical object for a type. Comparing and hashing by identity is far quicker than by structure."""
     return _interned.setdefault(type, type)
 
 
@@ -66,7 +66,7 @@ def memref(shape: Shape, element: Type, strides: tuple[int | None, ...], offset:
 
 
 def plain_memref(shape: Sequence[int], element: Type, like: Type | None = None) -> Type:
-    """A memref in row-major order, in the memory space of another."""
+    """Returns a row-major memref type in the memory space of another."""
     space = getattr(like, "memory_space", builtin.NoneAttr())
     return intern(MemRefType(element, shape, builtin.NoneAttr(), space))
 
@@ -76,7 +76,7 @@ def has_identity_layout(type: Type) -> bool:
 
 
 def are_compatible(a: Sequence[int | None], b: Sequence[int | None]) -> bool:
-    """Whether two lists of sizes or strides agree wherever both are static."""
+    """Returns whether two lists of sizes or strides agree wherever both are static."""
     return len(a) == len(b) and all(x == y or not {x, y}.isdisjoint((DYNAMIC, None)) for x, y in zip(a, b))
 
 
@@ -110,7 +110,7 @@ def is_shaped(type: Type) -> bool:
 
 
 def element(type: Type) -> Type:
-    """The element type of a container; a scalar type is its own."""
+    """Returns the element type of a shaped type, or a scalar type itself."""
     return cast(Type, cast(Any, type).element_type) if type.__class__ in _CONTAINERS else type
 
 
@@ -123,7 +123,7 @@ def count(type: Type) -> int:
 
 
 def like(type: Type, new_element: Type) -> Type:
-    """`type` with another element type."""
+    """Returns `type` with another element type."""
     if isinstance(type, MemRefType):
         return intern(MemRefType(new_element, type.shape, type.layout, type.memory_space))
     if isinstance(type, UnrankedMemRefType):
@@ -150,13 +150,13 @@ def is_bool(type: Type) -> bool:
 
 
 def bits(type: Type) -> int:
-    """The width of an element. Indices and pointers have 64 bits on every target."""
+    """Returns the width of an element in bits. Indices and pointers have 64 on every target."""
     scalar: Any = element(type)
     return cast(int, scalar.bitwidth) if scalar.__class__ is IntegerType or scalar.__class__ in _FLOATS else 64
 
 
 def size(type: Type) -> int:
-    """The bytes from one element to the next in memory."""
+    """Returns the bytes from one element to the next in memory."""
     return 1 << (max(bits(type), 8) - 1).bit_length() - 3
 
 
@@ -165,7 +165,7 @@ def row_major(sizes: Sequence[int]) -> Shape:
 
 
 def strides(type: Type) -> tuple[int | None, ...]:
-    """A memref's strides in elements; None where one is dynamic."""
+    """Returns a memref's strides in elements, with None for each dynamic one."""
     assert isinstance(type, MemRefType)
     if has_identity_layout(type):
         inner = [shape(type)[axis + 1 :] for axis in range(len(shape(type)))]
@@ -183,7 +183,7 @@ def is_narrow_float(type: Type) -> bool:
 
 
 def can_cast(source: Type, result: Type) -> bool:
-    """Whether a `memref.cast` or `tensor.cast` between two types is valid."""
+    """Returns whether a `memref.cast` or `tensor.cast` between two types is valid."""
     if element(source) != element(result) or getattr(source, "memory_space", 0) != getattr(result, "memory_space", 0):
         return False
     if not is_shaped(source) or not is_shaped(result):

@@ -23,7 +23,7 @@ _AT = "memref: M, indices*: index"
 
 
 def shuffle_result(bindings: Bindings, properties: Mapping[str, Any]) -> Type:
-    """One element of the operands' type `A` for each entry of the mask."""
+    """Returns a shuffle's result type, which has one element of the operands' type for each entry of the mask."""
     return types.vector(len(properties["mask"]), types.element(bindings["A"][0]))
 
 

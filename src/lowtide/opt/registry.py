@@ -116,7 +116,7 @@ def _run_row(row: Pass, module: ModuleOp, context: Context) -> None:
         raise
     except Exception as failure:
         raise Error(
-            f"{row.name} failed ({type(failure).__name__}: {failure}); it expects the IR that the passes before it leave"
+            f"{row.name} failed with {failure!r}; it expects the IR that the passes before it leave"
         ) from failure
 
 
@@ -169,7 +169,7 @@ def _in_each_module(step: Pass, module: ModuleOp, context: Context) -> None:
 
 
 def run(module: ModuleOp, passes: str | Sequence[Pass], observer: Observer | None = None) -> ModuleOp:
-    """Changes the module in place, verifies it after each pass, and gives it back."""
+    """Runs passes on the module in place, verifies it after each, and returns it."""
 
     def after(finished: Pass, module: ModuleOp) -> None:
         if observer:

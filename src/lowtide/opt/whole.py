@@ -17,7 +17,7 @@ _UNTIL_DISPATCHES = pipeline.TENSORS_TO_FLOW[
 
 
 def kernel(module: ModuleOp, context: Context, checks: bool, contract: bool, disjoint: bool, in_range: bool) -> None:
-    assumptions = frozenset([DISJOINT] * disjoint + [IN_RANGE] * in_range)
+    assumptions = frozenset(name for name, is_on in ((DISJOINT, disjoint), (IN_RANGE, in_range)) if is_on)
     for name in control.public_functions(module):
         own = control.with_one_entry(module, name)
         compile_kernel(own, Context(host.target(), checks, contract, assumptions))

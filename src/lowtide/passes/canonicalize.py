@@ -1,4 +1,4 @@
-"""Folds, drops dead code, merges twins, and keeps uniform work scalar.
+"""Folds, drops dead code, merges equal ops, and keeps uniform work scalar.
 
 addi(splat(a), splat(b))   ->   splat(addi(a, b))
 """
@@ -43,15 +43,15 @@ def dce(module: ModuleOp, context: Context) -> None:
 
 
 def cse(module: ModuleOp, context: Context) -> None:
-    _merge_twins(body(module), {})
+    _merge_equal_ops(body(module), {})
 
 
-def _merge_twins(block: Block, known: dict[Hashable, Value], dominated: Sequence[Block] = ()) -> None:
+def _merge_equal_ops(block: Block, known: dict[Hashable, Value], dominated: Sequence[Block] = ()) -> None:
     added = []
     for op in block.ops:
         if op.regions:
             for entry, *others in (list(region.blocks) for region in op.regions if region.first_block):
-                _merge_twins(entry, {} if op.name in control.ISOLATED else known, others)
+                _merge_equal_ops(entry, {} if op.name in control.ISOLATED else known, others)
         elif len(op.results) == 1 and own_effect(op) == Effect.NONE:
             key = identity_key(op.name, op.operands, op.results[0].type, op.properties | op.attributes)
             if key in known:
@@ -60,7 +60,7 @@ def _merge_twins(block: Block, known: dict[Hashable, Value], dominated: Sequence
                 known[key] = op.results[0]
                 added.append(key)
     for other in dominated:
-        _merge_twins(other, known)
+        _merge_equal_ops(other, known)
     for key in added:
         del known[key]
 
@@ -115,7 +115,10 @@ def rearranged_splat(b: Builder, op: Operation, _: None) -> Outcome:
 
 @rules.on("tt.bitcast")
 def cast_pointer_before_offset(b: Builder, op: Operation, _: None) -> Outcome:
-    """Triton reaches bools and float atomics through such casts; at the base they leave the address affine."""
+    """Moves a pointer cast to the base of the address, which then stays affine.
+
+    Triton casts for bools and float atomics.
+    """
     source, type = op.operands[0], op.results[0].type
     inner = producer(source, "tt.addptr", *tt.REARRANGEMENTS)
     if not inner or not tt.is_pointer(type) or types.size(tt.pointee(type)) != types.size(tt.pointee(source.type)):
@@ -126,7 +129,7 @@ def cast_pointer_before_offset(b: Builder, op: Operation, _: None) -> Outcome:
 
 @rules.on("linalg_ext.reduce")
 def reduce_before_flattening(b: Builder, op: Operation, _: None) -> Outcome:
-    """One axis after another, so that the block is never laid out flat."""
+    """Reduces a flattened block one axis after another, so that it is never laid out flat."""
     reshapes = [producer(each, "tensor.collapse_shape") for each in op.operands]
     values: Sequence[Value] = [operand(reshape, "source") for reshape in reshapes if reshape]
     if types.is_tensor(op.results[0].type) or None in reshapes or len({types.shape(x.type) for x in values}) != 1:

@@ -20,7 +20,7 @@ from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 
 Jumps = dict[Block, list[Value]]
-"""For each join that some code may jump to: whether it did, and then the join's arguments."""
+"""Maps each join block that some code may jump to, to a flag for whether it did and then the block's arguments."""
 
 
 def cf_to_scf(module: ModuleOp, context: Context) -> None:
@@ -71,7 +71,9 @@ class _Structurizer:
         self.function.regions[0].add_block(self.entry)
 
     def emit(self, block: Block, arguments: Sequence[Value]) -> Jumps:
-        """Move here the code of a block and of all that it dominates."""
+        """Moves the code of a block, and of all that it dominates, to the builder, and returns the jumps that
+        leave it.
+        """
         for old, new in zip(block.args, arguments, strict=True):
             old.replace_all_uses_with(new)
         self.b.move(*work(block))

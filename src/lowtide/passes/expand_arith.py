@@ -50,7 +50,7 @@ def sum_and_carry(b: Builder, op: Operation, _: None) -> Outcome:
 
 
 def _power(x: Term, n: Term) -> Term:
-    """x to the magnitude of n, by squaring."""
+    """Returns x raised to the absolute value of n, by repeated squaring."""
     b, known = x.b, constant_int(n.value)
     if known is not None:
         result = None

@@ -17,7 +17,7 @@ def inline(module: ModuleOp, context: Context) -> None:
     sizes: dict[Operation, int] = {}
 
     def measure(function: Operation, callers: tuple[Operation, ...]) -> int:
-        """The ops that it will have. Each callee is listed before its callers."""
+        """Returns how many ops a function will have after inlining, and records each callee before its callers."""
         if function not in sizes:
             size = len(walk(function))
             for call in walk(function, *CALLS):

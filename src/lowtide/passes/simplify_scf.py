@@ -33,7 +33,7 @@ def region(b: Builder, op: Operation, _: None) -> Outcome:
 
 @rules.on("scf.index_switch")
 def switch(b: Builder, op: Operation, _: None) -> Outcome:
-    """A search in halves, so that many cases do not nest deeply. The default is reached if none of them ran."""
+    """Lowers a switch to a binary search, so that many cases do not nest deeply. The default runs if no case did."""
     cases, key = sorted((number, n + 1) for n, number in enumerate(prop(op, "cases"))), operand(op, "key")
 
     def among(part: Sequence[tuple[int, int]]) -> Sequence[Value]:

@@ -16,7 +16,7 @@ VIEWS = ("memref.reinterpret_cast", "memref.subview", "memref.cast")
 
 @dataclass(frozen=True)
 class Layout:
-    """The offset and strides count elements."""
+    """Describes a strided view by its base, offset, strides and sizes. The offset and strides count elements."""
 
     base: Value
     offset: Index = 0
@@ -24,7 +24,7 @@ class Layout:
     sizes: Sequence[Index] = ()
 
     def through(self, b: Builder, view: Operation) -> "Layout":
-        """The layout of one of `VIEWS` of this one."""
+        """Returns the layout of the view that one of the `VIEWS` ops takes of this one."""
         if view.name == "memref.cast":
             return self
         offsets, sizes, strides = (mixed(view, name) for name in ("offsets", "sizes", "strides"))
@@ -40,7 +40,7 @@ class Layout:
         return b.advance(first, b.mul(_dot(b, 0, indices, self.strides), size))
 
     def access(self, b: Builder, op: Operation) -> Sequence[Value]:
-        """Do what one of `ACCESSES` does."""
+        """Emits the `ptr` load or store for one of the `ACCESSES` ops."""
         address = self.address(b, operand(op, "memref").type, variadic(op, "indices"))
         hints = {"nontemporal": prop(op, "nontemporal") or None, "alignment": prop(op, "alignment")}
         if not op.results:
@@ -57,7 +57,10 @@ def _dot(b: Builder, start: Index, indices: Sequence[Index], strides: Sequence[I
 
 
 def kept_axes(slice: Operation, part: Type) -> list[int]:
-    """A slice may drop axes of size 1. Which of them it drops changes no address."""
+    """Returns the axes that a slice keeps.
+
+    It may drop those of size 1, and which of them it drops changes no address.
+    """
     wanted, kept = types.shape(part), list[int]()
     for axis, size in enumerate(prop(slice, "static_sizes")):
         if wanted[len(kept) : len(kept) + 1] == (size,):

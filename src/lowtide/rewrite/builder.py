@@ -1,4 +1,4 @@
-"""Builds ops at an insertion point, folding them and reusing twins as it goes.
+"""Builds ops at an insertion point, folding them and reusing equal ones as it goes.
 
     with b.loop(0, n, carried=[zero]) as loop:
         loop.next = [b.add(loop.carried[0], b.load(buffer, [loop.index]))]
@@ -43,11 +43,14 @@ class Loop:
     carried: Sequence[Value]
     results: Sequence[Value]
     next: Sequence[Value] = field(default_factory=list)
-    """The carried values for the next iteration: the body sets them."""
+    """The carried values for the next iteration, which the body sets."""
 
 
 def identity_key(name: str, operands: Sequence[Value], type: Type, properties: Mapping[str, Attribute]) -> Hashable:
-    """Equal for ops that compute the same. Types are interned and most properties cached, so identity will do."""
+    """Returns a key that is equal for equal ops.
+
+    Types are interned and most properties cached, so it compares identity.
+    """
     return (name, id(type), *map(id, operands), *map(id, properties.values()), *properties)
 
 
@@ -59,13 +62,13 @@ class Builder:
 
     @staticmethod
     def at(op: Operation) -> "Builder":
-        """A builder that inserts before `op`, with its location."""
+        """Returns a builder that inserts before `op`, with its location."""
         assert op.parent is not None
         return Builder(op.parent, op, op.location)
 
     @staticmethod
     def after(value: Value) -> "Builder":
-        """A builder that inserts as soon as `value` exists."""
+        """Returns a builder that inserts directly after the definition of `value`."""
         owner = value.owner
         if isinstance(owner, Operation):
             assert owner.parent is not None
@@ -97,13 +100,15 @@ class Builder:
         return self._create(name, *self._encode(name, groups, properties), results, blocks)
 
     def value(self, name: str, groups: Sequence[Group], type: Type, **properties: Any) -> Value:
-        """The result of an op that has one, which is inserted only if it does not fold and has no twin in scope."""
+        """Returns the single result of an op, which is inserted only if it does not fold and no equal op is
+        in scope.
+        """
         return self.encoded(name, *self._encode(name, groups, properties), type)
 
     def remake(
         self, op: Operation, operands: Sequence[Value], results: Sequence[Type] | None = None
     ) -> Sequence[Value]:
-        """An op like `op`, which has no regions, on other operands."""
+        """Builds an op like `op`, which has no regions, on other operands, and returns its results."""
         results = op.result_types if results is None else results
         if len(results) == 1:
             return [self.encoded(op.name, operands, op.properties, results[0])]
@@ -123,7 +128,7 @@ class Builder:
             self.insert(op)
 
     def inline(self, block: Block, arguments: Sequence[Value], mapping: Mapping[Value, Value] = {}) -> list[Value]:
-        """Copy a block's ops here, and give the values that it yields."""
+        """Copies a block's ops to the insertion point, and returns the values that it yields."""
         mapping = {**mapping, **dict(zip(block.args, arguments, strict=True))}
         for op in work(block):
             self.clone(op, mapping)
@@ -157,7 +162,7 @@ class Builder:
         )
 
     def encoded(self, name: str, operands: Sequence[Value], properties: Mapping[str, Attribute], type: Type) -> Value:
-        """As `value`, with the properties as an op keeps them."""
+        """Does what `value` does, given properties that are already attributes."""
         if SPECS[name].effect != Effect.NONE:
             return self._create(name, operands, properties, [type]).results[0]
         key = identity_key(name, operands, type, properties)
@@ -183,7 +188,7 @@ class Builder:
 
     @contextmanager
     def inside(self, block: Block) -> Iterator[Sequence[Value]]:
-        """Append to a block that is nested at the insertion point. Gives its arguments."""
+        """Moves the insertion point to the end of a nested block for a while, and yields the block's arguments."""
         saved = self.block, self.before
         self.block, self.before = block, None
         self._scopes.append({})
@@ -192,7 +197,10 @@ class Builder:
         self.block, self.before = saved
 
     def region(self, arguments: Sequence[Type], end: str, fill: Callable[..., Sequence[Value]]) -> Block:
-        """A block for an op that is about to be inserted. `fill` takes its arguments and gives what `end` takes."""
+        """Returns a block for an op that is about to be inserted.
+
+        `fill` maps its arguments to the operands of `end`.
+        """
         block = Block(arg_types=arguments)
         with self.inside(block) as args:
             self.op(end, [fill(*args)])
@@ -212,7 +220,7 @@ class Builder:
 
     @contextmanager
     def loops(self, sizes: Sequence[Index]) -> Iterator[list[Value]]:
-        """A nest of loops from 0, outermost first. Gives their indices."""
+        """Builds a nest of loops from 0, outermost first, and yields their indices."""
         if not sizes:
             yield []
         elif sizes[0] == 1:
@@ -224,7 +232,7 @@ class Builder:
 
     @contextmanager
     def parallel(self, count: Index, work: Index) -> Iterator[Value]:
-        """A loop that may run on threads. Gives its index."""
+        """Builds a loop that may run on threads, and yields its index."""
         block = Block(arg_types=[types.index])
         self.op("rt.parallel", [self.index(count), self.index(work)], [], block)
         with self.inside(block) as (index,):
@@ -234,7 +242,7 @@ class Builder:
     def repeat(
         self, initial: Sequence[Value], test: Callable[..., Value], step: Callable[..., Sequence[Value]]
     ) -> Sequence[Value]:
-        """`while test(*values): values = step(*values)`"""
+        """Builds `while test(*values): values = step(*values)`, and returns the last values."""
         carried = [value.type for value in initial]
         before = self.region(carried, "scf.condition", lambda *values: [test(*values), *values])
         return self.op("scf.while", [initial], carried, before, self.region(carried, "scf.yield", step)).results
@@ -273,7 +281,7 @@ class Builder:
         return self.spread(self.value("ub.poison", [], types.element(type)), type)
 
     def spread(self, value: Operand, type: Type) -> Value:
-        """A number or scalar with the shape of `type`; a shaped value as it is."""
+        """Broadcasts a number or scalar to the shape of `type`. A shaped value is returned as it is."""
         if not isinstance(value, Value):
             return self.constant(value, type)
         if types.is_shaped(value.type) or not types.is_shaped(type):
@@ -287,7 +295,7 @@ class Builder:
         return [self.spread(operand, type) for operand in operands]
 
     def apply(self, name: str, *operands: Operand, **properties: Any) -> Value:
-        """An elementwise op whose operands and result have one type."""
+        """Builds an elementwise op whose operands and result have one type."""
         values = self._alike(*operands)
         return self.value(name, values, values[0].type, **properties)
 
@@ -332,11 +340,11 @@ class Builder:
         return self.value("arith.select", [condition, *values], values[0].type)
 
     def convert(self, name: str, value: Value, element: Type, **properties: Any) -> Value:
-        """A cast op to another element type."""
+        """Builds a cast op to another element type."""
         return self.value(name, [value], types.like(value.type, element), **properties)
 
     def cast(self, value: Index, element: Type, *, signed: bool = True) -> Value:
-        """An integer or index as another."""
+        """Converts an integer or index to another integer or index type."""
         if isinstance(value, int):
             return self.constant(value, element)
         if types.same(types.element(value.type), element):
@@ -348,7 +356,7 @@ class Builder:
         return self.convert("arith.extsi" if signed else "arith.extui", value, element)
 
     def resize(self, value: Value, element: Type) -> Value:
-        """A float as a wider or narrower float, or an integer as another."""
+        """Converts a float to a wider or narrower float, or an integer to another integer."""
         if types.same(types.element(value.type), element) or not types.is_float(element):
             return self.cast(value, element)
         return self.convert(
@@ -369,7 +377,7 @@ class Builder:
         return self.value("vector.extract", [vector, dynamic], types.element(vector.type), static_position=static)
 
     def first_lanes(self, count: Index, lanes: int) -> Value:
-        """A mask with `count` leading lanes set; `count` may be more than `lanes`."""
+        """Returns a mask with `count` leading lanes set; `count` may be more than `lanes`."""
         limit = self.cast(self.min(count, lanes), types.i32)
         return self.compare("slt", self.value("vector.step", [], types.vector(lanes, types.i32)), limit)
 
@@ -385,7 +393,7 @@ class Builder:
         self.op("memref.store", [value, memref, indices])
 
     def buffer_at(self, pointer: Value, element: Type) -> Value:
-        """The memory at a pointer as a memref without a shape, for `view`."""
+        """Returns the memory at a pointer as a memref without a shape, for `view`."""
         return self.unrealized_cast(pointer, types.unranked_memref(element))
 
     def slice(
@@ -397,20 +405,20 @@ class Builder:
         sizes: Sequence[Index],
         strides: Sequence[Index],
     ) -> Value:
-        """One of the ops that take lists of offsets, sizes and strides."""
+        """Builds one of the ops that take lists of offsets, sizes and strides."""
         static, dynamic = zip(*map(mixed_list, (offsets, sizes, strides)))
         names = ("static_offsets", "static_sizes", "static_strides")
         sources = [source] if isinstance(source, Value) else source
         return self.value(name, [*sources, *dynamic], type, **dict(zip(names, static)))
 
     def view(self, source: Value, offset: Index, sizes: Sequence[Index], strides: Sequence[Index]) -> Value:
-        """A strided view of the memory behind a memref. What is static stays so in its type."""
+        """Returns a strided view of the memory behind a memref. What is static stays so in its type."""
         known = [entry if isinstance(entry, int) else None for entry in (offset, *strides)]
         type = types.memref(mixed_list(sizes)[0], types.element(source.type), tuple(known[1:]), known[0])
         return self.slice("memref.reinterpret_cast", source, type, [offset], sizes, strides)
 
     def corner(self, source: Value, sizes: Sequence[Index]) -> Value:
-        """The leading `sizes` elements along each axis of a tensor or memref."""
+        """Returns the leading `sizes` elements along each axis of a tensor or memref."""
         shape, element = mixed_list(sizes)[0], types.element(source.type)
         if shape == types.shape(source.type) and types.DYNAMIC not in shape:
             return source
@@ -423,12 +431,12 @@ class Builder:
 
 
 def mixed_list(entries: Sequence[Index]) -> tuple[tuple[int, ...], list[Value]]:
-    """A list as an op keeps it: the static entries with gaps, and the values that fill the gaps."""
+    """Splits a list as an op keeps it: into the static entries with gaps, and the values that fill the gaps."""
     static = tuple(entry if isinstance(entry, int) else types.DYNAMIC for entry in entries)
     return static, [entry for entry in entries if not isinstance(entry, int)]
 
 
 def simplest(value: Index) -> Index:
-    """A constant as a Python integer, so that it stays static."""
+    """Returns a constant as a Python integer, so that it stays static, and any other value as it is."""
     number = value if isinstance(value, int) else constant(value)
     return number if isinstance(number, int) else value

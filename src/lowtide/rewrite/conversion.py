@@ -31,7 +31,10 @@ MAX_DEPTH = 16
 
 
 class TypeConverter:
-    """Later rules win. A rule gives None to pass; a type that no rule takes stays as it is."""
+    """Converts types by rules, of which later ones win.
+
+    A rule returns None to pass, and a type that none takes stays.
+    """
 
     def __init__(
         self,
@@ -49,7 +52,7 @@ class TypeConverter:
         return self._known[id(type)][1]
 
     def changes(self, op: Operation) -> bool:
-        """Whether any operand, result or region argument of the op has a type to convert."""
+        """Returns whether any operand, result or region argument of the op has a type to convert."""
         for values in (op.operands, op.results, *(block.args for block in blocks(op))):
             for value in values:
                 if self(value.type) is not value.type:
@@ -58,7 +61,7 @@ class TypeConverter:
 
 
 def elements(convert: Callable[[Type], Type | None]) -> Callable[[Type], Type | None]:
-    """A rule for scalar types, extended to the containers that hold them."""
+    """Extends a rule for scalar types to the shaped types that hold them."""
 
     def rule(type: Type) -> Type | None:
         new = convert(types.element(type))
@@ -69,7 +72,7 @@ def elements(convert: Callable[[Type], Type | None]) -> Callable[[Type], Type | 
 
 @dataclass(frozen=True)
 class ConversionTarget:
-    """Ops and dialects by name. An op's own entry wins over its dialect's, and `legal_if` decides the rest."""
+    """Says which ops are legal. An op's own entry wins over its dialect's, and `legal_if` decides the rest."""
 
     illegal: Collection[str] = ()
     legal: Collection[str] = ()
@@ -81,7 +84,7 @@ class ConversionTarget:
         check_op_names((*self.illegal, *self.legal, *self.tolerated), or_dialects=True)
 
     def is_legal(self, op: Operation) -> bool | None:
-        """None if the target does not say."""
+        """Returns whether an op is legal, or None if the target does not say."""
         if op.name in self.tolerated:
             return None
         for name in (op.name, op.name.partition(".")[0]):
@@ -94,18 +97,21 @@ class ConversionTarget:
 
 @dataclass
 class Conversion:
-    """One run of a conversion. It is also the state that its rules get."""
+    """Holds the state of one run of a conversion, which its rules are given too."""
 
     rules: Rules["Conversion"]
     target: ConversionTarget
     convert: TypeConverter = field(default_factory=TypeConverter)
     retypes: Callable[[Operation], bool] = lambda op: False
-    """Which ops without a rule need only their types changed."""
+    """A predicate for the ops without a rule that need only their types changed."""
     _casts: dict[Value, Value] = field(default_factory=dict)
-    """Each value that stands in for a converted one, and that one."""
+    """Maps each cast back to an old type to the converted value that it stands in for."""
 
     def run(self, root: Operation, *, full: bool = False) -> None:
-        """Convert every illegal op. A full conversion also takes the ops on which the target is silent for illegal."""
+        """Converts every illegal op.
+
+        A full conversion also treats an op as illegal if the target does not mention it.
+        """
         self._convert_all(walk(root), full, 0)
         for value in self._casts:
             if not value.uses and (cast := producer(value)) and cast.parent:
@@ -124,7 +130,7 @@ class Conversion:
         return self.convert(op.results[0].type)
 
     def retype(self, b: Builder, op: Operation) -> Outcome:
-        """The rule for an op that stays the same but for its types, its regions' arguments included."""
+        """Converts an op that stays the same but for its types, its regions' arguments included."""
         op.operands = self.operands(b, op)
         for value in (*op.results, *(argument for block in blocks(op) for argument in block.args)):
             old, uses = value.type, list(value.uses)
@@ -139,7 +145,7 @@ class Conversion:
         return CHANGED
 
     def stand_in(self, b: Builder, value: Value, old: Type) -> Value:
-        """A converted value at its old type, for the users whose turn has not come."""
+        """Casts a converted value back to its old type, for the users that are not yet converted."""
         if types.same(value.type, old):
             return value
         cast = self.convert.to_source(b, value, old)

@@ -8,7 +8,7 @@ from lowtide.rewrite.builder import Builder
 
 
 def add_function(b: Builder, name: str, block: Block, visibility: str | None = None) -> Operation:
-    """The block ends in its `func.return`."""
+    """Adds a function whose body is a block that ends in its `func.return`."""
     type = types.function(block.arg_types, terminator(block).operand_types)
     return b.op("func.func", [], [], block, sym_name=name, function_type=type, sym_visibility=visibility)
 
@@ -16,5 +16,5 @@ def add_function(b: Builder, name: str, block: Block, visibility: str | None = N
 def define_function(
     b: Builder, name: str, inputs: Sequence[Type], fill: Callable[..., Sequence[Value]], visibility: str | None = None
 ) -> Operation:
-    """`fill` gets the builder and the arguments, and gives the results."""
+    """Adds a function whose body `fill` builds, given the builder and the arguments. `fill` returns the results."""
     return add_function(b, name, b.region(inputs, "func.return", lambda *given: fill(b, *given)), visibility)

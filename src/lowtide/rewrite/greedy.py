@@ -11,7 +11,7 @@ from lowtide.rewrite.rules import Changed, Declined, Rules, State
 
 Filter = Callable[[Operation], bool]
 REWRITES_PER_OP = 20
-"""Rules that undo each other would run for ever; this many rewrites for each op is taken as proof of it."""
+"""The most rewrites for each op. More are taken as proof of rules that undo each other and would run for ever."""
 
 
 def is_dead(op: Operation) -> bool:
@@ -22,7 +22,7 @@ def is_dead(op: Operation) -> bool:
 
 
 def apply_greedily(root: Operation, rules: Rules[State], state: State, where: Filter = lambda op: True) -> None:
-    """Ops for which `where` is false are left alone."""
+    """Applies the rules to a fixed point, leaving alone the ops for which `where` is false."""
     pending = dict.fromkeys(reversed(walk(root)))  # An ordered set, taken from the end.
     budget = REWRITES_PER_OP * (len(pending) + sum(len(op.operands) for op in pending) + 1)
     while pending:
@@ -38,7 +38,7 @@ def apply_greedily(root: Operation, rules: Rules[State], state: State, where: Fi
 
 
 def _visit(op: Operation, rules: Rules[State], state: State) -> list[Operation] | None:
-    """Simplify one op. Gives the ops that are worth another look, or None if nothing changed."""
+    """Simplifies one op, and returns the ops that are worth another look, or None if nothing changed."""
     if is_dead(op):
         touched = _neighbours(op)
         erase(op)
@@ -67,5 +67,5 @@ def _neighbours(op: Operation) -> list[Operation]:
 
 
 def _is_last(op: Operation) -> bool:
-    """Whether only a terminator would be left in the op's block, so that its parent may have become dead."""
+    """Returns whether only a terminator would be left in the op's block, so that its parent may have become dead."""
     return op.prev_op is None and op.next_op is not None and op.next_op.next_op is None

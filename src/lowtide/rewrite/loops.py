@@ -24,7 +24,10 @@ def each_lane(b: Builder, count: Index, at_most: int | None = None) -> Iterator[
 def nest(
     b: Builder, ranges: Sequence[Range], start: Sequence[Value], step: Callable[..., Sequence[Value]]
 ) -> Sequence[Value]:
-    """`step` gets the list of indices and then the carried values, and gives the next ones."""
+    """Builds a loop nest that carries values.
+
+    `step` gets the list of indices and those values, and returns the next.
+    """
     if not ranges:
         return step([], *start)
     first, stop, stride = ranges[0] if isinstance(ranges[0], tuple) else (0, ranges[0], 1)

@@ -14,7 +14,7 @@ from lowtide.target import Target
 
 @dataclass(frozen=True)
 class Remark:
-    """What became of some code, or why it did not get a faster lowering."""
+    """Tells the user what became of some code, or why it did not get a faster lowering."""
 
     position: Position | None
     text: str
@@ -24,15 +24,17 @@ class Remark:
 class Context:
     target: Target
     checks: bool = True
-    """Test every access against the storage of its argument."""
+    """Whether to test every access against the storage of its argument."""
     contract: bool = True
-    """A multiplication and an addition may be fused."""
+    """Whether a multiplication and an addition may be fused."""
     assumptions: frozenset[str] = frozenset()
     """What the code may take for granted, so long as it tests each at launch."""
     exporting: bool = False
-    """The result is text for other tools: an op that only they know may stay, and none may bend upstream's rules."""
+    """Whether the result is text for other tools, so that ops that only they know may stay and upstream's
+    rules hold.
+    """
     is_timed: bool = False
-    """A function on tensors reads the clock at each of its `steps`."""
+    """Whether a function on tensors reads the clock at each of its `steps`."""
 
     # What passes find out on the way.
     remarks: list[Remark] = field(default_factory=list)
@@ -45,9 +47,9 @@ class Context:
     sites: list[Site] = field(default_factory=list)
     """The places where the code can stop; a status of n is the nth."""
     steps: list[Site] = field(default_factory=list)
-    """Where timed code reads the clock: before each dispatch or loop, and at its end."""
+    """The places where timed code reads the clock: before each dispatch or loop, and at its end."""
     constants: list[str | bytes] = field(default_factory=list)
-    """Those that have become a function's last arguments: the name of a resource, or the bytes themselves."""
+    """The constants that have become a function's last arguments, each as the name of a resource or as bytes."""
 
     def status_of(self, site: Site) -> int:
         self.sites += [site] if site not in self.sites else []
@@ -62,9 +64,9 @@ class Pass:
     name: str
     run: Callable[[ModuleOp, Context], None]
     optional: bool = False
-    """The program is still right without it."""
+    """Whether the program is still right without this pass."""
     removes: tuple[str, ...] = ()
-    """The ops and dialects that may not exist after it."""
+    """The ops and dialects that may not exist after this pass."""
 
     def __post_init__(self) -> None:
         check_op_names(self.removes, or_dialects=True)
@@ -75,7 +77,7 @@ Observer = Callable[[Pass, ModuleOp], None]
 
 @default_modes()
 def run_passes(passes: Sequence[Pass], module: ModuleOp, context: Context, observer: Observer | None = None) -> None:
-    """The observer sees the module after each pass; tests verify it there."""
+    """Runs passes in order. The observer sees the module after each, which is where tests verify it."""
     for each in passes:
         if listener := recording.current():
             listener.before_pass(module, context)
@@ -93,7 +95,7 @@ def run_passes(passes: Sequence[Pass], module: ModuleOp, context: Context, obser
 
 
 def check_removed(finished: Pass, module: ModuleOp) -> None:
-    """An observer that names the first op that a pass should have removed."""
+    """Raises an error that names the first op that a finished pass should have removed."""
     for op in walk(module):
         if op.name in finished.removes or op.name.partition(".")[0] in finished.removes:
             raise InternalError(located(position(op), f"{op.name} is still there after {finished.name}"))

@@ -34,7 +34,7 @@ Rule = Callable[[Builder, Operation, State], Outcome]
 
 
 class Rules(Generic[State]):
-    """Rules that share a kind of state, such as the target or an analysis."""
+    """Holds rewrite rules by op name. They share a kind of state, such as the target or an analysis."""
 
     def __init__(self, *included: "Rules[State]") -> None:
         self._table: dict[str, list[Rule[State]]] = defaultdict(list)
@@ -56,7 +56,10 @@ class Rules(Generic[State]):
         return name in self._table
 
     def apply(self, b: Builder, op: Operation, state: State) -> Sequence[Value] | Changed | Declined:
-        """Try the op's rules in order. The caller replaces the op."""
+        """Tries the op's rules in order, and returns the first outcome that is no refusal.
+
+        The caller replaces the op.
+        """
         reasons = []
         for rule in self._table.get(op.name, ()):
             outcome = _run(rule, b, op, state)
@@ -77,7 +80,7 @@ def _run(rule: Rule[State], b: Builder, op: Operation, state: State) -> Outcome:
 
 
 def rewrite_each(ops: Sequence[Operation], rules: Rules[State], state: State) -> list[tuple[Operation, Declined]]:
-    """Apply the rules to each op once, in order. Gives the ops for which they declined."""
+    """Applies the rules to each op once, in order, and returns the ops for which they declined."""
     declined = []
     for op in ops:
         if op.name in rules and op.parent is not None:

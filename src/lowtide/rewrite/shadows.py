@@ -9,7 +9,7 @@ from lowtide.rewrite.builder import Builder
 
 
 def feeders(value: Value) -> Sequence[Value]:
-    """The values that a select or an `scf` op chooses among to give this one."""
+    """Returns the values that a select or an `scf` op chooses among to give this one."""
     if (select := producer(value, "arith.select")) and operand(select, "condition").type.name != "tensor":
         return tuple(select.operands)[1:]
     channel = control.channel_of(value)
@@ -18,7 +18,9 @@ def feeders(value: Value) -> Sequence[Value]:
 
 class Shadows:
     def __init__(self, parts: Callable[[Value], Sequence[Value]], kinds: Callable[[Value], Sequence[Type]]) -> None:
-        """`parts` takes apart a value that has no feeders, and `kinds` gives the types of any value's parts."""
+        """Takes `parts`, which splits a value that has no feeders, and `kinds`, which returns the types of a
+        value's parts.
+        """
         self._parts, self._kinds = parts, kinds
         self._known: dict[Value, Sequence[Value]] = {}
 

@@ -11,7 +11,7 @@ _LISTS = ("sizes", "result_dims")
 
 
 def model(tensor: Value) -> Value | None:
-    """An operand of its producer that has the same shape."""
+    """Returns an operand of the tensor's producer that has the same shape, or None."""
     op = producer(tensor)
     if op is None or op.name not in SPECS:
         return None
@@ -23,7 +23,7 @@ def model(tensor: Value) -> Value | None:
 
 
 def listed(tensor: Value) -> Sequence[Index] | None:
-    """Its sizes, if they are static or are operands of an op that makes a tensor of its shape."""
+    """Returns a tensor's sizes if they are static or are operands of an op that makes its shape, and otherwise None."""
     while types.DYNAMIC in (shape := types.shape(tensor.type)) and (like := model(tensor)):
         tensor = like
     if types.DYNAMIC not in shape:
@@ -43,14 +43,14 @@ def listed(tensor: Value) -> Sequence[Index] | None:
 
 
 def sizes(tensor: Value) -> Sequence[Index]:
-    """After `tie-shapes`, every tensor that an op reads has them listed."""
+    """Returns the sizes of a tensor that an op reads. `tie-shapes` must have run, so that they are all known."""
     found = listed(tensor)
     assert found is not None
     return found
 
 
 def loop_lengths(op: Operation, sizes_of: Callable[[Value], Sequence[Index]]) -> list[Index]:
-    """Of a structured op: for each loop, a size of an operand along it. A static one, if there is one."""
+    """Returns the length of each loop of a structured op, as the size of an operand along it, static if possible."""
     found: dict[int, Index] = {}
     for value, map in reversed([*zip(op.operands, linalg_named.maps(op))]):
         for size, loop in zip(sizes_of(value), (linalg.loop_of(each) for each in map.results)):
@@ -60,7 +60,7 @@ def loop_lengths(op: Operation, sizes_of: Callable[[Value], Sequence[Index]]) ->
 
 
 def used_as_sizes(function: Operation) -> set[Value]:
-    """The values that are a tensor's size in the very block that defines them, and so are not negative."""
+    """Returns the values that are a tensor's size in the very block that defines them, and so are not negative."""
     ops = walk(function, "tensor.empty", "flow.tensor.reshape", "flow.tensor.tie_shape", "flow.tensor.splat")
     pairs = ((op, size) for op in ops for size in sizes(op.results[0]) if isinstance(size, Value))
     return {size for op, size in pairs if op.parent in (size.owner, size.owner.parent)}

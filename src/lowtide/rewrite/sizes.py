@@ -14,7 +14,7 @@ from lowtide.rewrite.tensors import Subscripts, loop_index
 
 
 def known_size(b: Builder, tensor: Value, axis: int) -> Index | None:
-    """Without asking the tensor itself."""
+    """Returns the size of an axis if it is known without a `tensor.dim`, and otherwise None."""
     if (static := types.shape(tensor.type)[axis]) != types.DYNAMIC:
         return static
     if op := producer(tensor, "tensor.collapse_shape"):
@@ -71,14 +71,14 @@ def generic(
     output: tuple[Value, Subscripts],
     fill: Callable[..., Value],
 ) -> Value:
-    """One with a single output."""
+    """Builds a `linalg.generic` with a single output, and returns its result."""
     return tensors.generic(b, rank, inputs, [output], lambda *xs: [fill(*xs)]).results[0]
 
 
 def generate(
     b: Builder, type: Type, listed: Sequence[Index], element: Callable[[list[Value]], Value], *, in_bounds: bool
 ) -> Value:
-    """A tensor from a function of its indices. With `in_bounds`, it only moves elements and its loads need no check."""
+    """Builds a tensor from a function of its indices. With `in_bounds`, it only moves elements and needs no checks."""
     axes = range(len(listed))
     result = generic(
         b, len(axes), [], (empty(b, type, listed), axes), lambda _: element([loop_index(b, n) for n in axes])
@@ -97,7 +97,7 @@ def insert(b: Builder, value: Value, tensor: Value, at: Sequence[Index]) -> Valu
 
 
 def expect(b: Builder, condition: Value, problem: str) -> None:
-    """Stops the program unless it holds. If it is certain to stop there, it is not compiled."""
+    """Asserts a condition at run time, or raises an error now if the function is certain to fail there."""
     assert b.before is not None
     holds, function = constant(condition), b.block.parent_op()
     if holds == 0 and function and function.name in control.FUNCTIONS:

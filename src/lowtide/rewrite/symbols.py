@@ -25,7 +25,7 @@ def symbol_ops(module: ModuleOp) -> list[Operation]:
 
 
 def rename_symbols(module: ModuleOp, rename: Callable[[str], str]) -> None:
-    """Those that the module defines."""
+    """Renames the symbols that the module defines, and every reference to them."""
     names: dict[str, str] = {}
     for op in (op for op in symbol_ops(module) if not is_external(op)):
         set_prop(op, "sym_name", names.setdefault(old := prop(op, "sym_name"), rename(old)))

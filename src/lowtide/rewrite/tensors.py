@@ -19,7 +19,10 @@ def generic(
     outputs: Sequence[tuple[Value, Subscripts]],
     fill: Callable[..., Sequence[Value]],
 ) -> Operation:
-    """A `linalg.generic` of `rank` loops. `fill` gets an element of each operand, and gives one for each output."""
+    """Builds a `linalg.generic` of `rank` loops.
+
+    `fill` gets an element of each operand, and returns one for each output.
+    """
     operands = [*inputs, *outputs]
     block = b.region([types.element(value.type) for value, _ in operands], "linalg.yield", fill)
     maps = tuple(indexing(rank, *subscripts) for _, subscripts in operands)
@@ -31,7 +34,7 @@ def generic(
 def generate(
     b: Builder, type: Type, inputs: Sequence[tuple[Value, Subscripts]], element: Callable[..., Value] = lambda x: x
 ) -> Value:
-    """A tensor with one loop for each axis. `element` gets an element of each input."""
+    """Builds a tensor with one loop for each axis. `element` gets an element of each input."""
     loops = range(len(types.shape(type)))
     output = b.value("tensor.empty", [], type), loops
     return generic(b, len(loops), inputs, [output], lambda *scalars: [element(*scalars[:-1])]).results[0]
@@ -42,7 +45,10 @@ def loop_index(b: Builder, axis: int) -> Value:
 
 
 def rearrange(b: Builder, source: Value, shape: Sequence[int], axes: Sequence[int | None]) -> Value:
-    """A broadcast, transpose or both: `axes` gives the source's axis that runs along each of the result's."""
+    """Broadcasts or transposes a tensor, or both.
+
+    `axes` gives the source's axis that runs along each of the result's.
+    """
     subscripts = [axes.index(axis) if axis in axes else None for axis in range(len(types.shape(source.type)))]
     return generate(b, types.tensor(shape, types.element(source.type)), [(source, subscripts)])
 
@@ -69,7 +75,7 @@ def is_uniform(tensor: Value) -> bool:
 
 
 def uniform_element(b: Builder, tensor: Value) -> Value:
-    """The scalar in every element of a uniform tensor."""
+    """Returns the scalar in every element of a uniform tensor."""
     if splat := producer(tensor, "tt.splat", "tensor.splat"):
         return splat.operands[0]
     number = constant(tensor)

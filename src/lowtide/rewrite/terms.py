@@ -33,7 +33,10 @@ def _comparison(relation: str) -> Operator:
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """A value. Integers compare as signed and shift right as unsigned; no comparison holds for a NaN."""
+    """Wraps a value with operators.
+
+    Integers compare as signed and shift right as unsigned, and NaN fails any comparison.
+    """
 
     b: Builder
     value: Value
@@ -87,18 +90,18 @@ class Term:
         return self.bitcast(types.integer(types.bits(self.type)))
 
     def mul_add(self, factor: "Term | Number", addend: "Term | Number") -> "Term":
-        """Fused where the CPU can fuse."""
+        """Returns `self * factor + addend`, fused where the CPU can fuse it."""
         return self.apply("llvm.intr.fmuladd", factor, addend)
 
     def polynomial(self, coefficients: Sequence[float]) -> "Term":
-        """Horner's rule; the constant term comes first."""
+        """Evaluates a polynomial by Horner's rule. The constant term comes first."""
         result = self.constant(coefficients[-1])
         for coefficient in reversed(coefficients[:-1]):
             result = result.mul_add(self, coefficient)
         return result
 
     def at_least(self, low: "Term | Number") -> "Term":
-        """A NaN stays one. This shape of select is one instruction on x86."""
+        """Returns the maximum of this and `low`, keeping a NaN. This form of select is one instruction on x86."""
         return (self < low).choose(low, self)
 
     def at_most(self, high: "Term | Number") -> "Term":
@@ -106,7 +109,7 @@ class Term:
 
 
 def in_f64(formula: Callable[..., Term]) -> Callable[..., Term]:
-    """The same formula, with its floats widened first and its result rounded to the type of the first."""
+    """Returns the same formula, with its floats widened first and its result rounded to the type of the first."""
 
     def compute(x: Term, *rest: Any) -> Term:
         def wide(each: Any) -> Any:

@@ -23,23 +23,23 @@ SUPPORT = tuple(f"lowtide_{name}" for name in ("launch", "enter", "leave", "allo
 THREAD_WORK = 6000
 """The least work, in the units of `codegen.costs`, that pays for waking one more thread."""
 CHUNK_WORK = 2000
-"""The least that pays for claiming a chunk."""
+"""The least work that pays for a thread's claiming a chunk of programs."""
 POLL_WORK = 1 << 18
-"""The most that a launch does without looking for Ctrl-C: 0.1 ms at best, and 30 ms if every load misses the caches."""
+"""The most work that a launch does without looking for Ctrl-C: 0.1 ms at best, and 30 ms if every load misses."""
 
 DISJOINT, IN_RANGE = "disjoint", "in_range"
 ASSUMPTIONS = frozenset({DISJOINT, IN_RANGE})
 
 
 class Frame(IntEnum):
-    """Byte offsets."""
+    """Lists the byte offsets of the fields in the record that describes one launch."""
 
     ENTRY = 0
     ARENAS = 8
     ARENA_SIZE = 16
     THREADS = 24
     GOMP_PARALLEL = 32
-    """0 to use the workers instead."""
+    """The address of OpenMP's `GOMP_parallel`, or 0 to use Lowtide's own workers."""
     OMP_THREAD_NUMBER = 40
     TOGETHER = 48
     """Whether every program needs a thread of its own."""
@@ -62,11 +62,14 @@ class Slot(IntEnum):
 
 
 ALL_MEMORY = (4096, 1 << 62)
-"""Leaves out the first page, so that a null pointer is still caught."""
+"""The bounds of a pointer whose storage is unknown. They leave out the first page, so that null is still caught."""
 
 
 class Arena(IntEnum):
-    """Fields that other threads touch have cache lines of their own."""
+    """Lists the byte offsets in a thread's own memory.
+
+    Fields that other threads touch have cache lines of their own.
+    """
 
     PROGRAM = 0
     DETAILS = 8
@@ -81,13 +84,13 @@ class Arena(IntEnum):
 
 
 NEVER = (1 << 63) - 1
-"""`Arena.STOP` while no program has failed."""
+"""The value of `Arena.STOP` while no program has failed."""
 INTERRUPTED = -1
-"""`Arena.STOP` after Ctrl-C."""
+"""The value of `Arena.STOP` after Ctrl-C."""
 ABANDONED = -1
 """The status of a program that gave up, because another failed or the launch was interrupted."""
 OUT_OF_MEMORY, SHORT_OF_THREADS = -2, -3
-"""Other statuses."""
+"""The statuses of a launch that could not get its memory, or its threads."""
 
 
 class Threads(IntEnum):
@@ -97,7 +100,10 @@ class Threads(IntEnum):
 
 
 class Team(IntEnum):
-    """It starts with a frame that has one slot."""
+    """Lists the byte offsets in the record of one call's threads and memory.
+
+    It starts with a frame that has one slot.
+    """
 
     THREADS = 192
     DEFAULT_THREADS = 200
@@ -109,7 +115,7 @@ class Team(IntEnum):
 
 
 class Chunk(IntEnum):
-    """One of a team's blocks of memory."""
+    """Lists the byte offsets in the record of one of a team's blocks of memory."""
 
     NEXT = 0
     DATA = 8
@@ -122,10 +128,13 @@ class Chunk(IntEnum):
 class Pool(IntEnum):
     LOCK = 0
     PROCESS = 8
-    """The one in which the workers were started."""
+    """The id of the process in which the workers were started."""
     STARTED = 16
     WORKERS = 24
-    """Where their records are. Those are on the heap, so that they do not spread a C program's variables over pages."""
+    """The address of the workers' records.
+
+    They are on the heap, so as not to spread a C program's variables over pages.
+    """
     KEY = 32
     """A `pthread_key_t`, whose destructor stops the workers."""
     SIZE = 64
@@ -133,14 +142,14 @@ class Pool(IntEnum):
 
 class Worker(IntEnum):
     JOB = 0
-    """0 when idle, a frame that is on offer, `BUSY`, or `QUIT`."""
+    """The worker's job: 0 when it is idle, a frame that is on offer, `BUSY`, or `QUIT`."""
     ASLEEP = 8
     NUMBER = 16
     HANDLE = 24
     FLOAT_MODE = 32
     """How the job's owner rounds, and treats subnormal numbers."""
     WAKE_UPS = 40
-    """A count, on which a worker sleeps."""
+    """The futex on which the worker sleeps, which counts its wake-ups."""
     SIZE = 128
 
 
@@ -152,7 +161,7 @@ class Site:
     """A place where a kernel can stop."""
 
     kind: str
-    """"access", whose details are the argument and the address; "assertion"; or "assumption"."""
+    """Either "access", whose details are the argument and the address, or "assertion" or "assumption"."""
     text: str
     position: Position | None = None
 
@@ -160,7 +169,7 @@ class Site:
 @dataclass(frozen=True)
 class Executable:
     code: bytes
-    """An object file."""
+    """The bytes of the object file."""
     scratch: int = 0
     work: int = 0
     written: tuple[int, ...] = ()
@@ -170,9 +179,9 @@ class Executable:
 @dataclass(frozen=True)
 class Parameter:
     dtype: str
-    """NumPy's name."""
+    """NumPy's name for the element type."""
     shape: tuple[int | None, ...] | None
-    """None for a scalar, and for each size that is dynamic."""
+    """The sizes of a tensor, with None for each dynamic one, or None for a scalar."""
 
     @property
     def is_dynamic(self) -> bool:
@@ -181,7 +190,7 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Routine:
-    """A function on tensors, in row-major order: `i64 ENTRY(ptr threads, ptr slots)`, with 8 bytes to a slot.
+    """Describes a function on row-major tensors: `i64 ENTRY(ptr threads, ptr slots)`, with 8 bytes to a slot.
 
     A scalar argument has one slot. A tensor has one for its address, and then one for each dynamic size. Then each
     result has one, which says where to write it. For a result with a dynamic size, what is written there is the
@@ -197,7 +206,7 @@ class Routine:
 
 
 class Recipe(NamedTuple):
-    """How a prepared constant is made. Equal recipes give equal bytes from the same arguments, in any program."""
+    """Says how a prepared constant is made. Equal recipes give equal bytes from the same arguments, in any program."""
 
     digest: str
     arguments: tuple[int, ...]
@@ -207,8 +216,8 @@ class Recipe(NamedTuple):
 class TensorCode:
     main: Routine
     prepare: Routine | None
-    """It takes the frozen arguments and then the constants. Its results are the last arguments of `main`."""
+    """The routine that takes the frozen arguments and then the constants, and returns the last arguments of `main`."""
     constants: tuple[str | bytes, ...]
-    """Each is the name of a resource, or the bytes themselves."""
+    """The constant arguments, each as the name of a resource or as bytes."""
     recipes: tuple[Recipe | None, ...] = ()
-    """With frozen arguments: one for each result of `prepare`, or None if it cannot be shared."""
+    """With frozen arguments, a recipe for each result of `prepare`, or None for one that cannot be shared."""

@@ -24,7 +24,7 @@ from lowtide.target import Target
 T = TypeVar("T")
 
 _LIBRARIES = ("llvmlite", "xdsl", "numpy", "ml_dtypes")
-"""Those that parse, fold or generate some of the code."""
+"""The libraries that parse, fold or generate some of the code, whose versions are part of every key."""
 _KEY = re.compile("[0-9a-f]{64}")
 TRIMS = 64
 """How often the folder is measured, on average, while as many bytes are written as it may hold."""
@@ -32,7 +32,9 @@ TRIMS = 64
 
 @cache
 def compiler_version() -> str:
-    """Changes whenever Lowtide's source does, or Python, LLVM or another library that it compiles with."""
+    """Returns a digest of Lowtide's source and of the versions of Python, LLVM and the libraries that it
+    compiles with.
+    """
     versions = [sys.version_info[:2], llvm.llvm_version_info, *map(metadata.version, _LIBRARIES)]
     digest = hashlib.sha256(repr(versions).encode())
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):

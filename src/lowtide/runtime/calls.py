@@ -17,7 +17,7 @@ Array = np.ndarray[Any, Any]
 
 
 def as_array(argument: Any) -> Array:
-    """A NumPy array or a PyTorch tensor, without a copy."""
+    """Returns a NumPy array or a PyTorch tensor as an array, without a copy."""
     if (torch := sys.modules.get("torch")) and isinstance(argument, torch.Tensor):
         if argument.numel():
             address_of(argument, 1 + sum((n - 1) * stride for n, stride in zip(argument.shape, argument.stride())))
@@ -30,17 +30,17 @@ def as_array(argument: Any) -> Array:
 
 
 def has_shape(array: Array, shape: Sequence[int | None]) -> bool:
-    """None stands for any size."""
+    """Returns whether an array has a shape, in which None stands for any size."""
     return array.ndim == len(shape) and all(n in (None, m) for n, m in zip(shape, array.shape))
 
 
 def has_elements(array: Array, dtype: np.dtype[Any]) -> bool:
-    """MLIR's integers have no sign."""
+    """Returns whether an array has an element type. Either sign will do for integers, since MLIR's have none."""
     return bool(array.dtype == dtype or (dtype.kind == "i" and array.dtype == np.dtype(f"u{dtype.itemsize}")))
 
 
 class Kind(Protocol):
-    """How values of one type lie in memory."""
+    """Says how the values of one type lie in memory."""
 
     def pack(self, argument: Any) -> Array: ...
     def blank(self) -> Array: ...
@@ -49,7 +49,7 @@ class Kind(Protocol):
 
 @dataclass(frozen=True)
 class Plain:
-    """A number, vector or struct."""
+    """Passes a number, a vector or a struct by value."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...] = ()
@@ -75,7 +75,7 @@ class Plain:
 
 @dataclass(frozen=True)
 class Pointer:
-    """Takes an array, an address or None; gives an address."""
+    """Passes a pointer. An argument may be an array, an address or None, and a result is an address."""
 
     def pack(self, argument: Any) -> Array:
         is_address = argument is None or isinstance(argument, int | np.integer)
@@ -90,7 +90,7 @@ class Pointer:
 
 @dataclass(frozen=True)
 class View:
-    """A memref. None stands for what is dynamic. As a result, it is copied into a new array."""
+    """Passes a memref, with None for what is dynamic in its type. A result is copied into a new array."""
 
     dtype: np.dtype[Any]
     shape: tuple[int | None, ...]

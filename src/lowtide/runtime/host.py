@@ -23,7 +23,7 @@ CPUS: dict[str, dict[str, frozenset[str]]] = {
     },
     "aarch64": {"generic": frozenset({"neon"})},
 }
-"""LLVM aborts on a name that it does not know, and cannot list the features of one that it does."""
+"""The CPUs that may be named, with their features. LLVM aborts on an unknown name, and cannot list a CPU's features."""
 
 
 def target() -> Target:
@@ -45,7 +45,7 @@ def _target(name: str | None) -> Target:
 
 
 def named(cpu: str) -> Target:
-    """Any CPU that Lowtide knows, for code that will run elsewhere."""
+    """Returns the target for any CPU that Lowtide knows, for code that will run elsewhere."""
     machine, name = ("aarch64", "generic") if cpu == "aarch64" else ("x86_64", cpu)
     if name not in CPUS[machine]:
         raise Error(f"{cpu} is not a CPU that Lowtide knows; choose from {', '.join(CPUS['x86_64'])}, aarch64")

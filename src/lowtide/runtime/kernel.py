@@ -22,17 +22,17 @@ _pack_header = struct.Struct(f"{(Frame.SLOTS - Slot.SIZE) // 8}q").pack
 _arenas = threads.Arenas()
 _numbers = itertools.count()
 _getsignal = _signal.getsignal
-"""`signal.getsignal` tries to make an enum of what this gives, which would add a tenth to a short launch."""
+"""The raw form of `signal.getsignal`, whose conversion to an enum would add a tenth to a short launch."""
 
 
 def _wants_interrupts() -> bool:
-    """Whether Ctrl-C would raise `KeyboardInterrupt` here. Any other handler expects the launch to finish."""
+    """Returns whether Ctrl-C would raise `KeyboardInterrupt` here. Any other handler expects the launch to finish."""
     is_main = threading.get_ident() == threading.main_thread().ident
     return is_main and _getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 class Support:
-    """`backend.support`, loaded."""
+    """Holds the loaded code of `backend.support`."""
 
     def __init__(self, code: bytes) -> None:
         library = Library(code, *abi.SUPPORT)
@@ -42,7 +42,7 @@ class Support:
 
 
 class _Variant:
-    """The kernel as compiled under some assumptions."""
+    """Holds the kernel as compiled under some assumptions."""
 
     def __init__(self, executable: Executable, assumptions: frozenset[str]) -> None:
         self.executable, self.assumptions = executable, assumptions
@@ -62,7 +62,7 @@ class _Failure:
 
 class Kernel:
     def __init__(self, name: str, build: Callable[[frozenset[str]], Executable], support: Support) -> None:
-        """`build` compiles the kernel under some assumptions. It is called again if a launch breaks one."""
+        """Compiles the kernel with `build`, under every assumption. It is called again if a launch breaks one."""
         self.name, self._build, self._support = name, build, support
         self.number = next(_numbers)
         self._variants: dict[frozenset[str], _Variant] = {}

@@ -8,7 +8,10 @@ from itertools import count
 import llvmlite.binding as llvm
 
 LIBRARIES_PER_LINKER = 16
-"""A linker takes 120 KB, and keeps 9 KB for each library that it has unloaded. It goes with its last library."""
+"""The most libraries that share a linker.
+
+A linker takes 120 KB, keeps 9 KB for each library that it has unloaded, and is freed with its last library.
+"""
 _numbers = count()
 
 
@@ -20,12 +23,15 @@ def _linker(group: int) -> llvm.LLJIT:
 
 
 def _unload(tracker: llvm.ResourceTracker, linker: llvm.LLJIT) -> None:
-    """The linker must outlive this, and the collector would free the two in any order."""
+    """Unloads a library.
+
+    It takes the linker only to keep that alive, as the collector would free the two in any order.
+    """
     tracker.close()
 
 
 class Library:
-    """Loaded code. It is unloaded when this object goes."""
+    """Holds loaded code, which is unloaded when this object is freed."""
 
     def __init__(self, code: bytes, *symbols: str, imports: Mapping[str, int] = {}) -> None:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()

@@ -17,7 +17,7 @@ def cpu_quota(root: Path = Path("/")) -> int | None:
 
 
 def _quota_files(root: Path) -> Iterator[list[Path]]:
-    """A container may see only its own group, at the mount point. So the search goes all the way up to there."""
+    """Yields the quota files of each group up to the mount point, which is where a container may see its own group."""
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text(errors="surrogateescape").splitlines():
             _, controllers, path = line.split(":", 2)

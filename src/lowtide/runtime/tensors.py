@@ -25,7 +25,7 @@ _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_char_p)
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
 _pack_threads = struct.Struct("3q").pack
 NOWHERE = np.zeros(CACHE_LINE, np.uint8)
-"""Stands in for an empty tensor, which PyTorch gives no address."""
+"""The memory that stands in for an empty tensor, to which PyTorch gives no address."""
 ALIGNED_FROM = 1 << 14
 """The size from which a result starts on a cache line."""
 
@@ -51,7 +51,7 @@ def byte_count(parameter: Parameter) -> int:
 
 
 class _Passing:
-    """How the values of one parameter get in or out."""
+    """Says how the values of one parameter are passed in or out."""
 
     def __init__(self, parameter: Parameter) -> None:
         self.shape, self.dtype, self.is_dynamic = parameter.shape, np.dtype(parameter.dtype), parameter.is_dynamic
@@ -62,7 +62,9 @@ class _Passing:
         return getattr(sys.modules["torch"], self.dtype.name, None)
 
     def slots(self, argument: Any, keep: list[Any]) -> list[int]:
-        """`keep` holds any copy that had to be made."""
+        """Returns the slots for an argument, and adds any copy that had to be made to `keep`, so that it
+        outlives the call.
+        """
         if self.shape is None:
             return [int.from_bytes(Plain(self.dtype).pack(argument).tobytes(), sys.byteorder)]
         array = np.asarray(argument) if isinstance(argument, np.generic) else as_array(argument)
@@ -92,7 +94,7 @@ class _Passing:
 
 
 class Native:
-    """A loaded routine."""
+    """Holds a routine that has been loaded into the process."""
 
     def __init__(self, name: str, routine: Routine, support: Support) -> None:
         self.name, self._sites = name, routine.sites
@@ -113,7 +115,7 @@ def words(slots: Sequence[int]) -> bytes:
 
 @default_modes()
 def prepare(name: str, code: TensorCode, resources: Mapping[str, bytes], support: Support) -> tuple[Array, list[int]]:
-    """Gives the memory with all that `main` needs of its constants, and the offset of each."""
+    """Runs the routine that prepares the constants, and returns the memory with its results and the offset of each."""
     offsets = [0]
     for parameter in code.prepare.outputs if code.prepare else ():
         offsets.append(offsets[-1] + -(-max(byte_count(parameter), 1) // CACHE_LINE) * CACHE_LINE)
@@ -128,7 +130,7 @@ def prepare(name: str, code: TensorCode, resources: Mapping[str, bytes], support
 
 
 class TensorFunction(Pickled):
-    """Its results are PyTorch tensors if an argument is one, and otherwise NumPy arrays."""
+    """Calls a compiled function. Its results are PyTorch tensors if an argument is one, and otherwise NumPy arrays."""
 
     def __init__(self, name: str, code: TensorCode, resources: Mapping[str, bytes], support: Support) -> None:
         self._constants, offsets = prepare(name, code, resources, support)

@@ -28,7 +28,7 @@ _FORKED_WITHOUT_EXEC = 0x40
 
 
 class Memory:
-    """Zeroed pages that a forked child gets its own copy of."""
+    """Holds zeroed pages, of which a forked child gets its own copy."""
 
     def __init__(self, size: int) -> None:
         with failing_to(f"get {size >> 20} MiB of scratch memory"):
@@ -40,7 +40,7 @@ class Memory:
 
 
 class Arenas(threading.local):
-    """The scratch memory for the launches of one Python thread. It grows to the largest that they have needed."""
+    """Holds the scratch memory for the launches of one Python thread. It grows to the largest that they have needed."""
 
     memory: Memory | None = None
 
@@ -55,7 +55,7 @@ def arena_size(scratch: int) -> int:
 
 
 def _is_forked() -> bool:
-    """Asks the kernel, since the fork may have come before Lowtide was imported."""
+    """Returns whether this process is a forked child. It asks Linux, since the fork may precede Lowtide's import."""
     with suppress(OSError):
         return bool(int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC)
     return True
@@ -79,7 +79,7 @@ def _cores() -> int:
 
 
 def provider() -> tuple[int, int, int]:
-    """The number of threads, and the addresses of OpenMP's two functions (0 to use the workers)."""
+    """Returns the number of threads, and the addresses of OpenMP's two functions (0 to use the workers)."""
     count, fewest, most, parallel, thread_number = _provider("torch" in sys.modules)
     team = count()
     return (team, parallel, thread_number) if fewest <= team <= most else (min(max(team, fewest), most), 0, 0)

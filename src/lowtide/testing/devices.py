@@ -24,7 +24,7 @@ def is_user(frame: FrameType) -> bool:
 
 
 def _side(value: Any) -> str | None:
-    """ "cuda" or "cpu", if the value names such a device."""
+    """Returns "cuda" or "cpu" if the value names such a device, and otherwise None."""
     if isinstance(value, str):
         return value.partition(":")[0] if re.fullmatch(r"(cuda|cpu)(:\d+)?", value) else None
     return value.type if isinstance(value, torch.device) and value.type in ("cuda", "cpu") else None

@@ -18,7 +18,7 @@ from lowtide.frontends.triton.plugin.clock import Event
 from lowtide.testing.devices import FakeDevice, is_user, on_cpu
 
 CAPABILITY = (8, 0)
-"""Old enough that libraries do not reach for inline assembly or special instructions."""
+"""The compute capability that is reported: so old that libraries use no inline assembly or special instructions."""
 MEMORY = 16 << 30
 
 
@@ -29,7 +29,7 @@ class _Stream(nullcontext[None]):
         super().__init__()
 
     def synchronize(self, *_: Any) -> None:
-        """Everything has finished by the time it returns."""
+        """Does nothing, since a launch on the CPU has finished by the time it returns."""
 
     wait_stream = wait_event = synchronize
 
@@ -95,7 +95,7 @@ def _with_cpu_device(real: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def pretend() -> Callable[[], None]:
-    """Start, and give the function that stops."""
+    """Starts pretending that there is a CUDA device, and returns the function that stops it."""
     patch, mode = pytest.MonkeyPatch(), FakeDevice()
     patch.setenv("TRITON_DEFAULT_BACKEND", "cpu")
     for name, answer in _ANSWERS.items():

@@ -11,7 +11,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """Before any conftest.py, since those often ask whether there is a GPU."""
+    """Installs the fake device before any conftest.py is loaded, since those often ask whether there is a GPU."""
     if early_config.known_args_namespace.cuda_on_cpu:
         try:
             from lowtide.testing.fake_cuda import pretend

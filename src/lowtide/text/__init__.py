@@ -15,7 +15,10 @@ __all__ = ["listing", "parse", "show"]
 def show(
     op: Operation, *, generic: bool = False, locations: bool = False, aliases: bool = True, elide: bool = False
 ) -> str:
-    """With `aliases`, affine maps get names at the top. With `elide`, the bytes of resources are left out."""
+    """Returns an op as MLIR text.
+
+    `aliases` names affine maps at the top, and `elide` leaves out the bytes of resources.
+    """
     from lowtide.text.printer import MlirPrinter  # A compile prints nothing.
 
     return MlirPrinter(op, generic=generic, locations=locations, aliases=aliases, elide=elide).text()

@@ -23,7 +23,7 @@ _STEMS = {
 
 
 def _result_groups(op: Operation) -> list[tuple[str | None, Sequence[Value]]]:
-    """The runs of results that share a name, each with the stem of that name."""
+    """Returns the runs of results that share a name, each with the stem of that name."""
     name, results = op.name, tuple(op.results)
     if name == "arith.constant":
         type, number = results[0].type, constant(results[0])
@@ -43,12 +43,15 @@ def _result_groups(op: Operation) -> list[tuple[str | None, Sequence[Value]]]:
 
 
 class Names:
-    """A region is numbered before those nested in it, and each of those carries on from where it ended."""
+    """Names values and blocks.
+
+    A region is numbered before those nested in it, which each carry on from where it ended.
+    """
 
     def __init__(self, root: Operation, *, generic: bool) -> None:
         self.values: dict[Value, str] = {}
         self.results: dict[Operation, str] = {}
-        """What stands before each op's `=`."""
+        """The text that stands before each op's `=`."""
         self.blocks: dict[Block, str] = {}
         self._generic, self._taken = generic, dict[str, None]()
         self._numbers = self._arguments = self._conflicts = 0

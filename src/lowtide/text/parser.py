@@ -20,7 +20,7 @@ from lowtide.errors import Error, Position, located
 from lowtide.float_modes import default_modes
 
 MAX_NESTING = 64
-"""Of regions, and of types and attributes."""
+"""The deepest nesting that is accepted, of regions and of types and attributes."""
 
 _LOCATION_ALIAS = re.compile(r"^#\w+ = loc\(.*$", re.MULTILINE)
 _NEXT_LOCATION = re.compile(r"loc\((#\w+)\)")
@@ -44,14 +44,17 @@ def _unregistered_op(name: str) -> type[Operation]:
 
 
 class _Scope(dict[str, Any]):
-    """xDSL would copy the names in scope at every region; the parser drops a region's own instead."""
+    """Holds the names in scope.
+
+    xDSL would copy them at every region, whereas the parser drops a region's own instead.
+    """
 
     def copy(self) -> "_Scope":
         return self
 
 
 class _Element(Parser._TensorLiteralElement):
-    """In a list of floats, a number in hex is a bit pattern. xDSL would take it for the value."""
+    """Reads a hex number in a list of floats as a bit pattern, where xDSL would take it for the value."""
 
     def to_type(self, parser: Any, type: Any) -> Any:
         is_bits = types.is_float(type) and isinstance(self.value, int) and self.span.text.startswith("0x")
@@ -127,7 +130,7 @@ class _Parser(Parser):
         return region
 
     def _parse_block(self) -> Block:
-        """xDSL misses a second definition of a block that was first used ahead of itself."""
+        """Parses a block. xDSL would miss a second definition of one that was first used ahead of itself."""
         name = self._current_token.text[1:]
         if name in self.blocks and name not in self.forward_block_references:
             self.raise_error(f"redefinition of block ^{name}")
@@ -149,7 +152,7 @@ class _Parser(Parser):
         return op
 
     def _parse_generic_operation(self, op_type: type[Operation]) -> Operation:
-        """Properties may be written among the attributes."""
+        """Parses an op's generic form, in which properties may be written among the attributes."""
         op = super()._parse_generic_operation(op_type)
         if spec := SPECS.get(op.name):
             for name in [name for name in op.attributes if name in spec.properties or name == "operandSegmentSizes"]:
@@ -172,7 +175,7 @@ class _Parser(Parser):
         return None if type is None else types.intern(type)
 
     def parse_optional_str_literal(self) -> str | None:
-        """MLIR escapes each byte of a non-ASCII character, which xDSL takes for a literal of another kind."""
+        """Parses a string. MLIR escapes each byte of a non-ASCII character, which xDSL takes for a literal of bytes."""
         literal = self.parse_optional_bytes_literal()
         return super().parse_optional_str_literal() if literal is None else literal.decode(errors="replace")
 
@@ -191,7 +194,7 @@ class _Parser(Parser):
         return Resource(Blob(name, type, self._contents[name]))
 
     def parse_comma_separated_list(self, delimiter: Any, parse: Any, context_msg: str = "") -> list[Any]:
-        """After an arrow, one type needs no parentheses. xDSL's `scf` ops do not know that."""
+        """Parses a list. After an arrow, a single type needs no parentheses, which xDSL's `scf` ops do not know."""
         is_bare = delimiter is self.Delimiter.PAREN and self._current_token.text != "("
         if is_bare and self._text[max(self.pos - 256, 0) : self.pos].rstrip().endswith("->"):
             return [parse()]
@@ -212,11 +215,11 @@ class _Parser(Parser):
         is_generic = self._text[start - 1] == '"'
         if is_generic and self.ctx.allow_unregistered:
             return _unregistered_op(name)
-        hint = "; --allow-unregistered-dialect passes it through" * is_generic
+        hint = "; --allow-unregistered-dialect passes it through" if is_generic else ""
         self.raise_error(f"the operation {name} is not supported{hint}", max(start - is_generic, 0))
 
     def blame(self, offset: int) -> Position:
-        """Where the text at `offset` came from: the location that follows it, or else the text itself."""
+        """Returns where the text at `offset` came from: the location that follows it, or else its own position."""
         alias = _NEXT_LOCATION.search(self._text, offset)
         stack = call_stack(self.attribute_aliases.get(alias[1], UnknownLoc())) if alias else []
         return next((place for place in stack if place.file == stack[-1].file), self.position(offset))
@@ -236,7 +239,7 @@ def parse(
     generated: bool = False,
     contents: Mapping[str, bytes] = {},
 ) -> ModuleOp:
-    """An error in `generated` text is blamed on the source line that its locations name.
+    """Parses a module. An error in `generated` text is reported at the source line that its locations name.
 
     `contents` has the bytes that `resources.lift` took out of the text.
     """

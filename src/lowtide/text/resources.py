@@ -11,11 +11,11 @@ from lowtide.dialects.resources import Blob
 
 _ENTRY = re.compile(rb'(?:"([^"]*)"|([\w$.-]+))\s*:\s*"0x')
 _ALIGNMENT = 8
-"""The hex digits before the bytes themselves."""
+"""The number of hex digits that give a resource's alignment, before its bytes."""
 
 
 def lift(lines: Iterable[bytes], contents: dict[str, bytes]) -> Iterator[bytes]:
-    """Gives the lines without the resources' bytes, which go into `contents`. An entry that is not hex is left out."""
+    """Yields the lines without the resources' bytes, which go into `contents`. An entry that is not hex is left out."""
     is_in_section = False
     for line in lines:
         start = 0 if is_in_section else line.find(b"{-#")

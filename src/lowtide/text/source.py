@@ -27,7 +27,7 @@ def decode(data: bytes, file: str) -> str:
 
 
 def _lines(file: BinaryIO) -> Iterator[bytes]:
-    """None longer than its limit, so that a file without line ends is not read whole."""
+    """Yields a file's lines, each cut at its limit, so that a file without line ends is not read whole."""
     limit = MAX_TEXT
     while line := file.readline(limit + 1):
         yield line
@@ -45,7 +45,7 @@ def _joined(lines: Iterable[bytes], file: str) -> bytes:
 
 
 def read(path: str | Path, contents: dict[str, bytes] | None = None) -> str:
-    """With `contents`, the bytes of resources go there and not into the text."""
+    """Returns the text of a file. With `contents`, the bytes of resources go there and not into the text."""
     with failing_to(f"read {path}"), open(path, "rb") as file:
         return read_stream(file, str(path), contents)
 
@@ -67,7 +67,7 @@ def parse(
     unregistered: bool = False,
     contents: dict[str, bytes] | None = None,
 ) -> ModuleOp:
-    """A verified module. With `unregistered`, it may hold unknown ops in their generic form."""
+    """Parses and verifies a module. With `unregistered`, it may hold unknown ops in their generic form."""
     if contents is None:
         source = without_resources(source, contents := {}, file)
     module = text.parse(source, file, first_line=first_line, unregistered=unregistered, contents=contents)

@@ -19,11 +19,14 @@ from lowtide.target import Target
 
 
 def add_support(module: ModuleOp, target: Target, *, is_linked: bool = True) -> ModuleOp:
-    """`is_linked` is for a program or library, and not for Python's own copy, which is never unloaded."""
+    """Adds the runtime's functions to a module.
+
+    `is_linked` is set for a program or library, and unset for Python's own copy, which is never unloaded.
+    """
     if not re.match("(x86_64|aarch64)-.*linux", target.triple):
         raise Error(f"Lowtide's threads run on Linux for x86-64 or AArch64, and not on {target.triple}")
     b = SupportBuilder(body(module))
-    b.target, b.is_guest = target, is_linked
+    b.target, b.is_linked = target, is_linked
     for name, (fill, inputs) in (scheduler.FUNCTIONS | workers.FUNCTIONS | teams.FUNCTIONS | quota.FUNCTIONS).items():
         define_function(b, name, inputs, fill, "nested" if name in abi.SUPPORT else "private")
     if is_linked:

@@ -1,7 +1,8 @@
 """Where the runtime's memory comes from.
 
-In Python it is the C library's heap. A guest maps pages of its own instead, because the program's `malloc` may be its
-own too: small, counted, not safe under threads or signals, or without an `aligned_alloc` to match.
+In Python it is the C library's heap. Linked into a user's program, the runtime maps pages instead, because that
+program's `malloc` may be its own: small, counted, not safe under threads or signals, or without an
+`aligned_alloc` to match.
 """
 
 import mmap
@@ -34,7 +35,7 @@ def _map_aligned(b: SupportBuilder, size: Value) -> Value:
 
 def record(b: SupportBuilder, size: int) -> Value:
     """Returns new memory that holds zeros, or null."""
-    if b.is_guest:
+    if b.is_linked:
         return b.pointer(_map(b, size))
     return b.call("calloc", b.index(1), b.index(size), results=[POINTER])[0]
 
@@ -44,7 +45,7 @@ def block(b: SupportBuilder, least: Value) -> tuple[Value, Value]:
     is_huge = b.compare("sge", least, 2 * HUGE_PAGE)
     alignment = b.select(is_huge, HUGE_PAGE, CACHE_LINE)
     size = b.apply("arith.andi", b.sub(b.add(least, alignment), 1), b.sub(0, alignment))
-    if b.is_guest:
+    if b.is_linked:
         data = b.pointer(b.branch(is_huge, lambda: [_map_aligned(b, size)], lambda: [_map(b, size)])[0])
     else:
         (data,) = b.call("aligned_alloc", alignment, size, results=[POINTER])
@@ -54,8 +55,8 @@ def block(b: SupportBuilder, least: Value) -> tuple[Value, Value]:
 
 
 def free(b: SupportBuilder, data: Value, size: Index) -> None:
-    """Takes back a record or a block. Null with a size of 0 is nothing."""
-    if b.is_guest:
+    """Frees a record or a block. A null pointer with a size of 0 is ignored."""
+    if b.is_linked:
         b.system("munmap", data, size)
     else:
         b.call("free", data)

@@ -19,11 +19,11 @@ _AT_FDCWD, _PAGE, _LINE = -100, 4096, 64
 @dataclass(frozen=True)
 class _Hierarchy:
     marker: str
-    """What precedes the path on its line."""
+    """The text that precedes the group's path on its line of `/proc/self/cgroup`."""
     folder: str
     quota: str
     period: str
-    """Empty if the period follows the quota in one file."""
+    """The name of the file that holds the period, or "" if the period follows the quota in one file."""
 
 
 _HIERARCHIES = (

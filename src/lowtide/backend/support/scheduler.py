@@ -24,7 +24,9 @@ def _share_start(b: SupportBuilder, frame: Value, thread: Value) -> Value:
 
 
 def _interruptible(b: SupportBuilder) -> Value:
-    """Holds the first arena of the launch that Ctrl-C stops. Only the main thread's launches can be that."""
+    """Returns the global that holds the first arena of the launch that Ctrl-C stops, which is always the main
+    thread's.
+    """
     return b.variable("interruptible")
 
 
@@ -66,7 +68,10 @@ def _interrupt(b: SupportBuilder, signal_number: Value) -> list[Value]:
 
 
 def _launch(b: SupportBuilder, frame: Value) -> list[Value]:
-    """Gives 0 if all went well. Otherwise the arenas of the threads that failed hold their reports."""
+    """Runs a grid, and returns 0 if all went well.
+
+    Otherwise the arenas of the threads that failed hold their reports.
+    """
     first, threads = b.arena(frame, 0), b.get(frame, Frame.THREADS)
     with b.loop(0, threads) as loop:
         b.set(b.arena(frame, loop.index), Arena.STATUS, 0)

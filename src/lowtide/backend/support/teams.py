@@ -16,15 +16,23 @@ from lowtide.target import CACHE_LINE
 PAGE = 1 << 12
 MAX_BLOCK = 1 << 46
 STEP_WORK = 1 << 20
-"""The work, about a millisecond's, that a signal handler waits for before it can jump out of a guest's loop."""
-GUEST_SPARES = 64
-"""Mapping pages is slow, so a guest keeps a team for each thread that has called it at once. Python keeps one."""
+"""The work, about a millisecond's, that a signal handler waits for before it can jump out of a linked
+program's loop.
+"""
+MAX_SPARE_TEAMS = 64
+"""The most idle teams that a linked program keeps, one for each concurrent caller, since mapping pages is slow.
+
+Python keeps one.
+"""
 
 
 def _each_block(
     b: SupportBuilder, team: Value, start: Sequence[Value], visit: Callable[..., Sequence[Value]]
 ) -> list[Value]:
-    """`visit` takes a block and some values, and gives the next values. It may free the block."""
+    """Loops over a team's blocks.
+
+    `visit` takes a block and the carried values, returns the next ones, and may free it.
+    """
 
     def step(block: Value, *values: Value) -> list[Value]:
         return [b.get(block, Chunk.NEXT, POINTER), *visit(block, *values)]
@@ -67,14 +75,17 @@ def _allocate(b: SupportBuilder, team: Value, bytes: Value) -> list[Value]:
 
 
 def _release(b: SupportBuilder, team: Value, data: Value, gives_away: Value) -> list[Value]:
-    """With `gives_away`, returns the contents in memory that its receiver must `free`, or null if there is none."""
+    """Marks a block as free.
 
-    def vacate(block: Value, used: Value) -> list[Value]:
+    With `gives_away`, returns its contents in memory that the receiver must `free`, or null.
+    """
+
+    def mark_free(block: Value, used: Value) -> list[Value]:
         is_it = b.compare("eq", b.get(block, Chunk.DATA), b.address(data))
         used = b.select(is_it, b.get(block, Chunk.IN_USE), used)
         with b.when(is_it):
             b.set(block, Chunk.IN_USE, 0)
-            if not b.is_guest:
+            if not b.is_linked:
                 with b.when(b.is_set(gives_away)):
                     b.set(block, Chunk.DATA, 0)
                     b.set(block, Chunk.SIZE, 0)
@@ -86,12 +97,12 @@ def _release(b: SupportBuilder, team: Value, data: Value, gives_away: Value) -> 
             b.call("memcpy", given, data, size, results=[POINTER])
         return [given]
 
-    (size,) = _each_block(b, team, [b.index(0)], vacate)
-    return [*b.branch(b.is_set(gives_away), copy, lambda: [data])] if b.is_guest else [data]
+    (size,) = _each_block(b, team, [b.index(0)], mark_free)
+    return [*b.branch(b.is_set(gives_away), copy, lambda: [data])] if b.is_linked else [data]
 
 
 def _default_threads(b: SupportBuilder) -> Value:
-    """For a program without Python, returns the environment's number, or else the CPUs that the process may use."""
+    """Returns the thread count for a program without Python: the environment's, or else the CPUs that it may use."""
     words = MAX_THREADS // 64
     (text,) = b.call("getenv", b.string(THREADS_VARIABLE), results=[POINTER])
     (asked,) = b.branch(b.is_set(text), lambda: b.call("atol", text, results=[WORD]), lambda: [b.index(0)])
@@ -104,8 +115,11 @@ def _default_threads(b: SupportBuilder) -> Value:
 
 
 def _exchange_spare(b: SupportBuilder, team: Value) -> Value:
-    """Puts a team in an empty place and returns null, or for null takes a team out. Failing that, returns the same."""
-    size = 8 * (GUEST_SPARES if b.is_guest else 1)
+    """Parks an idle team and returns null, or for null takes a parked team out.
+
+    If it cannot, it returns its argument.
+    """
+    size = 8 * (MAX_SPARE_TEAMS if b.is_linked else 1)
     spares, given = b.variable("spare_teams", size), b.address(team)
 
     def step(offset: Value, _: Value) -> list[Value]:
@@ -118,7 +132,7 @@ def _exchange_spare(b: SupportBuilder, team: Value) -> Value:
 
 
 def _enter(b: SupportBuilder, threads: Value, scratch: Value) -> list[Value]:
-    """Gives a team whose threads have `scratch` bytes each, or null."""
+    """Returns a team whose threads have `scratch` bytes each, or null if memory has run out."""
     spare = _exchange_spare(b, b.zero(POINTER))
     (team,) = b.branch(b.is_set(spare), lambda: [spare], lambda: [memory.record(b, Team.SIZE)])
 
@@ -130,7 +144,7 @@ def _enter(b: SupportBuilder, threads: Value, scratch: Value) -> list[Value]:
             b.set(team, Team.DEFAULT_THREADS, _default_threads(b))
         return [b.get(team, Team.DEFAULT_THREADS), b.index(0), b.index(0)]
 
-    def equip() -> list[Value]:
+    def set_up_threads() -> list[Value]:
         settings = b.branch(b.is_set(threads), given, default)
         size = b.apply("arith.andi", b.add(scratch, Arena.SCRATCH + PAGE - 1), -PAGE)
         (arenas,) = b.call("lowtide_allocate", team, b.mul(size, settings[0]), results=[POINTER])
@@ -141,21 +155,21 @@ def _enter(b: SupportBuilder, threads: Value, scratch: Value) -> list[Value]:
             b.call("lowtide_leave", team)
         return [b.select(b.is_set(arenas), team, arenas)]
 
-    return [*b.branch(b.is_set(team), equip, lambda: [team])]
+    return [*b.branch(b.is_set(team), set_up_threads, lambda: [team])]
 
 
 def _leave(b: SupportBuilder, team: Value) -> list[Value]:
-    def vacate(block: Value) -> list[Value]:
+    def mark_free(block: Value) -> list[Value]:
         b.set(block, Chunk.IN_USE, 0)
         return []
 
-    _each_block(b, team, [], vacate)
+    _each_block(b, team, [], mark_free)
     with b.when(b.is_set(_exchange_spare(b, team))):
-        _disband(b, team)
+        _free_team(b, team)
     return []
 
 
-def _disband(b: SupportBuilder, team: Value) -> None:
+def _free_team(b: SupportBuilder, team: Value) -> None:
     def free(block: Value) -> list[Value]:
         _free_data(b, block)
         memory.free(b, block, Chunk.RECORD)
@@ -167,7 +181,7 @@ def _disband(b: SupportBuilder, team: Value) -> None:
 
 def _unload(b: SupportBuilder) -> list[Value]:
     def step(team: Value) -> list[Value]:
-        _disband(b, team)
+        _free_team(b, team)
         return [_exchange_spare(b, b.zero(POINTER))]
 
     b.call("lowtide.stop", b.zero(POINTER))
@@ -176,7 +190,7 @@ def _unload(b: SupportBuilder) -> list[Value]:
 
 
 def _abandon(b: SupportBuilder, place: Value) -> list[Value]:
-    """Gives up the team that is in the place, once only, after a jump out of one of its loops."""
+    """Releases the team that `place` points to, at most once, after a `longjmp` out of one of its loops."""
     with b.when(b.is_set(team := b.update(place, 0, "xchg", b.zero(POINTER)))):
         b.call("lowtide_leave", team)
     return []
@@ -197,14 +211,14 @@ def _run_in_steps(b: SupportBuilder, team: Value, arena: Value, begin: Value, en
 
 
 def _parallel(b: SupportBuilder, team: Value, task: Value, closure: Value, count: Value, work: Value) -> list[Value]:
-    """Runs `task` as a kernel of `count` programs, whose one argument is the closure. Gives a failed one's status."""
+    """Runs `task` as a kernel of `count` programs on the closure, and returns the status of one that failed."""
     work = b.max(b.apply("arith.minui", work, 1 << 30), 1)
     worth = b.div(b.mul(b.min(count, 1 << 30), work), THREAD_WORK)
     threads = b.max(b.min(b.min(count, worth), b.get(team, Team.THREADS)), 1)
     fields = Frame.ENTRY, Frame.SLOTS, Frame.PROGRAMS, Frame.THREADS, Frame.GRAIN
     for field, value in zip(fields, (task, closure, count, threads, b.max(b.div(CHUNK_WORK, work), 1))):
         b.set(team, field, value)
-    if b.is_guest:
+    if b.is_linked:
         b.set(team, Frame.ENTRY, b.function("lowtide.run_in_steps"))
         b.set(team, Team.TASK, task)
         b.set(team, Team.STEP, b.max(b.div(STEP_WORK, work), 1))

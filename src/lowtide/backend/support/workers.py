@@ -19,7 +19,7 @@ from lowtide.runtime.abi import BUSY, INTERRUPTED, QUIT, Arena, Frame, Pool, Wor
 from lowtide.settings import MAX_THREADS
 
 SPINS = 4096
-"""How long an idle worker stays awake: about 100 microseconds."""
+"""The number of spins for which an idle worker stays awake, which take about 100 microseconds."""
 _UNBLOCKED = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSYS, 32, 33)
 """The signals that go to the thread that caused them, and the two that the C library sends among its own threads."""
 _FUTEX_WAIT, _FUTEX_WAKE = 128, 129
@@ -28,7 +28,7 @@ _RECORDS = MAX_THREADS * Worker.SIZE
 
 
 def _spin(b: SupportBuilder, is_waiting: Callable[[], Value]) -> None:
-    """Wait for a while without sleeping."""
+    """Spins while a condition holds, for at most `SPINS` turns."""
 
     def pause(turn: Value) -> list[Value]:
         hint = [] if b.target.is_x86 else [b.constant(1, types.i32)]
@@ -109,7 +109,7 @@ def _start(b: SupportBuilder, process: Value, wanted: Value) -> None:
     b.repeat([b.is_set(b.get(pool, Pool.WORKERS))], needs_more, start_one)
 
 
-def _hire(b: SupportBuilder, process: Value, wanted: Value) -> Value:
+def _ensure_workers(b: SupportBuilder, process: Value, wanted: Value) -> Value:
     """Returns how many of the wanted workers there are. They inherit the signals that are blocked while they start."""
     with b.when(b.compare("slt", _started(b, process), wanted)):
         blocked, saved = b.on_stack(8), b.on_stack(8)
@@ -135,7 +135,9 @@ def _yield(b: SupportBuilder) -> list[Value]:
 
 
 def _wait_for(b: SupportBuilder, frame: Value, helpers: Value) -> None:
-    """An offer that a worker has not yet seen is taken back, since nothing is left to do."""
+    """Waits for the workers to finish a launch, and withdraws it from those that have not started, as no work
+    is left.
+    """
     with b.loop(0, helpers) as loop:
         worker = _record(b, loop.index)
         b.swap(worker, Worker.JOB, b.address(frame), 0)
@@ -164,19 +166,22 @@ def _started(b: SupportBuilder, process: Value) -> Value:
     return b.select(b.compare("eq", b.get(_pool(b), Pool.PROCESS), process), b.get(_pool(b), Pool.STARTED), 0)
 
 
-def _ticket(b: SupportBuilder, process: Value, frame: Value) -> Value:
-    """Returns what the lock holds for a launch. In a guest, each frame has a page of its own."""
+def _lock_value(b: SupportBuilder, process: Value, frame: Value) -> Value:
+    """Returns the value that the lock holds during a launch. In a linked program, each frame has a page of its own."""
     return b.add(b.apply("arith.shli", b.apply("arith.shrui", b.address(frame), 12), _PROCESS_BITS), process)
 
 
 def _try_lock(b: SupportBuilder, process: Value, frame: Value) -> list[Value]:
-    holder, ticket = b.get(_pool(b), Pool.LOCK, ordering="monotonic"), _ticket(b, process, frame)
+    holder, ticket = b.get(_pool(b), Pool.LOCK, ordering="monotonic"), _lock_value(b, process, frame)
     is_free = b.compare("ne", b.apply("arith.andi", holder, (1 << _PROCESS_BITS) - 1), process)
     return [*b.branch(is_free, lambda: [b.swap(_pool(b), Pool.LOCK, holder, ticket)], lambda: [is_free])]
 
 
 def _stop(b: SupportBuilder, unused: Value) -> list[Value]:
-    """If a launch has the workers, its own thread will stop them in turn. The next launch starts new ones."""
+    """Stops the workers, unless a launch has them, whose own thread will then do so.
+
+    The next launch starts new ones.
+    """
     pool, process = _pool(b), b.system("getpid")
     with b.when(_try_lock(b, process, b.zero(POINTER))[0]):
         with b.when(b.is_set(records := b.get(pool, Pool.WORKERS, POINTER))):
@@ -191,10 +196,10 @@ def _stop(b: SupportBuilder, unused: Value) -> list[Value]:
     return []
 
 
-def _recall(b: SupportBuilder, frame: Value) -> list[Value]:
+def _cancel_launch(b: SupportBuilder, frame: Value) -> list[Value]:
     """Ends a launch that its thread is jumping out of. On return, no worker will touch the program's memory again."""
     process = b.system("getpid")
-    with b.when(b.compare("eq", b.get(_pool(b), Pool.LOCK, ordering="monotonic"), _ticket(b, process, frame))):
+    with b.when(b.compare("eq", b.get(_pool(b), Pool.LOCK, ordering="monotonic"), _lock_value(b, process, frame))):
         b.set(b.arena(frame, 0), Arena.STOP, INTERRUPTED, "monotonic")
         _wait_for(b, frame, _started(b, process))
         b.set(_pool(b), Pool.LOCK, 0, "release")
@@ -202,7 +207,7 @@ def _recall(b: SupportBuilder, frame: Value) -> list[Value]:
 
 
 def run_on_workers(b: SupportBuilder, frame: Value) -> Value:
-    """Gives whether the launch ran. Only one whose programs must run together can fail to."""
+    """Runs a launch on the workers and returns whether it ran. Only a cooperative launch can fail to."""
     process = b.system("getpid")
     wanted, together = b.sub(b.get(frame, Frame.THREADS), 1), b.is_set(b.get(frame, Frame.TOGETHER))
 
@@ -215,7 +220,7 @@ def run_on_workers(b: SupportBuilder, frame: Value) -> Value:
     with b.if_jumped_over("lowtide.recall", frame):
         (is_locked,) = b.repeat(_try_lock(b, process, frame), must_wait, again)
         most = b.min(wanted, MAX_THREADS - 1)
-        (helpers,) = b.branch(is_locked, lambda: [_hire(b, process, most)], lambda: [b.index(0)])
+        (helpers,) = b.branch(is_locked, lambda: [_ensure_workers(b, process, most)], lambda: [b.index(0)])
         can_run = b.negate(b.all(together, b.compare("slt", helpers, wanted)))
         with b.when(can_run):
             _share(b, frame, helpers)
@@ -227,5 +232,5 @@ def run_on_workers(b: SupportBuilder, frame: Value) -> Value:
 FUNCTIONS: Functions = {
     "lowtide.serve": (_serve, [POINTER]),
     "lowtide.stop": (_stop, [POINTER]),
-    "lowtide.recall": (_recall, [POINTER]),
+    "lowtide.recall": (_cancel_launch, [POINTER]),
 }

@@ -12,7 +12,7 @@ from lowtide.target import Target
 
 POINTER, WORD = llvm.POINTER, types.index
 Functions = dict[str, tuple[Callable[..., Sequence[Value]], list[Type]]]
-"""By name: what writes the body, and the types of the arguments."""
+"""Maps a function's name to what writes its body and to the types of its arguments."""
 _SYSTEM_CALLS = {
     "read": (0, 63),
     "close": (3, 57),
@@ -26,12 +26,12 @@ _SYSTEM_CALLS = {
     "sched_getaffinity": (204, 123),
     "openat": (257, 56),
 }
-"""Their numbers on x86-64 and on AArch64."""
+"""The number of each system call on x86-64 and on AArch64."""
 
 
 class SupportBuilder(Builder):
     target: Target
-    is_guest: bool
+    is_linked: bool
     """Whether the code will be linked into a user's program, and is not Python's own copy."""
 
     def field(self, record: Value, offset: Index) -> Value:
@@ -51,7 +51,7 @@ class SupportBuilder(Builder):
         return self.value("llvm.atomicrmw", operands, value.type, bin_op=operation, ordering=ordering)
 
     def swap(self, record: Value, offset: int, old: Value, new: Index) -> Value:
-        """Whether the field was `old`, and so has been replaced."""
+        """Compares and exchanges a field atomically, and returns whether it was `old` and so has been replaced."""
         operands = [self.field(record, offset), old, self.index(new)]
         return self.compare("eq", self.value("rt.compare_exchange", operands, WORD, ordering="seq_cst"), old)
 
@@ -61,7 +61,7 @@ class SupportBuilder(Builder):
         return self.op("llvm.call", [[callee, *arguments]], results).results
 
     def is_set(self, value: Value) -> Value:
-        """Whether a number is not 0, or a pointer not null."""
+        """Returns whether a number is not 0, or a pointer not null."""
         return self.compare("ne", self.address(value) if value.type is POINTER else value, 0)
 
     def address(self, pointer: Value) -> Value:
@@ -87,11 +87,11 @@ class SupportBuilder(Builder):
 
     @contextmanager
     def if_jumped_over(self, function: str, argument: Value) -> Iterator[None]:
-        """In a guest, has the function called if a signal handler leaves the code in the block by `longjmp`.
+        """In a linked program, has the function called if a signal handler leaves the code in the block by `longjmp`.
 
         glibc runs such a clean-up before it jumps. A second signal can make it run twice, or cut it short and redo it.
         """
-        if not self.is_guest:
+        if not self.is_linked:
             yield
             return
         self.call("_pthread_cleanup_push", buffer := self.on_stack(32), self.function(function), argument)

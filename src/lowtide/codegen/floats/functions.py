@@ -32,7 +32,7 @@ def _op(name: str) -> Formula:
 
 def _libm(name: str, *operands: Term, result: Type | None = None) -> Term:
     b, type = operands[0].b, next(x.type for x in operands if types.is_float(x.type))
-    callee = name + "f" * (types.bits(type) == 32)
+    callee = f"{name}f" if types.bits(type) == 32 else name
     return Term(
         b,
         b.value(
@@ -42,7 +42,7 @@ def _libm(name: str, *operands: Term, result: Type | None = None) -> Term:
 
 
 def to_integer(x: Term, type: Type, *, signed: bool = True) -> Term:
-    """Truncates and saturates. NaN gives 0."""
+    """Converts a float to an integer by truncating and saturating. NaN gives 0."""
     limit = 1 << types.bits(type) - signed
     whole = x.convert("arith.fptosi" if signed else "arith.fptoui", type)
     clamped = (x >= float(limit)).choose(limit - 1, (x <= float(-limit * signed)).choose(-limit * signed, whole))

@@ -15,7 +15,7 @@ def _series(x: Term, coefficients: list[float]) -> Term:
 
 
 def _turns(x: Term) -> tuple[Term, Term]:
-    """x = n + rest, for a whole n. Gives the rest, and whether n is odd."""
+    """Splits x into the nearest whole number n and a rest, and returns the rest and whether n is odd."""
     n = x.apply("math.roundeven")
     return x - n, (n * 0.5).apply("math.floor").compare("one", n * 0.5)
 
@@ -40,7 +40,10 @@ def erfcx(x: Term) -> Term:
 
 
 def _inverse(y: Term, tail: Term) -> Term:
-    """The x with erf(x) = y, for y >= 0. `tail` is 1 - y, and is the one to trust where it is small."""
+    """Returns the x with erf(x) = y, for y >= 0.
+
+    `tail` is 1 - y, and is the more accurate of the two where it is small.
+    """
     log_tail = tail.apply("math.log")
     spread = log_tail + y.apply("math.log1p")  # Winitzki's approximation, good to three digits.
     middle = spread * 0.5 + 2 / (math.pi * 0.147)
@@ -62,7 +65,7 @@ def erfcinv(q: Term) -> Term:
 
 
 def normcdf(x: Term) -> Term:
-    """erfc is so steep that the rounding of x / sqrt(2) has to be made up for."""
+    """Returns the normal distribution function. erfc is so steep that the rounding of x / sqrt(2) must be corrected."""
     high, low = math.sqrt(0.5), -4.833646656726457e-17
     z = Term(x.b, x.b.apply("arith.mulf", x.value, -high, fastmath=("none",)))
     lost = x.apply("math.fma", -high, -z) - x * low
@@ -70,7 +73,7 @@ def normcdf(x: Term) -> Term:
 
 
 def bessel_i(order: int, x: Term) -> Term:
-    """A power series up to 20, and the asymptotic one beyond."""
+    """Returns the modified Bessel function, by its power series up to 20 and its asymptotic series beyond."""
     size = abs(x)
     near = _series(x * x * 0.25, [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(36)])
     terms = [math.prod(((2 * j - 1) ** 2 - 4 * order) / (8 * j) for j in range(1, k + 1)) for k in range(24)]

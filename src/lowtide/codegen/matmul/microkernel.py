@@ -28,7 +28,10 @@ Vectors = Sequence[Value]
 rules = Rules[Target]()
 
 UNROLL, UNROLLED_TOTALS = 2, 16
-"""A tile with more totals is not unrolled: LLVM would load ahead for the second step, and run out of registers."""
+"""The unroll factor of the k loop, and the most accumulators that it is unrolled for.
+
+With more, LLVM would load ahead for the second step and run out of registers.
+"""
 
 
 def lower_matmul(module: ModuleOp, context: Context) -> None:
@@ -75,7 +78,7 @@ def matmul(b: Builder, op: Operation, target: Target) -> Outcome:
 def _each_term(
     b: Builder, count: Value | None, start: Vectors, add: Callable[[Sequence[Value], Vectors], Vectors]
 ) -> Vectors:
-    """Over the products of a sum. `add` gets the leading index of the operands, if they have one."""
+    """Calls `add` for each product in a sum of products, with the leading index of the operands if they have one."""
     if count is None:
         return add([], start)
     with b.loop(0, count, 1, start) as loop:
@@ -89,7 +92,7 @@ def row_of(b: Builder, matrix: Value, row: Index, lanes: int) -> list[Value]:
 
 
 def _excess(b: Builder, panel: Value, totals: Vectors) -> Vectors:
-    """The int8 instruction takes a as unsigned, so packing added 128 to it. This is what that adds to each column."""
+    """Returns what each column gains because packing added 128 to a, which the int8 instruction takes as unsigned."""
     type = totals[0].type
     with b.loop(0, types.shape(panel.type)[0], 1, totals) as loop:
         pairs = zip(row_of(b, panel, loop.index, types.count(type)), loop.carried)

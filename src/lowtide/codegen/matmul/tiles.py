@@ -7,7 +7,7 @@ from lowtide.dialects.core import Type
 from lowtide.target import Target
 
 MAX_ROWS = 8
-"""Each row needs an address register."""
+"""The most rows in a register tile, since each row needs an address register."""
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ def _lanes(target: Target, element: Type) -> int:
 
 
 def block_tile(target: Target, rows: int, columns: int, element: Type) -> Tile:
-    """For blocks that are in the first-level cache, with a width that divides theirs.
+    """Returns the register tile for blocks that are in the first-level cache, with a width that divides theirs.
 
-    Enough accumulators to hide the latency of a multiply-add, leaving registers for the operands.
+    It has enough accumulators to hide the latency of a multiply-add, leaving registers for the operands.
     """
     lanes = min(_lanes(target, element), columns & -columns)
     accumulators, wide = (16, 4) if target.registers == 32 else (12, 2)
@@ -37,7 +37,9 @@ def block_tile(target: Target, rows: int, columns: int, element: Type) -> Tile:
 
 
 def panel_tile(target: Target, columns: int | None, element: Type) -> Tile:
-    """For padded panels that stream from the second-level cache: as many accumulators as fit, and little padding."""
+    """Returns the register tile for padded panels that stream from L2: as many accumulators as fit, and
+    little padding.
+    """
     lanes, (accumulators, wide) = _lanes(target, element), (24, 4) if target.registers == 32 else (12, 2)
     needed = wide if columns is None else -(-columns // lanes)
     vectors = min(range(wide, 0, -1), key=lambda each: -(-needed // each) * (each + 0.25))

@@ -9,7 +9,7 @@ from lowtide.rewrite.builder import Builder
 
 
 def window(b: Builder, source: Value, corner: Sequence[Index], sizes: Mapping[int, int]) -> Value:
-    """A view from `corner` on, with the given size along some axes, in ascending order. It has no others."""
+    """Returns a view that starts at `corner` and keeps only the axes in `sizes`, which must be in ascending order."""
     strides, kept = types.strides(source.type), {axis % len(corner): size for axis, size in sizes.items()}
     type = types.memref(tuple(kept.values()), types.element(source.type), tuple(strides[axis] for axis in kept), None)
     extents = [kept.get(axis, 1) for axis in range(len(corner))]

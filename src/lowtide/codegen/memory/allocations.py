@@ -6,7 +6,7 @@ from lowtide.target import CACHE_LINE
 
 
 def static_strides(type: Type) -> list[int]:
-    """Of an allocation."""
+    """Returns the strides of an allocation's type, which are all static."""
     return [stride or 0 for stride in types.strides(type)]
 
 
@@ -17,14 +17,14 @@ def buffer_size(buffer: Value) -> int:
 
 
 def allocation(buffer: Value) -> Value:
-    """The allocation that a buffer is a view of."""
+    """Returns the allocation that a buffer is a view of."""
     while op := producer(buffer, "memref.reinterpret_cast", control.CAST):
         buffer = op.operands[0]
     return buffer
 
 
 def accesses(buffer: Value) -> list[Use]:
-    """Every use of a buffer's allocation, directly or through views."""
+    """Returns every use of a buffer's allocation, directly or through views."""
     found, stack = [], [allocation(buffer)]
     while stack:
         for use in stack.pop().uses:

@@ -68,7 +68,9 @@ def _copy(
 
 
 def _transpose(b: Builder, rows: list[Value]) -> list[Value]:
-    """Swap the off-diagonal blocks of every 2x2 arrangement of blocks, for blocks of 1, 2, 4 ... elements."""
+    """Transposes a square of vectors, by swapping the off-diagonal blocks of each 2x2 group of size 1, 2, 4
+    and so on.
+    """
     side, block = len(rows), 1
     while block < side:
         upper = [side + n - block if n & block else n for n in range(side)]

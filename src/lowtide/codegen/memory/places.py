@@ -9,13 +9,16 @@ class Places:
         self.size = 0
         self._time = {op: tick for tick, op in enumerate(walk(function))}
         self._live: list[tuple[int, int, int]] = []
-        """Start, end, and the last time of use."""
+        """The start, end and time of last use of each buffer that is still live."""
 
     def last(self, *ops: Operation) -> Operation:
         return max(ops, key=self._time.__getitem__)
 
     def take(self, size: int, first: Operation, last: Operation) -> int:
-        """The lowest offset that is free from one op to the end of another. Ask in the order of the first ops."""
+        """Reserves and returns the lowest offset that is free from `first` to `last`.
+
+        Calls must come in order of `first`.
+        """
         self._live = sorted(entry for entry in self._live if entry[2] >= self._time[first])
         size, offset = -(-size // CACHE_LINE) * CACHE_LINE, 0
         for start, end, _ in self._live:

@@ -8,7 +8,7 @@ from lowtide.dialects.spec import Index, mixed, operand
 
 
 def sizes(value: Value) -> Sequence[Index]:
-    """The extents of a memref or tensor."""
+    """Returns the extents of a memref or tensor."""
     shape = types.shape(value.type)
     if types.DYNAMIC not in shape:
         return shape
@@ -18,18 +18,18 @@ def sizes(value: Value) -> Sequence[Index]:
 
 
 def bounds(memref: Value) -> types.Shape:
-    """The largest extents that a view can have."""
+    """Returns the largest extents that a view can have."""
     return types.shape((operand(op, "source") if (op := producer(memref, "memref.subview")) else memref).type)
 
 
 def unit_axis(memref: Value) -> int | None:
-    """The last axis longer than 1 whose stride is known to be 1."""
+    """Returns the last axis longer than 1 whose stride is known to be 1, or None."""
     pairs = enumerate(zip(bounds(memref), types.strides(memref.type)))
     return max((axis for axis, (size, stride) in pairs if stride == 1 and size != 1), default=None)
 
 
 def is_injective(memref: Value) -> bool:
-    """Whether no two indices of a view are known to share an element."""
+    """Returns whether it is certain that no two indices of a view share an element."""
     axes = [(stride, size) for stride, size in zip(types.strides(memref.type), bounds(memref)) if size != 1]
     if any(stride is None or size == types.DYNAMIC for stride, size in axes):
         return False
@@ -42,7 +42,7 @@ def is_injective(memref: Value) -> bool:
 
 
 def has_rows(memref: Value, *, dense: bool = False) -> bool:
-    """Whether a buffer is contiguous along its last axis, or with `dense`, in row-major order throughout."""
+    """Returns whether a buffer is contiguous along its last axis, or with `dense`, in row-major order throughout."""
     shape = types.shape(memref.type)
     axes = list(zip(shape, types.strides(memref.type), types.row_major(shape)))
     return all(size == 1 or stride == wanted for size, stride, wanted in (axes if dense else axes[-1:]))

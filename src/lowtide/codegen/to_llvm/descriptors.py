@@ -14,7 +14,7 @@ ALLOCATED, ALIGNED, OFFSET, SIZES, STRIDES = range(5)
 
 
 def has_descriptor(type: Type) -> bool:
-    """Whether it is a ranked memref with a strided layout."""
+    """Returns whether a type is a ranked memref with a strided layout."""
     return isinstance(type, types.MemRefType) and len(types.strides(type)) == len(types.shape(type))
 
 
@@ -26,14 +26,14 @@ def descriptor_type(memref: Type) -> Type:
 
 
 def numbers(memref: Type) -> dict[Place, int | None]:
-    """The place of the offset, and of each size and stride, with its value where that is static."""
+    """Returns the descriptor's positions of the offset, sizes and strides, each with its value if that is static."""
     sizes = {(SIZES, axis): None if n == types.DYNAMIC else n for axis, n in enumerate(types.shape(memref))}
     strides = {(STRIDES, axis): stride for axis, stride in enumerate(types.strides(memref))}
     return dict([((OFFSET,), types.offset(memref)), *sizes.items(), *strides.items()])
 
 
 def places(memref: Type) -> list[Place]:
-    """Every field, in the order in which a function takes them."""
+    """Returns the position of every field of the descriptor, in the order in which a function takes them."""
     return [(ALLOCATED,), (ALIGNED,), *numbers(memref)]
 
 
@@ -47,7 +47,7 @@ def extract(b: Builder, whole: Value, place: Place) -> Value:
 
 
 def assemble(b: Builder, type: Type, fields: Iterable[tuple[Place, Index]], blank: str = "poison") -> Value:
-    """A struct with these fields. They are drawn one at a time, so each is computed just before it is put in."""
+    """Builds a struct from its fields. They are drawn one at a time, so each is computed just before it is inserted."""
     whole: Value = b.op(f"llvm.mlir.{blank}", [], [type]).results[0]
     for place, field in fields:
         if isinstance(field, int):

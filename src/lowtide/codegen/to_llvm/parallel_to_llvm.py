@@ -42,7 +42,7 @@ class _Scope:
     context: Context
     function: Operation
     record: Value
-    """The team, or in a task its thread's arena."""
+    """The pointer to the team, or inside a task to its thread's arena."""
     numbers: "count[int]"
 
 

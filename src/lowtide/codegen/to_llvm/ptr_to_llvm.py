@@ -42,7 +42,7 @@ def ptr_to_llvm(module: ModuleOp, context: Context) -> None:
         return op.name not in SPECS or not convert.changes(op)
 
     convert = TypeConverter(*TYPE_RULES)
-    tolerated = ("ptr.from_ptr",) * context.exporting
+    tolerated = ("ptr.from_ptr",) if context.exporting else ()
     if context.exporting:
         fold_round_trips(module)
     Conversion(rules, ConversionTarget({"ptr", *_CASTS}, (), is_legal, tolerated), convert, retypes).run(module)
@@ -105,7 +105,7 @@ def add(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
 
 @rules.on(*_ACCESSES)
 def access(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    """Without an alignment of its own, an access has that of one element."""
+    """Converts a load or store. One without an alignment gets that of one element."""
     if declined := _unconvertible(op, conversion):
         return declined
     name, operands = _ACCESSES[op.name], conversion.operands(b, op)
@@ -135,7 +135,9 @@ def difference(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
 
 @rules.on("ptr.type_offset")
 def type_offset(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    """The address of element 1 of an array at null, which leaves padding to the target's data layout."""
+    """Computes a type's size as the address of element 1 of an array at null, which leaves padding to the
+    data layout.
+    """
     element, type = conversion.convert(prop(op, "elementType")), conversion.result_type(op)
     if types.is_tensor(element) or types.is_memref(element):
         return Declined(f"{element} has no size in LLVM")

@@ -9,7 +9,7 @@ from lowtide.dialects.spec import Index
 from lowtide.rewrite.builder import Builder
 
 MAX_SHUFFLED_STEP = 4
-"""Up to this many elements from lane to lane, a longer masked access and a shuffle beat a gather."""
+"""The largest step between lanes, in elements, for which a longer masked access and a shuffle beat a gather."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class VectorAccess:
     first: Value
     """The address of lane 0."""
     step: Index | None
-    """In bytes; None if the addresses are not linear."""
+    """The bytes from one lane's address to the next, or None if the addresses are not linear."""
     addresses: Callable[[], Value]
     mask: Value | None
 
@@ -54,7 +54,10 @@ class VectorAccess:
         strided: Callable[[Value, Type, Sequence[int], Value | None], Sequence[Value]],
         anywhere: Callable[[Value], Sequence[Value]],
     ) -> Sequence[Value]:
-        """`strided` gets a span of memory, the element of it that each lane has, and the span's mask."""
+        """Chooses the access by the step.
+
+        `strided` gets a span of memory, each lane's element in it, and the span's mask.
+        """
         b, width, size = self.b, types.count(self.type), types.size(self.type)
         live = self.mask or b.constant(1, types.vector(width, types.i1))
 

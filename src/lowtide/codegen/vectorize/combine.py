@@ -17,7 +17,7 @@ def _identity(block: Block) -> Number | None:
 
 
 class Combiner:
-    """Works on *partials*: a vector for each result. If the combiner has no known identity, one more vector
+    """Combines partial results, each a vector for every result. If the combiner has no known identity, one more vector
     says which lanes hold anything yet.
     """
 
@@ -58,7 +58,7 @@ class Combiner:
         return partial
 
     def prefixes(self, partial: Sequence[Value]) -> Sequence[Value]:
-        """Each lane combined with all those before it."""
+        """Returns the inclusive scan of a partial result: each lane combined with all those before it."""
         width, distance = types.count(partial[0].type), 1
         while distance < width:
             lanes = range(width - distance, 2 * width - distance)

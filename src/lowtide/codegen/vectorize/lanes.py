@@ -40,7 +40,7 @@ Step = int | Unknown
 class Form:
     step: Step
     exact: bool = True
-    """Within a run, it does not wrap around as a signed number."""
+    """Whether the value is known not to wrap around, as a signed number, within a run."""
     cuts: bool = False
 
 
@@ -49,7 +49,7 @@ UNIFORM, VARYING = Form(0), Form(Unknown.VARYING)
 
 class Lanes:
     def __init__(self, bodies: Sequence[Block]) -> None:
-        """Each block has the loop's index as its first argument."""
+        """Classifies the values of a loop's blocks, each of which has the loop's index as its first argument."""
         self._blocks = bodies
         self._forms: dict[Value, Form] = {}
         self.planned: list[Operation] = []
@@ -91,7 +91,7 @@ class Lanes:
                 visit(op, False)
 
     def _worth_cutting(self) -> set[Operation]:
-        """The ops behind the addresses that turn out linear and the masks that turn out uniform."""
+        """Returns the ops behind the addresses that turn out linear and the masks that turn out uniform."""
         names = {"ptr.load": ["ptr"], "ptr.store": ["ptr"], "scf.if": ["condition"], "rt.check_access": ["ptr", "mask"]}
         ops = [op for block in self._blocks for op in walk(block, *names)]
         stack = [x for op in ops for name in names[op.name] if self.form(x := operand(op, name)) != VARYING]

@@ -20,10 +20,10 @@ rules = Rules[Target]()
 State = Sequence[Value]
 
 MAX_STEP = 1 << 41
-"""In bytes: further than any storage reaches, yet small enough that a run's span cannot overflow."""
+"""The largest step in bytes: further than any storage reaches, yet so small that a run's span cannot overflow."""
 SHORT_ROW = 256
 STREAMING, LIGHT = 12, 2 * DEAR
-"""Costs of a body, apart from its addresses."""
+"""The most that a body may cost, apart from its addresses, to count as streaming and as light."""
 
 _SUPPORTED = ("scf.if", "ptr.store", "arith.constant", "ub.poison", "rt.arena")
 
@@ -59,7 +59,7 @@ class _Map:
         lanes = target.lanes * 32 // min(max((types.size(x.type) for x in data), default=4) * 8, 32)
         self.width, self.wide = min(lanes, bound), min(lanes * self.unrolling(target), bound)
         top = [inner for inner in self.blocks[0].ops if inner not in planned]
-        self.gates = list(
+        self.uniform_masks = list(
             dict.fromkeys(
                 operand(i, "condition") for i in top if i.name == "scf.if" and step(operand(i, "condition")) == 0
             )
@@ -72,10 +72,13 @@ class _Map:
             and step(operand(each, "ptr")) is not Unknown.VARYING
             and step(operand(each, "origin")) == step(operand(each, "mask")) == 0
         ]
-        """The checks for which a run's two ends are enough."""
+        """The bounds checks that need to test only the two ends of a run."""
 
     def unrolling(self, target: Target) -> int:
-        """Arithmetic needs several vectors in flight, as registers allow. Plain streaming is quickest in order."""
+        """Returns the unroll factor.
+
+        Arithmetic needs several vectors in flight, but plain streaming is quickest in order.
+        """
         most = target.registers // 8
         if walk(self.op, "rt.atomic_rmw") or (self.op.name == "simd.map" and self.weight <= STREAMING):
             return 1
@@ -101,7 +104,10 @@ class _Map:
     # What they share.
 
     def emit(self) -> State:
-        """Along a short row, finding the runs could cost more than the work. So first try for one whole run."""
+        """Emits the loop.
+
+        A short row is first tried as one whole run, since finding runs could cost more than the work.
+        """
         b, parent = self.b, self.op.parent_op()
         is_short_row = parent is not None and simd.ROWS in parent.attributes and self.bound <= SHORT_ROW
         if not (is_short_row and self.lanes.has_cuts and self.weight <= LIGHT):
@@ -113,7 +119,7 @@ class _Map:
             return self.finish(self.sweep(run, b.index(self.bound), 1, self.start()))
 
         lengths = (b.compare("eq", each, self.bound) for each in (self.count, run.length))
-        is_whole = b.all(*lengths, *map(run.first, self.gates))
+        is_whole = b.all(*lengths, *map(run.first, self.uniform_masks))
         return b.branch(is_whole, whole_row, self.in_runs)
 
     def in_runs(self) -> State:
@@ -128,9 +134,9 @@ class _Map:
         return Run(self.b, self.lanes, [block.args[0] for block in self.blocks], start, self.count)
 
     def sweep(self, run: Run, stop: Value, is_on: int, initial: State) -> State:
-        """Wide vectors, with every gate known to be on or off."""
+        """Emits the unrolled loop over whole vectors, for when the uniform masks are all on or all off."""
         b = self.b
-        known = dict.fromkeys(self.gates, b.constant(is_on, types.i1))
+        known = dict.fromkeys(self.uniform_masks, b.constant(is_on, types.i1))
         with b.loop(0, stop, self.wide, self.enter_wide(initial)) as loop:
             loop.next = self.step(Widener(b, self.wide, run, loop.index, known, self.checks), loop.carried, None)
         return self.leave_wide(initial, loop.results)
@@ -139,17 +145,17 @@ class _Map:
         b, run = self.b, self.head(start)
         self.check_run(run)
         whole = b.apply("arith.andi", run.length, -self.wide)
-        gates = [run.first(gate) for gate in self.gates]
+        uniform_masks = [run.first(mask) for mask in self.uniform_masks]
 
         def sweep(is_on: int) -> State:
             return [whole, *self.sweep(run, whole, is_on, initial)]
 
         def otherwise() -> State:
-            all_off = b.all(*map(b.negate, gates)) if len(gates) > 1 else b.constant(1, types.i1)
+            all_off = b.all(*map(b.negate, uniform_masks)) if len(uniform_masks) > 1 else b.constant(1, types.i1)
             return b.branch(all_off, lambda: sweep(0), lambda: [b.index(0), *initial])
 
-        done, *state = b.branch(b.all(*gates), lambda: sweep(1), otherwise)
-        if len(gates) > 1 or constant_int(b.sub(run.length, whole)) != 0:
+        done, *state = b.branch(b.all(*uniform_masks), lambda: sweep(1), otherwise)
+        if len(uniform_masks) > 1 or constant_int(b.sub(run.length, whole)) != 0:
             with b.loop(done, run.length, self.width, state) as loop:
                 left = b.sub(run.length, loop.index)
                 widener = Widener(b, self.width, run, loop.index, {}, self.checks)
@@ -191,7 +197,7 @@ class _Reduce(_Combining):
 
 
 class _Scan(_Combining):
-    """The state is the result so far, in every lane."""
+    """Vectorizes a scan. Its state is the result so far, in every lane."""
 
     def unrolling(self, target: Target) -> int:
         return 1

@@ -9,7 +9,10 @@ from lowtide.rewrite.builder import Builder
 
 
 class Run:
-    """If there are cuts, its length means something only for a `start` below `count`."""
+    """Computes a run's first lane and its length.
+
+    If the loop is cut, the length is valid only for `start` < `count`.
+    """
 
     def __init__(self, b: Builder, lanes: Lanes, indices: list[Value], start: Value, count: Value) -> None:
         self.lanes = lanes
@@ -17,7 +20,7 @@ class Run:
         self._first = dict.fromkeys(indices, start)
         self._steps: dict[Value, Value] = {}
         self._limits: list[Value] = []
-        """Unsigned: how many more lanes after the first some op stays linear for."""
+        """For each op that ends a run, the unsigned number of lanes after the first for which it stays linear."""
         for op in lanes.planned:
             b.clone(op, self._first)
             form = lanes.form(op.results[0])
@@ -41,7 +44,10 @@ class Run:
         return step if isinstance(step, int) else self._steps[value]
 
     def advance(self, b: Builder, value: Value, start: Value, lanes: Value) -> Value:
-        """What a linear value that is `start` in one lane becomes some lanes on. `lanes` may be a vector."""
+        """Returns what a linear value that is `start` in one lane has become `lanes` lanes on.
+
+        `lanes` may be a vector.
+        """
         if ptr.is_pointer(value.type):
             return b.advance(start, b.mul(lanes, self.step(value)))
         return b.add(start, b.mul(b.cast(lanes, value.type), b.cast(self.step(value), value.type)))
@@ -84,7 +90,9 @@ class Run:
         sign, step = predicate[0], self.step(moving)
         assert isinstance(step, int)
         self._until_wrap(moving, signed=sign == "s")
-        low, high = (self.first(moving), self.first(fixed))[:: 1 if step > 0 else -1]
+        low, high = self.first(moving), self.first(fixed)
+        if step <= 0:
+            low, high = high, low
         # Does the result flip when `moving` reaches `fixed`, or only once it has passed?
         on_arrival = (predicate[1:] in ("lt", "ge")) == (step > 0)
         ahead = b.compare(sign + ("lt" if on_arrival else "le"), low, high)

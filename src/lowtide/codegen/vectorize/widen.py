@@ -15,7 +15,7 @@ from lowtide.target import CACHE_LINE
 
 
 class Widener:
-    """Vector code for `width` lanes from `offset` in a run. Without a run, only the arguments vary."""
+    """Emits vector code for `width` lanes from `offset` in a run. Without a run, only the arguments vary."""
 
     def __init__(
         self,
@@ -32,7 +32,7 @@ class Widener:
         self._skipped = {*done, *(run.lanes.planned if run else ())}
 
     def emit(self, block: Block, arguments: Mapping[Value, Value], mask: Value | None) -> list[Value]:
-        """The block's yielded values, as vectors. Lanes outside the mask have no effects."""
+        """Emits a block and returns what it yields, as vectors. Lanes outside the mask have no effects."""
         self._values.update(arguments)
         return [self.vector(value) for value in self._block(block, mask)]
 

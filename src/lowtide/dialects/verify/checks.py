@@ -16,7 +16,7 @@ CHECKS: dict[str, list[Check]] = defaultdict(list)
 
 
 class Invalid(Exception):
-    """What is wrong with an op, worded to follow its name."""
+    """Says what is wrong with an op, in words that follow its name."""
 
 
 def require(condition: object, problem: str) -> None:
@@ -53,7 +53,7 @@ _KINDS: dict[str, Callable[[Type], bool]] = {
 
 
 def _constrain(ops: Sequence[str], **kinds: str) -> None:
-    """Say what kind of type some variables of the ops' signatures stand for."""
+    """Adds a check that some type variables of the ops' signatures stand for the given kinds of type."""
 
     @checks(*ops)
     def check(op: Operation) -> None:

@@ -21,7 +21,9 @@ def flow_sizes(op: Operation) -> None:
 
 @checks(*names("tensor", "collapse_shape expand_shape"))
 def reassociation(op: Operation) -> None:
-    many, few = map(shape, ends(op)[:: 1 if op.name == "tensor.collapse_shape" else -1])
+    many, few = map(shape, ends(op))
+    if op.name != "tensor.collapse_shape":
+        many, few = few, many
     groups = prop(op, "reassociation")
     axes = [axis for group in groups for axis in group]
     require(
@@ -94,12 +96,14 @@ def softmax(op: Operation) -> None:
     source, output = op.operand_types
     require(types.is_float(source) and types.can_cast(source, output), "needs floats of one type and shape")
     require(0 <= prop(op, "dimension") < len(shape(source)), "needs a dimension that its input has")
-    require(list(op.result_types) == [output] * types.is_tensor(output), "needs a result like its output")
+    require(list(op.result_types) == ([output] if types.is_tensor(output) else []), "needs a result like its output")
 
 
 @checks("linalg.pack", "linalg.unpack")
 def packing(op: Operation) -> None:
-    plain, packed = op.operand_types[:2][:: 1 if op.name == "linalg.pack" else -1]
+    plain, packed = op.operand_types[:2]
+    if op.name != "linalg.pack":
+        plain, packed = packed, plain
     rank, tiled, order = len(shape(plain)), prop(op, "inner_dims_pos"), prop(op, "outer_dims_perm", ())
     require(
         types.is_tensor(plain) and types.is_tensor(packed) and element(plain) == element(packed),

@@ -47,7 +47,9 @@ def _visit(op: Operation, visible: set[Value], symbols: dict[str, Operation]) ->
 
 
 def _visit_region(op: Operation, region: Region, visible: set[Value], symbols: dict[str, Operation]) -> None:
-    """Goes down the dominator tree, with the values of the blocks above in sight."""
+    """Verifies a region in the order of its dominator tree, so that only the values of dominating blocks are
+    visible.
+    """
     if region.first_block is None:
         return
     children = _dominator_tree(region)
@@ -75,7 +77,10 @@ def _fail(op: Operation, message: str) -> Error:
 
 
 def _dominator_tree(region: Region) -> dict[Block, list[Block]]:
-    """The children of each block, by the algorithm of Cooper, Harvey and Kennedy. Unreachable blocks come last."""
+    """Returns the children of each block, by the algorithm of Cooper, Harvey and Kennedy.
+
+    Unreachable blocks come last.
+    """
     if region.first_block is region.last_block:
         return {}
     order = control.reverse_postorder(region)

@@ -13,7 +13,7 @@ from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
 
 Selector = Callable[[Type], bool]
-"""Says which float types a pass is to take away."""
+"""A predicate that picks the float types that a pass is to remove."""
 
 COMPUTING = frozenset(
     {f"arith.{name}" for name in (*arith.FLOAT, "negf", "cmpf", "sitofp", "uitofp", "fptosi", "fptoui")}

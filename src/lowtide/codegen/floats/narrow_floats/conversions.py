@@ -73,7 +73,7 @@ def truncate(b: Builder, op: Operation, target: Target) -> Outcome:
 
 
 def _chop_f64(x: Term) -> tuple[Term, Term]:
-    """The bits of the f32 next to x toward zero, and whether it differs from x."""
+    """Returns the bits of x rounded toward zero to f32, and whether that was inexact."""
     nearest = x.convert("arith.truncf", types.f32)
     back = nearest.convert("arith.extf", types.f64)
     return (abs(back) > abs(x)).choose(nearest.bits() - 1, nearest.bits()), back.compare("one", x)
@@ -88,7 +88,10 @@ def _bf16(x: Term, toward_zero: bool) -> Term:
 
 
 def _bf16_by_instruction(x: Term) -> Term:
-    """The instruction flushes subnormals to zero, so a vector that has one takes the long way."""
+    """Rounds to bf16 with AVX-512's instruction.
+
+    That flushes subnormals, so a vector with one is rounded in integers.
+    """
     b, subnormal_class = x.b, 0x20
 
     def is_subnormal(register: Value) -> Value:
@@ -128,6 +131,6 @@ def _from_f32(x: Term, format: Format, toward_zero: bool) -> Term:
 
 @rules.on("arith.bitcast")
 def skip_narrow_float(b: Builder, op: Operation, target: Target) -> Outcome:
-    """What is left of a narrow float by now is a cast from bits and a cast back."""
+    """Merges a bitcast to a narrow float with the bitcast back, which is all that is left of such a type by now."""
     inner = producer(operand(op, "x"), "arith.bitcast")
     return b.value(op.name, inner.operands, op.results[0].type) if inner else Declined("it follows no other bitcast")

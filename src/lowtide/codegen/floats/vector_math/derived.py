@@ -11,7 +11,7 @@ Formula = Callable[..., Term]
 
 
 def _like_identity(formula: Formula) -> Formula:
-    """For f(x) = x + O(x**2), which rounds to x before f64 runs out of digits."""
+    """Wraps a formula for f(x) = x + O(x**2) to run in f64, and to return x itself where x is tiny."""
     return lambda x, target: (abs(x) < 2.0**-25).choose(x, in_f64(formula)(x, target))
 
 

@@ -14,7 +14,7 @@ from lowtide.rewrite.terms import Term
 from lowtide.target import Target
 
 LN2_HIGH = 0.693359375
-"""So few bits that its product with an exponent is exact, with or without a fused multiply-add."""
+"""The leading bits of ln 2, so few that their product with an exponent is exact even without a fused multiply-add."""
 LN2_LOW = -0.00021219444005469057
 PI_HIGH, PI_LOW = float.fromhex("0x1.921fb54p+1"), 1.984187159361081e-09
 ROUNDER, WIDE_ROUNDER = 1.5 * 2**23, 1.5 * 2**52
@@ -60,7 +60,7 @@ def exp2(x: Term, target: Target) -> Term:
 
 
 def _logarithm(x: Term, finish: Callable[[Term, Term], Term]) -> Term:
-    """`finish` gets n and log(m), where x = m * 2**n and m is near 1."""
+    """Splits x into m * 2**n with m near 1, and returns what `finish` makes of n and log(m)."""
     element = types.element(x.type)
     is_wide = types.bits(element) == 64
     mantissa, smallest = (52, 2.0**-1022) if is_wide else (23, 2.0**-126)
@@ -102,7 +102,7 @@ def tanh(x: Term, target: Target) -> Term:
 
 
 def _sine(x: Term, phase: float, name: str) -> Term:
-    """sin(x + phase * pi). The argument is reduced in f64, which is exact enough up to 2**24."""
+    """Returns sin(x + phase * pi). The argument is reduced in f64, which is exact enough up to 2**24."""
     b, rounder = x.b, WIDE_ROUNDER
 
     def inline() -> Term:

@@ -31,7 +31,7 @@ def inline_formula(b: Builder, op: Operation, target: Target) -> Outcome:
 @rules.on(*math.TRANSCENDENTAL, "arith.remf", "rt.libm")
 def library_call(b: Builder, op: Operation, target: Target) -> Outcome:
     type = op.results[0].type
-    name = _C_NAMES.get(op.name, op.name.removeprefix("math.")) + "f" * (types.bits(type) == 32)
+    name = _C_NAMES.get(op.name, op.name.removeprefix("math.")) + ("f" if types.bits(type) == 32 else "")
     return call_libm(b, prop(op, "callee", name), op.operands, type)
 
 
@@ -42,7 +42,10 @@ def reciprocal_root(b: Builder, op: Operation, target: Target) -> Outcome:
 
 @rules.on(*(f"arith.{name}" for name in DIVISIONS))
 def divide_as_floats(b: Builder, op: Operation, target: Target) -> Outcome:
-    """No vector unit divides integers, but f64 holds any quotient of 32-bit numbers closely enough to truncate."""
+    """Divides vectors of integers of up to 32 bits in f64, which is exact after truncation.
+
+    No vector unit divides them.
+    """
     x, y = (Term(b, each) for each in op.operands)
     if not types.is_vector(x.type) or types.bits(x.type) > 32 or constant(y.value) is not None:
         return Declined("LLVM does as well")
@@ -55,7 +58,7 @@ def divide_as_floats(b: Builder, op: Operation, target: Target) -> Outcome:
 
 @rules.on("arith.minnumf", "arith.maxnumf")
 def range_instruction(b: Builder, op: Operation, target: Target) -> Outcome:
-    """x86's own minimum and maximum do not skip NaN, so LLVM needs three instructions."""
+    """Uses AVX-512's `vrange` for a minimum or maximum that skips NaN, for which LLVM needs three instructions."""
     type = op.results[0].type
     if not target.has_avx512 or types.bits(type) != 32 or types.count(type) < 16:
         return Declined("there is no such instruction")

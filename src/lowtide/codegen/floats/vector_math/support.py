@@ -27,7 +27,7 @@ def any_lane(b: Builder, condition: Value) -> Value:
 
 
 def per_register(b: Builder, lanes: int, operands: Sequence[Value], build: Callable[..., Value]) -> Value:
-    """Apply something that exists only for vectors of `lanes` elements to longer ones."""
+    """Applies an operation that exists only for vectors of `lanes` elements to longer ones, a register at a time."""
     half = types.count(operands[0].type) // 2
     if half < lanes:
         return build(*operands)
@@ -37,7 +37,7 @@ def per_register(b: Builder, lanes: int, operands: Sequence[Value], build: Calla
 
 
 def times_power_of_two(x: Term, n: Term, target: Target) -> Term:
-    """x * 2**n, rounded once, for x near 1 and a whole float n of up to twice the largest exponent."""
+    """Returns x * 2**n, rounded once, for x near 1 and a whole float n of up to twice the largest exponent."""
     b, element = x.b, types.element(x.type)
     width = types.bits(element)
     lanes = 512 // width
