@@ -5,9 +5,8 @@ import pytest
 from click.testing import CliRunner
 from support import run_script
 
+from lowtide import opt
 from lowtide.cli.main import main
-from lowtide.frontends.tensor import pipeline as tensor_pipeline
-from lowtide.frontends.triton import pipeline as triton_pipeline
 
 ROOT = Path(__file__).parents[1]
 
@@ -19,9 +18,7 @@ def test_the_readme_example_prints_what_it_says(tmp_path):
 
 def test_the_architecture_page_names_only_passes_that_exist():
     named = set(re.findall(r"`([a-z]+(?:-[a-z0-9]+)+)`", (ROOT / "docs/architecture.md").read_text()))
-    assert named and named <= {
-        each.name for each in (*triton_pipeline.TRITON, *tensor_pipeline.TENSORS_TO_FLOW, *tensor_pipeline.FLOW_TO_LLVM)
-    }
+    assert named and named - set(opt.PASSES) <= {"lowtide-opt"}
 
 
 def test_every_link_leads_somewhere():
