@@ -35,7 +35,8 @@ class Tally:
 def main(folder: Path, arguments: tuple[str, ...], every: int) -> None:
     os.environ["TRITON_DEFAULT_BACKEND"] = "cpu"
     files, tally = [str(folder / f"unit/language/test_{name}.py") for name in SUITES], Tally(every)
-    status = pytest.main([*files, "--device=cpu", "-q", "--tb=no", "-p", "no:cacheprovider", *arguments], [tally])
+    options = ["--device=cpu", "-q", "--tb=no", "--disable-warnings", "-p", "no:cacheprovider"]
+    status = pytest.main([*files, *options, *arguments], [tally])
     cases = sum(tally.outcomes.values(), Counter[str]())
     whole = sum(1 for each in tally.outcomes.values() if each["passed"] and not each["failed"])
     skipped = sum(1 for each in tally.outcomes.values() if set(each) == {"skipped"})
