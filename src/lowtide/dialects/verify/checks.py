@@ -47,6 +47,7 @@ _KINDS: dict[str, Callable[[Type], bool]] = {
     "a memref": types.is_memref,
     "a ranked memref": lambda type: isinstance(type, types.MemRefType),
     "a pointer": lambda type: ptr.is_pointer(type) or llvm_types.is_pointer(type),
+    "an integer or a pointer": lambda type: types.is_integer(type) or llvm_types.is_pointer(type),
     "a Triton pointer": tt.is_pointer,
     "a block pointer": tt.is_block_pointer,
 }
@@ -67,7 +68,9 @@ def _constrain(ops: Sequence[str], **kinds: str) -> None:
 _INTEGER_MATH = ("absi", "ctlz", "ctpop", "cttz", "ipowi")
 _FLOAT_MATH = [name[5:] for name in SPECS if name.startswith("math.") and name[5:] not in _INTEGER_MATH]
 _ACCESSES = "load store masked_load masked_store gather scatter"
-_constrain(names("arith", (*arith.WRAPPING, *arith.INTEGER, "cmpi")) + names("math", _INTEGER_MATH), T="an integer")
+_constrain(names("arith", (*arith.WRAPPING, *arith.INTEGER)) + names("math", _INTEGER_MATH), T="an integer")
+_constrain(["arith.cmpi"], T="an integer")
+_constrain(["llvm.icmp"], T="an integer or a pointer")
 _constrain(names("arith", (*arith.FLOAT, "negf", "cmpf")) + names("math", _FLOAT_MATH), T="a float")
 _constrain(names("arith", "extsi extui trunci index_cast index_castui"), T="an integer", U="an integer")
 _constrain(names("arith", "extf truncf"), T="a float", U="a float")
