@@ -76,8 +76,8 @@ def cast_of_view(b: Builder, op: Operation, _: None) -> Outcome:
 
 
 @dataclass(frozen=True)
-class _Offset:
-    """`base` + `bytes` + the sum of each index times its step."""
+class PointerOffset:
+    """A pointer, written as `base` plus `bytes` plus the sum of each index times its step in bytes."""
 
     base: Value
     bytes: int
@@ -108,22 +108,29 @@ def _is_flat(type: Type) -> bool:
     )
 
 
-def _longest_chain(pointer: Value, size: int) -> _Offset | None:
-    """The most steps back from a pointer whose sum is known to be a whole number of elements."""
-    best, offset = None, _Offset(pointer, 0, {})
+def offsets_from_bases(pointer: Value) -> list[PointerOffset]:
+    """Returns the pointer's offset from itself, then from each earlier pointer in its chain of single-index GEPs."""
+    found = [offset := PointerOffset(pointer, 0, {})]
     while (gep := producer(offset.base, GEP)) and len(llvm.indices(gep)) == 1 and _is_flat(prop(gep, "elem_type")):
         (index,), step = llvm.indices(gep), llvm_types.allocation_size(prop(gep, "elem_type"))
         number, steps = _number(index), dict(offset.steps)
         if number is None and isinstance(index, Value):
             steps[index] = steps.get(index, 0) + step
-        offset = _Offset(operand(gep, "base"), offset.bytes + (number or 0) * step, steps)
-        if offset.is_multiple_of(size) and (steps or offset.bytes >= 0):
-            best = offset
-    return best
+        found.append(offset := PointerOffset(operand(gep, "base"), offset.bytes + (number or 0) * step, steps))
+    return found
 
 
-def _elements(b: Builder, offset: _Offset, size: int) -> Value:
-    """The dynamic part of an offset. The bytes are summed before the one division, which is exact."""
+def foldable_offset(pointer: Value, size: int) -> PointerOffset | None:
+    """Returns the offset from the earliest base that is known to be a whole number of elements away, if there is one.
+
+    A negative constant does not count, since it would be a subscript outside the memref.
+    """
+    earliest_first = reversed(offsets_from_bases(pointer)[1:])
+    return next((x for x in earliest_first if x.is_multiple_of(size) and (x.steps or x.bytes >= 0)), None)
+
+
+def variable_part(b: Builder, offset: PointerOffset, size: int) -> Value:
+    """Returns the offset without its constant, in elements. The bytes are summed before the one, exact, division."""
     unit = gcd(size, *offset.steps.values())
     terms = (b.mul(b.index(index), step // unit) for index, step in reversed(offset.steps.items()))
     return b.div(reduce(b.add, terms, b.index(0)), size // unit)
@@ -147,7 +154,7 @@ def absorb_steps(b: Builder, op: Operation, _: None) -> Outcome:
     if not view or len(types.shape(memref.type)) != 1 or not types.has_identity_layout(memref.type):
         return Declined("it is not an access to a plain array behind a pointer")
     size = llvm_types.allocation_size(element)
-    if (offset := _longest_chain(operand(view, "source"), size)) is None:
+    if (offset := foldable_offset(operand(view, "source"), size)) is None:
         return Declined("its pointer is not known to have moved by whole elements")
     array = b.value(TO_MEMREF, [offset.base], types.plain_memref([types.DYNAMIC], element, memref.type))
     indices, shift = list(groups["indices"]), offset.bytes // size
@@ -163,7 +170,7 @@ def absorb_steps(b: Builder, op: Operation, _: None) -> Outcome:
             op.operands = [*stored, array, *indices]
             return CHANGED
         indices = [b.value("affine.apply", [indices], types.index, map=map)]
-    at = b.add(_elements(b, offset, size), b.add(indices[0], shift))
+    at = b.add(variable_part(b, offset, size), b.add(indices[0], shift))
     if map:
         return b.op(op.name.replace("affine", "memref"), [stored, array, at], op.result_types).results
     op.operands = [*stored, array, at]

@@ -11,7 +11,7 @@ from pathlib import Path
 from lowtide import text
 from lowtide.dialects.core import ModuleOp, body
 from lowtide.errors import Error
-from lowtide.frontends.c import clang
+from lowtide.frontends.c import clang, pipeline
 from lowtide.frontends.c.emit.nest_to_affine import nest_to_affine
 from lowtide.frontends.c.importer.importer import Imported, import_function, import_loop
 from lowtide.frontends.c.importer.llvm_text import Module
@@ -22,7 +22,7 @@ from lowtide.frontends.c.optimise import limited_effort
 from lowtide.passes.canonicalize import canonicalize
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.functions import add_function
-from lowtide.rewrite.passes import Context
+from lowtide.rewrite.passes import Context, run_passes
 from lowtide.runtime import host
 
 
@@ -60,6 +60,7 @@ class _Exporter:
     def add(self, name: str, read: Callable[[], Imported], is_whole: bool) -> bool:
         try:
             imported = read()
+            run_passes(pipeline.POINTERS_TO_SUBSCRIPTS, imported.module, Context(host.target()))
             results = list(imported.outputs.values())
             with limited_effort():
                 block = nest_to_affine(imported.function, results)

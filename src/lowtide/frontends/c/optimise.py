@@ -1,14 +1,14 @@
-"""Optimises one nest, or says why it is better left alone."""
+"""The pass `optimise-nests` models, schedules and emits each nest, or says why it is better left alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from threading import Lock
 
 import islpy as isl
 
-from lowtide.dialects import llvm_types, ptr
-from lowtide.dialects.core import Block, Operation, body
+from lowtide.dialects import control, llvm_types, ptr
+from lowtide.dialects.core import Block, ModuleOp, Operation, body, position
+from lowtide.dialects.spec import prop
 from lowtide.frontends.c.emit import checks, gates
 from lowtide.frontends.c.emit.emit import Emitter
 from lowtide.frontends.c.emit.values import Evaluator, machine_type
@@ -16,11 +16,12 @@ from lowtide.frontends.c.model import costs
 from lowtide.frontends.c.model.dependences import Dependences
 from lowtide.frontends.c.model.extract import extract
 from lowtide.frontends.c.model.model import Local, Nest, Unsupported
+from lowtide.frontends.c.outcomes import GATE_SUFFIX, LOOPS_SUFFIX, left_alone
 from lowtide.frontends.c.schedule import remarks
 from lowtide.frontends.c.schedule.schedule import schedule
 from lowtide.rewrite.builder import Builder
-from lowtide.rewrite.passes import Remark
-from lowtide.target import Target
+from lowtide.rewrite.functions import add_function
+from lowtide.rewrite.passes import Context, Remark
 
 MAX_STATEMENTS, MAX_EFFORT = 40, 3_000_000
 """Effort is isl's own count of its steps, so the result does not depend on the machine's speed."""
@@ -55,39 +56,50 @@ def _is_exhausted() -> bool:
     return False
 
 
-@dataclass(frozen=True)
-class Outcome:
-    missed: Sequence[Remark]
-    done: Sequence[Remark] = ()
-    gate: Block | None = None
-    """The body of a function that stops at an `rt.assert` if the nest is too small to gain."""
-    code: Block | None = None
-    """The new nest, for when the gate has passed. It too may stop at an `rt.assert`, before it writes anything."""
+def optimise_nests(module: ModuleOp, context: Context) -> None:
+    """Adds a gate and a function of new loops for each nest that gains, and a remark for each loop.
+
+    The original function stays, since it runs whenever a run-time test fails. Each new function takes one more pointer:
+    the gate's is to the credit, and the other's is to an i32 that gets any value for `errno`.
+    """
+    for function in control.functions(module):
+        try:
+            with limited_effort():
+                blocks = _optimise(function, context)
+        except Unsupported as reason:
+            context.remarks.append(left_alone(position(function), str(reason), is_refusal=True))
+            continue
+        for suffix, block in blocks.items():
+            add_function(Builder(body(module)), prop(function, "sym_name") + suffix, block)
 
 
-def optimise(function: Operation, target: Target) -> Outcome:
-    """Each new function has one more pointer: to the gate's credit, or to an i32 that gets any value for `errno`."""
-    with limited_effort():
-        nest = extract(function)
-        _check_size(nest)
-        dependences = Dependences(nest)
-        plan = schedule(nest, dependences)
-        changes = remarks.changes(plan)
-        if (gain := gates.gain(nest, plan, remarks.is_restructured(changes))) is None:
-            return Outcome(remarks.unchanged(nest, dependences, {}, "it is already in its best order"))
+def _optimise(function: Operation, context: Context) -> dict[str, Block]:
+    """Returns the body of each new function by the suffix of its name, or nothing if the nest would not gain."""
+    nest = extract(function)
+    _check_size(nest)
+    dependences = Dependences(nest)
+    plan = schedule(nest, dependences)
+    changes = remarks.changes(plan)
+    if (gain := gates.gain(nest, plan, remarks.is_restructured(changes))) is None:
+        context.remarks += remarks.unchanged(nest, dependences, {}, "it is already in its best order")
+        return {}
+    if not gates.emit(gate := _begin(function, nest), gain):
+        context.remarks += remarks.unchanged(nest, dependences, {}, "it is too small to gain anything")
+        return {}
 
-        if not gates.emit(gate := _begin(function, nest), gain):
-            return Outcome(remarks.unchanged(nest, dependences, {}, "it is too small to gain anything"))
-        e = _begin(function, nest)
-        with e.assuming(gain.condition):
-            checks.check_ranges(e, nest)
-            checks.check_arrays(e, nest, dependences.layouts)
-            Emitter(e, target, e.b.block.args[-1]).emit(nest, plan)
-        missed = remarks.unchanged(nest, dependences, changes, "other loops of the nest get the threads and vectors")
+    e = _begin(function, nest)
+    with e.assuming(gain.condition):
+        checks.check_ranges(e, nest)
+        checks.check_arrays(e, nest, dependences.layouts)
+        Emitter(e, context.target, e.b.block.args[-1]).emit(nest, plan)
     for each in (gate, e):
         each.b.op("func.return")
-    done = [Remark(loop.position, ", ".join(texts)) for loop, texts in changes.items()]
-    return Outcome(missed, [*done, *(Remark(each, "unrolled") for each in nest.unrolled)], gate.b.block, e.b.block)
+    context.remarks += [
+        *(Remark(loop.position, ", ".join(texts)) for loop, texts in changes.items()),
+        *(Remark(each, "unrolled") for each in nest.unrolled),
+        *remarks.unchanged(nest, dependences, changes, "other loops of the nest get the threads and vectors"),
+    ]
+    return {GATE_SUFFIX: gate.b.block, LOOPS_SUFFIX: e.b.block}
 
 
 def _begin(function: Operation, nest: Nest) -> Evaluator:

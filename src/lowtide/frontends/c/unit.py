@@ -19,9 +19,7 @@ from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
 from lowtide.frontends.c.importer.prepare import prepare, target_of
 from lowtide.frontends.c.model.model import Unsupported
 from lowtide.frontends.c.nests import Nests
-from lowtide.frontends.c.schedule.remarks import left_alone
-from lowtide.rewrite.builder import Builder
-from lowtide.rewrite.functions import add_function
+from lowtide.frontends.c.outcomes import Missed, left_alone
 from lowtide.rewrite.passes import Context, Remark, run_passes
 from lowtide.target import Target
 
@@ -82,14 +80,13 @@ def _try_loop(unit: Unit, graph: Graph, loop: NaturalLoop, stem: str) -> None:
     symbol, target = f"{stem}_{len(unit.replacements)}", target_of(unit.module, graph.function)
     try:
         imported = import_loop(unit.module, graph, loop)
-        outcome = unit.nests.setdefault(target, Nests(target)).add(symbol, imported.function)
+        is_replaced, remarks = unit.nests.setdefault(target, Nests(target, unit.gates)).add(symbol, imported.function)
     except Unsupported as reason:
         unit.missed.append(left_alone(graph.position(unit.module, loop), str(reason)))
         for inner in loop.inner:
             _try_loop(unit, graph, inner, stem)
         return
-    unit.done += outcome.done
-    unit.missed += outcome.missed
-    if outcome.gate:
-        add_function(Builder(body(unit.gates)), f"{symbol}.gate", outcome.gate, "private")
+    unit.done += [each for each in remarks if not isinstance(each, Missed)]
+    unit.missed += [each for each in remarks if isinstance(each, Missed)]
+    if is_replaced:
         unit.replacements.append(Replacement(graph, loop, symbol, imported, target))

@@ -15,6 +15,7 @@ from lowtide.backend.spelling import type_name
 from lowtide.frontends.c.importer.importer import Imported
 from lowtide.frontends.c.importer.llvm_text import LOCAL, Module
 from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
+from lowtide.frontends.c.outcomes import GATE_SUFFIX
 from lowtide.target import Target
 
 CREDIT = "lowtide.credit"
@@ -92,8 +93,9 @@ def _function(graph: Graph, replacements: Sequence[Replacement]) -> str:
             code[after][n] = _rename(code[after][n], {header: join})
         code[entry][:0] = [f"{header}.flag = alloca i32", *(f"{n}.place = alloca {t}" for n, t in outputs.items())]
         arguments = [*map(" ".join, _arguments(each))]
+        gate_arguments = ", ".join([*arguments[:-1], f"ptr @{CREDIT}"])
         code[gate] = [
-            f"{header}.refusal = call i64 @{each.symbol}.gate({', '.join([*arguments[:-1], f'ptr @{CREDIT}'])})",
+            f"{header}.refusal = call i64 @{each.symbol}{GATE_SUFFIX}({gate_arguments})",
             f"{header}.is_large = icmp eq i64 {header}.refusal, 0",
             f"br i1 {header}.is_large, label {modes}, label {header}",
         ]

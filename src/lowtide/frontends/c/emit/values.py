@@ -30,6 +30,7 @@ from lowtide.frontends.c.model.model import (
     iterator,
 )
 from lowtide.frontends.c.schedule.plan import variable
+from lowtide.passes.pointer_folds import GEP
 from lowtide.rewrite.builder import Builder
 
 Cell = tuple[Array, Poly, Type]
@@ -264,6 +265,9 @@ class Evaluator:
             return b.apply("math.sqrt", *operands)
         if expr.name in CALLS:
             return b.value(expr.name, [operands], type, **expr.properties)
+        if expr.name == GEP:  # The folds leave those whose result is no access's address, such as a choice's arm.
+            base, index = operands
+            return b.advance(base, b.mul(b.index(index), llvm_types.allocation_size(expr.properties["elem_type"])))
         if expr.name == "llvm.icmp":
             return b.compare(
                 expr.properties["predicate"], *(b.convert("rt.to_address", x, types.i64) for x in operands)

@@ -12,12 +12,10 @@ from lowtide.dialects.core import Block, ModuleOp, Operation, Type, Value, body,
 from lowtide.frontends.c.importer import instructions
 from lowtide.frontends.c.importer.llvm_text import LOCAL, Instruction, Module, split
 from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
-from lowtide.frontends.c.importer.prepare import target_of
 from lowtide.frontends.c.model.model import Unsupported
-from lowtide.passes.pointer_folds import TO_MEMREF, canonicalize_pointers
+from lowtide.passes.pointer_folds import TO_MEMREF
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.functions import add_function
-from lowtide.rewrite.passes import Context
 
 MAX_OPS, MAX_CASES, MAX_BLOCKS = 3000, 8, 200
 
@@ -71,7 +69,6 @@ class _Importer:
             b.store(value, b.value(TO_MEMREF, [place], types.plain_memref([types.DYNAMIC], value.type)), [b.index(0)])
         b.op("func.return")
         add_function(Builder(body(module := ModuleOp([]))), "nest", self.entry)
-        canonicalize_pointers(module, Context(target_of(self.module, self.graph.function)))
         return Imported(module, *({key: v.type for key, v in each.items()} for each in (self.inputs, outputs)))
 
     def value(self, text: str, type: Type) -> Value:

@@ -121,7 +121,8 @@ def _select(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Val
     return scope.b.value("arith.select", operands, operands[1].type)
 
 
-def _step(b: Builder, pointer: Value, index: Value, size: int) -> Value:
+def advanced(b: Builder, pointer: Value, index: Value, size: int) -> Value:
+    """Returns the pointer moved by `index` steps of `size` bytes, as a single-index GEP."""
     if constant_int(index) == 0:
         return pointer
     element = llvm_types.array(size, types.i8)
@@ -135,11 +136,11 @@ def _address(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Va
         if isinstance(type, llvm_types.StructType):
             number = constant_int(index) or 0
             offset, type = llvm_types.field_offset(type, number), type.data[number]
-            pointer = _step(b, pointer, b.constant(offset, types.i64), 1)
+            pointer = advanced(b, pointer, b.constant(offset, types.i64), 1)
         else:
             assert isinstance(type, llvm_types.ArrayType)
             type = type.data[1]
-            pointer = _step(b, pointer, index, llvm_types.allocation_size(type))
+            pointer = advanced(b, pointer, index, llvm_types.allocation_size(type))
     return pointer
 
 

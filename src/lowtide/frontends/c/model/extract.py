@@ -26,10 +26,11 @@ from lowtide.dialects.core import (
     walk,
     work,
 )
-from lowtide.dialects.spec import Effect, effect, prop
+from lowtide.dialects.spec import Effect, effect, operand, prop, variadic
+from lowtide.frontends.c.importer.carried import Carried, carried
 from lowtide.frontends.c.model import algebra, costs
 from lowtide.frontends.c.model.indices import Counter, Indices, IntegerForm
-from lowtide.frontends.c.model.induction import Carried, Steps, carried, margins
+from lowtide.frontends.c.model.induction import Steps, margins
 from lowtide.frontends.c.model.model import (
     CLEAR,
     Access,
@@ -51,7 +52,7 @@ from lowtide.frontends.c.model.model import (
     iterator,
     negation,
 )
-from lowtide.passes.pointer_folds import GEP, TO_MEMREF
+from lowtide.passes.pointer_folds import TO_MEMREF
 
 MAX_UNROLLED_TRIPS, MAX_UNROLLED_OPS, MAX_UNROLLED_STATEMENTS = 7, 1200, 12
 MAX_COMPARISONS = 6
@@ -138,8 +139,8 @@ class _Extractor:
         def visit(expr: Expr, conditions: int) -> None:
             if conditions < least.get(expr, conditions + 1):
                 least[expr] = conditions
-                for n, operand in enumerate(expr.operands):
-                    visit(operand, conditions + (n > 0 and isinstance(expr, Apply) and expr.name == "scf.if"))
+                for n, each in enumerate(expr.operands):
+                    visit(each, conditions + (n > 0 and isinstance(expr, Apply) and expr.name == "scf.if"))
 
         for each in self.nest.statements:
             for value in each.values:
@@ -169,18 +170,18 @@ class _Extractor:
     def read(self, value: Value, place: Access, scope: Scope) -> None:
         self.define(value, replace(place, scope=scope, epoch=len(self.nest.statements)), scope)
 
-    def place(self, memref: Value, index: Value, scope: Scope) -> Access:
-        view, type = producer(memref, TO_MEMREF), types.element(memref.type)
-        assert view is not None
-        array, offset = self.indices.address(
-            _advanced(self.values[view.operands[0]], self.values[index], types.size(type))
-        )
-        self.indices.require(offset.bounds, scope)
-        return (
-            Access(array, Index(offset.poly), type, scope)
-            if array.pointer
-            else self.element(array, offset.poly, type, scope)
-        )
+    def place(self, op: Operation, scope: Scope) -> Access:
+        """Returns the element that a `memref.load` or `memref.store` reaches."""
+        memref, (index,) = operand(op, "memref"), variadic(op, "indices")
+        type, view = types.element(memref.type), producer(memref, "memref.view")
+        source = producer(operand(view, "source") if view else memref, TO_MEMREF)
+        assert source is not None
+        array = self.indices.array(self.values[operand(source, "source")])
+        shift = self.indices.subscript(self.values[operand(view, "byte_shift")]) if view else IntegerForm(Poly())
+        subscript = self.indices.subscript(self.values[index])
+        self.indices.require(shift.bounds + subscript.bounds, scope)
+        offset = shift.poly + subscript.poly * types.size(type)
+        return Access(array, Index(offset), type, scope) if array.pointer else self.element(array, offset, type, scope)
 
     def declare(self, op: Operation, scope: Scope) -> None:
         size = llvm_types.allocation_size(prop(op, "elem_type"))
@@ -217,8 +218,6 @@ class _Extractor:
     def pure(self, op: Operation, operands: Sequence[Expr]) -> Expr:
         if (number := constant(op.results[0])) is not None:
             return Constant(number, op.results[0].type)
-        if op.name == GEP:
-            return _advanced(operands[0], operands[1], llvm_types.allocation_size(prop(op, "elem_type")))
         return algebra.apply(op.name, operands, op.results[0].type, {name: prop(op, name) for name in op.properties})
 
     def outside(self, value: Value) -> Expr | None:
@@ -239,14 +238,14 @@ class _Extractor:
             elif op.name == "scf.if":
                 self.branch(op, scope)
             elif op.name == "memref.load":
-                self.read(op.results[0], self.place(op.operands[0], op.operands[1], scope), scope)
+                self.read(op.results[0], self.place(op, scope), scope)
             elif op.name == "memref.store":
-                self.assign(scope, [self.place(op.operands[1], op.operands[2], scope)], [self.values[op.operands[0]]])
+                self.assign(scope, [self.place(op, scope)], [self.values[operand(op, "value")]])
             elif op.name == "llvm.alloca":
                 self.declare(op, scope)
             elif op.name == "llvm.call" and prop(op, "callee") == CLEAR:
                 self.clear(op, scope)
-            elif op.name != TO_MEMREF:
+            elif op.name not in (TO_MEMREF, "memref.view"):
                 self.define(op.results[0], self.pure(op, [self.values[each] for each in op.operands]), scope)
         results, self.values = [self.values[each] for each in terminator(block).operands], known
         return results
@@ -314,22 +313,19 @@ class _Extractor:
         for each in values:
             if (step := finder.of(each)) is None:
                 continue
-            if not llvm_types.is_pointer(each.initial.type):
-                first = self.indices.signed(self.values[each.initial])
-                if not self.indices.is_known(first.poly):
-                    continue
-                self.indices.require(first.bounds, scope)
-                is_tested = any(user.name != "scf.condition" for user in users(each.tested))
-                if start is None and is_tested and step.poly.number in (1, -1) and first.poly.is_affine:
-                    start = first.poly * step.poly
+            first = self.indices.signed(self.values[each.initial])
+            if not self.indices.is_known(first.poly):
+                continue
+            self.indices.require(first.bounds, scope)
+            is_tested = any(user.name != "scf.condition" for user in users(each.tested))
+            if start is None and is_tested and step.poly.number in (1, -1) and first.poly.is_affine:
+                start = first.poly * step.poly
             self.indices.require(step.bounds, scope)
             steps[each] = step
         return steps, start or Poly()
 
     def counter(self, value: Carried, step: IntegerForm, trips: Poly) -> Expr:
         first = self.values[value.initial]
-        if llvm_types.is_pointer(first.type):
-            return _advanced(first, Index(step.poly * trips), 1)
         return Counter(self.indices.form(first).poly + step.poly * trips, first.type, step.is_exact)
 
     def rolled(self, op: Operation, scope: Scope, inner: Scope, counters: dict[Carried, Expr]) -> None:
@@ -380,9 +376,3 @@ def _is_simple(condition: Expr) -> bool:
     """isl is slow with remainders and with many cases. It is always right to take them as conditions on data."""
     names = [part.name for part in condition.parts if isinstance(part, Apply)]
     return "arith.divsi" not in names and names.count("arith.cmpi") <= MAX_COMPARISONS
-
-
-def _advanced(pointer: Expr, index: Expr, size: int) -> Expr:
-    wide = index if types.is_index(index.type) else Apply("arith.index_cast", (index,), types.index)
-    offset = Apply("arith.muli", (wide, Constant(size, types.index)), types.index)
-    return Apply("ptr.ptr_add", (pointer, offset), llvm.POINTER)

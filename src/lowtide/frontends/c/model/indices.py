@@ -1,4 +1,4 @@
-"""Reads machine integers as polynomials, pointers as an array and an offset, and comparisons as affine conditions.
+"""Reads machine integers as polynomials, base pointers as arrays, and comparisons as affine conditions.
 
 A polynomial equals its machine value modulo 2^bits. Where more than that matters, as when the value is widened or
 compared, either C promises that it did not overflow, or a range is noted that will be tested before the nest runs.
@@ -249,24 +249,32 @@ class Indices:
             found.others.append(expr.scope)
         return found
 
-    # Pointers
+    # Arrays
 
-    def address(self, pointer: Expr) -> tuple[Array, IntegerForm]:
-        """The offset is in bytes."""
-        if isinstance(pointer, Apply) and pointer.name == "ptr.ptr_add":
-            (array, x), y = self.address(pointer.arguments[0]), self.form(pointer.arguments[1])
-            if not self._unbounded.isdisjoint(y.poly.symbols):
-                raise Unsupported("a subscript depends on data, and could point anywhere")
-            return array, IntegerForm(x.poly + y.poly, False, x.bounds + y.bounds)
+    def array(self, pointer: Expr) -> Array:
+        """Returns the array that starts at a memref's base pointer, which the nest must not change."""
         if isinstance(pointer, Local):
-            return pointer.array, IntegerForm(Poly())
+            return pointer.array
         if not self._is_invariant(pointer):
             raise Unsupported("a pointer changes other than by fixed steps")
         base = pointer if isinstance(pointer, Argument) else self._hoist(pointer)
         found = next((each for each in self._arrays if each.pointer and same(each.pointer, base)), None)
         if found is None:
             self._arrays.append(found := Array(f"a{len(self._arrays)}", base))
-        return found, IntegerForm(Poly())
+        return found
+
+    def subscript(self, index: Expr) -> IntegerForm:
+        """Returns an index of a memref as a polynomial whose range the run-time tests can bound."""
+        form = self.form(index)
+        if not self._unbounded.isdisjoint(form.poly.symbols):
+            raise Unsupported("a subscript depends on data, and could point anywhere")
+        return form
+
+    def _is_one_array(self, test: Expr) -> bool:
+        """Returns whether the test is that two pointers are equal, and both are the base of the same array."""
+        if not isinstance(test, Apply) or test.name != "llvm.icmp" or test.properties["predicate"] != "eq":
+            return False
+        return all(map(self._is_invariant, test.arguments)) and len({*map(self.array, test.arguments)}) == 1
 
     # Conditions
 
@@ -276,7 +284,9 @@ class Indices:
             return expr, ()
         if not isinstance(expr, Apply):
             return None
-        if expr.name in ("arith.cmpi", "llvm.icmp"):
+        if expr.name in CHOICES and self._is_one_array(expr.arguments[0]):
+            return self.condition(expr.arguments[1])
+        if expr.name == "arith.cmpi":
             return self._comparison(expr.properties["predicate"], *expr.arguments)
         if expr.name not in ("arith.andi", "arith.ori", "arith.xori", *CHOICES):
             return None
@@ -293,14 +303,9 @@ class Indices:
         return either(both(x, y), both(negation(x), others[0])), bounds
 
     def _comparison(self, predicate: str, left: Expr, right: Expr) -> tuple[Expr, tuple[Bound, ...]] | None:
-        if types.is_bool(left.type):
+        if not _is_number(left):
             return None
-        if _is_number(left):
-            x, y = map(self.unsigned if predicate[0] == "u" else self.signed, (left, right))
-        else:
-            (first, x), (second, y) = self.address(left), self.address(right)
-            if first is not second:
-                return None
+        x, y = map(self.unsigned if predicate[0] == "u" else self.signed, (left, right))
         if not (x.poly - y.poly).is_affine:
             if not (x.poly.is_affine or x.poly.is_invariant) or not (y.poly.is_affine or y.poly.is_invariant):
                 return None

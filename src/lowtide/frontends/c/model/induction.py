@@ -1,34 +1,16 @@
 """Finds which values of an `scf.while` advance by fixed steps, and which iterations its test lets run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
-from lowtide.dialects import llvm_types, types
+from lowtide.dialects import types
 from lowtide.dialects.arith import never_overflows
 from lowtide.dialects.core import BlockArgument, Operation, OpResult, Value, body, producer, terminator
-from lowtide.dialects.spec import prop
+from lowtide.dialects.spec import operand, prop
+from lowtide.frontends.c.importer.carried import Carried, carried
 from lowtide.frontends.c.model.indices import Indices, IntegerForm
 from lowtide.frontends.c.model.model import Apply, Constant, Expr, Index, Poly, Symbol, Unsupported
-from lowtide.passes.pointer_folds import GEP
 
 _OPPOSITE = {"slt": "sge", "sge": "slt", "sgt": "sle", "sle": "sgt", "eq": "ne", "ne": "eq"}
-
-
-@dataclass(frozen=True)
-class Carried:
-    """One value that a loop carries, as its test, its body and the code after it see it."""
-
-    initial: Value
-    tested: Value
-    following: Value
-    inside: Value | None = None
-    result: Value | None = None
-
-
-def carried(loop: Operation) -> list[Carried]:
-    passed_on = dict(zip(terminator(body(loop)).operands[1:], zip(body(loop, 1).args, loop.results)))
-    triples = zip(loop.operands, body(loop).args, terminator(body(loop, 1)).operands)
-    return [Carried(first, arg, last, *passed_on.get(arg, ())) for first, arg, last in triples]
 
 
 class Steps:
@@ -37,40 +19,53 @@ class Steps:
         self._indices, self._outside = indices, outside
 
     def of(self, value: Carried) -> IntegerForm | None:
-        """What each iteration adds; to a pointer, in bytes."""
+        """Returns what each iteration adds to an integer, or None if that is not the same in every iteration."""
         is_counter = types.is_integer(value.tested.type) and not types.is_bool(value.tested.type)
-        if not is_counter and not llvm_types.is_pointer(value.tested.type):
-            return None
-        return self._added(value.following, value.inside)
+        return self._added(value.following, value.inside) if is_counter else None
 
     def _fixed(self, value: Value) -> IntegerForm | None:
-        expr = self._outside(value)
-        form = self._indices.signed(expr) if expr else None
-        return form if form and form.poly.is_invariant else None
+        """Returns the value as a polynomial in the nest's parameters, or None if it depends on more than those."""
+        if expr := self._outside(value):
+            form = self._indices.signed(expr)
+            return form if form.poly.is_invariant else None
+        if loop := producer(value, "scf.while"):
+            inner = next((each for each in carried(loop) if each.result is value), None)
+            last = self._after(loop, inner, self._fixed(inner.initial)) if inner else None
+            return last if last and last.is_exact else None
+        if (op := producer(value, "arith.muli")) and never_overflows(op):
+            x, y = map(self._fixed, op.operands)
+            return IntegerForm(x.poly * y.poly, True, x.bounds + y.bounds) if x and y else None
+        return None
 
     def _added(self, value: Value, start: Value | None) -> IntegerForm | None:
+        """Returns `value - start`, if that is the same in every iteration."""
         if value is start:
             return IntegerForm(Poly())
-        op = producer(value, "arith.addi", "arith.subi", GEP, "scf.while")
+        op = producer(value, "arith.addi", "arith.subi", "scf.while")
         if op is None:
             return None
         if op.name == "scf.while":
             inner = next(each for each in carried(op) if each.result is value)
-            before, step, count = self._added(inner.initial, start), self.of(inner), self._count(op)
-            if not (before and step and count):
-                return None
-            bounds = before.bounds + step.bounds + count.bounds
-            return IntegerForm(before.poly + step.poly * count.poly, before.is_exact and step.is_exact, bounds)
-        scale = llvm_types.allocation_size(prop(op, "elem_type")) if op.name == GEP else 1 - 2 * ("sub" in op.name)
-        for moving, other in [op.operands, *[op.operands[::-1]] * (op.name == "arith.addi")]:
+            return self._after(op, inner, self._added(inner.initial, start))
+        lhs, rhs = operand(op, "lhs"), operand(op, "rhs")
+        readings = [(lhs, rhs, 1), (rhs, lhs, 1)] if op.name == "arith.addi" else [(lhs, rhs, -1)]
+        for moving, other, sign in readings:
             if (before := self._added(moving, start)) and (step := self._fixed(other)):
-                is_exact = before.is_exact and op.name != GEP and never_overflows(op)
-                return IntegerForm(before.poly + step.poly * scale, is_exact, before.bounds + step.bounds)
+                is_exact = before.is_exact and never_overflows(op)
+                return IntegerForm(before.poly + step.poly * sign, is_exact, before.bounds + step.bounds)
         return None
+
+    def _after(self, loop: Operation, value: Carried, before: IntegerForm | None) -> IntegerForm | None:
+        """Returns `before` plus all that an inner loop adds to one of its values."""
+        step, count = self.of(value), self._count(loop)
+        if not (before and step and count):
+            return None
+        bounds = before.bounds + step.bounds + count.bounds
+        return IntegerForm(before.poly + step.poly * count.poly, before.is_exact and step.is_exact, bounds)
 
     def _count(self, loop: Operation) -> IntegerForm | None:
         """The iterations of `for (i = first; i < last; i++)`, provided that `first <= last`."""
-        test = terminator(body(loop)).operands[0]
+        test = operand(terminator(body(loop)), "condition")
         if not isinstance(test, OpResult) or test.op.name != "arith.cmpi" or prop(test.op, "predicate")[1:] != "lt":
             return None
         index, limit = test.op.operands

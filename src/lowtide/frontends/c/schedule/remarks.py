@@ -2,12 +2,11 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from lowtide.errors import Position
 from lowtide.frontends.c.model import sets
 from lowtide.frontends.c.model.dependences import Dependences, Piece
 from lowtide.frontends.c.model.model import Nest, SourceLoop, Statement
+from lowtide.frontends.c.outcomes import Missed, left_alone
 from lowtide.frontends.c.schedule.plan import For, MatmulNode, Mode, Node, Strips, TimeTiles, Wavefront
-from lowtide.rewrite.passes import Remark
 
 THREADS, VECTORS = "run on threads", (Mode.VECTOR.value, Mode.REDUCTION.value)
 FUSED, DISTRIBUTED = "fused with a neighbour", "distributed"
@@ -27,7 +26,7 @@ def is_restructured(found: dict[SourceLoop, list[str]]) -> bool:
     return any({*each} - _MINOR for each in found.values())
 
 
-def unchanged(nest: Nest, dependences: Dependences, changed: Collection[SourceLoop], reason: str) -> list[Remark]:
+def unchanged(nest: Nest, dependences: Dependences, changed: Collection[SourceLoop], reason: str) -> list[Missed]:
     """The reason is for those whose iterations are independent."""
     found, pieces = [], [Piece(each, sets.domain(each.scope)) for each in nest.statements]
     for loop, axis in {loop: n for each in nest.statements for n, loop in enumerate(each.scope.loops)}.items():
@@ -36,10 +35,6 @@ def unchanged(nest: Nest, dependences: Dependences, changed: Collection[SourceLo
             is_free = dependences.is_parallel(inside, frozenset(range(axis)), axis)
             found.append(left_alone(loop.position, reason if is_free else "its iterations depend on each other"))
     return found
-
-
-def left_alone(position: Position | None, reason: str) -> Remark:
-    return Remark(position, f"left as it is because {reason}")
 
 
 def _loops(statements: Sequence[Statement], axis: int) -> list[SourceLoop]:
