@@ -33,11 +33,11 @@ def _number(value: Value | int) -> int | None:
 
 
 @rules.on(TO_MEMREF)
-def view_of_pointer(b: Builder, op: Operation, _: None) -> Outcome:
+def view_of_pointer(b: Builder, op: Operation, state: None) -> Outcome:
     inner, type = producer(operand(op, "source")), op.results[0].type
     if inner is None or not inner.operands:
         return Declined("its pointer comes from nothing that it can look through")
-    source = inner.operands[0]
+    source, *_ = inner.operands
     if inner.name == TO_POINTER:
         if not (types.has_identity_layout(source.type) and types.has_identity_layout(type)):
             return Declined("the pointer includes an offset that a cast would add again")
@@ -53,7 +53,7 @@ def view_of_pointer(b: Builder, op: Operation, _: None) -> Outcome:
 
 @rules.on(TO_POINTER)
 def pointer_of_view(b: Builder, op: Operation, _: None) -> Outcome:
-    inner, type = producer(op.operands[0], TO_MEMREF, "memref.cast"), op.results[0].type
+    inner, type = producer(operand(op, "source"), TO_MEMREF, "memref.cast"), op.results[0].type
     if inner and inner.name == "memref.cast" and types.is_shaped(operand(inner, "source").type):
         return b.value(TO_POINTER, inner.operands, type)
     if not inner or inner.name != TO_MEMREF or not types.has_identity_layout(operand(op, "source").type):
@@ -88,7 +88,7 @@ class PointerOffset:
 
 
 def _factor(index: Value, depth: int = 4) -> int:
-    """A power of two that divides the value; only those survive overflow."""
+    """Returns a power of two that divides the index. No other factor survives overflow."""
     if (number := _number(index)) is not None:
         return gcd(number, 1 << 16)
     op = producer(index) if depth else None
@@ -137,7 +137,7 @@ def variable_part(b: Builder, offset: PointerOffset, size: int) -> Value:
 
 
 def _affine_source(index: Value) -> Value | None:
-    """The induction variable or function argument that a GEP's index is a copy of."""
+    """Returns the induction variable or function argument that a GEP's index is cast from, or None."""
     if cast := producer(index, "arith.index_cast"):
         source = operand(cast, "x")
         owner = source.block.parent_op() if isinstance(source, BlockArgument) else None

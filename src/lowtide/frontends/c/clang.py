@@ -16,11 +16,11 @@ _HOME = Path(_PACKAGE.origin).parent
 COMMAND = (str(_HOME / "zig"), "clang", f"--target={llvm.get_process_triple()}", f"-resource-dir={_HOME / 'lib'}")
 LLD = (str(_HOME / "zig"), "ld.lld")
 UNOPTIMISED = ("-disable-llvm-passes", "-discard-value-names", "-Rpass=^$")
-"""The options of `clang -cc1` for the IR that Lowtide reads. Asking for remarks keeps source lines without `-g`."""
+"""These options of `clang -cc1` give the IR that Lowtide reads. Asking for remarks keeps source lines without `-g`."""
 
 
 class Failed(Error):
-    """The message is clang's own."""
+    """A run of clang failed, and the message is what it printed."""
 
 
 def output(arguments: Sequence[str | Path]) -> bytes:

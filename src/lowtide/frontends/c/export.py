@@ -1,4 +1,4 @@
-"""`lowtide compile kernel.c`: a C file as affine MLIR.
+"""Writes a C file as affine MLIR, for `lowtide compile kernel.c`.
 
 A function that raises as a whole becomes one `func.func`. Of any other, each nest that raises becomes a function
 named after its line, and a comment says what was left out.
@@ -27,7 +27,7 @@ from lowtide.runtime import host
 
 
 def affine_text(path: Path, options: Sequence[str] = ()) -> str:
-    """The options are a C compiler's, such as `-I` and `-D`."""
+    """Returns the MLIR for a file. The options are a C compiler's, such as `-I` and `-D`."""
     source = prepare(clang.bitcode(path, ["-O2", "-fno-math-errno", *options]), propagate=False)
     exporter = _Exporter(source)
     for function in source.functions.values():
@@ -52,7 +52,8 @@ class _Exporter:
     def add_loop(self, graph: Graph, loop: NaturalLoop) -> None:
         place = graph.position(self.source, loop)
         name = f"{graph.function.name}.line{place.line if place else 0}"
-        name += f".{len(self.names)}" * (name in self.names)
+        if name in self.names:
+            name += f".{len(self.names)}"
         if not self.add(name, partial(import_loop, self.source, graph, loop), is_whole=False):
             for inner in loop.inner:
                 self.add_loop(graph, inner)

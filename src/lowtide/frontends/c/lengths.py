@@ -32,11 +32,11 @@ _OPERATORS: dict[type, Callable[[int, int], int]] = {
 @dataclass(frozen=True)
 class Length:
     text: str
-    """What stands between the brackets."""
+    """This is the C expression between the brackets."""
 
     @property
     def is_static(self) -> bool:
-        """Whether the declaration promises an array, and so forbids a null pointer."""
+        """Returns whether the declaration promises an array, and so forbids a null pointer."""
         return "static" in self.text.split()
 
     def value(self, numbers: Mapping[str, int]) -> int | None:
@@ -77,7 +77,7 @@ class Declarations:
         self._heads = re.findall(r"^(\w.*\).*(?:\n    .*;)*\n? \{)$", printed, re.MULTILINE)
 
     def lengths(self, function: str, parameter: str) -> list[Length]:
-        """Returns one for each axis that is declared, outermost first. A pointer is an axis without a length."""
+        """Returns the length of each axis of a parameter, outermost first. A pointer is an axis without a length."""
         for head in self._heads:
             if function in head and (found := re.search(rf"\b{re.escape(function)}(?=\()", head)):
                 first, *old_style = head[found.end() :].split("\n")
@@ -89,7 +89,7 @@ class Declarations:
         return []
 
     def _axes(self, declaration: str, name: str) -> list[Length] | None:
-        """Returns None if the text declares some other name, or something that is no array of plain elements."""
+        """Returns the lengths that a declaration gives `name`, or None if it is for another name or no plain array."""
         found = re.fullmatch(rf"([\w ]+? )(\(?\*[\w ]*?)?\b{re.escape(name)}\b\)?(\[.*\])?( __attr.*)?", declaration)
         if found is None:
             return None

@@ -1,4 +1,4 @@
-"""`lowtide.compile("kernel.c")`: a C file's functions as Python callables."""
+"""Makes a C file's functions callable from Python, for `lowtide.compile("kernel.c")`."""
 
 import ctypes
 import os
@@ -71,11 +71,14 @@ def load(path: Path | str, options: Sequence[str] = ()) -> dict[str, CFunction]:
 
 _PRIVATE = {"internal", "hidden", "available_externally"}
 _READS_FILES = re.compile(r"\.(incbin|include)\b", re.IGNORECASE)
-"""The IR holds all that the headers contribute, and clang's version, but not what inline assembly takes from a file."""
+"""These directives read a file that the IR does not hold, so the cache's key then includes clang's object code."""
 
 
 def _shared_object(source: Path, bitcode: bytes, options: Sequence[str]) -> bytes:
-    """With `-Bsymbolic`, a name that the file defines means its own definition, though Python's process has another."""
+    """Returns the file as a shared library.
+
+    `-Bsymbolic` makes its own definitions win over those in Python's process.
+    """
     from lowtide.frontends.c.unit import translate
 
     with tempfile.TemporaryDirectory(prefix="lowtide-") as folder:

@@ -24,9 +24,9 @@ from lowtide.rewrite.functions import add_function
 from lowtide.rewrite.passes import Context, Remark
 
 MAX_STATEMENTS, MAX_EFFORT = 40, 3_000_000
-"""Effort is isl's own count of its steps, so the result does not depend on the machine's speed."""
+"""These limit the time for one nest. Effort is isl's own count of its steps, which no machine's speed changes."""
 LIGHTEST_LOOP = 5
-"""A single loop that does less in an iteration is only moving memory."""
+"""A single loop with fewer operations in an iteration is bound by memory, and is left to clang."""
 _isl_lock = Lock()
 
 
@@ -48,7 +48,10 @@ def limited_effort() -> Iterator[None]:
 
 
 def _is_exhausted() -> bool:
-    """isl reports its limit as all kinds of errors, but from then on every call fails."""
+    """Returns whether isl has run out of steps.
+
+    It reports that as any kind of error, but every later call fails too.
+    """
     try:
         isl.Set("{ : }")
     except isl.Error:

@@ -1,4 +1,4 @@
-"""The C types of a file's functions, read from clang's debug information, and how Python values meet them."""
+"""Reads the C types of a file's functions from clang's debug information, and converts Python values to them."""
 
 import ctypes
 import operator
@@ -43,18 +43,18 @@ class Number:
 @dataclass(frozen=True)
 class CPointer:
     dtype: np.dtype[Any] | None
-    """None for `void` and structs, which take an array of any type."""
+    """The element type is None for `void` and structs, which take an array of any type."""
     row: tuple[int | None, ...]
-    """For a pointer to arrays, their shape; None where a length is variable."""
+    """For a pointer to arrays, this is their shape, with None where a length is variable."""
     is_const: bool
     element_size: int
-    """In bytes."""
+    """The size of an element is in bytes."""
     lengths: Sequence[Length] = ()
-    """What the declaration says of the array's own length, and then of the row's."""
+    """These are the declared lengths: the array's own, and then those of a row."""
     c_type = ctypes.c_void_p
 
     def convert(self, argument: Any, numbers: Mapping[str, int]) -> Any:
-        """The numbers are those that a length may name."""
+        """Checks an array and returns its address. `numbers` has the values of the names that a length may use."""
         if argument is None:
             if self.lengths and self.lengths[0].is_static:
                 raise TypeError("expected an array, since its length is declared `static`")
@@ -90,7 +90,7 @@ class Signature:
     parameters: list[Number | CPointer]
     result: Number | CPointer | None
     constants: Mapping[str, int]
-    """The values of the file's enumerations."""
+    """These are the values of the file's enumerators, which a length may use."""
 
     def convert(self, arguments: Sequence[Any]) -> list[Any]:
         """Returns the arguments as ctypes takes them. Raises a TypeError that names the first one that is wrong."""
@@ -106,7 +106,7 @@ class Signature:
 
 
 def enumerators(module: Module) -> dict[str, int]:
-    """Returns the values of those that the code uses, leaving out a name that has several in different scopes."""
+    """Returns the value of each enumerator that the code uses, except one whose name has several values."""
     nodes = (node for node, text in module.nodes.items() if text.startswith("!DIEnumerator"))
     pairs = {(module.field(each, "name") or "", int(module.field(each, "value") or 0)) for each in nodes}
     counts = Counter(name for name, _ in pairs)
@@ -116,7 +116,7 @@ def enumerators(module: Module) -> dict[str, int]:
 def signature(
     module: Module, function: LlvmFunction, declarations: Declarations, constants: Mapping[str, int]
 ) -> Signature | None:
-    """Returns None if a value cannot be passed: a struct, a complex number, or a variable list of arguments."""
+    """Returns a function's signature, or None if it has a struct, a complex number or a variable list of arguments."""
     subprogram = function.head.rpartition("!dbg ")[2].split()[0]
     result, *nodes = module.members(module.field(module.field(subprogram, "type"), "types")) or ["null"]
     parameters, returned = [*filter(None, (_kind(module, each) for each in nodes))], _kind(module, result)
@@ -137,7 +137,7 @@ def _tag(module: Module, node: str | None) -> str:
 
 
 def _resolved(module: Module, node: str | None) -> tuple[str | None, bool]:
-    """Without typedefs and qualifiers, and whether `const` was one of them. None is `void`."""
+    """Returns a type without typedefs and qualifiers, or None for `void`, and whether it was `const`."""
     is_const = False
     while _tag(module, node) in _ALIASES:
         node, is_const = module.field(node, "baseType"), is_const or _tag(module, node) == "const_type"

@@ -76,7 +76,7 @@ def translate(source: Path | str, bitcode: bytes) -> Unit:
 
 
 def _try_loop(unit: Unit, graph: Graph, loop: NaturalLoop, stem: str) -> None:
-    """If a nest cannot be raised, those inside it may be."""
+    """Optimises the nest at a loop, or the nests inside it if it cannot be modelled."""
     symbol, target = f"{stem}_{len(unit.replacements)}", target_of(unit.module, graph.function)
     try:
         imported = import_loop(unit.module, graph, loop)

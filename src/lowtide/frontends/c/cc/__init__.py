@@ -1,1 +1,1 @@
-"""What `lowtide cc` does with a command. clang's driver turns the command into jobs, and Lowtide runs those."""
+"""Carries out a command of `lowtide cc`. clang's driver turns the command into jobs, and Lowtide runs those."""

@@ -21,7 +21,7 @@ from lowtide.frontends.c.cc.jobs import ClangJob
 OWN_OPTIONS = ("-Rpass", "-Rpass-missed")
 """Without a pattern, these ask for Lowtide's remarks and not for those of every pass in LLVM."""
 _NOT_IN_THE_IR = r"-(coverage-|f(sanitize|profile|openmp|lto|exceptions|freestanding)).*"
-"""What changes the code of a file only after the front end. Other options are judged by the IR that they lead to."""
+"""These options act after the front end, so the IR does not show them. Other options are judged by the IR."""
 
 
 def remarks_asked(job: ClangJob) -> set[str]:
@@ -48,19 +48,19 @@ def why_not_optimised(job: ClangJob) -> str | None:
 
 
 def _front_end(job: ClangJob, bitcode: Path) -> ClangJob:
-    """The order of each value's uses is kept, since the code that LLVM makes depends on it."""
+    """Returns the job that stops at unoptimised IR. It keeps the order of uses, on which LLVM's code depends."""
     words = ["-emit-llvm-bc" if word == "-emit-obj" else word for word in job.writing(bitcode).words]
     return ClangJob([*words[:-3], "-emit-llvm-uselists", *clang.UNOPTIMISED, *words[-3:]])
 
 
 def _back_end(job: ClangJob, code: Path, output: Path) -> ClangJob:
-    """The file of diagnostics stays the front end's."""
+    """Returns the job that compiles IR to an object file. It leaves the front end's file of diagnostics alone."""
     diagnostics = ("-serialize-diagnostic-file", job.value("-serialize-diagnostic-file") or "-v")
     return ClangJob([*job.writing(output).without("-v", *diagnostics).words[:-2], "ir", str(code)])
 
 
 def compile(job: ClangJob, remarks: set[str], folder: Path) -> int:
-    """Returns the exit status. The folder is for this job alone."""
+    """Runs a compile job and returns its exit status. No other job may use the folder."""
     bitcode, host, plain = folder / "unit.bc", folder / "host.o", folder / "plain.o"
     front = _front_end(job, bitcode).run(capture=True)
     if front.returncode:

@@ -1,4 +1,4 @@
-"""The programs that clang's driver would run for a command. Only the driver reads the user's options.
+"""Finds the programs that clang's driver would run for a command. Only the driver reads the user's options.
 
 A job has them in one spelling, with response files expanded and every input and output named:
 
@@ -38,7 +38,7 @@ class ClangJob:
 
     @property
     def is_link(self) -> bool:
-        """Whether this is the linker, to which alone the driver gives an emulation or directories of libraries."""
+        """Returns whether the job is the linker, which alone is given an emulation or directories of libraries."""
         return not self.is_clang and bool(self.matching("-m|-L.+"))
 
     @property
@@ -87,7 +87,7 @@ def _quoted(word: str) -> str:
 class Plan:
     status: int
     messages: bytes
-    """What the driver has to say: its errors and warnings, and its answer to `-v`."""
+    """These are the driver's errors and warnings, and its answer to `-v`."""
     jobs: Sequence[ClangJob]
 
 

@@ -9,7 +9,7 @@ from lowtide.frontends.c.cc.jobs import ClangJob
 
 
 def link(job: ClangJob) -> int:
-    """Returns the exit status."""
+    """Runs the linker and returns its exit status."""
     words = list(job.words)
     if "-lc" in words:  # The threads were a library of their own before glibc 2.34.
         words.insert(words.index("-lc"), "-lpthread")

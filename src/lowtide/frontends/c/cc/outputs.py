@@ -14,7 +14,7 @@ from lowtide.frontends.c.cc.jobs import ClangJob
 
 
 def is_plain(output: str) -> bool:
-    """Whether the name may be given to another file, which is not so for a device, a pipe or a standard stream."""
+    """Returns whether a new file may take the name, which is not so for a device, a pipe or a standard stream."""
     if output == "-" or os.path.dirname(output) in ("/dev", "/dev/fd", "/proc/self/fd"):
         return False
     return os.path.isfile(output) or not os.path.exists(output)

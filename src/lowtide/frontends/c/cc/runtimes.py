@@ -18,12 +18,12 @@ class Runtime:
     purpose: str
     of_clang: str
     of_gcc: str | None
-    """The file that shows that gcc has a library for the same options, or None if it never does."""
+    """If gcc finds this file, it has a library for the same options. None means that gcc never has one."""
     package: str
 
     @property
     def advice(self) -> str:
-        """A gcc that has the library is not offered, since it must have refused the command."""
+        """Says what to install. A gcc that has the library is not suggested, since it must have refused the command."""
         gcc = shutil.which("gcc")
         may_gcc_help = self.of_gcc and not (gcc and _has([gcc], self.of_gcc))
         choices = f"clang and {self.package}" + (", or gcc" if may_gcc_help else "")
@@ -55,7 +55,10 @@ def _needs(job: ClangJob) -> Iterator[Runtime]:
 
 
 def _has(compiler: Sequence[str], library: str | None) -> bool:
-    """A compiler answers with the bare name if it does not find the file. Older clangs add the CPU to some names."""
+    """Returns whether a compiler finds a library.
+
+    If not, it prints the bare name. Older clangs add the CPU to names.
+    """
     names = [library, library.removesuffix(".a") + f"-{os.uname().machine}.a"] if library else []
     commands = ([*compiler, f"-print-file-name={name}"] for name in names)
     return any(os.path.isabs(subprocess.run(each, capture_output=True, check=False).stdout) for each in commands)

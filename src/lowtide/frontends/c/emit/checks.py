@@ -1,4 +1,4 @@
-"""The tests that come before the new loops. If one fails, nothing has been written, and the original loops run.
+"""Builds the tests that precede the new loops. If one fails, nothing has been written, and the original loops run.
 
 They cover all that the model took for granted: numbers that do not wrap around, subscripts that stay in their rows,
 and arrays that do not overlap. Sums of products are done in 128 bits, so that the tests themselves cannot overflow.
@@ -21,15 +21,15 @@ from lowtide.frontends.c.model.subscripts import ArrayShape, Shape
 
 WIDE = types.integer(128)
 LIMIT = 1 << 31
-"""No parameter is further from zero."""
+"""The tests ensure that no parameter is further from zero than this."""
 MAX_DEGREE = 3
-"""Of a stride, so that its product with a subscript fits."""
+"""A stride may be a product of this many parameters, so that its product with a subscript fits in 128 bits."""
 _IN_ORDER = "sizes are loaded before they are used"
 
 
 @dataclass(frozen=True)
 class _Box:
-    """The least and greatest subscript along each axis, and the strides."""
+    """A box has the least and greatest subscript along each axis of an array, and the axis's stride."""
 
     is_used: Value
     origin: Value
@@ -43,7 +43,10 @@ def require(e: Evaluator, condition: Value, what: str) -> None:
 
 
 def evaluate_invariants(e: Evaluator, nest: Nest) -> None:
-    """A load happens only if the source would have done it. All that decides that, or its address, is tested first."""
+    """Computes the parameters and hoisted loads.
+
+    A load happens only if the source's would, after its inputs are tested.
+    """
     b, unchecked = e.b, {each: _needs(Index(each.poly), *each.scope.constraints) for each in nest.ranges}
     for number, each in enumerate(nest.invariants):
         if isinstance(each, Hoisted):
@@ -68,7 +71,7 @@ def evaluate_invariants(e: Evaluator, nest: Nest) -> None:
 
 
 def _needs(*exprs: Expr) -> set[Symbol | Hoisted]:
-    """The parameters and loads that they are computed from."""
+    """Returns the parameters and hoisted loads that the expressions are computed from."""
     parts = [part for each in exprs for part in each.parts]
     parameters = {x for part in parts if isinstance(part, Index) for x in part.poly.symbols if x.is_parameter}
     inner = _needs(*(each.value for each in parameters if each.value)) if parameters else ()
@@ -126,7 +129,7 @@ def _span(e: Evaluator, box: _Box) -> tuple[Value, Value]:
 
 
 def _stays_in_rows(e: Evaluator, box: _Box) -> Value:
-    """Each stride is longer than the reach of all the shorter ones, so no two subscripts have one address."""
+    """Tests that each stride exceeds the reach of all the shorter ones, so that no two subscripts share an address."""
     b = e.b
     axes = [(b.sub(high, low), b.max(stride, b.sub(0, stride))) for low, high, stride in box.axes]
     conditions = []
@@ -150,8 +153,8 @@ def check_arrays(e: Evaluator, nest: Nest, layouts: Mapping[Array, ArrayShape]) 
             require(e, _stays_in_rows(e, box), "subscripts stay in their rows")
         base = b.convert("rt.to_address", e.value(array.pointer), types.i64)
         low, high = (b.add(base, b.mul(b.cast(each, types.i64), layout.unit)) for each in _span(e, box))
-        is_sane = b.compare("ult", b.sub(*_span(e, box)[::-1]), 1 << 56)
-        require(e, b.apply("arith.ori", is_sane, b.negate(box.is_used)), "arrays fit in memory")
+        fits_in_memory = b.compare("ult", b.sub(*_span(e, box)[::-1]), 1 << 56)
+        require(e, b.apply("arith.ori", fits_in_memory, b.negate(box.is_used)), "arrays fit in memory")
         spans.append((low, b.add(high, layout.widest), box.is_used, is_written))
     overlaps = (
         b.all(b.compare("slt", x[0], y[1]), b.compare("slt", y[0], x[1]), x[2], y[2])

@@ -11,7 +11,7 @@ from lowtide.dialects import ptr, types
 from lowtide.dialects.core import Block, Value
 from lowtide.dialects.spec import Index as Size
 from lowtide.frontends.c.emit.checks import require
-from lowtide.frontends.c.emit.flow import Flow
+from lowtide.frontends.c.emit.flow import ControlFlow
 from lowtide.frontends.c.emit.products import emit_product
 from lowtide.frontends.c.emit.values import ScratchArray, ceiling, has_checked_root
 from lowtide.frontends.c.model import algebra, sets
@@ -28,18 +28,18 @@ from lowtide.frontends.c.schedule.plan import (
     Wavefront,
     variable,
 )
-from lowtide.frontends.c.schedule.storage import Home, homes
+from lowtide.frontends.c.schedule.storage import Storage, plan_storage
 
 MAX_TEMPORARY = 1 << 26
-"""In elements."""
+"""A temporary that is allocated before the nest may have this many elements."""
 
 
-class Emitter(Flow):
-    homes: Sequence[Home] = ()
+class Emitter(ControlFlow):
+    storages: Sequence[Storage] = ()
 
     def emit(self, nest: Nest, plan: Sequence[Node]) -> None:
-        self.homes = homes(nest, plan)
-        memory = [self.allocate(each, nest) for each in self.homes if each.strips is None]
+        self.storages = plan_storage(nest, plan)
+        memory = [self.allocate(each, nest) for each in self.storages if each.strips is None]
         with self.watching_errno(nest.statements):
             self.body(Node(body=plan), is_root=True)
         for each in memory:
@@ -47,31 +47,31 @@ class Emitter(Flow):
 
     # Temporaries
 
-    def allocate(self, home: Home, nest: Nest) -> Value:
-        b, domains = self.b, [sets.domain(scope) for _, scope in nest.accesses(home.array)]
+    def allocate(self, storage: Storage, nest: Nest) -> Value:
+        b, domains = self.b, [sets.domain(scope) for _, scope in nest.accesses(storage.array)]
         size, axes = b.index(1), []
-        for axis in reversed(home.axes):
+        for axis in reversed(storage.axes):
             line = sets.union(sets.axis(each, axis) for each in domains)
             axes.append((axis, self.e.ends(line)[0], size))
             size = b.mul(size, b.select(self.e.holds(line.params()), b.min(self.e.length(line), MAX_TEMPORARY + 1), 1))
-            require(self.e, b.compare("sle", size, MAX_TEMPORARY // home.elements), "temporaries are not too large")
-        start = b.value("rt.allocate", [b.mul(size, home.elements * types.size(home.type))], ptr.POINTER)
-        self.e.buffers[home.array] = ScratchArray(
-            b.view(b.buffer_at(start, home.type), 0, [b.mul(size, home.elements)], [1]), axes[::-1], size
+            require(self.e, b.compare("sle", size, MAX_TEMPORARY // storage.elements), "temporaries are not too large")
+        start = b.value("rt.allocate", [b.mul(size, storage.elements * types.size(storage.type))], ptr.POINTER)
+        self.e.buffers[storage.array] = ScratchArray(
+            b.view(b.buffer_at(start, storage.type), 0, [b.mul(size, storage.elements)], [1]), axes[::-1], size
         )
         return start
 
     def body(self, node: Node, is_root: bool = False) -> None:
-        b, own = self.b, [h for h in self.homes if h.owner is (None if is_root else node) and h.strips is not None]
+        b, own = self.b, [x for x in self.storages if x.owner is (None if is_root else node) and x.strips is not None]
         cells = [(each.array, Poly(), each.type) for each in own if each.is_register]
         for frame in self.frames:
             frame.registers.update((cell, b.zero(cell[2])) for cell in cells)
-        for home in (each for each in own if not each.is_register):
-            strips = home.strips or ()
+        for storage in (each for each in own if not each.is_register):
+            strips = storage.strips or ()
             length = prod(each.size for each in strips)
-            memory = b.value("memref.alloc", [], types.memref((length * home.elements,), home.type, (1,)))
-            axes = [(axis, self.e.frame.symbols[each.first.name], 1) for axis, each in zip(home.axes, strips)]
-            self.e.buffers[home.array] = ScratchArray(memory, axes, length)
+            memory = b.value("memref.alloc", [], types.memref((length * storage.elements,), storage.type, (1,)))
+            axes = [(axis, self.e.frame.symbols[each.first.name], 1) for axis, each in zip(storage.axes, strips)]
+            self.e.buffers[storage.array] = ScratchArray(memory, axes, length)
         for each in node.body:
             self.node(each)
         for frame in self.frames:
@@ -129,9 +129,9 @@ class Emitter(Flow):
 
     def loop(self, node: For) -> None:
         b, (low, count) = self.b, self.e.span(node.line)
-        if node.mode is Mode.FOLDED:
-            return self.folded(node, low, count)
-        with self.holding(node.held), self.turning(node):
+        if node.mode is Mode.UNROLLED:
+            return self.unrolled(node, low, count)
+        with self.promoting(node.promoted), self.transposing(node):
             if node.mode is Mode.JAMMED:
                 self.jammed(node, low, count)
             elif node.mode is Mode.SCALAR:
@@ -142,9 +142,9 @@ class Emitter(Flow):
                 self.vector_loop(node, lambda: self.body(node))
 
     @contextmanager
-    def turning(self, node: For) -> Iterator[None]:
+    def transposing(self, node: For) -> Iterator[None]:
         b, e, side = self.b, self.e, node.side
-        for access in node.turned:
+        for access in node.transposed:
             (row,) = node.body
             assert isinstance(row, For)
             (top, height), (left, width) = e.span(node.line), e.span(sets.without(row.line, variable(node.axis)))
@@ -162,7 +162,7 @@ class Emitter(Flow):
         e.copies = {}
 
     def with_border(self, node: For, interior: Interior, low: Value, count: Value) -> None:
-        """One scalar loop does both ends."""
+        """Builds a vector loop for the interior, and one scalar loop for both borders."""
         b, e = self.b, self.e
         first, length = e.span(interior.line)
         length = b.select(e.holds(interior.line.params()), length, 0)
@@ -179,12 +179,12 @@ class Emitter(Flow):
         self.when(b.compare("sgt", length, 0), node, inside)
         self.repeat(node, b.sub(count, length), None, border)
 
-    def folded(self, node: For, low: Value, count: Value) -> None:
+    def unrolled(self, node: For, low: Value, count: Value) -> None:
         b, (inner,) = self.b, node.body
         assert isinstance(inner, For)
 
         def in_turn(first: Value) -> None:
-            with self.holding(node.held):
+            with self.promoting(node.promoted):
                 for n in range(node.copies):
                     self.e.frame.bind(node.axis, b.add(first, n))
                     self.body(inner)
@@ -198,19 +198,26 @@ class Emitter(Flow):
         self.repeat(node, b.sub(count, done), None, lambda n: self.iteration(node, b.add(b.add(low, done), n)))
 
     def vector_loop(self, node: For, body: Callable[[], None], line: isl.Set | None = None) -> None:
-        """A reduction's partial results, and whether a root failed, leave the loop through `simd.reduce`."""
+        """Builds a `simd` loop.
+
+        A reduction's total, and whether a square root failed, leave it through `simd.reduce`.
+        """
         b, e, statements = self.b, self.e, node.statements
         low, count = e.span(node.line if line is None else line)
         sums = [*_reductions(statements[0])] if node.mode is Mode.REDUCTION else []
         is_checked = any(has_checked_root(each.parts) for each in statements)
-        combiners = [found.combiner for _, found in sums] + ["arith.ori"] * is_checked
+        combiners, kinds = [found.combiner for _, found in sums], [target.type for target, _ in sums]
+        if is_checked:
+            combiners.append("arith.ori")
+            kinds.append(types.i1)
 
         def element(n: Value) -> list[Value]:
             e.loaded = {}
             with self.at(node, b.add(low, n)):
                 if not sums:
                     body()
-            return [*e.values([found.element for _, found in sums]), *[e.domain_error] * is_checked]
+            elements = e.values([found.element for _, found in sums])
+            return [*elements, e.domain_error] if is_checked else elements
 
         def combine(*values: Value) -> list[Value]:
             return [b.apply(name, x, y) for name, x, y in zip(combiners, values, values[len(combiners) :])]
@@ -221,7 +228,6 @@ class Emitter(Flow):
         if not combiners:
             b.op("simd.map", [count], [], first)
             return
-        kinds = [target.type for target, _ in sums] + [types.i1] * is_checked
         totals = b.op("simd.reduce", [count], kinds, first, b.region(kinds * 2, "simd.yield", combine)).results
         for (target, found), total in zip(sums, totals):
             e.store([target], [b.apply(found.combiner, e.value(target), total)])
@@ -248,7 +254,10 @@ class Emitter(Flow):
         self.repeat(node, ceiling(b, count, copies), node.threads, group)
 
     def strips(self, node: Strips) -> None:
-        """Balanced strips come in pairs if threads may share them, and are a whole number of vectors."""
+        """Builds the loop over strips.
+
+        Balanced strips are whole vectors long, and even in number if threads share them.
+        """
         b, e = self.b, self.e
         count = e.span(node.line)[1]
         size: Size = node.size
@@ -271,7 +280,10 @@ class Emitter(Flow):
             yield
 
     def time_tiles(self, node: TimeTiles) -> None:
-        """With few steps the tiles are lower, so that there are still several on a diagonal."""
+        """Builds the loops over a stencil's tiles.
+
+        With few steps the tiles are lower, so a diagonal still has several.
+        """
         b, e, (time, rows, *others) = self.b, self.e, node.strips
         steps = e.length(time.line)
         height = b.max(b.min(b.div(steps, 8), time.size), 1)
@@ -322,7 +334,7 @@ class Emitter(Flow):
 
 
 def _extent(node: For | Strips | TimeTiles | Wavefront | MatmulNode) -> isl.Set:
-    """A set that is empty if the node does nothing."""
+    """Returns a set that is empty if the node does nothing."""
     if isinstance(node, MatmulNode):
         return node.points
     if isinstance(node, TimeTiles):

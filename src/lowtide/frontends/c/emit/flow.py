@@ -1,4 +1,4 @@
-"""Branches and loops that carry the values held in registers, and that pass `errno` on from other threads."""
+"""Builds branches and loops that carry the values kept in registers, and that pass `errno` on from other threads."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +8,8 @@ from functools import reduce
 from lowtide.dialects import ptr, types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Value
-from lowtide.frontends.c.emit.values import Cell, Evaluator, Iteration
+from lowtide.frontends.c.emit.formulas import Cell, Iteration
+from lowtide.frontends.c.emit.values import Evaluator
 from lowtide.frontends.c.model.model import Access, Statement
 from lowtide.frontends.c.schedule.plan import For, Mode, Node, Work
 from lowtide.target import Target
@@ -17,12 +18,12 @@ Body = Callable[[Value], None]
 
 
 def amount(e: Evaluator, work: Work) -> Value:
-    """Capped at each step, so that it cannot overflow."""
+    """Computes an estimate of work at run time. It is capped before each product, so that it cannot overflow."""
     b = e.b
     return reduce(lambda total, line: b.mul(b.min(total, 1 << 30), e.length(line)), work.lines, b.index(work.cost))
 
 
-class Flow:
+class ControlFlow:
     def __init__(self, e: Evaluator, target: Target, flag: Value) -> None:
         """`flag` points to an i32 that gets the value for `errno`, if there is to be one."""
         self.e, self.b, self.target, self.flag = e, e.b, target, flag
@@ -57,18 +58,21 @@ class Flow:
         if (known := constant(condition)) is not None:
             return then() if known else None
         e, slots = self.e, self.changed_by(node)
-        before = [*self.state(slots), *[e.domain_error] * self.in_vector]
+
+        def live() -> list[Value]:
+            return [*self.state(slots), e.domain_error] if self.in_vector else self.state(slots)
 
         def taken() -> list[Value]:
             then()
-            return [*self.state(slots), *[e.domain_error] * self.in_vector]
+            return live()
 
+        before = live()
         after = self.b.branch(condition, taken, lambda: before)
         e.domain_error = after[-1] if self.in_vector else self.b.constant(0, types.i1)
         return self.restore(slots, after[: len(slots)])
 
     def repeat(self, node: Node, count: Value, threads: Work | None, body: Body) -> None:
-        """For the numbers from 0."""
+        """Builds a loop that runs the body for each number from 0 up to `count`, on threads if their work is given."""
         b, slots = self.b, self.changed_by(node)
         if constant(count) == 1 and not threads:
             return body(b.index(0))
@@ -86,20 +90,20 @@ class Flow:
         return self.restore(slots, loop.results)
 
     @contextmanager
-    def holding(self, accesses: Sequence[Access]) -> Iterator[None]:
+    def promoting(self, accesses: Sequence[Access]) -> Iterator[None]:
         e = self.e
-        held = [each for each in accesses if each.cell not in e.frame.registers]
+        promoted = [each for each in accesses if each.cell not in e.frame.registers]
         for frame in self.each_frame():
-            frame.registers.update([(each.cell, e.value(each)) for each in held])
+            frame.registers.update([(each.cell, e.value(each)) for each in promoted])
         yield
         for frame in self.each_frame():
-            e.store(held, [frame.registers.pop(each.cell) for each in held])
+            e.store(promoted, [frame.registers.pop(each.cell) for each in promoted])
 
     @contextmanager
     def watching_errno(self, statements: Sequence[Statement]) -> Iterator[None]:
         """Each thread has an `errno` of its own. This passes on what library calls put there, and restores it."""
         b = self.b
-        if not any(each.sets_errno for each in statements):
+        if not any(each.needs_thread_errno for each in statements):
             yield
             return
         (errno,) = b.op("llvm.call", [[]], [ptr.POINTER], callee="__errno_location").results

@@ -19,7 +19,7 @@ from lowtide.frontends.c.model.model import Apply, Nest
 from lowtide.frontends.c.schedule.plan import For, Node, Strips, TimeTiles, Work
 
 WORTH_RESTRUCTURING, WORTH_THREADS, WORTH_STARTING = 30_000, 400_000, 8_000_000
-"""In scalar operations: of a whole nest, of one loop on threads, and of the credit.
+"""A restructured nest, a loop on threads, and the credit must reach these numbers of scalar operations.
 
 The start takes half a million cycles, and a loop that LLVM vectorizes well does 16 operations in each.
 """
@@ -28,12 +28,15 @@ The start takes half a million cycles, and a loop that LLVM vectorizes well does
 @dataclass(frozen=True)
 class Gain:
     condition: isl.Set
-    """That the deepest statements run at all."""
+    """This holds of the parameters if the deepest statements run at all."""
     work: Work
-    """What the gain grows with. It must reach `least`."""
+    """The gain grows with this work, which must reach `least`."""
     least: int
     total: Work | None
-    """What goes to the credit. None if the two versions may round differently, since equal calls should agree."""
+    """This work is added to the credit.
+
+    It is None if the versions may round differently, since equal calls must agree.
+    """
 
 
 def gain(nest: Nest, plan: Sequence[Node], is_restructured: bool) -> Gain | None:
@@ -57,7 +60,7 @@ def gain(nest: Nest, plan: Sequence[Node], is_restructured: bool) -> Gain | None
 
 
 def emit(e: Evaluator, gain: Gain) -> bool:
-    """False if the gate could never pass. The function's last argument points to the credit."""
+    """Builds the gate, whose last argument points to the credit. Returns False if it could never pass."""
     b, credit = e.b, e.b.block.args[-1]
     require(e, e.holds(gain.condition), "there is work to do")
     with e.assuming(gain.condition):

@@ -15,7 +15,7 @@ from lowtide.dialects import llvm_types, math, types
 from lowtide.dialects.arith import constant_int
 from lowtide.dialects.core import AffineExpr, AffineMap, Block, Operation, Type, Value, body, walk
 from lowtide.dialects.spec import Index as Size
-from lowtide.dialects.spec import prop
+from lowtide.dialects.spec import operand, prop
 from lowtide.frontends.c.emit import checks
 from lowtide.frontends.c.emit.values import Evaluator, ceiling
 from lowtide.frontends.c.model import subscripts
@@ -44,7 +44,7 @@ rules = Rules[None]()
 
 
 def nest_to_affine(function: Operation, results: Sequence[Type]) -> Block:
-    """The body of the new function. The last arguments of the old one are places for its results."""
+    """Returns the body of the new function. The last arguments of the old one point to its results."""
     writer = _Writer(function)
     sources = body(function).args
     places = dict(zip(sources[len(sources) - len(results) :], results))
@@ -69,7 +69,7 @@ class _Writer(Evaluator):
         super().__init__(Builder(Block(), None, function.location), {})
         self.nest = nest = extract(function, unroll=False)
         self.dimensions: set[str] = set()
-        """The iterators of the `affine.for` loops around the insertion point."""
+        """These are the iterators of the `affine.for` loops around the insertion point."""
         self.shapes: dict[Array, Shape] = {}
         self.elements: dict[Value, tuple[Array, Type]] = {}
         self.subscripts: dict[Access, Sequence[Poly]] = {}
@@ -81,7 +81,7 @@ class _Writer(Evaluator):
     def add_array(self, array: Array, accesses: Sequence[tuple[Access, Scope]]) -> None:
         type = accesses[0][0].type
         if array.pointer is None:
-            shape = [array.size // types.size(type)] * bool(array.size)
+            shape = [array.size // types.size(type)] if array.size else []
             self.views[array] = self.b.value("memref.alloca", [], types.plain_memref(shape, type))
             self.subscripts.update(
                 (x, [x.offset.poly.divided(types.size(type)) or Poly()] * len(shape)) for x, _ in accesses
@@ -96,7 +96,7 @@ class _Writer(Evaluator):
         self.subscripts.update(zip((access for access, _ in accesses), layout.shape.subscripts))
 
     def add_argument(self, source: Value, local_size: int | None) -> None:
-        """A pointer with constant rows gets them in its type."""
+        """Adds an argument to the new function. A pointer becomes a memref, with any constant rows in its type."""
         block, type = self.b.block, source.type
         array, element = self.elements.get(source, (None, types.i8))
         if local_size is not None:
@@ -128,7 +128,7 @@ class _Writer(Evaluator):
         return self.views[array]
 
     def affine_map(self, fractions: Sequence[tuple[Poly, int]]) -> tuple[AffineMap, list[Value]] | None:
-        """For polynomials, each divided by a number and rounded down."""
+        """Returns an affine map and its operands for the floor of each fraction, or None if one is not affine."""
         symbols = list(dict.fromkeys(symbol for poly, _ in fractions for symbol in poly.symbols))
         dims = sorted((each for each in symbols if each.name in self.dimensions), key=repr)
         parameters = [each for each in symbols if each.is_parameter]
@@ -199,7 +199,7 @@ class _Writer(Evaluator):
 
 
 def _limits(loop: SourceLoop, depth: int) -> dict[Expr, tuple[Poly, int]]:
-    """Each bound that involves the iterator, as `rest + step * iterator >= 0`. The lower one is first."""
+    """Returns each bound that involves the iterator, as `rest + step * iterator >= 0`. The lower one is first."""
     index, polys = iterator(depth), {each: each.operands[0] for each in loop.bounds}
     found = {
         each: (x.poly.substitute({index: Poly()}), x.poly.step(index).number or 0)
@@ -224,6 +224,6 @@ def math_function(b: Builder, op: Operation, _: None) -> Outcome:
 
 @rules.on("rt.assert")
 def assertion(b: Builder, op: Operation, _: None) -> Outcome:
-    if not constant_int(op.operands[0]):
+    if not constant_int(operand(op, "condition")):
         b.op("cf.assert", op.operands, msg=prop(op, "message"))
     return []

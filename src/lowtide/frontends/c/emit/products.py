@@ -28,7 +28,7 @@ from lowtide.rewrite.loops import each_lane
 from lowtide.target import Target
 
 ROWS, COLUMNS, TERMS = 192, 192, 128
-"""The most in a block."""
+"""A block has at most this many rows, columns and terms."""
 _TOP, _BOTTOM, _LEFT, _RIGHT = map(Symbol, ("top", "bottom", "left", "right"))
 
 
@@ -67,7 +67,7 @@ class _MatmulEmitter:
                 self.block(top, height, left, width)
 
     def share(self, ends: tuple[Value, Value], most: int, unit: int, multiple: int) -> tuple[Value, Value]:
-        """The size and number of blocks along an axis. They are about equal, and hold whole tiles."""
+        """Returns the size and number of the blocks along an axis. They are about equal, and hold whole tiles."""
         b, count = self.b, self.count(ends)
         size = b.mul(ceiling(b, count, b.mul(ceiling(b, count, most * multiple), multiple * unit)), unit)
         return size, ceiling(b, count, size)
@@ -117,7 +117,7 @@ class _MatmulEmitter:
     # Copying and packing
 
     def clear(self, buffer: Value, sizes: Sequence[Value], corner: Sequence[Size] = (0, 0)) -> None:
-        """Scratch memory could hold subnormal numbers, which are slow."""
+        """Fills part of a buffer with zeros, since scratch memory could hold subnormal numbers, which are slow."""
         b = self.b
         with b.loop(0, sizes[0]) as loop, each_lane(b, sizes[1]) as lane:
             indices = [*map(b.index, corner[:-2]), b.add(corner[-2], loop.index), b.add(corner[-1], lane)]
@@ -125,7 +125,7 @@ class _MatmulEmitter:
 
     @contextmanager
     def along(self, axis: int, first: Value, count: Value, is_vector: bool = False) -> Iterator[Value]:
-        """A loop that binds an axis. Gives the distance from its first value."""
+        """Builds a loop over an axis, and yields the distance from its first value."""
         with each_lane(self.b, count) if is_vector else self.b.loops([count]) as found:
             n = found if isinstance(found, Value) else found[0]
             self.e.frame.bind(axis, self.b.add(first, n))
@@ -183,7 +183,7 @@ class _MatmulEmitter:
     def multiply(
         self, lefts: Sequence[Value], row: Value, rights: Sequence[Value], panel: Value, place: Value, depth: Value
     ) -> None:
-        """A sum of `depth` products of a column and a row."""
+        """Adds `depth` outer products of a column and a row to one tile, with the micro-kernel."""
         b, stride = self.b, types.shape(lefts[0].type)[1]
         columns = b.view(lefts[0], b.mul(row, stride), [TERMS, self.height, 1], [1, stride, 1])
         rows = b.view(rights[0], b.mul(panel, TERMS * self.width), [TERMS, 1, self.width], [self.width, self.width, 1])
@@ -192,7 +192,7 @@ class _MatmulEmitter:
     def update(
         self, lefts: Sequence[Value], row: Value, rights: Sequence[Value], panel: Value, place: Value, depth: Value
     ) -> None:
-        """For any other update, such as that of a distance: the statement itself, on a tile in registers."""
+        """Runs any other update, such as a distance's, by evaluating the statement on a tile in registers."""
         b, lanes, form = self.b, self.tile.lanes, self.form
         spots = [*product(range(self.height), range(0, self.width, lanes))]
 

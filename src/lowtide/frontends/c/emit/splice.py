@@ -31,7 +31,7 @@ class Replacement:
 
 
 def splice(module: Module, replacements: Sequence[Replacement], gates: Module) -> str:
-    """The gates go in as IR, so that a small nest costs a few inlined comparisons and no call."""
+    """Returns the file's IR with the calls added. The gates go in as IR, so a small nest costs only inlined tests."""
     text = module.text
     for gate in gates.functions.values():
         text += "\n" + re.sub(r", !prof !\d+| #\d+(?= \{)", "", gate.text)
@@ -40,12 +40,14 @@ def splice(module: Module, replacements: Sequence[Replacement], gates: Module) -
         text = text.replace(graph.function.text, _function(graph, own))
     for each in replacements:
         text += f"\ndeclare hidden i64 @{each.symbol}({', '.join(type for type, _ in _arguments(each))}) nounwind"
-    is_declared = re.search(r"^declare .*@__errno_location\(", text, re.MULTILINE)
-    return text + f"\n@{CREDIT} = internal global i64 0\n" + "declare ptr @__errno_location()\n" * (not is_declared)
+    text += f"\n@{CREDIT} = internal global i64 0\n"
+    if not re.search(r"^declare .*@__errno_location\(", text, re.MULTILINE):
+        text += "declare ptr @__errno_location()\n"
+    return text
 
 
 def _arguments(each: Replacement) -> list[tuple[str, str]]:
-    """No pool of threads, so that it uses its own; the inputs; places for the outputs; what `errno` is to be."""
+    """Returns a call's arguments: a null thread pool, the inputs, pointers for the outputs, and one for `errno`."""
     inputs = [(type_name(type), text) for text, type in each.imported.inputs.items()]
     places = [("ptr", f"{name}.place") for name in each.imported.outputs]
     return [("ptr", "null"), *inputs, *places, ("ptr", f"{each.loop.header}.flag")]

@@ -23,7 +23,7 @@ _MODULE_FLAGS = re.compile(
     r"|debug-info-assignment-tracking|stack-protector-guard.*"
 )
 _HARDENING = ("retpoline", "lvi", "seses", "harden", "soft-float", "reserve")
-"""Of the features that a CPU is said to have, those that start so are no instructions but rules for all code."""
+"""A target feature with one of these prefixes is a rule for all code, and not a set of instructions."""
 
 
 def obstacle(module: Module, function: LlvmFunction) -> str | None:

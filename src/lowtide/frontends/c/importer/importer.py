@@ -24,7 +24,7 @@ MAX_OPS, MAX_CASES, MAX_BLOCKS = 3000, 8, 200
 class Imported:
     module: ModuleOp
     inputs: dict[str, Type]
-    """By their text in LLVM IR, as are the outputs."""
+    """The inputs and the outputs are keyed by their text in LLVM IR."""
     outputs: dict[str, Type]
 
     @property
@@ -81,13 +81,13 @@ class _Importer:
         return self.inputs[text]
 
     def incoming(self, label: str, predecessor: str) -> list[Value]:
-        """What the phis of a block get along an edge."""
+        """Returns the values that a block's phis take when it is entered from the predecessor."""
         phis = self.graph.function.blocks[label].phis
         kinds = (split(instructions.without_flags(phi)[1], " ")[0] for phi in phis)
         return [self.value(p.incoming()[predecessor], instructions.scalar_type(k)) for p, k in zip(phis, kinds)]
 
     def block(self, label: str, arguments: Sequence[Value]) -> Instruction:
-        """Gives its terminator."""
+        """Imports a block's instructions, with the arguments as its phis, and returns its terminator."""
         *work, end = self.graph.function.blocks[label].instructions
         self.values.update((phi.result or "", value) for phi, value in zip(work, arguments))
         for each in work[len(arguments) :]:
@@ -103,7 +103,7 @@ class _Importer:
         return end
 
     def declaration(self, instruction: Instruction) -> None:
-        """An array whose life starts inside the nest is private to that iteration, and has no value after it."""
+        """Declares an array whose life starts inside the nest. It is private to one iteration, and is dead after it."""
         name = instruction.result or LOCAL.findall(instruction.operands)[-1]
         if instruction.result or "lifetime.start" in instruction.operands:
             if name not in self.variables or len(parts := split(self.variables[name].operands)) > 2:
@@ -116,7 +116,10 @@ class _Importer:
             raise Unsupported("it ends the life of a variable")
 
     def sequence(self, label: str, arguments: list[Value], stop: str | None) -> list[Value]:
-        """Imports the blocks from `label` until `stop`. Gives what the phis there get, or what is returned."""
+        """Imports the blocks from `label` until `stop`.
+
+        Returns the values of the phis there, or the function's result.
+        """
         while label != stop:
             if label in self.graph.loops:
                 following = self.loop(self.graph.loops[label], arguments)
@@ -136,7 +139,10 @@ class _Importer:
         return self.graph.order[target] <= self.graph.order[source]
 
     def branch(self, label: str, end: Instruction, join: str) -> list[Value]:
-        """A block that both arms reach before they join, as after `&&`, is imported into each."""
+        """Imports a branch as `scf.if`.
+
+        A block that both arms reach before they join, as after `&&`, goes into each.
+        """
         b, targets = self.b, self.graph.successors[label]
         if any(each != join and self._goes_back(label, each) and each not in self.graph.loops for each in targets):
             raise Unsupported("its branches do not nest")
@@ -158,7 +164,10 @@ class _Importer:
         return choose(0)
 
     def loop(self, loop: NaturalLoop, initial: Sequence[Value]) -> str:
-        """Gives the block that follows it. The test is imported again after the loop, for its values."""
+        """Imports a loop as `scf.while`, and its header again for the values used after it.
+
+        Returns the exit's label.
+        """
         b, graph, header = self.b, self.graph, loop.header
         exits, targets = graph.exits(loop), graph.successors[header]
         is_test = graph.function.blocks[header].instructions[-1].opcode == "br" and header not in loop.latches

@@ -1,4 +1,4 @@
-"""The op for each LLVM instruction. An address becomes a chain of single-index GEPs, as Polygeist's folds want."""
+"""Translates each LLVM instruction to ops. An address becomes a chain of single-index GEPs, for Polygeist's folds."""
 
 import re
 import struct
@@ -9,13 +9,13 @@ from lowtide.dialects import llvm, llvm_module, llvm_types, math, types
 from lowtide.dialects.arith import Number, constant, constant_int
 from lowtide.dialects.core import Type, Value
 from lowtide.frontends.c.importer.llvm_text import Instruction, Module, called, split
-from lowtide.frontends.c.model.model import CALLS, CHECKED_ROOT, CLEAR, Unsupported
+from lowtide.frontends.c.model.model import CHECKED_ROOT, CLEAR, Unsupported
 from lowtide.passes.pointer_folds import GEP, TO_MEMREF
 from lowtide.rewrite.builder import Builder
 
 
 def _ops(*tables: dict[str, str]) -> dict[str, str]:
-    """By their names in LLVM IR."""
+    """Returns the ops of the tables by their names in LLVM IR, without those that must stay library calls."""
     return {name: op for op, name in llvm_module.instructions(*tables).items() if op not in _FOR_THE_LIBRARY}
 
 
@@ -33,7 +33,7 @@ _INTRINSICS = _ops(llvm_module.INTRINSICS) | {
 _TO_LONG = {"lrint": "math.roundeven", "lround": "math.round"}
 _STEMS = ("sqrt", "pow", *(name.removeprefix("math.") for name in math.TRANSCENDENTAL if name != "math.powf"))
 LIBRARY = frozenset(stem + suffix for stem in (*_STEMS, *_TO_LONG) for suffix in ("", "f"))
-"""Functions of the C library whose only effect is on `errno`."""
+"""These functions of the C library have no side effect except on `errno`."""
 _NO_OPS = ("llvm.experimental.noalias.scope.decl", "llvm.assume")
 _FLAG = "nsw|nuw|nusw|exact|disjoint|nneg|samesign|inbounds|fast|nnan|ninf|nsz|arcp|contract|afn|reassoc"
 _FLAGS = re.compile(f"((?:(?:{_FLAG}) )*)(.*)", re.DOTALL)
@@ -117,8 +117,8 @@ def _cast(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value
 
 
 def _select(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value:
-    operands = [typed(scope, each) for each in split(text)]
-    return scope.b.value("arith.select", operands, operands[1].type)
+    condition, yes, no = (typed(scope, each) for each in split(text))
+    return scope.b.value("arith.select", [condition, yes, no], yes.type)
 
 
 def advanced(b: Builder, pointer: Value, index: Value, size: int) -> Value:
@@ -177,15 +177,19 @@ def _call(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value
             return b.apply(function, *values)
         if stem == "pow" and constant(values[1]) == 0.5:
             raise Unsupported("clang takes a power of 0.5 as a square root, which can round differently")
-        return b.value("rt.libm", [values], values[0].type, callee=stem + "f" * (values[0].type == types.f32))
+        return b.value("rt.libm", [values], values[0].type, callee=f"{stem}f" if values[0].type == types.f32 else stem)
     if (rounding := _TO_LONG.get(stem or name.removesuffix("f"))) and (stem or scope.module.is_from_library(name)):
         return b.convert("arith.fptosi", b.apply(rounding, *operands()), types.i64)
     if name in LIBRARY and scope.module.is_from_library(name):
-        values, is_root = operands(), name.startswith("sqrt")
-        return b.value(CALLS[not is_root], [values], values[0].type, callee=CHECKED_ROOT if is_root else name)
-    if stem == "memset" and [constant_int(each) for each in operands()[1::2]] == [0, 0]:
-        b.op("llvm.call", [operands()[::2]], callee=CLEAR)
-        return None
+        values = operands()
+        if name.startswith("sqrt"):
+            return b.value("rt.libm", [values], values[0].type, callee=CHECKED_ROOT)
+        return b.value("llvm.call", [values], values[0].type, callee=name)
+    if stem == "memset":
+        pointer, byte, size, is_volatile = operands()
+        if constant_int(byte) == 0 and constant_int(is_volatile) == 0:
+            b.op("llvm.call", [[pointer, size]], callee=CLEAR)
+            return None
     raise Unsupported(f"it calls {stem or name}")
 
 

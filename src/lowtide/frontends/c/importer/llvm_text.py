@@ -29,7 +29,7 @@ def unescape(text: str) -> str:
 
 
 def called(text: str) -> tuple[str, str, list[str]] | None:
-    """What precedes the name, the name and the arguments in `... @name(arguments) ...`."""
+    """Splits `... @name(arguments) ...` into the text before the name, the name and the arguments."""
     if (match := _SYMBOL.search(text)) is None:
         return None
     arguments = split(text[match.end() - 1 :], " ")[0]
@@ -56,7 +56,7 @@ class Instruction:
         return match[1] if match else None
 
     def incoming(self) -> dict[str, str]:
-        """Of a phi: the value for each predecessor."""
+        """Returns a phi's value for each predecessor."""
         pairs = (split(split(part, " ")[-1][1:-1]) for part in split(self.operands))
         return {label: value for value, label in pairs}
 
@@ -66,7 +66,7 @@ class Block:
     label: str
     instructions: list[Instruction] = field(default_factory=list)
     lines: dict[Instruction, str] = field(default_factory=dict)
-    """Each instruction as it was written, with the debug records before it."""
+    """This has the original text of each instruction, with the debug records before it."""
 
     @property
     def phis(self) -> list[Instruction]:
@@ -87,7 +87,7 @@ class LlvmFunction:
 
     @cached_property
     def blocks(self) -> dict[str, Block]:
-        """By label, the entry first. Every block must have a name."""
+        """Returns the blocks by label, the entry first. Every block must have a name."""
         blocks, block, records = {}, Block(""), ""
         for line in re.split(r"\n(?!    [^#]|  \])", self._body.removesuffix("}")):
             if label := re.match(r"([-\w.$]+):", line):
@@ -117,7 +117,7 @@ class Module:
 
     @cached_property
     def flags(self) -> dict[str, str]:
-        """The value of each module flag, by its name."""
+        """Returns the value of each module flag by its name."""
         listed = re.search(r"^!llvm\.module\.flags = !\{(.*)\}$", self.text, re.MULTILINE)
         return {name[2:-1]: value for _, name, value in map(self.members, split(listed[1] if listed else ""))}
 
@@ -125,7 +125,7 @@ class Module:
         return name not in self.functions and not any('"no-builtin' in each for each in self._groups.values())
 
     def field(self, node: str | None, name: str) -> str | None:
-        """Of a node of debug information."""
+        """Returns a field of a node of debug information, or None if it has no such field."""
         match = re.search(rf'[( ]{name}: ("[^"]*"|[^,)]+)', self.nodes.get(node or "", ""))
         return unescape(match[1].strip('"')) if match else None
 

@@ -1,4 +1,4 @@
-"""The loops in a function's control-flow graph."""
+"""Finds the natural loops in a function's control-flow graph."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ class NaturalLoop:
     header: str
     blocks: set[str]
     entries: list[str]
-    """The blocks outside that jump to the header."""
+    """These are the blocks outside the loop that jump to its header."""
     latches: list[str]
     inner: list["NaturalLoop"] = field(default_factory=list)
 
@@ -37,7 +37,7 @@ class Graph:
             around.append(loop)
 
     def _loop_at(self, header: str) -> NaturalLoop | None:
-        """None too for a cycle that a `goto` enters in the middle."""
+        """Returns the loop with this header, or None if there is none or a `goto` enters it in the middle."""
         latches = [each for each in self.predecessors[header] if self.order.get(each, -1) >= self.order[header]]
         blocks, stack = {header}, list(latches)
         while stack:
@@ -53,7 +53,7 @@ class Graph:
         return [(each, to) for each in loop.blocks for to in self.successors[each] if to not in loop.blocks]
 
     def join(self, arms: Iterable[str], stop: str | None) -> str | None:
-        """The first block that every path from the arms passes through. Paths end at `stop`."""
+        """Returns the first block that every path from the arms passes through, or None. Paths end at `stop`."""
         frontier = set(arms)
         while len(frontier) > 1:
             first = min(frontier - {stop}, key=self.order.__getitem__)
@@ -66,7 +66,7 @@ class Graph:
         return frontier.pop()
 
     def hints(self, module: Module, loop: NaturalLoop) -> list[str]:
-        """The nodes that clang attached to the loop: its place in the source, then any pragmas."""
+        """Returns the metadata that clang attached to the loop: its place in the source, then any pragmas."""
         return module.members(self.function.blocks[loop.latches[0]].instructions[-1].attached("llvm.loop"))[1:]
 
     def position(self, module: Module, loop: NaturalLoop) -> Position | None:

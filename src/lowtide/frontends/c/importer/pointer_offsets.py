@@ -14,8 +14,8 @@ from math import gcd
 from lowtide.dialects import llvm_types, types
 from lowtide.dialects.core import ModuleOp, Operation, OpResult, Value, body, producer, retype, terminator, walk
 from lowtide.dialects.spec import prop
-from lowtide.frontends.c.importer.carried import Carried, carried
 from lowtide.frontends.c.importer.instructions import advanced
+from lowtide.frontends.c.model.carried import Carried, carried
 from lowtide.passes.pointer_folds import PointerOffset, offsets_from_bases
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context

@@ -12,12 +12,12 @@ from lowtide.frontends.c.importer.loops import Graph
 from lowtide.target import Target
 
 MAX_INLINED = 150
-"""In instructions."""
+"""A function with more instructions than this is not inlined into a loop."""
 _REPLACEABLE = re.compile(r"\b(weak|linkonce|extern_weak)\b")
 
 
 def target_of(module: Module, function: LlvmFunction) -> Target:
-    """As `-march` and the function's attributes have it."""
+    """Returns the CPU that `-march` and the function's attributes ask for."""
     attributes = dict(re.findall(r'"(target-\w+)"="([^"]*)"', module.attributes(function)))
     features = attributes.get("target-features", "").split(",")
     has, lacks = (frozenset(each[1:] for each in features if each.startswith(sign)) for sign in "+-")
@@ -25,7 +25,7 @@ def target_of(module: Module, function: LlvmFunction) -> Target:
 
 
 def prepare(bitcode: bytes, *, propagate: bool = True) -> Module:
-    """With `propagate`, a static function learns the constants that all its callers pass."""
+    """Returns the prepared IR. With `propagate`, a static function gets the constants that all its callers pass."""
     code = llvm.parse_bitcode(bitcode, llvm.create_context())
     module = _run(code, "sroa", "ipsccp" if propagate else "sccp", "simplify_cfg", "loop_simplify", "instruction_namer")
     if not (helpers := _helpers(module)):
@@ -51,7 +51,7 @@ def _callees(function: LlvmFunction, labels: Iterable[str]) -> set[str]:
 
 
 def _helpers(module: Module) -> set[str]:
-    """The functions that loops call, and that could be part of a nest."""
+    """Returns the names of the functions that loops call and that could be inlined into a nest."""
 
     def closure(name: str, callers: tuple[str, ...]) -> set[str] | None:
         if name not in module.functions:

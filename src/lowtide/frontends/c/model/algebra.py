@@ -1,4 +1,4 @@
-"""Patterns in expressions: choices that are a minimum or maximum, reductions, and contractions."""
+"""Recognises patterns in expressions: choices that are a minimum or maximum, reductions, and contractions."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _ASSOCIATIVE = ("addi", "muli", "andi", "ori", "xori", "minsi", "maxsi", "minui"
 
 
 def apply(name: str, operands: Sequence[Expr], type: Type, properties: Mapping[str, Any]) -> Expr:
-    """An `Apply`, in a simpler form if it is a choice."""
+    """Returns an op as an expression. A choice becomes a minimum, a maximum or a select where that is safe."""
     if name in ("scf.if", "arith.select"):
         test, yes, no = operands
         if isinstance(test, Apply) and (extreme := _extreme(test, yes, no)):
@@ -27,7 +27,7 @@ def apply(name: str, operands: Sequence[Expr], type: Type, properties: Mapping[s
 
 
 def _extreme(test: Apply, yes: Expr, no: Expr) -> Expr | None:
-    """`x < y ? x : y` and the like. For floats, only if NaNs and the sign of zero do not matter."""
+    """Returns `x < y ? x : y` and the like as a minimum or maximum, or None. Floats need `nnan` and `nsz`."""
     is_float = test.name == "arith.cmpf" and relaxes(test, "nnan") and relaxes(test, "nsz")
     order = test.properties["predicate"] if is_float or test.name == "arith.cmpi" else ""
     for is_swapped, pair in enumerate(((yes, no), (no, yes))):
@@ -46,7 +46,7 @@ def _same_read(x: Expr, y: Expr) -> bool:
 
 
 def without_copies(statement: Statement) -> Statement | None:
-    """Without the assignments of a temporary to itself."""
+    """Returns the statement without its assignments of a temporary to itself, or None if nothing is left."""
     pairs = [(x, y) for x, y in zip(statement.targets, statement.values) if x.array.pointer or not same(x, y)]
     return Statement(statement.scope, *zip(*pairs)) if pairs else None
 
@@ -57,7 +57,7 @@ def relaxes(expr: Apply, flag: str) -> bool:
 
 @dataclass(frozen=True)
 class Reduction:
-    """`target = combiner(target, element)`, with a combiner that may take its elements in any order."""
+    """A reduction is `target = combiner(target, element)`, where the combiner may take its elements in any order."""
 
     combiner: str
     element: Expr
@@ -67,11 +67,12 @@ def reduction(target: Access, value: Expr) -> Reduction | None:
     if not isinstance(value, Apply):
         return None
     if value.name in ("scf.if", "arith.select"):  # `if (test) sum += x`
-        test, *arms = value.arguments
-        for n in (0, 1):
-            inner = reduction(target, arms[n]) if same(arms[1 - n], target) and not _uses(test, target) else None
+        test, yes, no = value.arguments
+        for adds_if_true, update, other in ((True, yes, no), (False, no, yes)):
+            inner = reduction(target, update) if same(other, target) and not _uses(test, target) else None
             if inner and inner.combiner in ("arith.addi", "arith.addf"):
-                chosen = (inner.element, Constant(-0.0, value.type))[:: 1 - 2 * n]
+                zero = Constant(-0.0, value.type)
+                chosen = (inner.element, zero) if adds_if_true else (zero, inner.element)
                 return Reduction(inner.combiner, Apply(value.name, (test, *chosen), value.type))
         return None
     is_reordered = value.name in ("arith.addf", "arith.mulf", "arith.minnumf", "arith.maxnumf") and relaxes(
@@ -103,7 +104,7 @@ def _negative(expr: Expr) -> Expr:
 
 @dataclass(frozen=True)
 class MatrixUpdate:
-    """`target(row, column) = f(target, lefts(row, term), rights(term, column))` for each term in order."""
+    """A contraction sets `target(row, column) = f(target, lefts(row, term), rights(term, column))` for each term."""
 
     row: int
     column: int
@@ -111,12 +112,12 @@ class MatrixUpdate:
     lefts: tuple[Expr, ...]
     rights: tuple[Expr, ...]
     is_product: bool = False
-    """f adds the product of the one left and the one right."""
+    """This says that f adds the product of the only left operand and the only right one."""
     is_fused: bool = False
 
 
 def contraction(statement: Statement, row: int, column: int, term: int) -> MatrixUpdate | None:
-    """The arguments are the depths of three loops."""
+    """Returns the statement as a contraction over the loops at these three depths, or None if it is not one."""
     (target, *others), value = statement.targets, statement.values[0]
     if others or statement.scope.guards or target.depths & {row, column, term} != {row, column}:
         return None
@@ -129,7 +130,8 @@ def contraction(statement: Statement, row: int, column: int, term: int) -> Matri
         seen.add(part)
         if not {row, column} <= part.depths and _is_lanewise(part):
             side = rights if column in part.depths else lefts
-            side += [part] * (not any(same(part, each) for each in side))
+            if not any(same(part, each) for each in side):
+                side.append(part)
         elif isinstance(part, Apply) and part.name not in ("scf.if", *CALLS):
             stack += part.arguments
         else:
@@ -139,9 +141,10 @@ def contraction(statement: Statement, row: int, column: int, term: int) -> Matri
     if any(isinstance(part, Apply) and part.name in CALLS for part in value.parts):
         return None
     if (found := _product(target, value)) is not None:
-        for x, y in (found[:2], found[1::-1]):
+        first, second, is_fused = found
+        for x, y in ((first, second), (second, first)):
             if column not in x.depths and row not in y.depths:
-                return MatrixUpdate(row, column, term, (x,), (y,), True, found[2])
+                return MatrixUpdate(row, column, term, (x,), (y,), True, is_fused)
     return MatrixUpdate(row, column, term, tuple(lefts), tuple(rights))
 
 
@@ -150,14 +153,15 @@ def _is_lanewise(expr: Expr) -> bool:
 
 
 def _product(target: Access, value: Expr) -> tuple[Expr, Expr, bool] | None:
-    """The factors of `target + x * y`, and whether the product may go unrounded."""
+    """Returns the factors of `target + x * y` and whether the two may be fused, or None for another form."""
     if not isinstance(value, Apply):
         return None
     if value.name == FUSED:
         return (value.arguments[0], value.arguments[1], True) if same(value.arguments[2], target) else None
     is_sum = value.name in ("arith.addf", "arith.addi")
     if is_sum or value.name in ("arith.subf", "arith.subi"):
-        for own, other in [value.arguments, *[value.arguments[::-1]] * is_sum]:
+        lhs, rhs = value.arguments
+        for own, other in [(lhs, rhs), (rhs, lhs)] if is_sum else [(lhs, rhs)]:
             if same(own, target) and isinstance(other, Apply) and other.name in ("arith.mulf", "arith.muli"):
                 x, y = other.arguments
                 return x if is_sum else _negative(x), y, relaxes(value, "contract") and relaxes(other, "contract")

@@ -1,4 +1,4 @@
-"""What a statement costs, and how much dearer its accesses are in vectors along one axis."""
+"""Estimates the cost of a statement, and the extra cost of its accesses when one loop is vectorized."""
 
 from collections.abc import Iterable
 
@@ -16,7 +16,7 @@ def cost(expr: Apply) -> int:
 
 
 def operations(statements: Iterable[Statement]) -> int:
-    """Of one iteration of each, without their addresses."""
+    """Returns the cost of running each statement once, in scalar operations, without address arithmetic."""
     total = 0
     for each in statements:
         total += len({read.cell for read in each.reads}) + len(each.targets)
@@ -25,7 +25,10 @@ def operations(statements: Iterable[Statement]) -> int:
 
 
 def step(access: Access, axis: int) -> int | None:
-    """In elements, from one iteration to the next; None if it is not a constant. A clamp mostly moves by one."""
+    """Returns the access's stride along an axis in elements, or None if it varies.
+
+    A clamp counts as a stride of one.
+    """
     if axis not in access.depths:
         return 0
     if axis < access.array.rank:
@@ -42,22 +45,28 @@ def step(access: Access, axis: int) -> int | None:
 
 
 def _may_be_contiguous(access: Access, axis: int) -> bool:
-    """As in `x[i * increment]`. The vectorizer tests for a step of one at run time."""
+    """Returns whether the stride is a parameter, as in `x[i * step]`, which the vectorizer tests for being one."""
     offset, is_last = access.offset.poly, axis == max(access.depths, default=None)
     steps = [offset.step(iterator(each)) for each in access.depths]
     return is_last and bool(access.array.pointer) and all(each.is_invariant and each.symbols for each in steps)
 
 
 def penalty(statements: Iterable[Statement], axis: int) -> int:
+    """Returns the cost of the shuffles, gathers and scatters that vectorizing along an axis would need."""
     total = 0
     for each in statements:
         for accesses, scattered in ((each.reads, GATHER), (each.targets, SCATTER)):
             for access in {access.cell: access for access in accesses}.values():
                 size = 2 if _may_be_contiguous(access, axis) else step(access, axis)
-                total += scattered if size is None or abs(size) > MAX_SHUFFLED_STEP else SHUFFLE * (abs(size) > 1)
+                if size is None or abs(size) > MAX_SHUFFLED_STEP:
+                    total += scattered
+                elif abs(size) > 1:
+                    total += SHUFFLE
     return total
 
 
 def suits_vectors(statements: Iterable[Statement], axis: int) -> bool:
     statements = list(statements)
-    return not any(each.sets_errno for each in statements) and penalty(statements, axis) <= operations(statements)
+    return not any(each.needs_thread_errno for each in statements) and penalty(statements, axis) <= operations(
+        statements
+    )

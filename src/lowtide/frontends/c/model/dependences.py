@@ -1,6 +1,7 @@
-"""Which iterations must keep their order: those that touch one element, if either writes it. Exact for affine code.
+"""Finds which iterations must keep their order, because they touch one element and at least one writes it.
 
-Different arrays are taken not to overlap, and subscripts to stay in their rows. `checks.py` tests both.
+The result is exact for affine code. Different arrays are taken not to overlap, and subscripts to stay in their rows.
+`checks.py` tests both.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -18,7 +19,7 @@ IN, OUT = isl.dim_type.in_, isl.dim_type.out
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """Some of the iterations of a statement."""
+    """A piece is a subset of a statement's iteration domain."""
 
     statement: Statement
     points: isl.Set
@@ -26,9 +27,11 @@ class Piece:
 
 @cache
 def _source_order(first: int, second: int, shared: int, is_earlier: bool) -> isl.Map:
-    """Between the iterations of two statements, at these depths and with so many loops in common."""
+    """Returns the relation "runs before" between two statements at these depths, with `shared` loops in common."""
     equal = [f"i{n} = o{n}" for n in range(shared)]
-    cases = [[*equal[:n], f"i{n} < o{n}"] for n in range(shared)] + [[*equal, "0 = 0"]] * is_earlier
+    cases = [[*equal[:n], f"i{n} < o{n}"] for n in range(shared)]
+    if is_earlier:
+        cases.append([*equal, "0 = 0"])
     text = " or ".join(f"({' and '.join(case)})" for case in cases) or "0 = 1"
     sides = (", ".join(f"{letter}{n}" for n in range(depth)) for letter, depth in (("i", first), ("o", second)))
     return isl.Map("{{ [{}] -> [{}] : {} }}".format(*sides, text))
@@ -43,7 +46,7 @@ class Dependences:
         self.numbers = {each: n for n, each in enumerate(nest.statements)}
         self.layouts = {each: subscripts.layout(nest.accesses(each)) for each in nest.arrays if each.pointer}
         self.subscripts: dict[tuple[Statement, Access], Sequence[Poly]] = {}
-        """Of the arrays that are written."""
+        """This has the subscripts of each access to a temporary or to an array that is written."""
         for array in (each for each in nest.arrays if each in nest.written or not each.pointer):
             pairs = [(each, access) for each in nest.statements for access in each.accesses if access.array is array]
             if not array.pointer:
@@ -59,7 +62,7 @@ class Dependences:
         self._crosses = cache(self._crosses_axis)
 
     def _touched(self, statement: Statement, access: Access) -> isl.Map:
-        """From iterations to elements."""
+        """Returns the access relation, which maps iterations to the elements that they touch."""
         constraints = statement.scope_of(access).constraints
         return sets.relation(statement.depth, constraints, self.subscripts[statement, access])
 
@@ -77,7 +80,7 @@ class Dependences:
         return reduce(isl.Map.union, conflicts).intersect(order).coalesce()
 
     def _between(self, first: Piece, second: Piece, fixed: frozenset[int]) -> isl.Map | None:
-        """From iterations of one piece to those of another that must follow, and agree with them on some axes."""
+        """Returns the dependences from one piece to another that no fixed axis carries, or None if there are none."""
         if fixed:
             found = self.between(first, second, fixed - {(last := max(fixed))})
             found = None if found is None else found.equate(IN, last, OUT, last)
@@ -95,14 +98,14 @@ class Dependences:
         return not any(self._crosses(x, y, fixed, axis) for x, y in product(pieces, repeat=2))
 
     def runs_backward(self, first: Piece, second: Piece, fixed: frozenset[int], axes: tuple[int, int]) -> bool:
-        """Whether one loop over an axis of each piece would reverse a dependence."""
+        """Returns whether fusing an axis of each piece into one loop would reverse a dependence."""
         found = self.between(first, second, fixed)
         return found is not None and not found.order_gt(IN, axes[0], OUT, axes[1]).is_empty()
 
     def components(
         self, pieces: Sequence[Piece], fixed: frozenset[int], ties: Collection[tuple[Piece, Piece]] = ()
     ) -> list[list[Piece]]:
-        """The groups that depend on each other in a cycle, in an order in which they can run one after another."""
+        """Returns the strongly connected components of the dependence graph, in topological order."""
         before = {
             y: {x for x in pieces if x is y or (x, y) in ties or self.between(x, y, fixed) is not None} for y in pieces
         }
@@ -116,8 +119,8 @@ class Dependences:
             left = [each for each in left if each not in before[first]]
         return groups
 
-    def is_undisturbed(self, target: Access, owner: Statement, slices: Iterable[Piece]) -> bool:
-        """Whether, within the slices, no access of another spelling reaches an element that `target` writes."""
+    def is_unaliased(self, target: Access, owner: Statement, slices: Iterable[Piece]) -> bool:
+        """Returns whether no access in the slices reaches an element that `target` writes by other subscripts."""
         slices = list(slices)
         written = sets.union(
             each.points.apply(self.touched(owner, target)) for each in slices if each.statement is owner

@@ -1,15 +1,15 @@
 """Builds the model of a nest from `scf` loops over memrefs.
 
-A statement is a store with the whole expression behind it, so its loads happen later than in the source. Where a
-store in between could change one, or a dear value would be computed again, the model is built anew with that value kept
-in a temporary. An inner loop of a few iterations, such as one over a 3x3 window, is unrolled.
+An access is a subscript of a memref whose base pointer the nest does not change, as Polygeist's folds leave it. A
+statement is a store with the whole expression behind it. Where that would be wrong or slow for some value, which
+`materialize.py` decides, the model is built again with the value in a temporary. An inner loop of a few iterations,
+such as one over a 3x3 window, is unrolled.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 
-from lowtide.codegen.costs import CALL
 from lowtide.dialects import llvm, llvm_types, types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import (
@@ -27,10 +27,11 @@ from lowtide.dialects.core import (
     work,
 )
 from lowtide.dialects.spec import Effect, effect, operand, prop, variadic
-from lowtide.frontends.c.importer.carried import Carried, carried
-from lowtide.frontends.c.model import algebra, costs
+from lowtide.frontends.c.model import algebra
+from lowtide.frontends.c.model.carried import Carried, carried
 from lowtide.frontends.c.model.indices import Counter, Indices, IntegerForm
-from lowtide.frontends.c.model.induction import Steps, margins
+from lowtide.frontends.c.model.induction import Steps, loop_bounds
+from lowtide.frontends.c.model.materialize import Origins, values_to_materialize
 from lowtide.frontends.c.model.model import (
     CLEAR,
     Access,
@@ -59,95 +60,51 @@ MAX_COMPARISONS = 6
 
 
 @dataclass
-class _Lessons:
-    """What earlier attempts found out."""
+class _Findings:
+    """This is what earlier attempts at one nest have found. Each new finding restarts the extraction."""
 
-    kept: set[Value] = field(default_factory=set)
+    materialized: set[Value] = field(default_factory=set)
     rolled: set[Operation] = field(default_factory=set)
     elements: dict[Value, dict[int | None, Type]] = field(default_factory=dict)
-    """For each declared array, the offsets at which it is accessed; None for those that vary."""
+    """This has the byte offsets at which each local array is accessed. None stands for those that vary."""
 
 
-class _Again(Exception):
-    pass
+class _Restart(Exception):
+    """Abandons an attempt, so that the next can use a new finding."""
 
 
 def extract(function: Operation, *, unroll: bool = True) -> Nest:
-    lessons = _Lessons()
+    findings = _Findings()
     while True:
         try:
-            return _Extractor(lessons, unroll).run(function)
-        except _Again:
+            return _Extractor(findings, unroll).run(function)
+        except _Restart:
             continue
 
 
 class _Extractor:
-    def __init__(self, lessons: _Lessons, unroll: bool) -> None:
-        self.lessons, self.unroll, self.nest = lessons, unroll, Nest()
+    def __init__(self, findings: _Findings, unroll: bool) -> None:
+        self.findings, self.unroll, self.nest = findings, unroll, Nest()
         self.indices, self.numbers = Indices(self.nest), count()
         self.values: dict[Value, Expr] = {}
-        self.origins: dict[Expr, tuple[Value, Scope]] = {}
+        self.origins: Origins = {}
         self.variables: set[Array] = set()
         self.unrolling: tuple[Operation, int, int] | None = None
-        """The outermost loop that is being unrolled, and how many ops and statements came before it."""
-        self.visited, self.has_learnt = 0, False
+        """This is the outermost loop that is being unrolled, with the numbers of ops and statements before it."""
+        self.visited, self.has_new_offsets = 0, False
         self.declared: dict[Array, Value] = {}
         self.scalars: dict[tuple[Array, Poly], Array] = {}
 
     def run(self, function: Operation) -> Nest:
         self.values.update((each, Argument(each, each.type)) for each in body(function).args)
         self.block(body(function), Scope())
-        if self.has_learnt:
-            raise _Again
-        if values := self.repeated_values() or self.stale_values() or self.skipped_calls():
-            self.lessons.kept |= values
-            raise _Again
+        if self.has_new_offsets:
+            raise _Restart
+        if values := values_to_materialize(self.nest.statements, self.origins):
+            self.findings.materialized |= values
+            raise _Restart
         self.nest.statements = [*filter(None, map(algebra.without_copies, self.nest.statements))]
         return self.nest
-
-    def repeated_values(self) -> set[Value]:
-        """Those that are dear, and would be computed more often than in the source."""
-        repeated, seen = set(), set()
-        for statement in self.nest.statements:
-            for part in statement.parts:
-                if (
-                    isinstance(part, Apply)
-                    and types.is_float(part.type)
-                    and costs.cost(part) > 1
-                    and part in self.origins
-                ):
-                    value, scope = self.origins[part]
-                    if len(scope.loops) < statement.depth or (part in seen and costs.cost(part) == CALL):
-                        repeated.add(value)
-                    seen.add(part)
-        return repeated
-
-    def stale_values(self) -> set[Value]:
-        statements, stale = self.nest.statements, set()
-        ends = {loop: n + 1 for n, each in enumerate(statements) for loop in each.scope.loops}
-        for n, statement in enumerate(statements):
-            for read in filter(self.origins.__contains__, statement.reads):
-                last = max([n, *(ends[loop] for loop in statement.scope.loops if loop not in read.scope.loops)])
-                if any(target.array is read.array for each in statements[read.epoch : last] for target in each.targets):
-                    stale.add(self.origins[read][0])
-        return stale
-
-    def skipped_calls(self) -> set[Value]:
-        """Those that can set `errno`, and whose results are used less often than they are made."""
-        least: dict[Expr, int] = {}
-
-        def visit(expr: Expr, conditions: int) -> None:
-            if conditions < least.get(expr, conditions + 1):
-                least[expr] = conditions
-                for n, each in enumerate(expr.operands):
-                    visit(each, conditions + (n > 0 and isinstance(expr, Apply) and expr.name == "scf.if"))
-
-        for each in self.nest.statements:
-            for value in each.values:
-                visit(value, len(each.scope.constraints + each.scope.guards))
-        calls = (x for x in self.origins if isinstance(x, Apply) and x.sets_errno)
-        counted = ((x, *self.origins[x]) for x in calls)
-        return {value for x, value, scope in counted if least.get(x) != len(scope.constraints + scope.guards)}
 
     # Statements and values
 
@@ -161,7 +118,7 @@ class _Extractor:
         return Access(Array(f"t{next(self.numbers)}", rank=len(scope.loops)), Index(Poly()), type, scope)
 
     def define(self, value: Value, expr: Expr, scope: Scope) -> None:
-        if value in self.lessons.kept:
+        if value in self.findings.materialized:
             self.values[value] = copy = self.temporary(value.type, scope)
             self.assign(scope, [copy], [expr])
         else:
@@ -189,24 +146,28 @@ class _Extractor:
         self.values[op.results[0]], self.declared[array] = Local(array, llvm.POINTER), op.results[0]
 
     def element(self, array: Array, offset: Poly, type: Type, scope: Scope) -> Access:
-        """Of a declared array. If all its subscripts are constants, each element is a scalar of its own."""
-        known = self.lessons.elements.setdefault(self.declared[array], {})
+        """Returns an element of a local array.
+
+        If all the array's subscripts are constants, each element is a scalar.
+        """
+        known = self.findings.elements.setdefault(self.declared[array], {})
         if {*known.values()} - {type} or not offset.is_affine or not offset.divided(types.size(type)):
             raise Unsupported("an array that it declares is accessed as several types, or not by affine subscripts")
         if offset.number not in known and None not in known:
             known[offset.number] = type
-            self.has_learnt = True
+            self.has_new_offsets = True
         if None in known:
             return Access(array, Index(offset), type, scope)
         scalar = self.scalars.setdefault((array, offset), Array(f"t{next(self.numbers)}", rank=array.rank))
         return Access(scalar, Index(Poly()), type, scope)
 
     def clear(self, op: Operation, scope: Scope) -> None:
-        """`= {0}`"""
-        local = self.values[op.operands[0]]
-        if not isinstance(local, Local) or constant(op.operands[1]) != local.array.size:
+        """Models the initializer `= {0}` of a local array as stores of zero."""
+        pointer, length = variadic(op, "args")
+        local = self.values[pointer]
+        if not isinstance(local, Local) or constant(length) != local.array.size:
             raise Unsupported("it calls memset")
-        known = self.lessons.elements.get(self.declared[local.array], {})
+        known = self.findings.elements.get(self.declared[local.array], {})
         places = [self.element(local.array, Poly.of(at or 0), type, scope) for at, type in list(known.items())]
         if None in known:
             index, size = iterator(len(scope.loops)), types.size(type := known[None])
@@ -229,7 +190,10 @@ class _Extractor:
         return self.pure(op, operands) if len(operands) == len(op.operands) else None
 
     def block(self, block: Block, scope: Scope) -> list[Expr]:
-        """Gives what it yields. Its values are forgotten, so that those that are known are the ones in scope."""
+        """Models a block and returns what it yields.
+
+        Its values are then dropped, so `values` holds only those in scope.
+        """
         known = dict(self.values)
         for op in work(block):
             self.visited += 1
@@ -251,7 +215,7 @@ class _Extractor:
         return results
 
     def branch(self, op: Operation, scope: Scope) -> None:
-        test = self.values[op.operands[0]]
+        test = self.values[operand(op, "condition")]
         is_useful = walk(op, "scf.while") or (effect(op) != Effect.NONE and not test.reads)
         if (found := is_useful and self.indices.affine_condition(test)) and _is_simple(found[0]):
             test = found[0]
@@ -279,7 +243,7 @@ class _Extractor:
         found, self.values = self.indices.affine_condition(self.block(body(op), header)[0]), known
         if found is None:
             raise Unsupported("a loop's count depends on data, or is not affine")
-        limits, unordered = margins(found[0], index)
+        limits, unordered = loop_bounds(found[0], index)
         if not any(each.step(index).number for each in limits):
             raise Unsupported("the test of a loop is not a bound on a counter")
         begun = compare("sge", Poly.of(index) - start, 0)
@@ -287,9 +251,9 @@ class _Extractor:
         self.indices.require(found[1], Scope(loops, (*scope.constraints, begun, *reached)))
         self.indices.require(tuple((each.substitute({index: start}), -1, 1 << 62) for each in unordered), scope)
 
-        room, pace = limits[0].substitute({index: start}), -(limits[0].step(index).number or 0)
-        trips = max(room.number // pace + 1, 0) if len(limits) == 1 and room.number is not None else None
-        may_unroll = self.unroll and scope.loops and op not in self.lessons.rolled
+        room, stride = limits[0].substitute({index: start}), -(limits[0].step(index).number or 0)
+        trips = max(room.number // stride + 1, 0) if len(limits) == 1 and room.number is not None else None
+        may_unroll = self.unroll and scope.loops and op not in self.findings.rolled
         if may_unroll and trips is not None and trips <= MAX_UNROLLED_TRIPS:
             return self.unrolled(op, scope, [counters(start + n) for n in range(trips + 1)])
         if self.unrolling:
@@ -300,15 +264,17 @@ class _Extractor:
         inner = Scope(loops, scope.constraints + loops[-1].bounds)
         self.rolled(op, scope, inner, counters(Poly.of(index)))
         if used := [each for each in steps if each.result and each.result.uses]:
-            if len(limits) > 1 or ((last := room.divided(pace)) is None and (last := (room + 1).divided(pace)) is None):
+            if len(limits) > 1 or (
+                (last := room.divided(stride)) is None and (last := (room + 1).divided(stride)) is None
+            ):
                 raise Unsupported("the last value of a loop's counter is used after it")
-            total = last + 1 if room.divided(pace) else last
+            total = last + 1 if room.divided(stride) else last
             self.indices.require(((total, 0, 1 << 62),), scope)
             self.values.update((each.result, counters(start + total)[each]) for each in used if each.result)
         return None
 
     def steps(self, values: Sequence[Carried], scope: Scope) -> tuple[dict[Carried, IntegerForm], Poly]:
-        """Also the iterator's first value. Where it can be, the iterator is the loop's counter or its negative."""
+        """Returns each induction variable's step, and the iterator's first value: the counter's, if it can be."""
         finder, steps, start = Steps(self.indices, self.outside), {}, None
         for each in values:
             if (step := finder.of(each)) is None:
@@ -342,7 +308,7 @@ class _Extractor:
                 self.read(each.result, place, scope)
 
     def variable(self, value: Carried, loop: Operation, scope: Scope) -> Access:
-        """A sum that goes on from an enclosing or earlier loop stays in the same temporary."""
+        """Returns the temporary for a carried value. A sum that goes on from an outer or earlier loop keeps its own."""
         first, owner = self.values[value.initial], value.initial.owner
         is_near = loop.parent is (owner if isinstance(owner, Block) else owner.parent)
         if isinstance(first, Access) and first.array in self.variables and is_near and len(users(value.initial)) == 1:
@@ -368,11 +334,14 @@ class _Extractor:
 
     def keep_rolled(self) -> None:
         assert self.unrolling is not None
-        self.lessons.rolled.add(self.unrolling[0])
-        raise _Again
+        self.findings.rolled.add(self.unrolling[0])
+        raise _Restart
 
 
 def _is_simple(condition: Expr) -> bool:
-    """isl is slow with remainders and with many cases. It is always right to take them as conditions on data."""
+    """Returns whether a condition is cheap for isl.
+
+    Any other is taken as a condition on data, which is always right.
+    """
     names = [part.name for part in condition.parts if isinstance(part, Apply)]
     return "arith.divsi" not in names and names.count("arith.cmpi") <= MAX_COMPARISONS

@@ -37,7 +37,7 @@ from lowtide.frontends.c.model.model import (
 
 CHOICES = ("arith.select", "scf.if")
 MAX_TABLE_BITS = 16
-"""A subscript may be any number of this many bits. A wider one could point anywhere."""
+"""A subscript may be read from data if it has at most this many bits. A wider one could point anywhere."""
 _ARITHMETIC: dict[str, Callable[[Poly, Poly], Poly]] = {
     "arith.addi": Poly.__add__,
     "arith.subi": Poly.__sub__,
@@ -50,9 +50,9 @@ Bound = tuple[Poly, int, int]
 class IntegerForm:
     poly: Poly
     is_exact: bool = True
-    """It equals the machine value as a signed number."""
+    """This says that the polynomial equals the machine value as a signed number, and not only modulo 2^bits."""
     bounds: tuple[Bound, ...] = ()
-    """What must hold for this form to be right."""
+    """The form is right only if each of these polynomials stays between its two limits."""
 
     def within(self, low: int, high: int) -> "IntegerForm":
         return IntegerForm(self.poly, True, (*self.bounds, (self.poly, low, high)))
@@ -60,7 +60,7 @@ class IntegerForm:
 
 @dataclass(eq=False)
 class Counter(Index):
-    """The value of an induction variable."""
+    """A counter is the value of an induction variable."""
 
     is_exact: bool = True
 
@@ -72,18 +72,18 @@ class Indices:
         self._functions: dict[Hashable, Symbol] = {}
         self._arrays: list[Array] = []
         self._from_data: set[Symbol] = set()
-        """Their definitions only bound them."""
+        """These symbols have only bounds for definitions, so they cannot decide a loop bound or an affine condition."""
         self._unbounded: set[Symbol] = set()
 
     def require(self, bounds: tuple[Bound, ...], scope: Scope) -> None:
         self._nest.ranges += [Range(*bound, scope) for bound in dict.fromkeys(bounds)]
 
     def is_known(self, poly: Poly) -> bool:
-        """Whether it follows from the iterators and parameters alone."""
+        """Returns whether the polynomial's value follows from the iterators and parameters alone."""
         return self._from_data.isdisjoint(poly.symbols)
 
     def unknown(self, type: Type, scope: Scope) -> Expr:
-        """A value that differs from one iteration to the next."""
+        """Returns an expression that stands for any value that differs from one iteration to the next."""
         return Access(Array("unknown", rank=len(scope.loops)), Index(Poly()), type, scope)
 
     # Integers
@@ -177,7 +177,10 @@ class Indices:
         return IntegerForm(Poly.of(symbol), True, bounds + x.bounds + y.bounds)
 
     def _division(self, expr: Apply) -> IntegerForm | None:
-        """Of a number that is not negative, so that every kind of division rounds down."""
+        """Models a division, remainder, shift or mask.
+
+        The dividend must not be negative, so that all kinds round down.
+        """
         kind = expr.name.removeprefix("arith.")[:3]
         if kind not in ("div", "rem", "shr", "and") or not _is_number(expr):
             return None
@@ -204,7 +207,7 @@ class Indices:
         )
 
     def _data(self, expr: Expr) -> IntegerForm:
-        """Any value that its type allows."""
+        """Returns a new symbol for an integer that depends on data, bounded only by its type or a mask."""
         high = (1 << types.bits(expr.type) - 1) - 1
         low = -high - 1
         if isinstance(expr, Apply) and expr.name == "arith.extui":
@@ -233,7 +236,7 @@ class Indices:
         return next((each for each in loads if each.access.cell == access.cell), None)
 
     def _is_invariant(self, expr: Expr) -> bool:
-        """A load that depends on data to happen may not be safe to do first."""
+        """Returns whether a value can be computed before the nest. A load that depends on data to happen cannot."""
         if expr.depths or any(isinstance(x, Local) or (isinstance(x, Apply) and x.name in CALLS) for x in expr.parts):
             return False
         return all(each.array.pointer and (not each.scope.guards or self._hoisted(each)) for each in expr.reads)
@@ -279,7 +282,7 @@ class Indices:
     # Conditions
 
     def condition(self, expr: Expr) -> tuple[Expr, tuple[Bound, ...]] | None:
-        """The same condition as signed comparisons of affine polynomials, and what must hold for that."""
+        """Returns a condition as signed comparisons of affine polynomials, with the bounds that this needs, or None."""
         if isinstance(expr, Constant):
             return expr, ()
         if not isinstance(expr, Apply):
@@ -316,11 +319,11 @@ class Indices:
         return compare(relation, x.poly - y.poly, 0), x.bounds + y.bounds
 
     def _as_parameter(self, product: IntegerForm) -> IntegerForm:
-        """A bound such as `width * height`."""
+        """Returns a product of parameters, such as the bound `width * height`, as a parameter of its own."""
         return replace(product.within(-(1 << 62), 1 << 62), poly=Poly.of(self._parameter(Index(product.poly))))
 
     def affine_condition(self, expr: Expr) -> tuple[Expr, tuple[Bound, ...]] | None:
-        """As `condition`, if it does not depend on data."""
+        """Returns what `condition` does, or None if the condition depends on data."""
         found = self.condition(expr)
         if found is None and self._is_invariant(expr):
             return compare("ne", self.form(Apply("arith.extui", (expr,), types.i32)).poly, 0), ()

@@ -6,7 +6,7 @@ from lowtide.dialects import types
 from lowtide.dialects.arith import never_overflows
 from lowtide.dialects.core import BlockArgument, Operation, OpResult, Value, body, producer, terminator
 from lowtide.dialects.spec import operand, prop
-from lowtide.frontends.c.importer.carried import Carried, carried
+from lowtide.frontends.c.model.carried import Carried, carried
 from lowtide.frontends.c.model.indices import Indices, IntegerForm
 from lowtide.frontends.c.model.model import Apply, Constant, Expr, Index, Poly, Symbol, Unsupported
 
@@ -15,7 +15,7 @@ _OPPOSITE = {"slt": "sge", "sge": "slt", "sgt": "sle", "sle": "sgt", "eq": "ne",
 
 class Steps:
     def __init__(self, indices: Indices, outside: Callable[[Value], Expr | None]) -> None:
-        """`outside` gives a value that can be computed before the loop."""
+        """`outside` returns the expression for a value if it can be computed before the loop, and otherwise None."""
         self._indices, self._outside = indices, outside
 
     def of(self, value: Carried) -> IntegerForm | None:
@@ -64,7 +64,7 @@ class Steps:
         return IntegerForm(before.poly + step.poly * count.poly, before.is_exact and step.is_exact, bounds)
 
     def _count(self, loop: Operation) -> IntegerForm | None:
-        """The iterations of `for (i = first; i < last; i++)`, provided that `first <= last`."""
+        """Returns the trip count of `for (i = first; i < last; i++)`, which needs `first <= last`; otherwise None."""
         test = operand(terminator(body(loop)), "condition")
         if not isinstance(test, OpResult) or test.op.name != "arith.cmpi" or prop(test.op, "predicate")[1:] != "lt":
             return None
@@ -79,15 +79,15 @@ class Steps:
         return IntegerForm(last.poly - first.poly, True, bounds).within(0, 1 << 62)
 
 
-def margins(test: Expr, index: Symbol, holds: bool = True) -> tuple[list[Poly], list[Poly]]:
-    """Polynomials that never grow with the index, and are not negative for just as long as the loop runs.
+def loop_bounds(test: Expr, index: Symbol, holds: bool = True) -> tuple[list[Poly], list[Poly]]:
+    """Returns a loop's test as polynomials that never grow with the index, and are not negative while the loop runs.
 
-    Also those of them that come from a `!=`. That is a bound only if the index starts on its near side.
+    The second list has those of them that come from a `!=`, which is a bound only if the index starts on its near side.
     """
     if isinstance(test, Apply) and test.name == "arith.xori":
-        return margins(test.arguments[0], index, not holds)
+        return loop_bounds(test.arguments[0], index, not holds)
     if isinstance(test, Apply) and test.name == ("arith.andi" if holds else "arith.ori"):
-        x, y = (margins(each, index, holds) for each in test.arguments)
+        x, y = (loop_bounds(each, index, holds) for each in test.arguments)
         return x[0] + y[0], x[1] + y[1]
     if isinstance(test, Constant) or not isinstance(test, Apply) or not isinstance(side := test.arguments[0], Index):
         raise Unsupported("the test of a loop is not a bound on a counter")

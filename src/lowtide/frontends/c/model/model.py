@@ -1,4 +1,4 @@
-"""A loop nest as statements over integer polynomials: what the optimiser works on.
+"""The optimiser works on this model of a loop nest, in which statements have polynomials for subscripts.
 
     for (i = 0; i < n; i++) {            t0[i0] = 0                     0 <= i0 < p0
       float s = 0;
@@ -23,11 +23,11 @@ from lowtide.errors import Position
 from lowtide.polynomials import Item, Polynomial
 
 CALLS = ("rt.libm", "llvm.call")
-"""Of the math library. Only the second kind sets `errno`."""
+"""These ops call the math library. Only the second sets `errno`."""
 CLEAR = "bzero"
-"""The callee of an `llvm.call` that sets so many bytes at a pointer to zero."""
+"""An `llvm.call` with this callee sets a number of bytes at a pointer to zero."""
 CHECKED_ROOT = "sqrt"
-"""The callee of an `rt.libm` that stands for a square root which sets `errno`. That much can be done in vectors."""
+"""An `rt.libm` with this callee is a square root that sets `errno`. Unlike other such calls, it can be vectorized."""
 
 
 class Unsupported(Exception):
@@ -36,12 +36,12 @@ class Unsupported(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Symbol:
-    """An integer: a loop's iterator, a parameter of the nest, or a function of those that is no polynomial."""
+    """A symbol is a loop's iterator, a parameter of the nest, or a function of those that is not a polynomial."""
 
     name: str
     value: "Expr | None" = None
     definition: "Expr | None" = None
-    """For a function: a condition that holds of its result, written `RESULT`."""
+    """For a function, this is a condition that holds of its result, which is written `RESULT`."""
     is_parameter: bool = False
 
     def __repr__(self) -> str:
@@ -91,12 +91,12 @@ class Poly(Polynomial[Symbol]):
         return total
 
     def step(self, symbol: Symbol) -> "Poly":
-        """What it grows by when the symbol grows by one."""
+        """Returns how much the polynomial grows when the symbol grows by one."""
         return self.substitute({symbol: Poly.of(symbol) + 1}) - self
 
 
 class Expr:
-    """A value. Expressions share their operands, so walk them with `parts`."""
+    """An expression is a node of a DAG. Expressions share their operands, so walk them with `parts`."""
 
     type: Type
 
@@ -106,7 +106,7 @@ class Expr:
 
     @cached_property
     def parts(self) -> list["Expr"]:
-        """Itself and all that it is computed from, but for parameters."""
+        """Returns each subexpression once, operands first and this one last. It does not look inside parameters."""
         return list(dict.fromkeys([*(part for each in self.operands for part in each.parts), self]))
 
     @cached_property
@@ -115,7 +115,7 @@ class Expr:
 
     @cached_property
     def depths(self) -> frozenset[int]:
-        """Of the iterators that it depends on."""
+        """Returns the depths of the loops whose iterators the expression depends on."""
         names = {symbol.name for part in self.parts if isinstance(part, Index) for symbol in part.poly.symbols}
         ranks = (access.array.rank for access in self.reads)
         return frozenset({int(name[1:]) for name in names if name[0] == "i"} | {*range(max(ranks, default=0))})
@@ -145,7 +145,7 @@ class Index(Expr):
 
 @dataclass(eq=False)
 class Apply(Expr):
-    """An op without effects. For `scf.if`, only the chosen operand may be evaluated."""
+    """This applies an op without side effects. For `scf.if`, only the chosen operand may be evaluated."""
 
     name: str
     arguments: tuple[Expr, ...]
@@ -157,25 +157,26 @@ class Apply(Expr):
         return self.arguments
 
     @property
-    def sets_errno(self) -> bool:
+    def can_set_errno(self) -> bool:
+        """Returns whether this is a call that may set `errno`, which includes a square root."""
         return self.name == "llvm.call" or self.properties.get("callee") == CHECKED_ROOT
 
 
 @dataclass(eq=False)
 class Array:
-    """The memory behind one pointer, or a temporary."""
+    """An array is the memory behind one base pointer, or a temporary if it has no pointer."""
 
     name: str
     pointer: Expr | None = None
     rank: int = 0
     """A temporary has an element for each value of this many iterators."""
     size: int = 0
-    """For an array that is declared inside the nest, its bytes. There is a whole one in place of each element."""
+    """This is the size in bytes of a local array. The temporary then has a whole such array for each element."""
 
 
 @dataclass(eq=False)
 class Local(Expr):
-    """The address of an array that is declared inside the nest."""
+    """This is the address of a local array, which is one that is declared inside the nest."""
 
     array: Array
     type: Type
@@ -185,29 +186,29 @@ class Local(Expr):
 class SourceLoop:
     position: Position | None
     bounds: tuple[Expr, ...] = ()
-    """Its own constraints, each of the form `poly >= 0`."""
+    """These are the loop's own constraints, each of the form `poly >= 0`."""
 
 
 @dataclass(eq=False)
 class Scope:
-    """The iterations in which something happens."""
+    """A scope is an iteration domain: the loops around a statement or an access, and the conditions on it."""
 
     loops: tuple[SourceLoop, ...] = ()
     constraints: tuple[Expr, ...] = ()
-    """Affine conditions."""
+    """These are the affine conditions, which include the bounds of the loops."""
     guards: tuple[Expr, ...] = ()
-    """Conditions on data, which the analysis takes as possibly true."""
+    """These are the conditions on data, which the analysis takes as possibly true."""
 
 
 @dataclass(eq=False)
 class Access(Expr):
     array: Array
     offset: Index
-    """In bytes."""
+    """The offset from the array's base is in bytes."""
     type: Type
     scope: Scope
     epoch: int = 0
-    """How many statements come before it in the source."""
+    """This is the number of statements that come before the access in the source."""
 
     @property
     def operands(self) -> tuple[Expr, ...]:
@@ -220,17 +221,17 @@ class Access(Expr):
 
 @dataclass(eq=False)
 class Hoisted(Expr):
-    """A load behind a bound, a subscript or a pointer. It is done once, before the nest, which must not change it."""
+    """This load gives a bound, a subscript or a pointer. It is done once before the nest, which must not change it."""
 
     access: Access
     type: Type
     others: list[Scope] = field(default_factory=list)
-    """Where else the source loads it. They may use this value only if the first load happens."""
+    """The source also loads the value in these scopes. They may use it only if the first load happens."""
 
 
 @dataclass(eq=False)
 class Statement:
-    """Computes all its values, then stores them."""
+    """A statement computes all its values, and then stores them in its targets."""
 
     scope: Scope
     targets: tuple[Access, ...]
@@ -254,11 +255,12 @@ class Statement:
         return [*self.reads, *self.targets]
 
     @cached_property
-    def sets_errno(self) -> bool:
+    def needs_thread_errno(self) -> bool:
+        """Returns whether it calls a library function that writes its thread's `errno`, and so has no vector form."""
         return any(isinstance(part, Apply) and part.name == "llvm.call" for part in self.parts)
 
     def scope_of(self, access: Access) -> Scope:
-        """A load in one arm of a choice happens less often than its statement."""
+        """Returns an access's iterations, which are fewer than its statement's if it is in an arm of a choice."""
         return Scope(self.scope.loops, tuple(dict.fromkeys(self.scope.constraints + access.scope.constraints)))
 
 
@@ -275,9 +277,9 @@ class Range:
 @dataclass
 class Nest:
     statements: list[Statement] = field(default_factory=list)
-    """In the order of the source."""
+    """The statements are in the order of the source."""
     invariants: list[Symbol | Hoisted] = field(default_factory=list)
-    """Parameters and loads, each after those that it needs."""
+    """These are the parameters and hoisted loads, each after those that it needs."""
     ranges: list[Range] = field(default_factory=list)
     unrolled: list[Position | None] = field(default_factory=list)
 
@@ -294,7 +296,7 @@ class Nest:
 
 
 def same(x: Expr, y: Expr) -> bool:
-    """Whether two parts of one statement have the same value."""
+    """Returns whether two parts of one statement have the same value."""
     match x, y:
         case Access(), Access():
             return x.cell == y.cell

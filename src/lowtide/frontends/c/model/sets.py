@@ -1,4 +1,4 @@
-"""From the model's conditions and polynomials to isl's sets and maps, and a few questions about those."""
+"""Converts the model's conditions and polynomials to isl's sets and maps, and answers questions about those."""
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
@@ -41,7 +41,7 @@ class _Writer:
 
 
 def relation(depth: int, constraints: Iterable[Expr], outputs: Sequence[Poly] = ()) -> isl.Map:
-    """From the iterations of `depth` loops that meet the constraints, to the values of affine polynomials."""
+    """Returns the map from the iterations of `depth` loops that meet the constraints to the values of the outputs."""
     writer = _Writer()
     parts = [*map(writer.condition, constraints), *(f"o{n} = {writer.poly(each)}" for n, each in enumerate(outputs))]
     text = " and ".join([*parts, *writer.definitions, "0 = 0"])
@@ -57,18 +57,18 @@ def domain(scope: Scope) -> isl.Set:
 
 
 def values(scope: Scope, poly: Poly) -> isl.Set:
-    """All that an affine polynomial takes in a scope."""
+    """Returns the set of values that an affine polynomial takes in a scope."""
     return relation(len(scope.loops), scope.constraints, [poly]).range()
 
 
 def where(points: isl.Set, condition: str, *parameters: Symbol) -> isl.Set:
-    """The points for which a condition on the iterators `i0`, `i1`, ... holds."""
+    """Returns the points for which a condition on the iterators `i0`, `i1`, ... holds."""
     names = ", ".join(iterator(n).name for n in range(points.dim(SET)))
     return points.intersect(isl.Set(f"[{', '.join(map(str, parameters))}] -> {{ [{names}] : {condition} }}"))
 
 
 def axis(points: isl.Set, dim: int) -> isl.Set:
-    """The values of one coordinate."""
+    """Returns the projection of the points onto one coordinate."""
     return points.project_out(SET, dim + 1, points.dim(SET) - dim - 1).project_out(SET, 0, dim)
 
 
@@ -77,7 +77,7 @@ def union(sets: Iterable[isl.Set]) -> isl.Set:
 
 
 def without(points: isl.Set, *symbols: Symbol) -> isl.Set:
-    """The points that are in the set for some value of these parameters."""
+    """Projects out some parameters, leaving the points that are in the set for any value of them."""
     for symbol in symbols:
         if (place := points.find_dim_by_name(PARAMETER, symbol.name)) >= 0:
             points = points.project_out(PARAMETER, place, 1)
@@ -85,20 +85,20 @@ def without(points: isl.Set, *symbols: Symbol) -> isl.Set:
 
 
 def constant_bounds(line: isl.Set) -> tuple[int | None, int | None]:
-    """The least and greatest member of a one-dimensional set, whatever the parameters are."""
+    """Returns the least and greatest member of a one-dimensional set over all parameters, with None for no bound."""
     free = line.project_out(PARAMETER, 0, line.dim(PARAMETER))
     low, high = (each.to_python() if each.is_int() else None for each in (free.dim_min_val(0), free.dim_max_val(0)))
     return low, high
 
 
 def constant_extent(line: isl.Set) -> int | None:
-    """A bound on the distance between members of a one-dimensional set, plus one."""
+    """Returns a constant bound on the length of a one-dimensional set, or None if there is none."""
     high = constant_bounds(isl.Map.from_domain_and_range(line, line).deltas())[1]
     return None if high is None else high + 1
 
 
 def filled(line: isl.Set) -> isl.Set:
-    """Everything from the least member of a one-dimensional set to the greatest."""
+    """Returns every number from the least member of a one-dimensional set to the greatest."""
     above, below = (line.apply(isl.Map(f"{{ [x] -> [y] : y {side} x }}")) for side in (">=", "<="))
     return above.intersect(below).coalesce()
 
@@ -108,11 +108,11 @@ def has_no_gaps(line: isl.Set) -> bool:
 
 
 def is_box_along(points: isl.Set, dim: int) -> bool:
-    """Whether one coordinate takes the same values whatever the others are."""
+    """Returns whether one coordinate takes the same values whatever the others are."""
     line = axis(points, dim).insert_dims(SET, 0, dim).add_dims(SET, points.dim(SET) - dim - 1)
     return points.eliminate(SET, dim, 1).intersect(line).is_subset(points)
 
 
 def contains(line: isl.Set, symbol: Symbol) -> isl.Set:
-    """The condition that a symbol is a member of a one-dimensional set."""
+    """Returns the condition that a symbol is a member of a one-dimensional set."""
     return where(line, f"i0 = {symbol}", symbol).params()

@@ -16,7 +16,7 @@ from lowtide.frontends.c.model import sets
 from lowtide.frontends.c.model.model import Access, Monomial, Poly, Scope, Unsupported
 
 SHORTEST_ROW = 8
-"""A smaller constant stride, such as that of a pixel, stays within one axis."""
+"""A constant stride starts a new axis only if it is this many times the last, so a pixel's channels get none."""
 Stride = tuple[Monomial, int]
 
 
@@ -51,7 +51,7 @@ def _strides(offsets: Sequence[Poly]) -> list[Stride]:
 
 
 def _quotient(term: Stride, stride: Stride) -> Poly | None:
-    """If it is affine."""
+    """Returns the term divided by the stride, or None if that is not exact or not affine."""
     rest = list(term[0])
     for symbol in stride[0]:
         if symbol not in rest:
@@ -98,14 +98,14 @@ def shape(offsets: Sequence[Poly], scopes: Sequence[Scope]) -> Shape:
 
 @dataclass(frozen=True)
 class ArrayShape:
-    """The shape of all the accesses to one array, counted in units of so many bytes."""
+    """This is the shape of all the accesses to one array, counted in units of `unit` bytes."""
 
     unit: int
     widest: int
     shape: Shape
     scopes: Sequence[Scope]
     is_uniform: bool
-    """Every access is to one whole element."""
+    """This says that every access is to one whole element."""
 
 
 def layout(accesses: Sequence[tuple[Access, Scope]]) -> ArrayShape:

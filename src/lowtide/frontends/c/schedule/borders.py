@@ -12,10 +12,10 @@ from lowtide.frontends.c.model import sets
 from lowtide.frontends.c.model.dependences import Piece
 from lowtide.frontends.c.model.indices import CHOICES
 from lowtide.frontends.c.model.model import Apply, Constant, Expr, Index, Scope, Statement, iterator, negation
-from lowtide.frontends.c.schedule.plan import Interior, Place
+from lowtide.frontends.c.schedule.plan import Interior, LoopContext
 
 
-def interior(pieces: Sequence[Piece], axis: int, at: Place) -> Interior | None:
+def interior(pieces: Sequence[Piece], axis: int, at: LoopContext) -> Interior | None:
     line, outcomes = at.line(pieces, axis), dict[Expr, bool]()
     for statement in dict.fromkeys(each.statement for each in pieces):
         for test, outcome in _usual_outcomes(statement, axis):
@@ -30,17 +30,17 @@ def _usual_outcomes(statement: Statement, axis: int) -> Iterator[tuple[Expr, boo
         if isinstance(part, Apply) and part.name in CHOICES:
             test, yes, no = part.arguments
             if axis in test.depths and _is_affine(test):
-                yield test, _interest(yes, axis) > _interest(no, axis)
+                yield test, _likelihood(yes, axis) > _likelihood(no, axis)
 
 
-def _interest(arm: Expr, axis: int) -> tuple[int, bool, int]:
-    """The usual arm is the one that reads more, or else moves forward with the loop."""
+def _likelihood(arm: Expr, axis: int) -> tuple[int, bool, int]:
+    """Ranks an arm of a choice. The likelier arm is the one that reads more, or else moves forward with the loop."""
     step = arm.poly.step(iterator(axis)).number if isinstance(arm, Index) else 0
     return len(arm.reads), axis in arm.depths, step or 0
 
 
 def _is_affine(test: Expr) -> bool:
-    """Whether `Indices` made it, from iterators and parameters alone."""
+    """Returns whether a test is an affine condition that `Indices` made from iterators and parameters alone."""
     if isinstance(test, Constant):
         return True
     if not isinstance(test, Apply) or test.name not in ("arith.cmpi", "arith.andi", "arith.ori", "arith.xori"):

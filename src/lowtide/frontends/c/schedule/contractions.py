@@ -19,14 +19,17 @@ from itertools import permutations
 from lowtide.frontends.c.model import algebra, costs, sets
 from lowtide.frontends.c.model.algebra import MatrixUpdate
 from lowtide.frontends.c.model.dependences import Dependences, Piece
-from lowtide.frontends.c.schedule.plan import MatmulNode, Place, Strips
+from lowtide.frontends.c.schedule.plan import LoopContext, MatmulNode, Strips
 
 SHORTEST = 8
 """An axis that is known to be shorter is not worth packing."""
 
 
-def pattern(piece: Piece, at: Place) -> MatrixUpdate | None:
-    """Whether the innermost three free axes look like a contraction. Columns run along memory if they can."""
+def pattern(piece: Piece, at: LoopContext) -> MatrixUpdate | None:
+    """Returns the contraction over the innermost three free axes, or None.
+
+    Its columns are contiguous if they can be.
+    """
     axes, target = at.free(piece)[-3:], piece.statement.targets[0]
     if len(axes) < 3 or at.sunk is not None:
         return None
@@ -37,7 +40,7 @@ def pattern(piece: Piece, at: Place) -> MatrixUpdate | None:
     return None
 
 
-def product(dependences: Dependences, piece: Piece, at: Place) -> MatmulNode | None:
+def product(dependences: Dependences, piece: Piece, at: LoopContext) -> MatmulNode | None:
     if len(at.free(piece)) != 3 or (found := pattern(piece, at)) is None:
         return None
     here, statement = at.slice(piece), piece.statement
@@ -45,13 +48,13 @@ def product(dependences: Dependences, piece: Piece, at: Place) -> MatmulNode | N
         all(dependences.is_parallel([piece], at.fixed, axis) for axis in (found.row, found.column))
         and sets.is_box_along(here.points, found.term)
         and all(sets.has_no_gaps(sets.axis(here.points, axis)) for axis in at.free(piece))
-        and dependences.is_undisturbed(statement.targets[0], statement, [here])
+        and dependences.is_unaliased(statement.targets[0], statement, [here])
     )
     return MatmulNode(statement, here.points, found, not at.has_threads) if is_legal else None
 
 
-def block_axes(dependences: Dependences, group: Sequence[Piece], at: Place) -> dict[Piece, int] | None:
-    """An axis of each piece, the summed one if it is a contraction, along which no dependence runs backward."""
+def block_axes(dependences: Dependences, group: Sequence[Piece], at: LoopContext) -> dict[Piece, int] | None:
+    """Returns an axis of each piece along which they can be blocked together, or None. A contraction's is summed."""
     terms = {each: found.term for each in group if len(at.free(each)) == 3 and (found := pattern(each, at))}
 
     def extend(chosen: dict[Piece, int], left: Sequence[Piece]) -> dict[Piece, int] | None:
@@ -73,8 +76,8 @@ def within(piece: Piece, axis: int, block: Strips) -> Piece:
     return replace(piece, points=points.intersect_params(block.condition))
 
 
-def cut(piece: Piece, axis: int, block: Strips, at: Place) -> list[Piece]:
-    """The iterations in one block: the bulk, and the rest in parts that lie up to the block's end or beyond it."""
+def cut(piece: Piece, axis: int, block: Strips, at: LoopContext) -> list[Piece]:
+    """Returns a piece's iterations in one block: the bulk, and the rest in parts up to its end and beyond it."""
     first, last, bulk = block.first, block.last, []
     parts = [within(piece, axis, block).points]
     if pattern(piece, at):

@@ -23,14 +23,14 @@ def variable(axis: int) -> Symbol:
 
 
 @dataclass(frozen=True)
-class Place:
-    """What the loops around some pieces have settled."""
+class LoopContext:
+    """This records what the enclosing loops of the plan have settled for the pieces inside them."""
 
     fixed: frozenset[int] = frozenset()
     strips: tuple[tuple[int, Symbol, Symbol], ...] = ()
-    """Axes that are limited to a strip, with its first and last value."""
+    """These axes are limited to a strip, each with the symbols for its first and last value."""
     sunk: int | None = None
-    """An axis whose loop over the strip is to be the innermost."""
+    """This axis has been strip-mined, and its loop over the strip is to be the innermost."""
     has_threads: bool = False
     is_blocked: bool = False
 
@@ -41,12 +41,12 @@ class Place:
     def free(self, piece: Piece) -> list[int]:
         return [axis for axis in range(piece.statement.depth) if axis not in self.settled]
 
-    def inside(self, axis: int, threads: bool = False) -> "Place":
+    def inside(self, axis: int, threads: bool = False) -> "LoopContext":
         sunk = None if axis == self.sunk else self.sunk
         return replace(self, fixed=self.fixed | {axis}, sunk=sunk, has_threads=self.has_threads or threads)
 
     def slice(self, piece: Piece) -> Piece:
-        """The iterations of a piece that run here."""
+        """Returns the iterations of a piece that run in one iteration of the enclosing loops."""
         conditions = [f"i{n} = {variable(n)}" for n in sorted(self.fixed)]
         conditions += [f"{first} <= i{n} <= {last}" for n, first, last in self.strips]
         symbols = [*map(variable, sorted(self.fixed)), *(each for _, *ends in self.strips for each in ends)]
@@ -58,7 +58,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Work:
-    """Roughly: the product of the lengths of the lines, times a cost in scalar operations."""
+    """Work is estimated as the product of the lengths of the lines, times a cost in scalar operations."""
 
     lines: Sequence[isl.Set]
     cost: int
@@ -75,7 +75,7 @@ class Node:
 
     @property
     def statements(self) -> list[Statement]:
-        """One for each of the leaves, so some may repeat."""
+        """Returns the statement of each leaf under the node, so one may be listed several times."""
         return [each.statement for each in self.walk() if isinstance(each, Execute | MatmulNode)]
 
 
@@ -90,12 +90,12 @@ class Mode(Enum):
     VECTOR = "vectorized"
     REDUCTION = "vectorized as a reduction"
     JAMMED = "unrolled and jammed"
-    FOLDED = "unrolled into the vector loop inside it"
+    UNROLLED = "unrolled into the vector loop inside it"
 
 
 @dataclass(frozen=True)
 class Interior:
-    """The part of a line on which some tests have these outcomes."""
+    """The interior is the part of a loop's range in which some tests have the given outcomes."""
 
     line: isl.Set
     outcomes: Mapping[Expr, bool]
@@ -107,36 +107,36 @@ class For(Node):
     line: isl.Set
     mode: Mode = Mode.SCALAR
     threads: Work | None = None
-    """Of the whole loop, if it may run on threads."""
-    held: Sequence[Access] = ()
-    """Elements that stay in registers throughout."""
+    """This is the work of the whole loop if it may run on threads, and otherwise None."""
+    promoted: Sequence[Access] = ()
+    """These elements stay in registers throughout the loop."""
     copies: int = 1
-    """How many iterations are jammed or folded together."""
+    """This many iterations are unrolled together."""
     interior: Interior | None = None
-    """If there is one, only it runs in vectors."""
-    turned: Sequence[Access] = ()
-    """In a tile: reads that run along this loop, and so are first transposed for the vector loop inside it."""
+    """If the loop has an interior, only that part is vectorized."""
+    transposed: Sequence[Access] = ()
+    """In a tile, these reads are contiguous along this loop, so they are transposed for the vector loop inside it."""
     side: int = 0
-    """Of that tile."""
+    """This is the side of that tile, in iterations."""
 
 
 @dataclass(eq=False)
 class Strips(Node):
-    """A loop over the strips of a line."""
+    """This is the outer loop of a strip-mined axis."""
 
     axis: int | None
-    """None if the pieces are cut along different axes."""
+    """The axis is None if the pieces are cut along different axes."""
     line: isl.Set
     first: Symbol
     last: Symbol
     size: int
     is_balanced: bool = False
-    """The strips are of one length, at most `size`."""
+    """This says that the strips are all of one length, which is at most `size`."""
     threads: Work | None = None
 
     @property
     def condition(self) -> isl.Set:
-        """What holds of the ends of every strip."""
+        """Returns the constraints that the ends of every strip meet."""
         line = sets.filled(self.line)
         ordered = sets.where(line, f"{self.first} <= i0 = {self.last}", self.first, self.last).params()
         return ordered.intersect(sets.contains(line, self.first))
@@ -144,18 +144,18 @@ class Strips(Node):
 
 @dataclass(eq=False)
 class TimeTiles(Node):
-    """Tiles of a skewed stencil. Those on one anti-diagonal of the first two strips run on threads."""
+    """These are the tiles of a skewed stencil. Those on one anti-diagonal of the first two strips run on threads."""
 
     axis: int
-    """That of time."""
+    """This is the axis of the time loop."""
     strips: Sequence[Strips]
     step: Work
-    """Of one step in time."""
+    """This is the work of one step in time."""
 
 
 @dataclass(eq=False)
 class Wavefront(Node):
-    """Two loops. Some iterations of the outer one run together, each `skew` steps behind the one before it."""
+    """In these two loops, some iterations of the outer one run together, each `skew` steps behind the one before."""
 
     axes: tuple[int, int]
     lines: tuple[isl.Set, isl.Set]
@@ -165,7 +165,7 @@ class Wavefront(Node):
 
 @dataclass(eq=False)
 class MatmulNode(Node):
-    """Three loops that go to the micro-kernel. Every element that is updated takes the same terms."""
+    """These three loops go to the micro-kernel. Every element that is updated takes the same terms."""
 
     statement: Statement
     points: isl.Set

@@ -12,7 +12,7 @@ THREADS, VECTORS = "run on threads", (Mode.VECTOR.value, Mode.REDUCTION.value)
 FUSED, DISTRIBUTED = "fused with a neighbour", "distributed"
 IN_TIME = "skewed and tiled in time"
 _MINOR = {*VECTORS, FUSED, DISTRIBUTED, THREADS, IN_TIME}
-"""LLVM vectorizes innermost loops as well. The others gain nothing by themselves, or only on large arrays."""
+"""These changes do not count as restructuring: LLVM vectorizes too, and the rest gain only on large arrays."""
 
 
 def changes(plan: Sequence[Node]) -> dict[SourceLoop, list[str]]:
@@ -27,7 +27,7 @@ def is_restructured(found: dict[SourceLoop, list[str]]) -> bool:
 
 
 def unchanged(nest: Nest, dependences: Dependences, changed: Collection[SourceLoop], reason: str) -> list[Missed]:
-    """The reason is for those whose iterations are independent."""
+    """Returns a remark for each unchanged loop. `reason` is given for those whose iterations are independent."""
     found, pieces = [], [Piece(each, sets.domain(each.scope)) for each in nest.statements]
     for loop, axis in {loop: n for each in nest.statements for n, loop in enumerate(each.scope.loops)}.items():
         if loop not in changed:
@@ -49,7 +49,8 @@ def _changes(nodes: Sequence[Node], around: tuple[int, ...]) -> Iterator[tuple[S
             form = node.contraction
             kernel = "sent to the matrix micro-kernel" if form.is_product else "packed and tiled for registers"
             texts = [(axis, kernel) for axis in (form.row, form.column, form.term)]
-            texts += [(form.row, THREADS)] * node.has_threads
+            if node.has_threads:
+                texts.append((form.row, THREADS))
         elif isinstance(node, TimeTiles):
             depth = max(each.depth for each in statements)
             statements = [each for each in statements if each.depth == depth]
@@ -57,14 +58,21 @@ def _changes(nodes: Sequence[Node], around: tuple[int, ...]) -> Iterator[tuple[S
         elif isinstance(node, Wavefront):
             texts = [(node.axes[0], Mode.JAMMED.value), (node.axes[1], "skewed")]
         elif isinstance(node, Strips) and node.axis is not None:
-            texts = [(node.axis, "tiled")] * (not node.is_balanced) + [(node.axis, THREADS)] * bool(node.threads)
+            if not node.is_balanced:
+                texts.append((node.axis, "tiled"))
+            if node.threads:
+                texts.append((node.axis, THREADS))
         elif isinstance(node, For):
             inner, loops = (*around, node.axis), _loops(statements, node.axis)
-            texts = [(node.axis, node.mode.value)] * (node.mode is not Mode.SCALAR)
-            texts += [(node.axis, THREADS)] * bool(node.threads) + [(node.axis, FUSED)] * (len(loops) > 1)
-            texts += [(node.axis, "interchanged")] * (node.axis < max(around, default=0))
-            if len([each for each in nodes if {*each.statements} & {*statements}]) > 1 and node.mode is Mode.VECTOR:
-                texts.append((node.axis, "split where its dependences change"))
+            is_split = len([each for each in nodes if {*each.statements} & {*statements}]) > 1
+            applies = {
+                node.mode.value: node.mode is not Mode.SCALAR,
+                THREADS: node.threads is not None,
+                FUSED: len(loops) > 1,
+                "interchanged": node.axis < max(around, default=0),
+                "split where its dependences change": is_split and node.mode is Mode.VECTOR,
+            }
+            texts = [(node.axis, text) for text, is_so in applies.items() if is_so]
             yield from ((loop, DISTRIBUTED) for loop in loops if loop in seen)
             seen.update(loops)
         yield from ((loop, text) for axis, text in texts for loop in _loops(statements, axis))

@@ -19,18 +19,18 @@ import islpy as isl
 from lowtide.frontends.c.model import sets
 from lowtide.frontends.c.model.dependences import Dependences, Piece
 from lowtide.frontends.c.model.model import Poly, Symbol, iterator
-from lowtide.frontends.c.schedule.plan import Place, Strips
+from lowtide.frontends.c.schedule.plan import LoopContext, Strips
 
 Stage = Sequence[Piece]
 MAX_SKEW = 6
 SIZES = {2: (16, 16), 3: (8, 8, 32)}
-"""By the axes of the arrays: steps, then rows along all but the innermost. Rows of a thousand stay in a 1 MB cache."""
+"""For each rank, a tile has these steps, then rows of all axes but the last. Rows of 1000 fit a 1 MB cache."""
 
 
 def tile(
-    dependences: Dependences, stages: Sequence[Stage], at: Place, ends: Callable[[], tuple[Symbol, Symbol]]
+    dependences: Dependences, stages: Sequence[Stage], at: LoopContext, ends: Callable[[], tuple[Symbol, Symbol]]
 ) -> tuple[list[Strips], list[Piece]] | None:
-    """The stages make up one step. Gives the strips along time and the rows, and the iterations in one tile."""
+    """Tiles the stages of a time step. Returns the strips along time and the rows, and one tile's pieces, or None."""
     pieces, time = [each for stage in stages for each in stage], at.free(stages[0][0])[0]
     places = [_place(dependences, stage, time) for stage in stages]
     rank = max(len(at.free(each)) for each in pieces) - 1
@@ -52,7 +52,7 @@ def tile(
 
 
 def _place(dependences: Dependences, stage: Stage, time: int) -> Sequence[Poly]:
-    """The subscripts that a stage writes, outermost first. Its scalars must not outlive one iteration."""
+    """Returns the subscripts that a stage writes, outermost first, or none if its scalars outlive an iteration."""
     statements = [each.statement for each in stage]
     targets = [(each, target) for each in statements for target in each.targets]
     found = next((dependences.subscripts[pair][::-1] for pair in targets if pair[1].array.pointer), ())
@@ -71,9 +71,9 @@ def _map(piece: Piece, poly: Poly) -> isl.Map:
 
 
 def _skewed(
-    dependences: Dependences, stages: Sequence[Stage], rows: Sequence[Poly], time: int, at: Place
+    dependences: Dependences, stages: Sequence[Stage], rows: Sequence[Poly], time: int, at: LoopContext
 ) -> dict[Piece, Poly] | None:
-    """The least skew, and a shift for each stage, under which no dependence goes to a lower row."""
+    """Returns each piece's row under the least skew and shifts that send no dependence to a lower row, or None."""
     stage_of = {each: n for n, stage in enumerate(stages) for each in stage}
     edges = [
         (x, y, found)

@@ -16,19 +16,19 @@ from lowtide.frontends.c.model.model import Array, Nest
 from lowtide.frontends.c.schedule.plan import For, Mode, Node, Strips, TimeTiles, Wavefront
 
 MAX_SCRATCH = 1 << 22
-"""In bytes, for one temporary."""
+"""One temporary may take this many bytes of a thread's scratch memory."""
 
 
 @dataclass(frozen=True)
-class Home:
+class Storage:
     array: Array
     type: Type
     owner: Node | None
     """The temporary lives for one run of this node's body, or of the whole nest."""
     axes: Sequence[int]
-    """Those that it still has."""
+    """These are the axes along which the temporary still needs more than one element."""
     strips: Sequence[Strips] | None
-    """One for each axis; None if it is allocated before the nest."""
+    """Each axis is limited to one of these strips. None means that the temporary is allocated before the nest."""
 
     @property
     def elements(self) -> int:
@@ -39,12 +39,12 @@ class Home:
         return not self.axes and not self.array.size
 
 
-def homes(nest: Nest, plan: Sequence[Node]) -> list[Home]:
+def plan_storage(nest: Nest, plan: Sequence[Node]) -> list[Storage]:
     temporaries = {x.array: x.type for each in nest.statements for x in each.accesses if not x.array.pointer}
-    return [_home(array, type, plan) for array, type in temporaries.items()]
+    return [_storage(array, type, plan) for array, type in temporaries.items()]
 
 
-def _home(array: Array, type: Type, plan: Sequence[Node]) -> Home:
+def _storage(array: Array, type: Type, plan: Sequence[Node]) -> Storage:
     path: list[Node] = []
     while True:
         using = [n for n in plan if any(x.array is array for each in n.statements for x in each.accesses)]
@@ -69,10 +69,10 @@ def _home(array: Array, type: Type, plan: Sequence[Node]) -> Home:
     inside = (n for top in using for n in top.walk() if _is_concurrent(n))
     is_shared = any(x.array is array for n in inside for each in n.statements for x in each.targets)
     if not (axes or array.size or is_shared) or ((axes or array.size) and is_small and has_scratch and not is_jammed):
-        return Home(array, type, owner, axes, [strips[axis] for axis in axes])
+        return Storage(array, type, owner, axes, [strips[axis] for axis in axes])
     outer = takewhile(lambda each: not _is_concurrent(each), path)
     in_turn = {each.axis for each in outer if isinstance(each, For) and each.mode is Mode.SCALAR}
-    return Home(array, type, None, [axis for axis in range(array.rank) if axis not in in_turn], None)
+    return Storage(array, type, None, [axis for axis in range(array.rank) if axis not in in_turn], None)
 
 
 def _has_threads(node: Node) -> bool:
@@ -80,7 +80,7 @@ def _has_threads(node: Node) -> bool:
 
 
 def _is_concurrent(node: Node) -> bool:
-    """Such a loop cannot update a register from outside it, even if only one of its iterations does so."""
+    """Returns whether a loop's iterations run at once, so that not even one may update a register from outside it."""
     is_vector = isinstance(node, For) and node.mode in (Mode.VECTOR, Mode.JAMMED)
     return is_vector or _has_threads(node)
 

@@ -1,4 +1,4 @@
-"""What the scheduler asks about a group of pieces: its cycles, its independent axes, and the vectors it could get."""
+"""Answers the scheduler's questions about a group of pieces: its cycles, its parallel axes and its vector costs."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from lowtide.frontends.c.model import algebra, costs, sets
 from lowtide.frontends.c.model.dependences import Dependences, Piece, shared_loops
 from lowtide.frontends.c.model.model import Access, Apply, Statement, iterator
 from lowtide.frontends.c.schedule import contractions
-from lowtide.frontends.c.schedule.plan import Place
+from lowtide.frontends.c.schedule.plan import LoopContext
 
 Group = Sequence[Piece]
 
@@ -20,13 +20,13 @@ def statements_of(group: Group) -> list[Statement]:
     return [each.statement for each in group]
 
 
-class Survey:
+class GroupAnalysis:
     def __init__(self, dependences: Dependences) -> None:
         self.dependences = dependences
         self._lengths: dict[tuple[Piece, frozenset[int], int], float] = {}
 
-    def groups(self, pieces: Group, at: Place) -> list[list[Piece]]:
-        """Statements that share a scalar stay together, so that it needs no array. A contraction is worth one."""
+    def groups(self, pieces: Group, at: LoopContext) -> list[list[Piece]]:
+        """Distributes pieces into groups. Those that share a scalar stay together, unless one is a contraction."""
         ties: set[tuple[Piece, Piece]] = set()
         for array in {x.array for each in pieces for x in each.statement.targets if not x.array.pointer}:
             sharing = [each for each in pieces if any(x.array is array for x in each.statement.accesses)]
@@ -36,25 +36,25 @@ class Survey:
         in_order = sorted(pieces, key=lambda each: self.dependences.numbers[each.statement])
         return self.dependences.components(in_order, at.settled, ties)
 
-    def length(self, piece: Piece, axis: int, at: Place) -> float:
-        """A bound on the iterations along an axis."""
+    def length(self, piece: Piece, axis: int, at: LoopContext) -> float:
+        """Returns a bound on the trip count along an axis, which is infinite if it is not a constant."""
         if (key := (piece, at.fixed, axis)) not in self._lengths:
             self._lengths[key] = sets.constant_extent(at.line([piece], axis)) or math.inf
         return self._lengths[key]
 
-    def long_axes(self, piece: Piece, at: Place) -> list[int]:
+    def long_axes(self, piece: Piece, at: LoopContext) -> list[int]:
         return [axis for axis in at.free(piece) if self.length(piece, axis, at) >= SHORTEST_VECTOR]
 
-    def deepest(self, group: Group, at: Place) -> list[Piece]:
+    def deepest(self, group: Group, at: LoopContext) -> list[Piece]:
         most = max(len(self.long_axes(each, at)) for each in group)
         return [each for each in group if len(self.long_axes(each, at)) == most]
 
-    def parallel_axes(self, group: Group, at: Place) -> list[int]:
+    def parallel_axes(self, group: Group, at: LoopContext) -> list[int]:
         shared = (axis for axis in at.free(group[0]) if axis < shared_loops(statements_of(group)))
         return [axis for axis in shared if self.dependences.is_parallel(group, at.settled, axis)]
 
-    def held(self, group: Group, axis: int, at: Place) -> list[Access]:
-        """The elements that every iteration of an innermost loop writes, and that nothing else in it can reach."""
+    def promoted(self, group: Group, axis: int, at: LoopContext) -> list[Access]:
+        """Returns the elements that can stay in registers: every iteration writes them, and no other access does."""
         line, slices = at.line(group, axis), [at.slice(each) for each in group]
         found = {
             target.cell: target
@@ -63,11 +63,11 @@ class Survey:
             if axis not in target.depths
             and not (each.statement.scope.guards or target.offset.reads)
             and line.params().is_subset(at.slice(each).points.params())
-            and self.dependences.is_undisturbed(target, each.statement, slices)
+            and self.dependences.is_unaliased(target, each.statement, slices)
         }
         return list(found.values())
 
-    def is_reduction(self, group: Group, axis: int, at: Place) -> bool:
+    def is_reduction(self, group: Group, axis: int, at: LoopContext) -> bool:
         statement = group[0].statement
         found = [algebra.reduction(*pair) for pair in zip(statement.targets, statement.values)]
         if len(group) > 1 or at.free(group[0]) != [axis] or not all(found):
@@ -75,10 +75,10 @@ class Survey:
         cells = {each.cell for each in statement.targets}
         if any(read.cell in cells for each in found if each for read in each.element.reads):
             return False
-        return len(self.held(group, axis, at)) == len(found) and sets.has_no_gaps(at.line(group, axis))
+        return len(self.promoted(group, axis, at)) == len(found) and sets.has_no_gaps(at.line(group, axis))
 
-    def least_penalty(self, pieces: Group, at: Place) -> float:
-        """Of the best vectors that the deepest pieces can get; infinite if they can get none."""
+    def least_penalty(self, pieces: Group, at: LoopContext) -> float:
+        """Returns the least vector penalty that the deepest pieces can get, or infinity if they can get no vectors."""
         total, deepest = 0.0, self.deepest(pieces, at)
         for group in self.groups(pieces, at):
             if not (heavy := [each for each in group if each in deepest]):
@@ -91,8 +91,8 @@ class Survey:
             total += min(options, default=math.inf)
         return total
 
-    def is_box(self, group: Group, axis: int, at: Place) -> bool:
-        """Whether every iteration along the axis runs the same inner loops."""
+    def is_box(self, group: Group, axis: int, at: LoopContext) -> bool:
+        """Returns whether every iteration along the axis runs the same inner loops."""
         line = at.line(group, axis)
         return sets.has_no_gaps(line) and all(
             sets.is_box_along(points := at.slice(each).points, axis)
@@ -100,8 +100,8 @@ class Survey:
             for each in group
         )
 
-    def turnable(self, group: Group, down: int, along: int, at: Place) -> list[Access]:
-        """The reads that cross the vectors, if all of them can be done beforehand, a rectangle at a time."""
+    def transposable_reads(self, group: Group, down: int, along: int, at: LoopContext) -> list[Access]:
+        """Returns the reads that are strided along the vector loop, if all can first be transposed tile by tile."""
         statements = statements_of(group)
         accesses, written = (
             [x for each in statements for x in each.accesses],
@@ -111,7 +111,7 @@ class Survey:
         is_certain = all(
             not (
                 each.scope.guards
-                or each.sets_errno
+                or each.needs_thread_errno
                 or any(isinstance(x, Apply) and x.name == "scf.if" for x in each.parts)
             )
             and at.slice(piece).points.is_equal(at.slice(group[0]).points)
