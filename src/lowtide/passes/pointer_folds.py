@@ -33,11 +33,11 @@ def _number(value: Value | int) -> int | None:
 
 
 @rules.on(TO_MEMREF)
-def view_of_pointer(b: Builder, op: Operation, _: None) -> Outcome:
+def view_of_pointer(b: Builder, op: Operation, state: None) -> Outcome:
     inner, type = producer(operand(op, "source")), op.results[0].type
     if inner is None or not inner.operands:
         return Declined("its pointer comes from nothing that it can look through")
-    source = inner.operands[0]
+    source, *_ = inner.operands
     if inner.name == TO_POINTER:
         if not (types.has_identity_layout(source.type) and types.has_identity_layout(type)):
             return Declined("the pointer includes an offset that a cast would add again")
@@ -53,7 +53,7 @@ def view_of_pointer(b: Builder, op: Operation, _: None) -> Outcome:
 
 @rules.on(TO_POINTER)
 def pointer_of_view(b: Builder, op: Operation, _: None) -> Outcome:
-    inner, type = producer(op.operands[0], TO_MEMREF, "memref.cast"), op.results[0].type
+    inner, type = producer(operand(op, "source"), TO_MEMREF, "memref.cast"), op.results[0].type
     if inner and inner.name == "memref.cast" and types.is_shaped(operand(inner, "source").type):
         return b.value(TO_POINTER, inner.operands, type)
     if not inner or inner.name != TO_MEMREF or not types.has_identity_layout(operand(op, "source").type):
@@ -76,8 +76,8 @@ def cast_of_view(b: Builder, op: Operation, _: None) -> Outcome:
 
 
 @dataclass(frozen=True)
-class _Offset:
-    """`base` + `bytes` + the sum of each index times its step."""
+class PointerOffset:
+    """A pointer, written as `base` plus `bytes` plus the sum of each index times its step in bytes."""
 
     base: Value
     bytes: int
@@ -88,7 +88,7 @@ class _Offset:
 
 
 def _factor(index: Value, depth: int = 4) -> int:
-    """A power of two that divides the value; only those survive overflow."""
+    """Returns a power of two that divides the index. No other factor survives overflow."""
     if (number := _number(index)) is not None:
         return gcd(number, 1 << 16)
     op = producer(index) if depth else None
@@ -108,29 +108,36 @@ def _is_flat(type: Type) -> bool:
     )
 
 
-def _longest_chain(pointer: Value, size: int) -> _Offset | None:
-    """The most steps back from a pointer whose sum is known to be a whole number of elements."""
-    best, offset = None, _Offset(pointer, 0, {})
+def offsets_from_bases(pointer: Value) -> list[PointerOffset]:
+    """Returns the pointer's offset from itself, then from each earlier pointer in its chain of single-index GEPs."""
+    found = [offset := PointerOffset(pointer, 0, {})]
     while (gep := producer(offset.base, GEP)) and len(llvm.indices(gep)) == 1 and _is_flat(prop(gep, "elem_type")):
         (index,), step = llvm.indices(gep), llvm_types.allocation_size(prop(gep, "elem_type"))
         number, steps = _number(index), dict(offset.steps)
         if number is None and isinstance(index, Value):
             steps[index] = steps.get(index, 0) + step
-        offset = _Offset(operand(gep, "base"), offset.bytes + (number or 0) * step, steps)
-        if offset.is_multiple_of(size) and (steps or offset.bytes >= 0):
-            best = offset
-    return best
+        found.append(offset := PointerOffset(operand(gep, "base"), offset.bytes + (number or 0) * step, steps))
+    return found
 
 
-def _elements(b: Builder, offset: _Offset, size: int) -> Value:
-    """The dynamic part of an offset. The bytes are summed before the one division, which is exact."""
+def foldable_offset(pointer: Value, size: int) -> PointerOffset | None:
+    """Returns the offset from the earliest base that is known to be a whole number of elements away, if there is one.
+
+    A negative constant does not count, since it would be a subscript outside the memref.
+    """
+    earliest_first = reversed(offsets_from_bases(pointer)[1:])
+    return next((x for x in earliest_first if x.is_multiple_of(size) and (x.steps or x.bytes >= 0)), None)
+
+
+def variable_part(b: Builder, offset: PointerOffset, size: int) -> Value:
+    """Returns the offset without its constant, in elements. The bytes are summed before the one, exact, division."""
     unit = gcd(size, *offset.steps.values())
     terms = (b.mul(b.index(index), step // unit) for index, step in reversed(offset.steps.items()))
     return b.div(reduce(b.add, terms, b.index(0)), size // unit)
 
 
 def _affine_source(index: Value) -> Value | None:
-    """The induction variable or function argument that a GEP's index is a copy of."""
+    """Returns the induction variable or function argument that a GEP's index is cast from, or None."""
     if cast := producer(index, "arith.index_cast"):
         source = operand(cast, "x")
         owner = source.block.parent_op() if isinstance(source, BlockArgument) else None
@@ -147,7 +154,7 @@ def absorb_steps(b: Builder, op: Operation, _: None) -> Outcome:
     if not view or len(types.shape(memref.type)) != 1 or not types.has_identity_layout(memref.type):
         return Declined("it is not an access to a plain array behind a pointer")
     size = llvm_types.allocation_size(element)
-    if (offset := _longest_chain(operand(view, "source"), size)) is None:
+    if (offset := foldable_offset(operand(view, "source"), size)) is None:
         return Declined("its pointer is not known to have moved by whole elements")
     array = b.value(TO_MEMREF, [offset.base], types.plain_memref([types.DYNAMIC], element, memref.type))
     indices, shift = list(groups["indices"]), offset.bytes // size
@@ -163,7 +170,7 @@ def absorb_steps(b: Builder, op: Operation, _: None) -> Outcome:
             op.operands = [*stored, array, *indices]
             return CHANGED
         indices = [b.value("affine.apply", [indices], types.index, map=map)]
-    at = b.add(_elements(b, offset, size), b.add(indices[0], shift))
+    at = b.add(variable_part(b, offset, size), b.add(indices[0], shift))
     if map:
         return b.op(op.name.replace("affine", "memref"), [stored, array, at], op.result_types).results
     op.operands = [*stored, array, at]

@@ -1,4 +1,4 @@
-"""`lowtide compile kernel.c`: a C file as affine MLIR.
+"""Writes a C file as affine MLIR, for `lowtide compile kernel.c`.
 
 A function that raises as a whole becomes one `func.func`. Of any other, each nest that raises becomes a function
 named after its line, and a comment says what was left out.
@@ -11,7 +11,7 @@ from pathlib import Path
 from lowtide import text
 from lowtide.dialects.core import ModuleOp, body
 from lowtide.errors import Error
-from lowtide.frontends.c import clang
+from lowtide.frontends.c import clang, pipeline
 from lowtide.frontends.c.emit.nest_to_affine import nest_to_affine
 from lowtide.frontends.c.importer.importer import Imported, import_function, import_loop
 from lowtide.frontends.c.importer.llvm_text import Module
@@ -22,12 +22,12 @@ from lowtide.frontends.c.optimise import limited_effort
 from lowtide.passes.canonicalize import canonicalize
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.functions import add_function
-from lowtide.rewrite.passes import Context
+from lowtide.rewrite.passes import Context, run_passes
 from lowtide.runtime import host
 
 
 def affine_text(path: Path, options: Sequence[str] = ()) -> str:
-    """The options are a C compiler's, such as `-I` and `-D`."""
+    """Returns the MLIR for a file. The options are a C compiler's, such as `-I` and `-D`."""
     source = prepare(clang.bitcode(path, ["-O2", "-fno-math-errno", *options]), propagate=False)
     exporter = _Exporter(source)
     for function in source.functions.values():
@@ -52,7 +52,8 @@ class _Exporter:
     def add_loop(self, graph: Graph, loop: NaturalLoop) -> None:
         place = graph.position(self.source, loop)
         name = f"{graph.function.name}.line{place.line if place else 0}"
-        name += f".{len(self.names)}" * (name in self.names)
+        if name in self.names:
+            name += f".{len(self.names)}"
         if not self.add(name, partial(import_loop, self.source, graph, loop), is_whole=False):
             for inner in loop.inner:
                 self.add_loop(graph, inner)
@@ -60,6 +61,7 @@ class _Exporter:
     def add(self, name: str, read: Callable[[], Imported], is_whole: bool) -> bool:
         try:
             imported = read()
+            run_passes(pipeline.POINTERS_TO_SUBSCRIPTS, imported.module, Context(host.target()))
             results = list(imported.outputs.values())
             with limited_effort():
                 block = nest_to_affine(imported.function, results)

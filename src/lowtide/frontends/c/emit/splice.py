@@ -15,6 +15,7 @@ from lowtide.backend.spelling import type_name
 from lowtide.frontends.c.importer.importer import Imported
 from lowtide.frontends.c.importer.llvm_text import LOCAL, Module
 from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
+from lowtide.frontends.c.outcomes import GATE_SUFFIX
 from lowtide.target import Target
 
 CREDIT = "lowtide.credit"
@@ -30,7 +31,7 @@ class Replacement:
 
 
 def splice(module: Module, replacements: Sequence[Replacement], gates: Module) -> str:
-    """The gates go in as IR, so that a small nest costs a few inlined comparisons and no call."""
+    """Returns the file's IR with the calls added. The gates go in as IR, so a small nest costs only inlined tests."""
     text = module.text
     for gate in gates.functions.values():
         text += "\n" + re.sub(r", !prof !\d+| #\d+(?= \{)", "", gate.text)
@@ -39,12 +40,14 @@ def splice(module: Module, replacements: Sequence[Replacement], gates: Module) -
         text = text.replace(graph.function.text, _function(graph, own))
     for each in replacements:
         text += f"\ndeclare hidden i64 @{each.symbol}({', '.join(type for type, _ in _arguments(each))}) nounwind"
-    is_declared = re.search(r"^declare .*@__errno_location\(", text, re.MULTILINE)
-    return text + f"\n@{CREDIT} = internal global i64 0\n" + "declare ptr @__errno_location()\n" * (not is_declared)
+    text += f"\n@{CREDIT} = internal global i64 0\n"
+    if not re.search(r"^declare .*@__errno_location\(", text, re.MULTILINE):
+        text += "declare ptr @__errno_location()\n"
+    return text
 
 
 def _arguments(each: Replacement) -> list[tuple[str, str]]:
-    """No pool of threads, so that it uses its own; the inputs; places for the outputs; what `errno` is to be."""
+    """Returns a call's arguments: a null thread pool, the inputs, pointers for the outputs, and one for `errno`."""
     inputs = [(type_name(type), text) for text, type in each.imported.inputs.items()]
     places = [("ptr", f"{name}.place") for name in each.imported.outputs]
     return [("ptr", "null"), *inputs, *places, ("ptr", f"{each.loop.header}.flag")]
@@ -92,8 +95,9 @@ def _function(graph: Graph, replacements: Sequence[Replacement]) -> str:
             code[after][n] = _rename(code[after][n], {header: join})
         code[entry][:0] = [f"{header}.flag = alloca i32", *(f"{n}.place = alloca {t}" for n, t in outputs.items())]
         arguments = [*map(" ".join, _arguments(each))]
+        gate_arguments = ", ".join([*arguments[:-1], f"ptr @{CREDIT}"])
         code[gate] = [
-            f"{header}.refusal = call i64 @{each.symbol}.gate({', '.join([*arguments[:-1], f'ptr @{CREDIT}'])})",
+            f"{header}.refusal = call i64 @{each.symbol}{GATE_SUFFIX}({gate_arguments})",
             f"{header}.is_large = icmp eq i64 {header}.refusal, 0",
             f"br i1 {header}.is_large, label {modes}, label {header}",
         ]

@@ -1,4 +1,4 @@
-"""Reads machine integers as polynomials, pointers as an array and an offset, and comparisons as affine conditions.
+"""Reads machine integers as polynomials, base pointers as arrays, and comparisons as affine conditions.
 
 A polynomial equals its machine value modulo 2^bits. Where more than that matters, as when the value is widened or
 compared, either C promises that it did not overflow, or a range is noted that will be tested before the nest runs.
@@ -37,7 +37,7 @@ from lowtide.frontends.c.model.model import (
 
 CHOICES = ("arith.select", "scf.if")
 MAX_TABLE_BITS = 16
-"""A subscript may be any number of this many bits. A wider one could point anywhere."""
+"""A subscript may be read from data if it has at most this many bits. A wider one could point anywhere."""
 _ARITHMETIC: dict[str, Callable[[Poly, Poly], Poly]] = {
     "arith.addi": Poly.__add__,
     "arith.subi": Poly.__sub__,
@@ -50,9 +50,9 @@ Bound = tuple[Poly, int, int]
 class IntegerForm:
     poly: Poly
     is_exact: bool = True
-    """It equals the machine value as a signed number."""
+    """This says that the polynomial equals the machine value as a signed number, and not only modulo 2^bits."""
     bounds: tuple[Bound, ...] = ()
-    """What must hold for this form to be right."""
+    """The form is right only if each of these polynomials stays between its two limits."""
 
     def within(self, low: int, high: int) -> "IntegerForm":
         return IntegerForm(self.poly, True, (*self.bounds, (self.poly, low, high)))
@@ -60,7 +60,7 @@ class IntegerForm:
 
 @dataclass(eq=False)
 class Counter(Index):
-    """The value of an induction variable."""
+    """A counter is the value of an induction variable."""
 
     is_exact: bool = True
 
@@ -72,18 +72,18 @@ class Indices:
         self._functions: dict[Hashable, Symbol] = {}
         self._arrays: list[Array] = []
         self._from_data: set[Symbol] = set()
-        """Their definitions only bound them."""
+        """These symbols have only bounds for definitions, so they cannot decide a loop bound or an affine condition."""
         self._unbounded: set[Symbol] = set()
 
     def require(self, bounds: tuple[Bound, ...], scope: Scope) -> None:
         self._nest.ranges += [Range(*bound, scope) for bound in dict.fromkeys(bounds)]
 
     def is_known(self, poly: Poly) -> bool:
-        """Whether it follows from the iterators and parameters alone."""
+        """Returns whether the polynomial's value follows from the iterators and parameters alone."""
         return self._from_data.isdisjoint(poly.symbols)
 
     def unknown(self, type: Type, scope: Scope) -> Expr:
-        """A value that differs from one iteration to the next."""
+        """Returns an expression that stands for any value that differs from one iteration to the next."""
         return Access(Array("unknown", rank=len(scope.loops)), Index(Poly()), type, scope)
 
     # Integers
@@ -177,7 +177,10 @@ class Indices:
         return IntegerForm(Poly.of(symbol), True, bounds + x.bounds + y.bounds)
 
     def _division(self, expr: Apply) -> IntegerForm | None:
-        """Of a number that is not negative, so that every kind of division rounds down."""
+        """Models a division, remainder, shift or mask.
+
+        The dividend must not be negative, so that all kinds round down.
+        """
         kind = expr.name.removeprefix("arith.")[:3]
         if kind not in ("div", "rem", "shr", "and") or not _is_number(expr):
             return None
@@ -204,7 +207,7 @@ class Indices:
         )
 
     def _data(self, expr: Expr) -> IntegerForm:
-        """Any value that its type allows."""
+        """Returns a new symbol for an integer that depends on data, bounded only by its type or a mask."""
         high = (1 << types.bits(expr.type) - 1) - 1
         low = -high - 1
         if isinstance(expr, Apply) and expr.name == "arith.extui":
@@ -233,7 +236,7 @@ class Indices:
         return next((each for each in loads if each.access.cell == access.cell), None)
 
     def _is_invariant(self, expr: Expr) -> bool:
-        """A load that depends on data to happen may not be safe to do first."""
+        """Returns whether a value can be computed before the nest. A load that depends on data to happen cannot."""
         if expr.depths or any(isinstance(x, Local) or (isinstance(x, Apply) and x.name in CALLS) for x in expr.parts):
             return False
         return all(each.array.pointer and (not each.scope.guards or self._hoisted(each)) for each in expr.reads)
@@ -249,34 +252,44 @@ class Indices:
             found.others.append(expr.scope)
         return found
 
-    # Pointers
+    # Arrays
 
-    def address(self, pointer: Expr) -> tuple[Array, IntegerForm]:
-        """The offset is in bytes."""
-        if isinstance(pointer, Apply) and pointer.name == "ptr.ptr_add":
-            (array, x), y = self.address(pointer.arguments[0]), self.form(pointer.arguments[1])
-            if not self._unbounded.isdisjoint(y.poly.symbols):
-                raise Unsupported("a subscript depends on data, and could point anywhere")
-            return array, IntegerForm(x.poly + y.poly, False, x.bounds + y.bounds)
+    def array(self, pointer: Expr) -> Array:
+        """Returns the array that starts at a memref's base pointer, which the nest must not change."""
         if isinstance(pointer, Local):
-            return pointer.array, IntegerForm(Poly())
+            return pointer.array
         if not self._is_invariant(pointer):
             raise Unsupported("a pointer changes other than by fixed steps")
         base = pointer if isinstance(pointer, Argument) else self._hoist(pointer)
         found = next((each for each in self._arrays if each.pointer and same(each.pointer, base)), None)
         if found is None:
             self._arrays.append(found := Array(f"a{len(self._arrays)}", base))
-        return found, IntegerForm(Poly())
+        return found
+
+    def subscript(self, index: Expr) -> IntegerForm:
+        """Returns an index of a memref as a polynomial whose range the run-time tests can bound."""
+        form = self.form(index)
+        if not self._unbounded.isdisjoint(form.poly.symbols):
+            raise Unsupported("a subscript depends on data, and could point anywhere")
+        return form
+
+    def _is_one_array(self, test: Expr) -> bool:
+        """Returns whether the test is that two pointers are equal, and both are the base of the same array."""
+        if not isinstance(test, Apply) or test.name != "llvm.icmp" or test.properties["predicate"] != "eq":
+            return False
+        return all(map(self._is_invariant, test.arguments)) and len({*map(self.array, test.arguments)}) == 1
 
     # Conditions
 
     def condition(self, expr: Expr) -> tuple[Expr, tuple[Bound, ...]] | None:
-        """The same condition as signed comparisons of affine polynomials, and what must hold for that."""
+        """Returns a condition as signed comparisons of affine polynomials, with the bounds that this needs, or None."""
         if isinstance(expr, Constant):
             return expr, ()
         if not isinstance(expr, Apply):
             return None
-        if expr.name in ("arith.cmpi", "llvm.icmp"):
+        if expr.name in CHOICES and self._is_one_array(expr.arguments[0]):
+            return self.condition(expr.arguments[1])
+        if expr.name == "arith.cmpi":
             return self._comparison(expr.properties["predicate"], *expr.arguments)
         if expr.name not in ("arith.andi", "arith.ori", "arith.xori", *CHOICES):
             return None
@@ -293,14 +306,9 @@ class Indices:
         return either(both(x, y), both(negation(x), others[0])), bounds
 
     def _comparison(self, predicate: str, left: Expr, right: Expr) -> tuple[Expr, tuple[Bound, ...]] | None:
-        if types.is_bool(left.type):
+        if not _is_number(left):
             return None
-        if _is_number(left):
-            x, y = map(self.unsigned if predicate[0] == "u" else self.signed, (left, right))
-        else:
-            (first, x), (second, y) = self.address(left), self.address(right)
-            if first is not second:
-                return None
+        x, y = map(self.unsigned if predicate[0] == "u" else self.signed, (left, right))
         if not (x.poly - y.poly).is_affine:
             if not (x.poly.is_affine or x.poly.is_invariant) or not (y.poly.is_affine or y.poly.is_invariant):
                 return None
@@ -311,11 +319,11 @@ class Indices:
         return compare(relation, x.poly - y.poly, 0), x.bounds + y.bounds
 
     def _as_parameter(self, product: IntegerForm) -> IntegerForm:
-        """A bound such as `width * height`."""
+        """Returns a product of parameters, such as the bound `width * height`, as a parameter of its own."""
         return replace(product.within(-(1 << 62), 1 << 62), poly=Poly.of(self._parameter(Index(product.poly))))
 
     def affine_condition(self, expr: Expr) -> tuple[Expr, tuple[Bound, ...]] | None:
-        """As `condition`, if it does not depend on data."""
+        """Returns what `condition` does, or None if the condition depends on data."""
         found = self.condition(expr)
         if found is None and self._is_invariant(expr):
             return compare("ne", self.form(Apply("arith.extui", (expr,), types.i32)).poly, 0), ()
