@@ -1,6 +1,6 @@
 """The function that is being built for one part of a graph, and the sizes and numbers that it takes from its caller."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -59,6 +59,8 @@ class Function:
         self._top = Builder(self.block, self.b.op("ub.poison", [], [types.index]))
         self.numbers: dict[Size, Value] = {}
         """The argument for each expression that the caller computes."""
+        self.results: dict[Hashable, Any] = {}
+        """What each op gave, by the op and its arguments."""
         self._sizes: dict[Size, Value] = {}
         self._checked: set[Value] = set()
 

@@ -1,6 +1,6 @@
 """The registry of rows, and what calls one."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -66,16 +66,35 @@ def lowers(names: str, gives: Collection[Any] = DTYPES) -> Callable[[Rule], Rule
 
 
 def lower(f: Function, node: Node, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """Returns a node's result, or a list of them. One that repeats an earlier op emits nothing."""
     row, value, rest = TABLE[node.target], value_of(node), node.target._schema.arguments[len(arguments) :]
-    is_many = isinstance(value, list | tuple)
-    op = Call(f, node, [Layout.of(x) if isinstance(x, torch.Tensor) else None for x in (value if is_many else [value])])
-    require(not any(op.results) or op.dtype in row.dtypes, f"it has no lowering for {any(op.results) and op.dtype}")
-    results = row.rule(op, *arguments, *(options.get(each.name, each.default_value) for each in rest))
-    fitted = [
-        to(x, layout.dtype).reshape(layout.shape) if x and layout else None
-        for x, layout in zip(results if is_many else [results], op.results, strict=True)
-    ]
-    return fitted if is_many else fitted[0]
+    arguments = [*arguments, *(options.get(each.name, each.default_value) for each in rest)]
+    if isinstance(value, list | tuple):
+        return _apply(row, Call(f, node, [*map(_layout, value)]), arguments, is_many=True)
+    layout = _layout(value)
+    key = node if node.target is torch.ops.aten.as_strided.default else (node.target, layout, _identity(arguments))
+    if key not in f.results:
+        (f.results[key],) = _apply(row, Call(f, node, [layout]), arguments, is_many=False)
+    return f.results[key]
+
+
+def _layout(value: Any) -> Layout | None:
+    return Layout.of(value) if isinstance(value, torch.Tensor) else None
+
+
+def _identity(argument: Any) -> Hashable:
+    """Unlike `==`, this tells 1 from 1.0 and True, and 0.0 from -0.0."""
+    if isinstance(argument, list | tuple):
+        return tuple(map(_identity, argument))
+    return repr(argument) if isinstance(argument, bool | float | complex) else argument
+
+
+def _apply(row: Row, op: Call, arguments: Sequence[Any], *, is_many: bool) -> list[Tensor | None]:
+    if any(op.results):
+        require(op.dtype in row.dtypes, f"Lowtide has no lowering for it in {op.dtype}")
+    results = row.rule(op, *arguments)
+    pairs = zip(results if is_many else [results], op.results, strict=True)
+    return [to(x, layout.dtype).reshape(layout.shape) if x and layout else None for x, layout in pairs]
 
 
 def same_dtype(*tensors: Tensor | None) -> None:

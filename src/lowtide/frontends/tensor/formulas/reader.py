@@ -196,6 +196,15 @@ class _Scope:
         is_strict = prop(op, "fastmath", ()) == ("none",)  # Any other flag only permits, so it can be dropped.
         dropped = ("overflowFlags",) if is_strict else ("fastmath", "overflowFlags")
         properties = tuple(item for item in op.properties.items() if item[0] not in dropped)
+        if (
+            op.name == "arith.cmpi"
+            and prop(op, "predicate") == "slt"
+            and operands[1] is ZERO
+            and is_natural(operands[0])
+        ):
+            return constant(0, type)  # So an index that counts from the end if it is negative stays affine.
+        if op.name == "arith.select" and (condition := nodes.number_of(operands[0])) is not None:
+            return operands[1 if condition else 2]
         known = self._index(op.name, operands) if types.is_index(type) else None
         return known or apply(op.name, type, *operands, properties=properties)
 
