@@ -11,7 +11,7 @@ from lowtide.errors import Error, located
 from lowtide.frontends import c
 from lowtide.frontends.tensor.compile import is_tensor_program
 from lowtide.frontends.tensor.source import read
-from lowtide.program.functions import as_written
+from lowtide.program.functions import as_written, takes_memory
 from lowtide.program.origin import Origin
 
 
@@ -73,7 +73,7 @@ def _compile(origin: Origin) -> Program:
         from lowtide.program.kernels import kernel  # Only these need Triton.
 
         return Program({name: kernel(module, each) for name, each in public.items()}, origin)
-    if is_tensor_program(module):
+    if is_tensor_program(module) and not any(map(takes_memory, public.values())):
         loaded = _OnDemand(public, parsed.load)
         return Program(dict(loaded) if len(loaded) == 1 else loaded, origin)
     return Program(as_written(module, public), origin)

@@ -1,17 +1,60 @@
 """Functions on memrefs, pointers and scalars, which run as they are written."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
 
 from lowtide.dialects import arith, control, llvm_types, ptr, types
-from lowtide.dialects.core import ModuleOp, Operation, Type, position
+from lowtide.dialects.core import ModuleOp, Operation, Type, body, position
+from lowtide.dialects.spec import prop
 from lowtide.errors import Error, located
+from lowtide.frontends.memref.assertions import reported_assertions
 from lowtide.frontends.memref.compile import compile_program
 from lowtide.frontends.memref.entry_points import entry_name
+from lowtide.frontends.memref.unranked import is_base_address
 from lowtide.runtime import calls, host
 from lowtide.runtime.loader import Library
+
+
+@dataclass(frozen=True)
+class Flat:
+    """Passes a contiguous array of any shape for an unranked memref."""
+
+    dtype: np.dtype[Any]
+
+    @property
+    def _view(self) -> calls.View:
+        return calls.View(self.dtype, (None,), (1,), 0, is_row_major=True)
+
+    def pack(self, argument: Any) -> calls.Array:
+        if not (array := calls.as_array(argument)).flags.c_contiguous:
+            raise TypeError("an unranked memref needs a contiguous array")
+        return self._view.pack(array.reshape(-1))
+
+    def blank(self) -> calls.Array:
+        return self._view.blank()
+
+    def unpack(self, memory: calls.Array) -> Any:
+        return self._view.unpack(memory)
+
+
+@dataclass(frozen=True)
+class Status:
+    """Receives the number of the assertion that failed, and raises its message."""
+
+    messages: Sequence[str]
+
+    def pack(self, argument: Any) -> calls.Array:
+        return np.array(argument, np.int64)
+
+    def blank(self) -> calls.Array:
+        return self.pack(0)
+
+    def unpack(self, memory: calls.Array) -> None:
+        if status := memory.item():
+            raise Error(self.messages[status - 1])
 
 
 def dtype_of(function: Operation, type: Type) -> np.dtype[Any]:
@@ -40,11 +83,29 @@ def _kind(function: Operation, type: Type) -> calls.Kind:
     return calls.Pointer() if dtype == np.uint64 else calls.Plain(dtype)
 
 
+def takes_memory(function: Operation) -> bool:
+    """Returns whether a function takes a memref or a pointer, and neither takes nor returns a tensor."""
+    inputs, outputs = control.signature(function)
+    has_memory = any(types.is_memref(type) or ptr.is_pointer(type) for type in inputs)
+    return has_memory and not any(map(types.is_tensor, (*inputs, *outputs)))
+
+
+def _inputs(function: Operation) -> list[calls.Kind]:
+    return [
+        Flat(dtype_of(function, types.element(each.type))) if is_base_address(each) else _kind(function, each.type)
+        for each in body(function).args
+    ]
+
+
+def _outputs(module: ModuleOp, function: Operation) -> list[calls.Kind]:
+    if assertions := reported_assertions(module, function):
+        return [Status([located(position(op), f"assertion failed: {prop(op, 'msg')}") for op in assertions])]
+    return [_kind(function, type) for type in control.signature(function)[1]]
+
+
 def as_written(module: ModuleOp, public: Mapping[str, Operation]) -> dict[str, calls.NativeFunction]:
     functions = control.functions(module)
-    kinds = {
-        each: [[_kind(each, type) for type in side] for side in control.signature(each)] for each in public.values()
-    }
+    kinds = {each: (_inputs(each), _outputs(module, each)) for each in public.values()}
     symbols = {each: entry_name(number) for number, each in enumerate(functions)}
     code = compile_program(module, host.target())
     try:
