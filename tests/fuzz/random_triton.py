@@ -119,12 +119,28 @@ def parts(seed):
         layout = pick([f"r * {columns} + c", f"r * {columns + 3} - c", f"c * {rows} + r", f"(r * {columns} + c) * 2"])
         return f"{pick(arrays)} + (1500 + {scalar()}) + ({layout})"
 
+    def box():
+        return " & ".join(f"({side} < {pick('ab')})" for side in pick(["c", "r", "rc", "rc", ["r", "c + 3"]]))
+
+    def irregular(array, *, distinct=False):
+        """Returns addresses with one axis that wraps around zero, one or several times, or is indexed."""
+        (side, size), (other, length) = pick([[("r", rows), ("c", columns)], [("c", columns), ("r", rows)]])
+        moduli = [str(size), str(size + 3)] if distinct else ["a", "b", "(a + 30)", str(size), "(b * 0 + 999)"]
+        start = pick(["0", "5", "a", "b"] if not distinct else ["0", "5", "(a * a)"])
+        along = pick([f"«({side} + {start}) ¦%¦ {pick(moduli)}»"] * 2 + [f"({side} ^ {pick('135')})"])
+        if not distinct:
+            read = f"(tl.load(Y + {side}, {side} < a, 1)¤ & 15)"
+            along = pick([along, along, f"«({side} * 2 + b) ¦%¦ a»", read, f"({read} - {side})"])
+        terms = pick([f"{along} * {length} + {other}", f"{along} + {other} * {size + 8}"])
+        return f"{array} + (1500 + {scalar()}) + {terms if distinct else pick([terms, f'{along} * -3 + {other}'])}"
+
+    def irregular_tile():
+        """Returns a copy from irregular addresses to others, which may overlap them."""
+        loaded = f"tl.load({irregular('X')}, {pick([box(), 'r < 999'])}, {pick('05')})¤"
+        return f"tl.store({irregular(pick(['Out', 'Y']), distinct=True)}, {loaded}, {box()})"
+
     def tile():
-        """What most real kernels do: load within one box, and store within another."""
-
-        def box():
-            return " & ".join(f"({side} < {pick('ab')})" for side in pick(["c", "r", "rc", "rc", ["r", "c + 3"]]))
-
+        """Returns what most real kernels do: a load within one box, and a store within another."""
         loads = " + ".join(f"tl.load({place()}, {box()}, {pick('05')})¤" for _ in range(pick([1, 1, 2])))
         return f"tl.store({place(['Out'])}, {loads}, {box()})"
 
@@ -156,6 +172,7 @@ def parts(seed):
         *statements(2, "    "),
         f"    tl.store(Out + r * {columns} + c, x + y * 7, r >= 0)",
         f"    {tile()}",
+        f"    {irregular_tile()}",
     ]
 
 
@@ -187,4 +204,9 @@ def check(seed, lines):
             np.testing.assert_array_equal(result.astype(float), right.astype(float), f"{a=}, {b=}, {big=}, {overlap=}")
 
 
-FAST_PATHS = {"strided blocks": ("tts.load", "tts.store"), "vectors": ("vector.broadcast", "vector.step")}
+FAST_PATHS = {
+    "strided blocks": ("tts.load", "tts.store"),
+    "wrapped or indexed views": ("tensor.insert_slice",),
+    "indexed rows": ("tts.make_gather_scatter_tptr",),
+    "vectors": ("vector.broadcast", "vector.step"),
+}

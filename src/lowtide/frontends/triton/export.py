@@ -12,8 +12,8 @@ from lowtide.dialects import control, ptr, types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import ModuleOp, Operation, Type, Value, ancestors, body, replace, retype, walk
 from lowtide.dialects.spec import Index, prop
-from lowtide.frontends.triton.to_loops.nests import scalar_op
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.elements import scalar_op
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import CHANGED, Declined, Outcome, Rules, rewrite_each
 from lowtide.rewrite.tensors import generic, reshape

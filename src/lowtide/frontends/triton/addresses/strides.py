@@ -7,7 +7,7 @@ operation that might wrap around is understood only where wrapping cannot matter
 way to an address.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from lowtide.dialects import tt, types
@@ -49,6 +49,9 @@ class Affine:
 
     def scaled(self, factor: "Affine") -> "Affine":
         return self.zip(replace(factor, strides=(factor.offset,) * len(self.strides)), Sum.__mul__)
+
+    def rearranged(self, axes: Sequence[int | None]) -> "Affine":
+        return replace(self, strides=tuple(Sum() if axis is None else self.strides[axis] for axis in axes))
 
 
 MAX_TERMS = 64
@@ -107,7 +110,7 @@ def _rearrange(op: Operation, x: Affine) -> Affine | Declined:
     axes = tt.source_axes(op)
     if axes is None:
         return Declined("it is reshaped")
-    return replace(x, strides=tuple(Sum() if axis is None else x.strides[axis] for axis in axes))
+    return x.rearranged(axes)
 
 
 _RULES: dict[str, Callable[..., Affine | Declined]] = {

@@ -5,7 +5,7 @@
 tts.store %p, %y, [%n]              materialize_in_destination (extract_slice %y [%n]) in (subview %m [%n])
 
 A view that a loop or branch carries has a dynamic offset and strides. A block that wraps around or
-is indexed is no view at all: `structured_to_ptr` gives it exact addresses.
+is indexed is cut into several views by `pieces`. Where it cannot be, `structured_to_ptr` gathers or scatters it.
 """
 
 from collections.abc import Sequence
@@ -13,19 +13,20 @@ from functools import reduce
 
 from lowtide.dialects import tt, tts, types
 from lowtide.dialects.core import ModuleOp, Operation, Type, Value, producer, walk
-from lowtide.dialects.spec import Index, mixed, optional, prop
-from lowtide.frontends.triton.addresses import structured_to_ptr
+from lowtide.dialects.spec import Index, mixed, operand, optional, prop
+from lowtide.frontends.triton.addresses import pieces, structured_to_ptr
 from lowtide.rewrite.builder import Builder, mixed_list, simplest
 from lowtide.rewrite.conversion import Conversion, ConversionTarget
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
 from lowtide.rewrite.shadows import Shadows, feeders, sweep
+from lowtide.rewrite.sizes import tensor_type
 
 
 class _Views:
-    def __init__(self) -> None:
+    def __init__(self, context: Context) -> None:
         self.carried = Shadows(lambda pointer: [_view(pointer, dynamic=True)], lambda pointer: [_carried_type(pointer)])
-        self.addresses = structured_to_ptr.addresses()
+        self.addresses = structured_to_ptr.Addresses(flat=context.exporting)
         self._direct: dict[Value, Value] = {}
 
     def of(self, pointer: Value) -> Value | None:
@@ -48,7 +49,7 @@ rules = Rules[_Views]()
 
 def structured_to_memref(module: ModuleOp, context: Context) -> None:
     if accesses := walk(module, "tts.load", "tts.store", *tts.MAKERS):
-        rewrite_each(accesses, rules, _Views())
+        rewrite_each(accesses, rules, _Views(context))
         sweep(module, lambda type: tt.is_pointer(type) and (types.is_tensor(type) or tt.is_block_pointer(type)))
         Conversion(structured_to_ptr.rules, ConversionTarget(illegal={"tts"})).run(module)
 
@@ -66,21 +67,18 @@ def _carried_type(pointer: Value) -> Type:
 def _view(pointer: Value, *, dynamic: bool = False) -> Value:
     op = producer(pointer)
     assert op is not None
-    b, base = Builder.at(op), op.operands[0]
+    b = Builder.at(op)
     layout = [simplest(reduce(b.add, mixed(op, "offsets"), b.index(0))), *mixed(op, "strides")]
     offset, *strides = map(b.index, layout) if dynamic else layout
-    return b.view(
-        b.unrealized_cast(base, types.unranked_memref(tt.pointee(base.type))), offset, prop(op, "sizes"), strides
-    )
+    return b.view(pieces.base_memref(b, op), offset, prop(op, "sizes"), strides)
 
 
 @rules.on("tts.load")
 def load(b: Builder, op: Operation, views: _Views) -> Outcome:
     type = op.results[0].type
-    if (whole := views.of(op.operands[0])) is None:
-        return structured_to_ptr.gather(b, op, views.addresses, _extents(op, type))
-    view = b.corner(whole, _extents(op, type))
-    live = b.value("bufferization.to_tensor", [view], types.tensor(types.shape(view.type), types.element(type)))
+    if (whole := views.of(operand(op, "ptr"))) is None:
+        return _load_pieces(b, op, views)
+    live = _read(b, b.corner(whole, _extents(op, type)))
     if types.same(live.type, type):
         return live
     other = optional(op, "other") or b.zero(types.element(type))
@@ -91,16 +89,57 @@ def load(b: Builder, op: Operation, views: _Views) -> Outcome:
     ).results
 
 
+def _read(b: Builder, view: Value) -> Value:
+    return b.value("bufferization.to_tensor", [view], types.tensor(types.shape(view.type), types.element(view.type)))
+
+
+def _load_pieces(b: Builder, op: Operation, views: _Views) -> Sequence[Value]:
+    type, maker = op.results[0].type, producer(operand(op, "ptr"), *tts.MAKERS)
+    extents = _extents(op, type)
+
+    def gather() -> list[Value]:
+        return [views.addresses.gather(b, op, extents)]
+
+    if maker is None or not pieces.can_cut(maker):
+        return gather()
+
+    def padding() -> list[Value]:
+        return [b.spread(optional(op, "other") or b.zero(types.element(type)), type)]
+
+    def background() -> Sequence[Value]:
+        if optional(maker, "mask"):
+            return padding()
+        is_whole = b.all(*(b.compare("eq", n, size) for n, size in zip(extents, types.shape(type))))
+        return b.branch(is_whole, lambda: [b.value("tensor.empty", [], type)], padding)
+
+    def insert(piece: pieces.Piece, block: Sequence[Value]) -> list[Value]:
+        operands = [_read(b, piece.view), *block]
+        return [b.slice("tensor.insert_slice", operands, type, piece.offsets, piece.sizes, [1] * len(extents))]
+
+    return pieces.each_piece(b, maker, extents, background, insert, gather)
+
+
 @rules.on("tts.store")
 def store(b: Builder, op: Operation, views: _Views) -> Outcome:
-    pointer, value, *_ = op.operands
+    pointer, value = operand(op, "ptr"), operand(op, "value")
     extents = _extents(op, value.type)
-    if (whole := views.of(pointer)) is None:
-        structured_to_ptr.scatter(b, op, views.addresses, extents)
-    else:
+
+    def scatter() -> list[Value]:
+        views.addresses.scatter(b, op, extents)
+        return []
+
+    def write(piece: pieces.Piece, _: Sequence[Value]) -> list[Value]:
+        type = tensor_type(piece.sizes, types.element(value.type))
+        part = b.slice("tensor.extract_slice", value, type, piece.offsets, piece.sizes, [1] * len(extents))
+        b.op("bufferization.materialize_in_destination", [part, piece.view], writable=True)
+        return []
+
+    if (whole := views.of(pointer)) is not None:
         view = b.corner(whole, extents)
         b.op("bufferization.materialize_in_destination", [b.corner(value, extents), view], writable=True)
-    return []
+        return []
+    maker = producer(pointer, *tts.MAKERS)
+    return pieces.each_piece(b, maker, extents, list, write, scatter) if maker and pieces.can_cut(maker) else scatter()
 
 
 def _extents(access: Operation, block: Type) -> Sequence[Index]:

@@ -1,4 +1,4 @@
-"""The part of `structured_to_memref` for blocks that wrap around or are indexed: one address for each element.
+"""The part of `structured_to_memref` that computes one address for each element, for blocks that get no views.
 
 Any number of wraps, any strides and any mask are then right by construction, for stores as for loads.
 """
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from lowtide.dialects import ptr, tt, tts, types
 from lowtide.dialects.arith import constant_int
 from lowtide.dialects.core import Operation, Type, Value, producer
-from lowtide.dialects.spec import Index, mixed, optional, prop
+from lowtide.dialects.spec import Index, mixed, operand, optional, prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.conversion import Conversion
 from lowtide.rewrite.rules import Declined, Outcome, Rules
@@ -29,8 +29,8 @@ def wrapped_axes(op: Operation) -> dict[int, Index]:
     return {axis: modulus for axis, modulus in enumerate(mixed(op, "shape")) if constant_int(modulus) != 0}
 
 
-def addresses() -> Shadows:
-    """Gives a block's addresses, and which of them may be used."""
+def _shadows() -> Shadows:
+    """Returns the shadows that hold a block's addresses, and the mask of those that may be used."""
 
     def kinds(pointer: Value) -> list[Type]:
         return [types.like(block_type(pointer), element) for element in (ptr.POINTER, types.i1)]
@@ -48,7 +48,7 @@ def addresses() -> Shadows:
 
 
 def _addresses(b: Builder, op: Operation) -> Value:
-    base, indexed, wrapped = op.operands[0], prop(op, "gather_scatter_dim"), wrapped_axes(op)
+    base, indexed, wrapped = operand(op, "base"), prop(op, "gather_scatter_dim"), wrapped_axes(op)
 
     def element(*indices: Value) -> Value:
         total = b.index(0)
@@ -61,30 +61,46 @@ def _addresses(b: Builder, op: Operation) -> Value:
         return b.advance(first, b.mul(total, types.size(tt.pointee(base.type))))
 
     first = b.unrealized_cast(base, ptr.POINTER)
-    inputs = [] if indexed is None else [(op.operands[1], [indexed])]
+    inputs = [] if indexed is None else [(operand(op, "indices"), [indexed])]
     return generate(b, types.tensor(prop(op, "sizes"), ptr.POINTER), inputs, element)
 
 
-def _lanes(b: Builder, op: Operation, known: Shadows, extents: Sequence[Index]) -> list[Value]:
-    """An access's addresses and mask, in one dimension as `ptr` requires."""
-    pointers, mask = known.of(op.operands[0])
-    shape = types.shape(mask.type)
-    if limits := [(axis, extent) for axis, extent in enumerate(extents) if extent != shape[axis]]:
-        box = generate(b, mask.type, [], lambda: b.all(*(b.compare("slt", loop_index(b, a), n) for a, n in limits)))
-        mask = b.all(mask, box)
-    return [reshape(b, each, [types.count(mask.type)]) for each in (pointers, mask)]
+class Addresses:
+    """Builds gathers and scatters. With `flat` they have one dimension, as upstream's `ptr` dialect requires."""
 
+    def __init__(self, *, flat: bool) -> None:
+        self._flat, self._known = flat, _shadows()
 
-def gather(b: Builder, op: Operation, known: Shadows, extents: Sequence[Index]) -> Value:
-    type, (pointers, mask) = op.results[0].type, _lanes(b, op, known, extents)
-    flat = types.like(mask.type, types.element(type))
-    other = b.spread(optional(op, "other") or b.zero(types.element(type)), flat)
-    return reshape(b, b.value("ptr.gather", [pointers, mask, other], flat), types.shape(type))
+    def gather(self, b: Builder, op: Operation, extents: Sequence[Index]) -> Value:
+        type, (pointers, mask) = op.results[0].type, self._lanes(b, op, extents)
+        lanes = types.like(mask.type, types.element(type))
+        other = b.spread(optional(op, "other") or b.zero(types.element(type)), lanes)
+        gathered = b.op("ptr.gather", [pointers, mask, other], [lanes])
+        self._hint(gathered, op)
+        return reshape(b, gathered.results[0], types.shape(type)) if self._flat else gathered.results[0]
 
+    def scatter(self, b: Builder, op: Operation, extents: Sequence[Index]) -> None:
+        pointers, mask = self._lanes(b, op, extents)
+        self._hint(b.op("ptr.scatter", [self._flattened(b, operand(op, "value")), pointers, mask]), op)
 
-def scatter(b: Builder, op: Operation, known: Shadows, extents: Sequence[Index]) -> None:
-    pointers, mask = _lanes(b, op, known, extents)
-    b.op("ptr.scatter", [reshape(b, op.operands[1], types.shape(mask.type)), pointers, mask])
+    def _lanes(self, b: Builder, op: Operation, extents: Sequence[Index]) -> list[Value]:
+        """Returns the addresses and the mask of an access."""
+        pointers, mask = self._known.of(operand(op, "ptr"))
+        shape = types.shape(mask.type)
+        if limits := [(axis, extent) for axis, extent in enumerate(extents) if extent != shape[axis]]:
+            box = generate(b, mask.type, [], lambda: b.all(*(b.compare("slt", loop_index(b, a), n) for a, n in limits)))
+            mask = b.all(mask, box)
+        return [self._flattened(b, each) for each in (pointers, mask)]
+
+    def _flattened(self, b: Builder, block: Value) -> Value:
+        return reshape(b, block, [types.count(block.type)]) if self._flat else block
+
+    def _hint(self, new: Operation, access: Operation) -> None:
+        maker = producer(operand(access, "ptr"), "tts.make_tptr")
+        if maker and not self._flat:
+            for axis, (size, stride) in enumerate(zip(prop(maker, "sizes"), mixed(maker, "strides"))):
+                if size > 1 and stride == 1:
+                    ptr.set_unit_axis(new, axis)
 
 
 @rules.on(*tts.MAKERS)

@@ -3,42 +3,60 @@
     %p = X + pid * 64 + arange(64)        %p = tts.make_tptr X to sizes: [64], strides: [1], offsets: [pid * 64]
     tt.load %p, (.. < n), 0         ->    tts.load %p, mask_dims: [clamp(n - pid * 64)], other: 0
 
-The check before such an access becomes two scalar ones, of its lowest and highest address. Every
+The check before such an access becomes two scalar ones, of its lowest and highest address. An address
+with one axis that wraps around or is indexed is rewritten too, and keeps its check of every element. Every
 other access stays as it is, and will become a gather or scatter.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from lowtide.dialects import control, tt, types
 from lowtide.dialects.core import ModuleOp, Operation, Value, walk
-from lowtide.dialects.spec import Index, optional, prop
+from lowtide.dialects.spec import Index, operand, optional, prop
+from lowtide.frontends.triton.addresses.irregular import IrregularAxes, Split, Wraparound
 from lowtide.frontends.triton.addresses.masks import Limit, MaskBox, Masks
+from lowtide.frontends.triton.addresses.pieces import MAX_STRIDE
 from lowtide.frontends.triton.addresses.strides import Affine, Strides, Sum
 from lowtide.rewrite.builder import Builder, mixed_list, simplest
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
 from lowtide.rewrite.tensors import is_uniform, uniform_element
 
-MAX_STRIDE = 1 << 38
-"""Further than any storage reaches, yet small enough that a block's span in bytes cannot overflow."""
-
 
 @dataclass(frozen=True)
 class _Analyses:
     strides: Strides
     masks: Masks
+    irregular: IrregularAxes
+    exporting: bool
 
-    def plan(self, op: Operation) -> tuple[Affine, MaskBox] | Declined:
+    def plan(self, op: Operation) -> tuple[Split, MaskBox] | Declined:
         pointer, mask = op.operands[0], optional(op, "mask")
         if prop(op, "isVolatile"):
             return Declined("it is volatile")
-        if isinstance(form := self.strides.of(pointer), Declined):
+        if isinstance(form := self.strides.of(pointer), Affine):
+            split = Split(form)
+        elif (found := self._with_irregular_axis(op)) is None:
             return Declined(f"its address is not affine: {form.reason}")
+        else:
+            split = found
         if isinstance(box := self.masks.of(mask) if mask else MaskBox(), Declined):
             return Declined(f"its mask is not a box: {box.reason}")
-        return form, box
+        return split, box
+
+    def _with_irregular_axis(self, op: Operation) -> Split | None:
+        if op.name not in tt.ACCESSES or (split := self.irregular.of(pointer := operand(op, "ptr"))) is None:
+            return None
+        has_rows = sum(size > 1 for size in types.shape(pointer.type)) > 1
+        if self.exporting:
+            return split if has_rows or self.irregular.wraparound(split) else None
+        return split if has_rows and _gains_from_views(op, split) else None
+
+
+def _gains_from_views(op: Operation, split: Split) -> bool:
+    return True
 
 
 rules = Rules[_Analyses]()
@@ -47,7 +65,7 @@ rules = Rules[_Analyses]()
 def triton_to_structured(module: ModuleOp, context: Context) -> None:
     for function in control.functions(module):
         strides = Strides(function)
-        analyses = _Analyses(strides, Masks(function, strides))
+        analyses = _Analyses(strides, Masks(function, strides), IrregularAxes(function, strides), context.exporting)
         ops = walk(function, "tt.load", "tt.store", "rt.check_access")
         for op, declined in rewrite_each([op for op in ops if types.is_tensor(op.operands[0].type)], rules, analyses):
             if op.name in tt.ACCESSES:
@@ -59,7 +77,7 @@ def load(b: Builder, op: Operation, analyses: _Analyses) -> Outcome:
     if isinstance(plan := analyses.plan(op), Declined):
         return plan
     type, mask, other = op.results[0].type, optional(op, "mask"), optional(op, "other")
-    pointer = _block_pointer(b, op.operands[0], plan[0])
+    pointer = _block_pointer(b, operand(op, "ptr"), plan[0], analyses)
     if mask is None:
         return b.value("tts.load", [pointer], type, static_mask_dims=())
     static, dynamic = mixed_list(_extents(b, plan[1], types.shape(type)))
@@ -72,9 +90,9 @@ def load(b: Builder, op: Operation, analyses: _Analyses) -> Outcome:
 def store(b: Builder, op: Operation, analyses: _Analyses) -> Outcome:
     if isinstance(plan := analyses.plan(op), Declined):
         return plan
-    pointer, value = op.operands[:2]
+    pointer, value = operand(op, "ptr"), operand(op, "value")
     static, dynamic = mixed_list(_extents(b, plan[1], types.shape(value.type)) if optional(op, "mask") else [])
-    b.op("tts.store", [_block_pointer(b, pointer, plan[0]), value, dynamic], static_mask_dims=static)
+    b.op("tts.store", [_block_pointer(b, pointer, plan[0], analyses), value, dynamic], static_mask_dims=static)
     return []
 
 
@@ -84,7 +102,7 @@ def check(b: Builder, op: Operation, analyses: _Analyses) -> Outcome:
         return plan
     if not is_uniform(op.operands[1]):
         return Declined("its elements may come from different arguments")
-    form, extents = plan[0], _extents(b, plan[1], types.shape(op.operands[0].type))
+    form, extents = plan[0].affine, _extents(b, plan[1], types.shape(op.operands[0].type))
     assert form.base is not None
     low = high = _evaluate(b, form.offset)
     for stride, extent in zip(form.strides, extents):
@@ -94,7 +112,7 @@ def check(b: Builder, op: Operation, analyses: _Analyses) -> Outcome:
     live = b.all(*(b.compare("sgt", extent, 0) for extent in extents))
     origin = uniform_element(b, op.operands[1])
     for offset in (low, high):
-        b.remake(op, [b.value("tt.addptr", [form.base, b.cast(offset, types.i64)], form.base.type), origin, live])
+        b.remake(op, [_advanced(b, form.base, offset), origin, live])
     return []
 
 
@@ -103,20 +121,71 @@ def _evaluate(b: Builder, total: Sum) -> Value:
     return reduce(b.add, products, b.index(0))
 
 
-def _block_pointer(b: Builder, pointers: Value, form: Affine) -> Value:
-    shape = types.shape(pointers.type)
-    zeros = (0,) * len(shape)
-    strides, dynamic_strides = mixed_list([simplest(_evaluate(b, stride)) for stride in form.strides])
-    offsets, dynamic_offsets = mixed_list([simplest(_evaluate(b, form.offset)), *zeros[1:]])
+def _static_and_dynamic(b: Builder, totals: Sequence[Sum]) -> tuple[tuple[int, ...], list[Value]]:
+    return mixed_list([simplest(_evaluate(b, total)) for total in totals])
+
+
+def _block_pointer(b: Builder, pointers: Value, split: Split, analyses: _Analyses) -> Value:
+    if not split.terms:
+        zeros = [Sum()] * len(split.affine.strides)
+        return _strided_pointer(b, pointers, split.affine, [split.affine.offset, *zeros[1:]], zeros)
+    if wraparound := analyses.irregular.wraparound(split):
+        return _wrapped_pointer(b, pointers, split.affine, split.terms[0].axis, wraparound)
+    return _indexed_pointer(b, pointers, split)
+
+
+def _strided_pointer(b: Builder, pointers: Value, form: Affine, offsets: Sequence[Sum], shape: Sequence[Sum]) -> Value:
+    static, dynamic = zip(*(_static_and_dynamic(b, each) for each in (form.strides, offsets, shape)))
+    lists = dict(zip(("static_strides", "static_offsets", "static_shape"), static))
+    sizes = types.shape(pointers.type)
+    return b.value("tts.make_tptr", [form.base, *dynamic], pointers.type, sizes=sizes, **lists, order=())
+
+
+def _wrapped_pointer(b: Builder, pointers: Value, form: Affine, axis: int, wrap: Wraparound) -> Value:
+    """The offset of the wrapped axis is inside the remainder, so the rest goes to another axis or to the base."""
+    assert form.base is not None
+    strides, offsets, shape = list(form.strides), [Sum()] * len(form.strides), [Sum()] * len(form.strides)
+    modulus = _evaluate(b, wrap.modulus)
+    modulus = b.select(b.compare("eq", modulus, 0), 1, modulus)  # A remainder by zero is zero, like one by 1.
+    strides[axis], offsets[axis] = wrap.step * wrap.scale, wrap.start * wrap.scale
+    shape[axis] = Sum.scalar(modulus) * wrap.scale
+    if len(offsets) > 1:
+        offsets[axis - 1] = form.offset
+    elif form.offset:
+        form = replace(form, base=_advanced(b, form.base, _evaluate(b, form.offset)))
+    return _strided_pointer(b, pointers, replace(form, strides=tuple(strides)), offsets, shape)
+
+
+def _advanced(b: Builder, pointer: Value, offset: Value) -> Value:
+    return b.value("tt.addptr", [pointer, b.cast(offset, types.i64)], pointer.type)
+
+
+def _indexed_pointer(b: Builder, pointers: Value, split: Split) -> Value:
+    form, axis, sizes = split.affine, split.terms[0].axis, types.shape(pointers.type)
+
+    def as_vector(block: Value) -> Value:
+        type = types.tensor([sizes[axis]], types.element(block.type))
+        return block if types.same(block.type, type) else b.value("tt.reshape", [block], type)
+
+    def scaled(block: Value, scale: Sum) -> Value:
+        wide = b.cast(block, types.i64)
+        return b.mul(wide, b.value("tt.splat", [b.cast(_evaluate(b, scale), types.i64)], wide.type))
+
+    terms = [(as_vector(term.block), term.scale) for term in split.terms]
+    if form.strides[axis]:
+        steps = b.value("tt.make_range", [], types.tensor([sizes[axis]], types.i32), start=0, end=sizes[axis])
+        terms.append((steps, form.strides[axis]))
+    indices, stride = terms[0] if len(terms) == 1 else (reduce(b.add, (scaled(*term) for term in terms)), Sum.of(1))
+    strides, dynamic_strides = _static_and_dynamic(b, [*form.strides[:axis], stride, *form.strides[axis + 1 :]])
+    offsets, dynamic_offsets = _static_and_dynamic(b, [form.offset, *[Sum()] * (len(sizes) - 1)])
     return b.value(
-        "tts.make_tptr",
-        [form.base, dynamic_strides, dynamic_offsets],
+        "tts.make_gather_scatter_tptr",
+        [form.base, indices, None, dynamic_strides, dynamic_offsets],
         pointers.type,
-        sizes=shape,
+        sizes=sizes,
+        gather_scatter_dim=axis,
         static_strides=strides,
         static_offsets=offsets,
-        static_shape=zeros,
-        order=(),
     )
 
 

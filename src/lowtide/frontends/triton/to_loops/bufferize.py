@@ -8,16 +8,19 @@ from lowtide.dialects import control, ptr, types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.control import Channel
 from lowtide.dialects.core import Block, ModuleOp, Operation, Value, blocks, body, producer, replace, users, walk
-from lowtide.dialects.spec import is_terminator, prop
+from lowtide.dialects.spec import is_terminator, mixed, operand, prop
 from lowtide.frontends.triton.to_loops import reductions
 from lowtide.frontends.triton.to_loops.buffers import Buffers, allocate
-from lowtide.frontends.triton.to_loops.fusion import is_fusible
+from lowtide.frontends.triton.to_loops.fusion import is_corner, is_fusible
 from lowtide.frontends.triton.to_loops.layouts import default_axis
-from lowtide.frontends.triton.to_loops.nests import BlockNest, own_axis, scalar_op, write
+from lowtide.frontends.triton.to_loops.nests import BlockNest, own_axis, write, write_slice
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.elements import scalar_op
 from lowtide.rewrite.passes import Context
 
 _RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape")
+_UPDATED_OPERAND = {"linalg_ext.matmul": "c", "tensor.insert_slice": "dest"}
+"""These ops can put their result in the buffer of this operand."""
 
 
 def bufferize(module: ModuleOp, context: Context) -> None:
@@ -74,8 +77,12 @@ class _Bufferizer:
         buffers = self.buffers
         if op.name == "bufferization.materialize_in_destination":
             value, destination = op.operands
-            whole = part.operands[0] if (part := producer(value, "tensor.extract_slice")) else value
-            write(b, buffers, whole, destination)
+            if (part := producer(value, "tensor.extract_slice")) and not is_corner(part):
+                write_slice(b, buffers, value, destination, types.shape(operand(part, "source").type))
+            else:
+                write(b, buffers, operand(part, "source") if part else value, destination)
+        elif op.name == "tensor.insert_slice":
+            self.insert_slice(b, op)
         elif op.name == "tensor.extract":
             nest = BlockNest(b, buffers)
             with nest.rows([1], 0):
@@ -134,7 +141,7 @@ class _Bufferizer:
 
     def matmul(self, b: Builder, op: Operation) -> None:
         start, result = op.operands[2], op.results[0]
-        operands = [self.in_rows(b, operand) for operand in op.operands[:2]]
+        operands = [self.in_rows(b, side) for side in op.operands[:2]]
         candidates = (self.hints.get(result), self.buffers.of(start))
         usable = (each for each in candidates if each and views.has_rows(each) and self.buffers.is_free(each, op))
         total = next(usable, None) or self.fresh_rows(b, result)
@@ -144,6 +151,19 @@ class _Bufferizer:
             write(b, self.buffers, start, total)
         b.op("linalg_ext.matmul_into", [*operands, total, initial], packed=prop(op, "packed"))
         self.define(op, [total])
+
+    def insert_slice(self, b: Builder, op: Operation) -> None:
+        """Writes a slice into its destination's buffer, or into a copy if the destination is read later."""
+        destination, result = operand(op, "dest"), op.results[0]
+        whole = self.buffers.of(destination)
+        if whole is None or not self.buffers.is_free(whole, op):
+            whole = self.hinted(result, op) or allocate(b, result.type)
+            write(b, self.buffers, destination, whole)
+        offsets, sizes, strides = (mixed(op, name) for name in ("offsets", "sizes", "strides"))
+        type = types.memref(prop(op, "static_sizes"), types.element(whole.type), types.strides(whole.type), None)
+        part = b.slice("memref.subview", whole, type, offsets, sizes, strides)
+        write_slice(b, self.buffers, operand(op, "source"), part, types.shape(result.type))
+        self.define(op, [whole])
 
     def fresh_rows(self, b: Builder, value: Value) -> Value:
         return allocate(b, value.type, len(types.shape(value.type)) - 1)
@@ -167,6 +187,8 @@ class _Bufferizer:
             first = channel.sources[0]
             buffer = self.buffers.of(first) if channel.inputs[0][0] is op else None
             taken = [home for _, home in homes]
+            if buffer is None:
+                buffer = self.hints.get(channel.outputs[-1])
             if buffer is None or buffer in taken or not self.buffers.is_free(buffer, op):
                 buffer = allocate(b, first.type)
             homes.append((channel, buffer))
@@ -184,9 +206,9 @@ class _Bufferizer:
     def hint(self, value: Value, buffer: Value, end: Operation) -> None:
         while (op := producer(value)) and op.parent is end.parent:
             self.hints[value] = buffer
-            if op.name != "linalg_ext.matmul":
+            if op.name not in _UPDATED_OPERAND:
                 break
-            value = op.operands[2]
+            value = operand(op, _UPDATED_OPERAND[op.name])
 
     def transfer(self, b: Builder, moves: Sequence[tuple[Value, Value]]) -> None:
         """Put tensors into buffers as if all at once: one tensor may read the buffer of another."""

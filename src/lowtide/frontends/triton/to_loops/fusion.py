@@ -16,7 +16,7 @@ from lowtide.codegen.costs import DEAR, cost
 from lowtide.codegen.memory import views
 from lowtide.dialects import control, linalg, rt, types
 from lowtide.dialects.core import Operation, Value, ancestors, blocks, producer, users, walk
-from lowtide.dialects.spec import Effect, is_elementwise, own_effect
+from lowtide.dialects.spec import Effect, is_elementwise, mixed, own_effect
 from lowtide.frontends.triton.addresses.origins import Origins, written
 
 MAX_DEPTH = 48
@@ -50,6 +50,11 @@ Sites = dict[int, Read]
 
 def is_fusible(op: Operation) -> bool:
     return (op.name in _PER_ELEMENT or is_elementwise(op)) and own_effect(op) != Effect.WRITE
+
+
+def is_corner(slice: Operation) -> bool:
+    """Returns whether a slice starts at index 0 along every axis, so that it keeps the indices of its source."""
+    return all(offset == 0 for offset in mixed(slice, "offsets"))
 
 
 def _tensors(values: list[Value]) -> list[Value]:
@@ -181,10 +186,13 @@ def _how_read(user: Operation, position: int) -> tuple[Operation, Read]:
         return user, Read.REPEATEDLY if types.count(value.type) < types.count(user.results[0].type) else Read.ONCE
     if user.name in rt.ATOMICS:  # Their loop is scalar, so dear operands should be computed before it.
         return user, Read.REPEATEDLY
+    if user.name == "tensor.extract_slice" and not is_corner(user):
+        return user, Read.ONCE
     in_step = ("tensor.pad", "tensor.extract_slice", "bufferization.materialize_in_destination", "ptr.gather")
     if user.name in (*in_step, *control.LOOPS) or is_elementwise(user):
         return user, Read.IN_STEP
-    return user, Read.IN_STEP if (user.name, position) == ("linalg_ext.matmul", 2) else Read.ONCE
+    is_updated = (user.name, position) in (("linalg_ext.matmul", 2), ("tensor.insert_slice", 1))
+    return user, Read.IN_STEP if is_updated else Read.ONCE
 
 
 def _loop_between(value: Value, user: Operation) -> Operation | None:

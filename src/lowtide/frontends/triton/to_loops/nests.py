@@ -8,10 +8,11 @@ from lowtide.codegen.memory import views
 from lowtide.dialects import linalg, simd, types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Block, Operation, Value, body, producer, terminator, work
-from lowtide.dialects.spec import Index, mixed, prop
+from lowtide.dialects.spec import Index, mixed, operand, prop
 from lowtide.frontends.triton.to_loops.buffers import Buffers, allocate
 from lowtide.frontends.triton.to_loops.layouts import default_axis
 from lowtide.rewrite.builder import Builder, simplest
+from lowtide.rewrite.elements import scalar_op
 from lowtide.rewrite.loops import each_lane
 
 Indices = Sequence[Value]
@@ -68,7 +69,7 @@ class BlockNest:
             return self.elementwise(op, at)[op.results.index(value)]
 
     def elementwise(self, op: Operation, at: Indices) -> Sequence[Value]:
-        return scalar_op(self.b, op, [self.element(operand, at) for operand in op.operands])
+        return scalar_op(self.b, op, [self.element(each, at) for each in op.operands])
 
     def is_below(self, index: Value, size: Index) -> Value:
         return self.b.constant(1, types.i1) if self._ends.get(index) == size else self.b.compare("slt", index, size)
@@ -93,20 +94,6 @@ class BlockNest:
         return self._staged[value, axis]
 
 
-def scalar_op(b: Builder, op: Operation, operands: Sequence[Value]) -> Sequence[Value]:
-    """What an elementwise op, gather or scatter does to one element."""
-    if op.name == "ptr.gather":
-        pointer, mask, other = operands
-        volatile = prop(op, "volatile_")
-        return b.branch(mask, lambda: [b.value("ptr.load", [pointer], other.type, volatile_=volatile)], lambda: [other])
-    if op.name == "ptr.scatter":
-        value, pointer, mask = operands
-        with b.when(mask):
-            b.op("ptr.store", [value, pointer])
-        return []
-    return b.remake(op, operands, [types.element(type) for type in op.result_types])
-
-
 def own_axis(buffers: Buffers, value: Value) -> int | None:
     buffer = buffers.of(value)
     if buffer is None and (source := _permuted(value)) and buffers.of(source[0]):
@@ -122,6 +109,8 @@ def _crosses(buffers: Buffers, value: Value, axis: int) -> bool:
 
 def write(b: Builder, buffers: Buffers, value: Value, destination: Value) -> None:
     """Compute a tensor into a memref, which may be smaller."""
+    if producer(value, "tensor.empty") and not buffers.of(value):
+        return
     shape, sizes = types.shape(value.type), views.sizes(destination)
     axis = default_axis(shape, views.unit_axis(destination))
     if _crosses(buffers, value, axis):
@@ -135,6 +124,20 @@ def write(b: Builder, buffers: Buffers, value: Value, destination: Value) -> Non
         return
     nest = BlockNest(b, buffers)
     with nest.each(sizes, axis, shape[axis]) as at:
+        nest.b.store(nest.element(value, at), destination, at)
+
+
+def write_slice(b: Builder, buffers: Buffers, value: Value, destination: Value, block: types.Shape) -> None:
+    """Computes a slice of a block into a memref of the same sizes, which may be dynamic."""
+    sizes = views.sizes(destination)
+    bounds = [size if isinstance(size, int) else whole for size, whole in zip(sizes, block)]
+    axis = default_axis(bounds, views.unit_axis(destination))
+    load = None if buffers.of(value) else producer(value, "bufferization.to_tensor")
+    if load and views.unit_axis(source := operand(load, "buffer")) not in (None, axis):
+        b.op("memref.copy", [source, destination])
+        return
+    nest = BlockNest(b, buffers)
+    with nest.each(sizes, axis, bounds[axis]) as at:
         nest.b.store(nest.element(value, at), destination, at)
 
 
@@ -199,7 +202,7 @@ def _generic(nest: BlockNest, op: Operation, at: Indices) -> Value:
         if inner.name == "linalg.index":
             mapping[inner.results[0]] = at[prop(inner, "dim")]
         elif inner.name == "tensor.extract":
-            source, *indices = (mapping.get(operand, operand) for operand in inner.operands)
+            source, *indices = (mapping.get(each, each) for each in inner.operands)
             mapping[inner.results[0]] = nest.element(source, indices)
         else:
             b.clone(inner, mapping)
@@ -215,6 +218,11 @@ def _pad(nest: BlockNest, op: Operation, at: Indices) -> Value:
     return nest.guarded(inside, lambda: nest.element(source, at), b.inline(body(op), at)[0])
 
 
+def _slice(nest: BlockNest, op: Operation, at: Indices) -> Value:
+    moves = zip(at, mixed(op, "offsets"), mixed(op, "strides"), strict=True)
+    return nest.element(operand(op, "source"), [nest.b.add(nest.b.mul(i, step), first) for i, first, step in moves])
+
+
 _ELEMENT_RULES: dict[str, Callable[[BlockNest, Operation, Indices], Value]] = {
     "arith.constant": _constant,
     "ub.poison": _constant,
@@ -222,4 +230,5 @@ _ELEMENT_RULES: dict[str, Callable[[BlockNest, Operation, Indices], Value]] = {
     "bufferization.to_tensor": lambda nest, op, at: nest.b.load(op.operands[0], at),
     "linalg.generic": _generic,
     "tensor.pad": _pad,
+    "tensor.extract_slice": _slice,
 }
