@@ -1,4 +1,4 @@
-"""The `tts` dialect: blocks of pointers that are known to be strided, and masks that are known to be boxes."""
+"""Defines the `tts` dialect, whose blocks of pointers are known to be strided and whose masks are boxes."""
 
 from lowtide.dialects.properties import I32, I32_ARRAY, I64_ARRAY
 from lowtide.dialects.spec import Effect, define

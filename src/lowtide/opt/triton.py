@@ -1,4 +1,4 @@
-"""triton-shared's two flags, as stretches of the compiler's pipeline."""
+"""Implements triton-shared's two flags as stretches of the compiler's pipeline."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ _CUT = [each.name for each in pipeline.TRITON_TO_TENSORS].index("structured-to-m
 
 
 def to_structured(module: ModuleOp, context: Context, assume_in_range: bool) -> None:
-    context = replace(context, assumptions=frozenset([IN_RANGE] * assume_in_range))
+    context = replace(context, assumptions=frozenset([IN_RANGE] if assume_in_range else []))
     run_passes(pipeline.TRITON_TO_TENSORS[:_CUT], module, context)
     for step in (export_to_triton, dce, gather_constants):
         step(module, context)

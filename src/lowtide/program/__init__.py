@@ -1,4 +1,4 @@
-"""`lowtide.compile`: a module of MLIR as an object whose functions are attributes."""
+"""Implements `lowtide.compile`, which turns a module of MLIR into an object whose functions are attributes."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
@@ -37,7 +37,7 @@ class Program:
 
 
 class _OnDemand(Mapping[str, Any]):
-    """Functions that are compiled when they are first asked for. After the last, the source is let go."""
+    """Compiles each function when it is first asked for, and drops the source after the last."""
 
     def __init__(self, names: Iterable[str], load: Callable[[str], Any]) -> None:
         self._entries: dict[str, Any] = {name: partial(load, name) for name in names}
@@ -58,7 +58,7 @@ class _OnDemand(Mapping[str, Any]):
 
 
 def compile(source: str | Path) -> Program:
-    """Compile MLIR text, or the MLIR or C file at a path, for this CPU."""
+    """Compiles MLIR text, or the MLIR or C file at a path, for this CPU."""
     return _compile(Origin.of(source))
 
 

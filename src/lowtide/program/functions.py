@@ -1,4 +1,4 @@
-"""Functions on memrefs, pointers and scalars, which run as they are written."""
+"""Makes functions on memrefs, pointers and scalars callable from Python."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

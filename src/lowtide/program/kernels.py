@@ -1,4 +1,4 @@
-"""The Triton kernels of a module."""
+"""Makes the Triton kernels of a module launchable from Python."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -26,11 +26,11 @@ _PLAIN_LAUNCH = SimpleNamespace(launch_cooperative_grid=False)
 
 @dataclass(frozen=True)
 class TritonKernel(Pickled):
-    """It is compiled at its first launch."""
+    """Launches a `tt.func`, which is compiled at its first launch."""
 
     source: KernelSource
     elements: Sequence[np.dtype[Any] | None]
-    """What each pointer points to; None for a number."""
+    """This holds the element type of each pointer argument, and None for each number."""
     launcher: Launcher
 
     @cached_property
@@ -62,14 +62,14 @@ class TritonKernel(Pickled):
 
 
 def kernel(module: ModuleOp, function: Operation) -> TritonKernel:
-    """A kernel's text has it as the only public function."""
+    """Returns a launchable kernel, whose source is the module with `function` as its only public function."""
     name, (inputs, outputs) = prop(function, "sym_name"), control.signature(function)
     if outputs:
         raise Error(located(position(function), f"the kernel {name} cannot return values; make it private"))
     own = control.with_one_entry(module, name)
     is_pointer = [isinstance(type, tt.PointerType) for type in inputs]
     dtypes = [dtype_of(function, tt.pointee(type) if points else type) for type, points in zip(inputs, is_pointer)]
-    names = ["*" * points + str(tt.pointee(type) if points else type) for type, points in zip(inputs, is_pointer)]
+    names = [f"*{tt.pointee(type)}" if points else str(type) for type, points in zip(inputs, is_pointer)]
     signature = {f"%arg{n}": "fp16" if each == "f16" else each for n, each in enumerate(names)}
     source = KernelSource(name, opt.show(own, locations=True), settings.checks_enabled(), may_fuse())
     elements = [dtype if points else None for dtype, points in zip(dtypes, is_pointer)]

@@ -1,4 +1,4 @@
-"""Where a program came from. A pickle holds that source, so it opens on any CPU and in any later release."""
+"""Records where a program came from. A pickle holds that source, so it opens on any CPU and in any later release."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ def _stamp(path: Path) -> tuple[int, int] | None:
 class Origin:
     name: str
     text: str | None = None
-    """None for a file, which is not kept in memory."""
+    """This is None for a file, whose text is not kept in memory."""
     absolute: Path = Path()
     stamp: tuple[int, int] | None = None
 

@@ -1,1 +1,1 @@
-"""Functions on memrefs and pointers, which are compiled as they are written, with MLIR's descriptors."""
+"""Compiles functions on memrefs and pointers as they are written, with MLIR's descriptors."""

@@ -17,12 +17,12 @@ from lowtide.rewrite.symbols import REFERENCES, is_external, rename_symbols, sym
 
 
 def entry_name(number: int) -> str:
-    """For the module's function with that number, counting those that have a body."""
+    """Returns the symbol of the entry for the module's nth function, counting only those that have a body."""
     return f"lowtide_entry{number}"
 
 
 def add_entry_points(module: ModuleOp, context: Context) -> None:
-    """A user's name may be any text, or that of a C function which the compiler calls, so each is replaced."""
+    """Adds the entries, and renames every symbol, since a user's name may be any text or that of a C function."""
     _check_symbols(module)
     numbers = count()
     rename_symbols(module, lambda _: f"lowtide_symbol{next(numbers)}")

@@ -72,7 +72,7 @@ def shuffle(b: Builder, op: Operation, _: None) -> Outcome:
 
 @rules.on("vector.reduction")
 def reduction(b: Builder, op: Operation, _: None) -> Outcome:
-    """Lane by lane and in order, which is what a sum of floats means unless it says otherwise."""
+    """Reduces a vector lane by lane and in order, which is what a sum of floats means unless it says otherwise."""
     vector, kind, start = op.operands[0], prop(op, "kind"), optional(op, "acc")
     name = kind + "if"[types.is_float(vector.type)] if kind in ("add", "mul") else _COMBINERS.get(kind, kind)
     lanes = [*filter(None, [start]), *(b.lane(vector, lane) for lane in range(types.count(vector.type)))]

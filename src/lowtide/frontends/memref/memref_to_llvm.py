@@ -1,4 +1,4 @@
-"""The rules that turn memrefs into descriptors, for programs whose memrefs cross functions and blocks."""
+"""These rules turn memrefs into descriptors, for programs whose memrefs cross functions and blocks."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -8,7 +8,7 @@ from lowtide.codegen.to_llvm import descriptors
 from lowtide.codegen.to_llvm.descriptors import ALIGNED, ALLOCATED, extract, has_descriptor
 from lowtide.dialects import control, llvm, llvm_types, memref, ptr, types
 from lowtide.dialects.core import Operation, Region, Type, Value, ancestors, body
-from lowtide.dialects.spec import Index, operand_groups, prop
+from lowtide.dialects.spec import Index, operand, prop
 from lowtide.rewrite.addressing import ACCESSES, VIEWS, Layout
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.conversion import Conversion
@@ -60,13 +60,13 @@ def _call_libc(b: Builder, op: Operation, name: str, arguments: Sequence[Value],
 @rules.on(*ACCESSES)
 @_strided
 def access(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    return _layout(b, conversion, operand_groups(op)["memref"][0]).access(b, op)
+    return _layout(b, conversion, operand(op, "memref")).access(b, op)
 
 
 @rules.on(*VIEWS)
 @_strided
 def view(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    source = op.operands[0]
+    source = operand(op, "source")
     allocated = extract(b, conversion.operand(b, source), (ALLOCATED,))
     return _describe(b, op.results[0].type, _layout(b, conversion, source).through(b, op), allocated)
 
@@ -80,15 +80,15 @@ def hint(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
 @_strided
 def size(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
     result = b.index(0)
-    for axis, extent in enumerate(_layout(b, conversion, op.operands[0]).sizes):
-        result = b.select(b.compare("eq", op.operands[1], axis), extent, result)
+    for axis, extent in enumerate(_layout(b, conversion, operand(op, "source")).sizes):
+        result = b.select(b.compare("eq", operand(op, "axis"), axis), extent, result)
     return result
 
 
 @rules.on("memref.extract_strided_metadata")
 @_strided
 def metadata(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    layout = _layout(b, conversion, op.operands[0])
+    layout = _layout(b, conversion, operand(op, "source"))
     buffer = _describe(
         b, op.results[0].type, Layout(layout.base), extract(b, conversion.operands(b, op)[0], (ALLOCATED,))
     )
@@ -150,7 +150,9 @@ def get_global(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
 @rules.on("polygeist.memref2pointer")
 @_strided
 def first_element(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    first = b.unrealized_cast(_layout(b, conversion, op.operands[0]).address(b, op.operands[0].type, []), llvm.POINTER)
+    first = b.unrealized_cast(
+        _layout(b, conversion, operand(op, "source")).address(b, operand(op, "source").type, []), llvm.POINTER
+    )
     return first if first.type == op.results[0].type else b.value("llvm.addrspacecast", [first], op.results[0].type)
 
 

@@ -1,4 +1,4 @@
-"""The passes that compile functions on memrefs. They are still right with all the optional ones left out."""
+"""These passes compile functions on memrefs. The result is still right with all the optional ones left out."""
 
 from lowtide.codegen.pipeline import EXPAND_FLOATS, STORE_AS_INTEGERS, WIDEN_ARITHMETIC
 from lowtide.frontends.memref.assertions import return_statuses
@@ -29,4 +29,4 @@ PROGRAM = (
     Pass("llvm-to-arith", llvm_to_arith),
     *EXPAND_FLOATS,
 )
-"""For functions on memrefs, pointers or LLVM's types, which run as they are written."""
+"""This pipeline compiles functions on memrefs, pointers or LLVM's types as they are written."""

@@ -25,7 +25,7 @@ _MEMORY_TYPES = (*ptr_to_llvm.TYPE_RULES, memref_to_llvm.as_descriptor)
 
 
 def memory_to_llvm(module: ModuleOp, context: Context) -> None:
-    """Just `ptr` and `memref`, which is all that the back end needs."""
+    """Converts only `ptr` and `memref`, since the back end writes the other dialects itself."""
     illegal, retyped = ("ptr", "memref", "polygeist"), ("func", "cf", "arith", "ub", "vector")
     _convert(module, context, memory_rules, TypeConverter(*_MEMORY_TYPES), illegal, retyped)
 
@@ -130,7 +130,7 @@ def _one_result(results: Sequence[Type]) -> Sequence[Type]:
 
 
 def _fields(type: Type) -> list[Type]:
-    """The arguments that stand for one of this type."""
+    """Returns the types of the arguments that an argument of this type is expanded into."""
     if not descriptors.has_descriptor(type):
         return [type]
     return [llvm_types.member(descriptors.descriptor_type(type), place) for place in descriptors.places(type)]

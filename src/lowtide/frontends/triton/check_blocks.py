@@ -9,7 +9,7 @@ MAX_BLOCK = 1 << 20
 
 
 def check_blocks(module: ModuleOp, context: Context) -> None:
-    """Triton's own limit, for a kernel that did not come through Triton."""
+    """Applies Triton's own limit, which a kernel that was written as IR has not been checked against."""
     for op in walk(module):
         if any(types.is_tensor(type) and types.least_count(type) > MAX_BLOCK for type in op.result_types):
             raise Error(located(position(op), f"a block has more than {MAX_BLOCK:,} elements"))

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from lowtide.dialects import control, ptr, types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import ModuleOp, Operation, Type, Value, ancestors, body, replace, retype, walk
-from lowtide.dialects.spec import Index, prop
+from lowtide.dialects.spec import Index, operand, prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.elements import scalar_op
 from lowtide.rewrite.passes import Context
@@ -36,7 +36,7 @@ def export(module: ModuleOp, context: Context) -> None:
 
 
 def export_to_triton(module: ModuleOp, context: Context) -> None:
-    """Spells the test that `assume` adds in `tt`."""
+    """Rewrites the run-time test that `assume` adds as ops of the `tt` dialect."""
     rewrite_each(walk(module), triton_rules, None)
 
 
@@ -57,7 +57,7 @@ def triton_grid(b: Builder, op: Operation, _: None) -> Outcome:
 
 @triton_rules.on("rt.require")
 def triton_assumption(b: Builder, op: Operation, _: None) -> Outcome:
-    if not constant(op.operands[0]):
+    if not constant(operand(op, "condition")):
         b.op("tt.assert", op.operands, message=_BROKEN)
     return []
 
@@ -70,7 +70,7 @@ def grid(b: Builder, op: Operation, _: None) -> Outcome:
 
 @rules.on("rt.assert")
 def assertion(b: Builder, op: Operation, _: None) -> Outcome:
-    condition = op.operands[0]
+    condition = operand(op, "condition")
     with b.loops(types.shape(condition.type)) as at:
         holds = b.value("tensor.extract", [condition, at], types.i1) if at else condition
         b.op("cf.assert", [holds], msg=prop(op, "message"))
@@ -85,24 +85,27 @@ def snapshot(b: Builder, op: Operation, _: None) -> Outcome:
 
 @rules.on("ptr.gather", "ptr.scatter")
 def in_one_dimension(b: Builder, op: Operation, _: None) -> Outcome:
-    type = op.operands[0].type
+    type = operand(op, "ptr").type
     op.attributes.clear()
     if not types.is_shaped(type):
         return scalar_op(b, op, op.operands)
     if len(types.shape(type)) == 1:
         return CHANGED
-    operands = [reshape(b, operand, [types.count(type)]) for operand in op.operands]
-    results = b.remake(op, operands, [operands[2].type] * len(op.results))
+    operands = [reshape(b, each, [types.count(type)]) for each in op.operands]
+    results = b.remake(
+        op, operands, [types.tensor([types.count(type)], types.element(each)) for each in op.result_types]
+    )
     return [reshape(b, result, types.shape(type)) for result in results]
 
 
 @rules.on("rt.to_address", "rt.from_address")
 def address(b: Builder, op: Operation, _: None) -> Outcome:
-    """An address is the distance from null."""
+    """Converts between a pointer and its address, which is its distance from null."""
     null = b.value("ptr.constant", [], ptr.POINTER, value=ptr.Null(ptr.POINTER))
     if op.name == "rt.from_address":
-        return b.advance(null, op.operands[0])
-    return b.value("ptr.ptr_diff", [op.operands[0], b.spread(null, op.operands[0].type)], op.results[0].type)
+        return b.advance(null, operand(op, "address"))
+    pointer = operand(op, "ptr")
+    return b.value("ptr.ptr_diff", [pointer, b.spread(null, pointer.type)], op.results[0].type)
 
 
 def _window(type: Type, axis: int, start: Index, length: int) -> tuple[Sequence[Index], Sequence[int], Sequence[int]]:
@@ -115,7 +118,7 @@ def _window(type: Type, axis: int, start: Index, length: int) -> tuple[Sequence[
 
 
 def _layer(b: Builder, source: Value, axis: int, at: Index) -> Value:
-    """The elements with one index along an axis."""
+    """Returns the slice of a tensor at one index along an axis, without that axis."""
     shape = [size for each, size in enumerate(types.shape(source.type)) if each != axis]
     type = types.tensor(shape, types.element(source.type))
     return b.slice("tensor.extract_slice", source, type, *_window(source.type, axis, at, 1))

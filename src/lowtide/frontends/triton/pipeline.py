@@ -1,4 +1,4 @@
-"""The passes that compile a Triton kernel. It is still right with all the optional ones left out."""
+"""These passes compile a Triton kernel. The result is still right with all the optional ones left out."""
 
 from lowtide.codegen.pipeline import LOOPS_TO_POINTERS, POINTERS_TO_LLVM, VECTORIZE
 from lowtide.frontends.triton.addresses.assume import assume

@@ -1,4 +1,4 @@
-"""TTIR in, loaded code out, through the cache. The compiler itself is imported only on a miss."""
+"""Turns TTIR into loaded code, through the cache. The compiler itself is imported only on a miss."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from lowtide.runtime.kernel import Kernel
 
 @dataclass(frozen=True)
 class KernelSource:
-    """All that decides a kernel's machine code, but for the target."""
+    """Holds all that decides a kernel's machine code, except the target."""
 
     name: str
     ttir: str
@@ -38,4 +38,4 @@ class KernelSource:
 
 
 _loaded: WeakValueDictionary[Hashable, Kernel] = WeakValueDictionary()
-"""Triton loads a kernel again for each set of GPU options."""
+"""Loaded kernels are shared, since Triton loads a kernel again for each set of GPU options."""

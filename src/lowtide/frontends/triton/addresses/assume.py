@@ -11,7 +11,7 @@ from itertools import combinations
 
 from lowtide.dialects import control, tt, types
 from lowtide.dialects.core import ModuleOp, Operation, Value, body, producer, replace, walk
-from lowtide.dialects.spec import optional, set_prop
+from lowtide.dialects.spec import operand, optional, set_prop
 from lowtide.frontends.triton.addresses.magnitudes import Bound, Magnitudes, evaluate
 from lowtide.frontends.triton.addresses.origins import NO_ALIAS, Origins, points
 from lowtide.frontends.triton.addresses.signs import Signs
@@ -66,7 +66,7 @@ def _assume_in_range(b: Builder, function: Operation) -> Value:
 
 def _address_arithmetic(function: Operation) -> list[Operation]:
     accesses = walk(function, *tt.ACCESSES)
-    stack = [value for op in accesses for value in (op.operands[0], optional(op, "mask")) if value]
+    stack = [value for op in accesses for value in (operand(op, "ptr"), optional(op, "mask")) if value]
     seen: dict[Operation, None] = {}
     while stack:
         value = stack.pop()

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from lowtide.dialects import tt, types
 from lowtide.dialects.arith import constant_int
 from lowtide.dialects.core import ModuleOp, Operation, Type, Value, position, producer, walk
-from lowtide.dialects.spec import prop
+from lowtide.dialects.spec import operand, prop, variadic
 from lowtide.errors import Error, located
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
@@ -22,17 +22,17 @@ rules = Rules[Shadows]()
 
 def expand_block_pointers(module: ModuleOp, context: Context) -> None:
     def parts(pointer: Value) -> Sequence[Value]:
-        """The base, then the shape, strides and offsets."""
+        """Returns the base of a block pointer, and then its shape, strides and offsets."""
         op = producer(pointer, "tt.make_tensor_ptr", "tt.advance")
         if op is None:
             place = position(Builder.after(pointer).before or module)
             raise Error(located(place, "a block pointer must come from tt.make_tensor_ptr in the same function"))
         if op.name == "tt.make_tensor_ptr":
             return tuple(op.operands)
-        before, steps = shadows.of(op.operands[0]), tuple(op.operands)[1:]
+        before, steps = shadows.of(operand(op, "ptr")), variadic(op, "offsets")
         return [*before[: -len(steps)], *map(Builder.at(op).add, before[-len(steps) :], steps)]
 
-    accesses = [op for op in walk(module, "tt.load", "tt.store") if tt.is_block_pointer(op.operands[0].type)]
+    accesses = [op for op in walk(module, "tt.load", "tt.store") if tt.is_block_pointer(operand(op, "ptr").type)]
     if accesses or walk(module, "tt.make_tensor_ptr"):
         shadows = Shadows(parts, _kinds)
         rewrite_each(accesses, rules, shadows)
@@ -46,7 +46,7 @@ def _kinds(pointer: Value) -> list[Type]:
 
 
 def _along(b: Builder, line: Value, axis: int, shape: types.Shape) -> Value:
-    """A tensor of one axis, repeated along the others."""
+    """Broadcasts a tensor of one axis along all the other axes of a block."""
     element = types.element(line.type)
     for new in (other for other in range(len(shape)) if other != axis):
         sizes = types.shape(line.type)
@@ -56,7 +56,7 @@ def _along(b: Builder, line: Value, axis: int, shape: types.Shape) -> Value:
 
 @rules.on("tt.load", "tt.store")
 def access(b: Builder, op: Operation, shadows: Shadows) -> Outcome:
-    block, (base, *lists) = tt.pointee(op.operands[0].type), shadows.of(op.operands[0])
+    block, (base, *lists) = tt.pointee(operand(op, "ptr").type), shadows.of(operand(op, "ptr"))
     shape, tests = types.shape(block), []
     pointers = b.value("tt.splat", [base], types.like(block, base.type))
     for axis, size in enumerate(shape):
@@ -72,7 +72,7 @@ def access(b: Builder, op: Operation, shadows: Shadows) -> Outcome:
                 tests.append(_along(b, b.compare("sge", at, 0), axis, shape))
     mask = b.all(*tests) if tests else None
     if op.name == "tt.store":
-        b.op(op.name, [pointers, op.operands[1], mask])
+        b.op(op.name, [pointers, operand(op, "value"), mask])
         return []
     padding = math.nan if prop(op, "padding") == "nan" and types.is_float(block) else 0
     other = mask and b.constant(padding, block)

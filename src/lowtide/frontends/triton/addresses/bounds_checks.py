@@ -9,7 +9,7 @@ value follows it through the same selects, rearrangements, branches and loops.
 
 from lowtide.dialects import control, tt, types
 from lowtide.dialects.core import ModuleOp, Value, producer, walk
-from lowtide.dialects.spec import optional
+from lowtide.dialects.spec import operand, optional
 from lowtide.frontends.triton.addresses.origins import UNKNOWN, Origins
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
@@ -24,7 +24,7 @@ def insert_bounds_checks(module: ModuleOp, context: Context) -> None:
     for function in control.functions(module):
         shadows = _Shadows(Origins(function))
         for op in walk(function, *tt.ACCESSES):
-            b, pointer = Builder.at(op), op.operands[0]
+            b, pointer = Builder.at(op), operand(op, "ptr")
             mask = optional(op, "mask") or b.constant(1, types.like(pointer.type, types.i1))
             size = types.size(tt.pointee(pointer.type))
             b.op("rt.check_access", [pointer, shadows.of(pointer), mask], access=tt.ACCESSES[op.name], size=size)
@@ -36,7 +36,7 @@ class _Shadows:
         self._known: dict[Value, Value] = {}
 
     def of(self, pointer: Value) -> Value:
-        """The number of the argument that each element of `pointer` came from."""
+        """Returns the number of the argument that each element of `pointer` came from."""
         while op := producer(pointer, *_KEEP_ORIGIN):
             pointer = op.operands[0]
         if pointer not in self._known:
@@ -47,7 +47,7 @@ class _Shadows:
         type, origins = types.like(pointer.type, types.i32), self._origins.of(pointer)
         op, channel = producer(pointer, *_MOVE_ELEMENTS, *tt.REARRANGEMENTS), control.channel_of(pointer)
         if len(origins) > 1 and op:
-            operands = [self.of(operand) if tt.is_pointer(operand.type) else operand for operand in op.operands]
+            operands = [self.of(each) if tt.is_pointer(each.type) else each for each in op.operands]
             self._known.update(zip(op.results, Builder.at(op).remake(op, operands, [type] * len(op.results))))
         elif len(origins) > 1 and channel:
             shadow = control.add_channel(channel, type, pointer)

@@ -18,7 +18,7 @@ from lowtide.rewrite.passes import Context
 from lowtide.rewrite.tensors import is_uniform, uniform_element
 
 Steps = list[tuple[Value, int]]
-"""Uniform tensors, each with its sign."""
+"""Each step is a uniform tensor, with 1 if it is added and -1 if it is subtracted."""
 
 
 def carry_steps(module: ModuleOp, context: Context) -> None:
@@ -28,7 +28,7 @@ def carry_steps(module: ModuleOp, context: Context) -> None:
 
 
 def _candidates(op: Operation) -> list[list[Channel]]:
-    """Sets of channels that hold one block between them. A `while` needs two: into its test and out of it."""
+    """Returns the sets of channels that each carry one block. A `while` needs two: into its test and out of it."""
     channels = [each for each in control.channels(op) if _is_addressing(each.outputs[0].type)]
     if op.name != "scf.while":
         return [[channel] for channel in channels]
@@ -40,16 +40,19 @@ def _is_addressing(type: Type) -> bool:
 
 
 def _peel(value: Value, stops: Sequence[Value], op: Operation) -> tuple[Value, Steps]:
-    """Take uniform steps off a value until it is one of `stops`, or comes from outside `op`."""
+    """Takes uniform steps off a value until it is one of `stops`, or comes from outside `op`."""
     steps: Steps = []
     while value not in stops and is_inside(value, op):
         step = producer(value, "tt.addptr", "arith.addi", "arith.subi")
-        if step and is_uniform(step.operands[1]):
-            steps.append((step.operands[1], -1 if step.name == "arith.subi" else 1))
-            value = step.operands[0]
-        elif step and step.name == "arith.addi" and is_uniform(step.operands[0]):
-            steps.append((step.operands[0], 1))
-            value = step.operands[1]
+        if step is None:
+            break
+        left, right = step.operands
+        if is_uniform(right):
+            steps.append((right, -1 if step.name == "arith.subi" else 1))
+            value = left
+        elif step.name == "arith.addi" and is_uniform(left):
+            steps.append((left, 1))
+            value = right
         else:
             break
     return value, steps

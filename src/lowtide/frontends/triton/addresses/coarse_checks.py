@@ -32,7 +32,7 @@ class _Intervals:
         self.b = b
         self.base: Value | None = None
         self.signs = self.number(0)
-        """Negative if any number that had to be positive is not."""
+        """This is the bitwise or of the numbers that must not be negative, so it is negative if any of them is."""
         self._known: dict[Value, Interval | None] = {}
 
     def number(self, value: Value | int) -> Term:

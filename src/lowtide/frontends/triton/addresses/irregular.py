@@ -16,12 +16,12 @@ from lowtide.frontends.triton.addresses.strides import MAX_TERMS, Affine, Stride
 from lowtide.rewrite.rules import Declined
 
 MAX_INDICES = 4
-"""The most blocks of indices that one address may add up."""
+"""One address may add up at most this many blocks of indices."""
 
 
 @dataclass(frozen=True)
 class Indices:
-    """A term of an address: `scale` times a block of integers that varies along `axis` alone."""
+    """This term of an address is `scale` times a block of integers that varies along `axis` alone."""
 
     axis: int
     block: Value
@@ -30,7 +30,7 @@ class Indices:
 
 @dataclass(frozen=True)
 class Split:
-    """A block written as an affine form plus terms that are not affine. The sum is right modulo 2**64."""
+    """A block is written as an affine form plus terms that are not affine. The sum is right modulo 2**64."""
 
     affine: Affine
     terms: tuple[Indices, ...] = ()

@@ -1,4 +1,4 @@
-"""Bounds on the size of integers, in terms of what is known at launch: the arguments and the grid.
+"""Bounds the magnitudes of integers in terms of what is known at launch: the arguments and the grid.
 
     |pid * 64 + arange(64)|  <=  programs * 64 + 64
 
@@ -14,7 +14,7 @@ from typing import TypeVar
 from lowtide.dialects import control, tt, types
 from lowtide.dialects.arith import constant_int
 from lowtide.dialects.core import Operation, Value, blocks, body, is_inside, producer
-from lowtide.dialects.spec import prop
+from lowtide.dialects.spec import operand, prop
 
 T = TypeVar("T")
 _ARITHMETIC: dict[str, Callable[[float, float], float]] = {"add": operator.add, "mul": operator.mul, "max": max}
@@ -23,13 +23,13 @@ MAX_DEPTH = 200
 
 @dataclass(frozen=True, eq=False)
 class Bound:
-    """A leaf (a number, an argument's size, or the grid's along an axis) or an operation on two bounds."""
+    """A bound is an operation on two others, or a leaf: a number, an argument's magnitude or a size of the grid."""
 
     leaf: Value | int | float | None
     operation: str = ""
     operands: tuple["Bound", ...] = ()
     least: float = 1.0
-    """The bound for a small launch. If even that is too large, the code means to overflow."""
+    """This is the bound's value for the smallest launch. If even that is too large, the code means to overflow."""
     depth: int = 0
 
 
@@ -53,7 +53,7 @@ def evaluate(
     known: dict[Bound, T],
 ) -> T:
     if bound not in known:
-        operands = [evaluate(operand, leaf, operations, known) for operand in bound.operands]
+        operands = [evaluate(each, leaf, operations, known) for each in bound.operands]
         known[bound] = operations[bound.operation](*operands) if bound.leaf is None else leaf(bound.leaf)
     return known[bound]
 
@@ -65,7 +65,7 @@ class Magnitudes:
         self._visit(function)
 
     def of(self, value: Value) -> Bound | None:
-        """None for what depends on memory, or on something else that this does not follow."""
+        """Returns a bound on the value's magnitude, or None if it depends on memory or on an op with no rule."""
         number = constant_int(value)
         return self._bounds.get(value) if number is None else _number(abs(number))
 
@@ -81,7 +81,7 @@ class Magnitudes:
                 self._bounds[op.results[0]] = self._result(op)
 
     def _enter_loop(self, loop: Operation) -> None:
-        start, stop, step = loop.operands[:3]
+        start, stop, step = (operand(loop, name) for name in ("lower", "upper", "step"))
         self._bounds[body(loop).args[0]] = _combine("max", self.of(start), self.of(stop))
         known_step = max(constant_int(step) or 1, 1)
         trips = _combine("mul", _combine("add", self.of(start), self.of(stop)), _number(1 / known_step))
@@ -94,7 +94,7 @@ class Magnitudes:
                     self._bounds.update(dict.fromkeys(channel.outputs, _combine("add", self.of(initial), moved)))
 
     def _result(self, op: Operation) -> Bound | None:
-        bounds = [self.of(operand) for operand in op.operands]
+        bounds = [self.of(each) for each in op.operands]
         match op.name:
             case "tt.get_program_id" | "tt.get_num_programs":
                 return Bound("xyz".index(prop(op, "axis")))

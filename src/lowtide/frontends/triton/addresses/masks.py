@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from lowtide.dialects import tt
 from lowtide.dialects.arith import MIRRORED, constant
 from lowtide.dialects.core import Operation, Value, walk
-from lowtide.dialects.spec import prop
+from lowtide.dialects.spec import operand, prop
 from lowtide.dialects.types import is_bool, is_tensor, shape
 from lowtide.frontends.triton.addresses.strides import Affine, Strides, Sum
 from lowtide.rewrite.rules import Declined
@@ -18,21 +18,21 @@ from lowtide.rewrite.rules import Declined
 
 @dataclass(frozen=True)
 class Limit:
-    """index * step < end - start along one axis. With no axis, the index is 0 everywhere."""
+    """Requires `index * step < end - start` along one axis. With no axis, the index is 0 everywhere."""
 
     axis: int | None
     step: int
     start: Sum
     end: Sum
     inclusive: bool
-    """<= instead of <."""
+    """If this is set, the comparison is <= instead of <."""
 
 
 @dataclass(frozen=True)
 class MaskBox:
     limits: tuple[Limit, ...] = ()
     conditions: tuple[Value, ...] = ()
-    """Scalars that must all hold for any element to be live."""
+    """These scalars must all be true for any element to be live."""
 
 
 class Masks:
@@ -48,7 +48,7 @@ class Masks:
 
     def _analyse(self, op: Operation) -> MaskBox | Declined:
         if op.name == "tt.splat":
-            return MaskBox(conditions=(op.operands[0],))
+            return MaskBox(conditions=(operand(op, "x"),))
         if (known := constant(op.results[0])) is not None:
             return MaskBox() if known else MaskBox((Limit(None, 1, Sum(), Sum(), False),))
         if op.name == "arith.cmpi":
@@ -56,8 +56,8 @@ class Masks:
         if op.name != "arith.andi" and op.name not in tt.REARRANGEMENTS:
             return Declined(f"it is made by {op.name}")
         boxes = []
-        for operand in op.operands:
-            if isinstance(box := self.of(operand), Declined):
+        for source in op.operands:
+            if isinstance(box := self.of(source), Declined):
                 return box
             boxes.append(box)
         if op.name == "arith.andi":
@@ -75,8 +75,8 @@ class Masks:
         if predicate[0] != "s":
             return Declined(f"it compares with {predicate}")
         forms: list[Affine] = []
-        for operand in op.operands:
-            if isinstance(form := self._strides.of(operand), Declined):
+        for source in op.operands:
+            if isinstance(form := self._strides.of(source), Declined):
                 return form
             if not form.exact:
                 return Declined("it may overflow 64 bits")

@@ -1,28 +1,29 @@
-"""Which function arguments a pointer or memref may have been made from, and so what may alias."""
+"""Finds which function arguments a pointer or memref may have been made from, and so what may alias."""
 
 from lowtide.dialects import control, ptr, tt, types
 from lowtide.dialects.core import BlockArgument, Operation, Type, Value, body, producer, walk
+from lowtide.dialects.spec import operand
 
 UNKNOWN = -1
-"""The origin of a pointer that was made from an integer or read from memory."""
+"""This is the origin of a pointer that was made from an integer or read from memory."""
 NO_ALIAS = "llvm.noalias"
-"""On an argument: while the function runs, no memory is both written and reached through it and another."""
+"""This attribute says that no memory which the function writes is reached through both this argument and another."""
 
 _READS = ("tt.load", "tts.load", "ptr.load", "ptr.gather", "memref.load")
 _MEANINGLESS = ("ub.poison", "tensor.empty")
 _WRITTEN_OPERAND = {
-    "tt.store": 0,
-    "tt.atomic_rmw": 0,
-    "tt.atomic_cas": 0,
-    "tt.atomic_store": 0,
-    "rt.atomic_rmw": 0,
-    "rt.atomic_cas": 0,
-    "rt.atomic_store": 0,
-    "memref.copy": 1,
-    "ptr.store": 1,
-    "ptr.scatter": 1,
-    "memref.store": 1,
-    "bufferization.materialize_in_destination": 1,
+    "tt.store": "ptr",
+    "tt.atomic_rmw": "ptr",
+    "tt.atomic_cas": "ptr",
+    "tt.atomic_store": "ptr",
+    "rt.atomic_rmw": "ptr",
+    "rt.atomic_cas": "ptr",
+    "rt.atomic_store": "ptr",
+    "memref.copy": "target",
+    "ptr.store": "ptr",
+    "ptr.scatter": "ptr",
+    "memref.store": "memref",
+    "bufferization.materialize_in_destination": "dest",
 }
 
 
@@ -31,8 +32,8 @@ def points(type: Type) -> bool:
 
 
 def written(op: Operation) -> Value | None:
-    """The pointer or memref that an op writes through."""
-    return op.operands[_WRITTEN_OPERAND[op.name]] if op.name in _WRITTEN_OPERAND else None
+    """Returns the pointer or memref that an op writes through, or None if it writes nothing."""
+    return operand(op, _WRITTEN_OPERAND[op.name]) if op.name in _WRITTEN_OPERAND else None
 
 
 class Origins:
@@ -57,7 +58,7 @@ class Origins:
         return self._known[value]
 
     def _sources(self, value: Value) -> list[Value] | frozenset[int]:
-        """The values that this one comes from, or else its origin."""
+        """Returns the values that a pointer is computed from, or its origin if there are none."""
         if isinstance(value, BlockArgument) and value.block is body(self._function):
             return frozenset({value.index})
         if channel := control.channel_of(value):
@@ -65,7 +66,7 @@ class Origins:
         op = producer(value)
         if op and op.name in _MEANINGLESS:
             return []
-        sources = [operand for operand in op.operands if points(operand.type)] if op and op.name not in _READS else []
+        sources = [each for each in op.operands if points(each.type)] if op and op.name not in _READS else []
         return sources or frozenset({UNKNOWN})
 
     def may_alias(self, read: Value, write: Value) -> bool:

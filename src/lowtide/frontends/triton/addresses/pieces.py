@@ -1,4 +1,4 @@
-"""The part of `structured_to_memref` that cuts a block which is no single view into pieces that are.
+"""Cuts a block that is no single strided view into pieces that are, for `structured_to_memref`.
 
     side by side            stacked              indexed
     +-----+--+-------+      +--+-------+--+      +--+-------+--+
@@ -28,7 +28,7 @@ MAX_STRIDE = 1 << 38
 
 @dataclass(frozen=True)
 class Piece:
-    """A view of memory, and the box of the block that it holds."""
+    """A piece is a view of memory, with the offsets and sizes of the part of the block that it holds."""
 
     view: Value
     offsets: Sequence[Index]

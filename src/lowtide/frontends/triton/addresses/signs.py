@@ -1,4 +1,4 @@
-"""Which integer blocks are never negative."""
+"""Finds which integer blocks are never negative."""
 
 from lowtide.dialects import tt, types
 from lowtide.dialects.arith import constant_int, never_overflows

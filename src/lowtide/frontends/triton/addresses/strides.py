@@ -19,7 +19,7 @@ from lowtide.rewrite.rules import Declined
 
 
 class Sum(Polynomial[Value]):
-    """Of scalars, each sign-extended."""
+    """A sum is a polynomial in scalar integers, each of which is sign-extended."""
 
     @staticmethod
     def scalar(value: Value) -> "Sum":
@@ -31,13 +31,13 @@ class Sum(Polynomial[Value]):
 
 @dataclass(frozen=True)
 class Affine:
-    """offset + sum(index * stride); for pointers, that many elements from `base`."""
+    """Each element is `offset + sum(index * stride)`, or for pointers is that many elements from `base`."""
 
     offset: Sum
     strides: tuple[Sum, ...]
     base: Value | None = None
     exact: bool = True
-    """False if the block's values are only equal to these modulo 2**64."""
+    """This is false if the form gives the block's values only modulo 2**64."""
 
     @property
     def is_uniform(self) -> bool:
@@ -58,7 +58,7 @@ MAX_TERMS = 64
 
 
 class Strides:
-    """The form of every integer and pointer block in a function, or the reason that it has none."""
+    """Holds the affine form of every integer and pointer block in a function, or the reason that it has none."""
 
     def __init__(self, function: Operation) -> None:
         self._forms: dict[Value, Affine | Declined] = {}

@@ -30,7 +30,7 @@ class _Views:
         self._direct: dict[Value, Value] = {}
 
     def of(self, pointer: Value) -> Value | None:
-        """The view behind a block of pointers, if it is strided by whichever way it came."""
+        """Returns the view behind a block of pointers, or None unless it is strided on every path that reaches it."""
         seen, stack = {pointer}, [pointer]
         while stack:
             if not (sources := feeders(value := stack.pop())) and not _is_strided(value):

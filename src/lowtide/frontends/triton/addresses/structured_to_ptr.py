@@ -1,4 +1,4 @@
-"""The part of `structured_to_memref` that computes one address for each element, for blocks that get no views.
+"""Computes one address for each element of the blocks to which `structured_to_memref` can give no views.
 
 Any number of wraps, any strides and any mask are then right by construction, for stores as for loads.
 """
@@ -19,7 +19,7 @@ rules = Rules[Conversion]()
 
 
 def block_type(pointer: Value) -> Type:
-    """The tensor that a load through it gives."""
+    """Returns the type of the tensor that a load through a block of pointers gives."""
     return types.like(pointer.type, tt.pointee(pointer.type))
 
 

@@ -33,7 +33,7 @@ class _Analyses:
     exporting: bool
 
     def plan(self, op: Operation) -> tuple[Split, MaskBox] | Declined:
-        pointer, mask = op.operands[0], optional(op, "mask")
+        pointer, mask = operand(op, "ptr"), optional(op, "mask")
         if prop(op, "isVolatile"):
             return Declined("it is volatile")
         if isinstance(form := self.strides.of(pointer), Affine):
@@ -67,7 +67,9 @@ def triton_to_structured(module: ModuleOp, context: Context) -> None:
         strides = Strides(function)
         analyses = _Analyses(strides, Masks(function, strides), IrregularAxes(function, strides), context.exporting)
         ops = walk(function, "tt.load", "tt.store", "rt.check_access")
-        for op, declined in rewrite_each([op for op in ops if types.is_tensor(op.operands[0].type)], rules, analyses):
+        for op, declined in rewrite_each(
+            [op for op in ops if types.is_tensor(operand(op, "ptr").type)], rules, analyses
+        ):
             if op.name in tt.ACCESSES:
                 context.remark(op, f"this {tt.ACCESSES[op.name]} is not a strided block because {declined.reason}")
 
@@ -100,9 +102,9 @@ def store(b: Builder, op: Operation, analyses: _Analyses) -> Outcome:
 def check(b: Builder, op: Operation, analyses: _Analyses) -> Outcome:
     if isinstance(plan := analyses.plan(op), Declined):
         return plan
-    if not is_uniform(op.operands[1]):
+    if not is_uniform(operand(op, "origin")):
         return Declined("its elements may come from different arguments")
-    form, extents = plan[0].affine, _extents(b, plan[1], types.shape(op.operands[0].type))
+    form, extents = plan[0].affine, _extents(b, plan[1], types.shape(operand(op, "ptr").type))
     assert form.base is not None
     low = high = _evaluate(b, form.offset)
     for stride, extent in zip(form.strides, extents):
@@ -110,7 +112,7 @@ def check(b: Builder, op: Operation, analyses: _Analyses) -> Outcome:
         last = b.sub(extent, 1)
         low, high = b.add(low, b.mul(b.min(step, 0), last)), b.add(high, b.mul(b.max(step, 0), last))
     live = b.all(*(b.compare("sgt", extent, 0) for extent in extents))
-    origin = uniform_element(b, op.operands[1])
+    origin = uniform_element(b, operand(op, "origin"))
     for offset in (low, high):
         b.remake(op, [_advanced(b, form.base, offset), origin, live])
     return []
@@ -203,7 +205,7 @@ def _extents(b: Builder, box: MaskBox, shape: Sequence[int]) -> list[Index]:
 
 
 def _count(b: Builder, limit: Limit, size: int) -> Value:
-    """How many indices from 0 meet the limit. Either side may be any 64-bit number, so the gap is unsigned."""
+    """Counts the indices from 0 that meet the limit. Either side may be any 64-bit number, so the gap is unsigned."""
     start, end = _evaluate(b, limit.start), _evaluate(b, limit.end)
     gap = b.apply("arith.minui", b.sub(end, start), size * limit.step)
     count = b.apply("arith.divui", b.add(gap, limit.step - 1 + limit.inclusive), limit.step)

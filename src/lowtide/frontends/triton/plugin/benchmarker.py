@@ -15,9 +15,9 @@ import numpy as np
 from lowtide.frontends.triton.plugin.launcher import recording
 
 BUDGET = 0.02
-"""Seconds of repeats for one config. A run that takes longer than this is not repeated."""
+"""One config is repeated for this many seconds. A run that takes longer than this is not repeated."""
 PATIENCE = 1.0
-"""Seconds of tuning after which a terminal shows progress."""
+"""A terminal shows progress once tuning has taken this many seconds."""
 REMEMBERED = 256
 
 
@@ -28,7 +28,7 @@ class Benchmarker:
         self._count, self._name = 0, "a kernel"
 
     def __call__(self, call: Callable[[], object], *, quantiles: Sequence[float] | None = None, **_: Any) -> Any:
-        """Milliseconds: at each quantile, or else the mean."""
+        """Returns the time of a call in milliseconds at each quantile, or the mean if none is asked for."""
         with self._progress():
             seconds = self._measure(call)
         self._ended = time.perf_counter()

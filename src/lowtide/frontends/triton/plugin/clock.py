@@ -1,4 +1,4 @@
-"""What `do_bench` uses of `torch.cuda`. A launch has finished when it returns."""
+"""Stands in for what `do_bench` uses of `torch.cuda`. A launch has finished when it returns."""
 
 import time
 

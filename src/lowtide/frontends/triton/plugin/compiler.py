@@ -1,4 +1,4 @@
-"""Triton's view of the compiler: its own passes up to TTIR, and then Lowtide."""
+"""Implements Triton's compiler interface, which runs Triton's own passes up to TTIR and then Lowtide."""
 
 import json
 from dataclasses import asdict, fields
@@ -44,7 +44,7 @@ class CPUBackend(BaseBackend):
         stages[self.binary_ext] = lambda module, metadata: _compile(module, metadata, options)
 
     def load_dialects(self, context: Any) -> None:
-        """The back end has none of its own on Triton's side."""
+        """Loads nothing, since the back end adds no dialect to Triton's MLIR context."""
 
     def pack_metadata(self, metadata: Any) -> tuple[()]:
         return ()

@@ -1,4 +1,4 @@
-"""Triton's view of the device."""
+"""Implements Triton's driver interface, which presents the CPU as a device."""
 
 import json
 import os
@@ -24,11 +24,11 @@ class _Utilities:
 
     @staticmethod
     def unload_module(module: Any) -> None:
-        """The code goes with the last reference to it."""
+        """Does nothing, since code is unloaded when the last reference to it is dropped."""
 
     @staticmethod
     def get_device_properties(device: int | None = None) -> dict[str, int]:
-        """Numbers that make a GPU's occupancy formulas ask for a few programs on each core."""
+        """Returns numbers that make a GPU's occupancy formulas ask for a few programs on each core."""
         from lowtide.runtime.threads import provider
 
         return {
@@ -66,7 +66,7 @@ class CPUDriver(DriverBase):
         return 0
 
     def set_current_device(self, device: Any) -> None:
-        """There is only one."""
+        """Does nothing, since there is only one device."""
 
     def get_current_stream(self, device: int | None = None) -> int:
         return 0
@@ -91,4 +91,4 @@ class CPUDriver(DriverBase):
         """Kernels are timed with warm caches, as a CPU runs them: its caches are where its operands usually are."""
 
     def clear_cache(self, cache: None) -> None:
-        """See `get_empty_cache_for_benchmark`."""
+        """Does nothing, since kernels are timed with warm caches."""

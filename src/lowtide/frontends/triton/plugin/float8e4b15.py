@@ -1,4 +1,4 @@
-"""Triton's own fp8 format, which MLIR has no type for, so that each back end converts it in the front end.
+"""Converts Triton's own fp8 format. MLIR has no type for it, so each back end does this in the front end.
 
 It is an f16 without the top bit of the exponent and the low seven bits of the mantissa.
 """
@@ -8,7 +8,7 @@ from typing import Any
 import triton.language as tl
 
 LARGEST = 0x3F00
-"""1.75 as an f16. Larger numbers saturate, as on a GPU."""
+"""These are the bits of 1.75 as an f16. Larger numbers saturate, as on a GPU."""
 
 
 def convert(x: Any, to: Any, rounding: Any, _semantic: Any) -> Any:

@@ -64,7 +64,7 @@ def _then(first: Getter, second: Callable[[Any], Any]) -> Getter:
 
 
 def _parameters(name: str, type: Any, get: Getter) -> Iterator[tuple[str, Getter, Callable[[Any], bytes]]]:
-    """The compiled function's parameters for one of the kernel's: none for a constant, several for an aggregate."""
+    """Returns the native parameters for one of the kernel's: none for a constant, and several for an aggregate."""
     if isinstance(type, tuple):
         for index, member in enumerate(type):
             yield from _parameters(f"{name}[{index}]", member, _then(get, operator.itemgetter(index)))
@@ -78,7 +78,7 @@ def _parameters(name: str, type: Any, get: Getter) -> Iterator[tuple[str, Getter
 class Launch(NamedTuple):
     name: str
     identity: Hashable
-    """Equal for launches of the same code on the same grid and arguments."""
+    """This is equal for launches of the same code on the same grid and arguments."""
     seconds: float
 
 

@@ -1,4 +1,4 @@
-"""The keywords that a launch may pass."""
+"""Defines the keywords that a launch may pass."""
 
 import hashlib
 from dataclasses import dataclass, fields
@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class _Relevant:
-    """The options that can change the code or its launch."""
+    """Holds the options that can change the code or its launch."""
 
     debug: bool = False
     sanitize_overflow: bool = True
@@ -29,7 +29,7 @@ class _Relevant:
 
 @dataclass(frozen=True)
 class Options(_Relevant):
-    """Adds those that only tune a GPU. Triton refuses a keyword that is not here."""
+    """Adds the options that only tune a GPU. Triton refuses a keyword that is not here."""
 
     num_ctas: int = 1
     num_stages: int = 3

@@ -1,4 +1,4 @@
-"""Every change that Lowtide makes to Triton's front end, for which a back end has no hooks.
+"""Holds every change that Lowtide makes to Triton's front end, for which a back end has no hooks.
 
 Importing this module makes them, so they are made once whatever the threads do. Kernels for a GPU keep their meaning.
 """
@@ -81,7 +81,7 @@ def _find_carries(original: Method, self: Any, loop: ast.AST, live: dict[str, An
 
 @dataclass
 class LowtideAction(ast.AST):
-    """A node that the front end visits by calling a function. It serves as an expression or as a statement."""
+    """The front end visits this node by calling a function. It serves as an expression or as a statement."""
 
     run: Callable[[], Any]
 

@@ -1,4 +1,4 @@
-"""Python's `range` in terms of `scf.for`, which compares signed numbers and needs a positive step.
+"""Expresses Python's `range` in terms of `scf.for`, which compares signed numbers and needs a positive step.
 
 Triton's front end turns a loop round only if its step is a negative constant, and its passes then take every step for
 positive. So this is done before they run. With ~i for -1 - i, which reverses the order and cannot overflow:
@@ -20,9 +20,9 @@ ZERO_STEP = "the step of a range must not be zero"
 @dataclass(frozen=True)
 class Counted:
     start: Any
-    """The first value of the user's variable."""
+    """This is the first value of the user's variable."""
     bounds: Sequence[Any]
-    """The start, stop and step of a counter that Triton's front end handles rightly."""
+    """These are the start, stop and step of a counter that Triton's front end handles rightly."""
     variable: Callable[[Any], Any]
     """Computes the user's variable from the counter."""
 
@@ -32,7 +32,7 @@ class Counted:
 
 
 def counted(s: Any, *given: Any) -> Counted:
-    """Takes Triton's `semantic` object, and a start, a stop and a step."""
+    """Returns a loop over `range(start, stop, step)` as one that counts upwards, built with Triton's `semantic`."""
     operands = [s.to_tensor(each) for each in given]
     if not all(each.dtype.is_int() and each.numel.value == 1 for each in operands):
         raise TypeError(f"a range takes scalar integers, not ({', '.join(str(each.type) for each in operands)})")

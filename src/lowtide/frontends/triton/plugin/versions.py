@@ -1,4 +1,4 @@
-"""Everything that depends on the version of Triton, but for the spellings in `dialects/tt.py`."""
+"""Holds everything that depends on the version of Triton, but for the spellings in `dialects/tt.py`."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ def may_fuse(requested: bool | None = None) -> bool:
 
 @default_modes()
 def simplify(module: Any) -> Any:
-    """Run Triton's own passes. Afterwards there are no block pointers or descriptors, only tensors of pointers."""
+    """Runs Triton's own passes. Afterwards there are no block pointers or descriptors, only tensors of pointers."""
     manager = ir.pass_manager(module.context)
     passes.common.add_inliner(manager)
     if version() == "3.7":  # Later versions have no ops for block pointers.
@@ -45,7 +45,7 @@ def simplify(module: Any) -> Any:
 
 
 def descriptor_fields(type: str) -> list[str]:
-    """The types of the parameters that a host-side descriptor becomes. Triton 3.7 has no function for this."""
+    """Returns the types of the parameters that a host-side descriptor becomes, which Triton 3.7 cannot list."""
     element, _, block = type.partition("<")[2].partition("[")
     rank = block.partition("]")[0].count(",") + 1
     return [f"*{element}", *["i64"] * 2 * rank, "i1", "i1", *["i32"] * rank, *["i64"] * rank]

@@ -10,7 +10,7 @@ _KEEPS_STEP_OF_FIRST = ("arith.extsi", "arith.extui", "arith.trunci", "arith.rem
 
 
 def unit_axes(function: Operation) -> dict[Value, frozenset[int]]:
-    """For the integer and pointer blocks of a `tt` function, the axes along which they mostly grow by one."""
+    """Returns, for each integer and pointer block of a `tt` function, the axes along which it mostly grows by one."""
     found: dict[Value, frozenset[int]] = {}
     none = frozenset[int]()
     for op in walk(function):

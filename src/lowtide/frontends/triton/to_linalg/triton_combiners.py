@@ -1,4 +1,4 @@
-"""The rules of `triton_to_linalg` for the standard combiners whose result would depend on the order of the work."""
+"""These rules of `triton_to_linalg` fix the standard combiners whose result would depend on the order of the work."""
 
 from lowtide.dialects import types
 from lowtide.dialects.core import Operation, Value, body, producer, terminator, work
@@ -38,7 +38,7 @@ def _is(value: Value, name: str, *operands: Value) -> Operation | None:
 
 
 def _ordering(op: Operation) -> Value | None:
-    """In the combiner of `tl.argmax` or `tl.argmin`, the comparison that says which value is better."""
+    """Returns the comparison that picks the better value, if the combiner is that of `tl.argmax` or `tl.argmin`."""
     block = body(op)
     if len(block.args) != 4 or not types.is_integer(block.args[1].type):
         return None
@@ -60,7 +60,7 @@ def _ordering(op: Operation) -> Value | None:
 
 @rules.on("tt.reduce")
 def skip_nan(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    """As written, `tl.argmax` skips a NaN on its left but not on its right. Make it skip both, as `tl.max` does."""
+    """Makes `tl.argmax` skip a NaN on either side, as `tl.max` does. As written, it skips one only on its left."""
     if (ordering := _ordering(op)) is None:
         return Declined("it is not an argmax or argmin")
     block = body(op)

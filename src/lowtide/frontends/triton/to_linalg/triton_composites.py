@@ -1,11 +1,11 @@
-"""The rules of `triton_to_linalg` for the ops that become several others."""
+"""These rules of `triton_to_linalg` convert the ops that become several others."""
 
 import math
 from functools import partial
 
 from lowtide.dialects import ptr, types
 from lowtide.dialects.core import Operation, Type, Value, body
-from lowtide.dialects.spec import optional, prop
+from lowtide.dialects.spec import operand, optional, prop
 from lowtide.frontends.triton.to_linalg import triton_combiners
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.conversion import Conversion
@@ -18,7 +18,7 @@ rules = Rules[Conversion](triton_combiners.rules)
 
 @rules.on("tt.histogram")
 def histogram(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    values, mask = op.operands[0], optional(op, "mask")
+    values, mask = operand(op, "x"), optional(op, "mask")
     return b.value("linalg_ext.histogram", [b.select(mask, values, -1) if mask else values], op.results[0].type)
 
 
@@ -26,7 +26,7 @@ def histogram(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
 def map_elementwise(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
     """A function that takes a pack of elements gets the same one in every place, since any grouping is allowed."""
     pack, loops = prop(op, "pack"), range(len(types.shape(op.results[0].type)))
-    inputs = [(operand, loops) for operand in conversion.operands(b, op)]
+    inputs = [(each, loops) for each in conversion.operands(b, op)]
 
     def element(result: int, *scalars: Value) -> Value:
         arguments = [b.unrealized_cast(scalars[each.index // pack], each.type) for each in body(op).args]
@@ -40,14 +40,14 @@ def map_elementwise(b: Builder, op: Operation, conversion: Conversion) -> Outcom
 
 
 def _spread_out(b: Builder, x: Value, axis: int, copies: int) -> Value:
-    """With a new axis after `axis`, along which it does not change."""
+    """Broadcasts a tensor along a new axis that follows `axis`."""
     shape = types.shape(x.type)
     axes: list[int | None] = [*range(axis + 1), None, *range(axis + 1, len(shape))]
     return rearrange(b, x, [*shape[: axis + 1], copies, *shape[axis + 1 :]], axes)
 
 
 def _unpack_fp4(b: Builder, x: Value, axis: int) -> Value:
-    """Two E2M1 numbers from each byte, the low half first."""
+    """Unpacks two E2M1 numbers from each byte, the low half first."""
     shape = list(types.shape(x.type))
     pairs = _spread_out(b, x, axis, 2)
 
@@ -63,8 +63,8 @@ def _unpack_fp4(b: Builder, x: Value, axis: int) -> Value:
 
 
 def _scaled_operand(b: Builder, op: Operation, side: str, narrow: Type) -> Value:
-    """An operand of `tt.dot_scaled` as plain numbers."""
-    x, scale = op.operands["ab".index(side)], optional(op, f"{side}_scale")
+    """Returns an operand of `tt.dot_scaled` unpacked and multiplied by its scale."""
+    x, scale = operand(op, side), optional(op, f"{side}_scale")
     last = len(types.shape(x.type)) - 1
     depth, other = (last, last - 1) if side == "a" else (last - 1, last)
     if prop(op, f"{side}_elem_type") == "e2m1":
@@ -87,16 +87,16 @@ def _scaled_operand(b: Builder, op: Operation, side: str, narrow: Type) -> Value
 
 @rules.on("tt.dot_scaled")
 def dot_scaled(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    """As on a GPU without the instruction: the operands are scaled in 16 bits."""
+    """Scales the operands in 16 bits and then multiplies them, as a GPU without the instruction does."""
     formats = {prop(op, "a_elem_type"), prop(op, "b_elem_type")}
     if formats & {"e2m3", "e3m2"}:
         return Declined("6-bit floats are not supported")
     operands = [_scaled_operand(b, op, side, types.f16 if "fp16" in formats else types.bf16) for side in "ab"]
-    return b.value("linalg_ext.matmul", [*operands, op.operands[2]], op.results[0].type)
+    return b.value("linalg_ext.matmul", [*operands, operand(op, "c")], op.results[0].type)
 
 
 def _printable(b: Builder, value: Value, is_signed: bool, as_hex: bool) -> tuple[str, Value]:
-    """A `printf` conversion, and the value in the type that it takes."""
+    """Returns a `printf` conversion, and the value in the type that it takes."""
     if ptr.is_pointer(value.type):
         return "0x%llx", b.convert("rt.to_address", value, types.i64)
     if types.is_float(value.type):
@@ -109,7 +109,7 @@ def _printable(b: Builder, value: Value, is_signed: bool, as_hex: bool) -> tuple
 
 @rules.on("tt.print")
 def print_(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    """A line for each element, in the format that Triton has on a GPU."""
+    """Prints a line for each element, in the format that Triton has on a GPU."""
     prefix = prop(op, "prefix").replace("%", "%%")
     program = [b.value("rt.program_id", [], types.i32, axis=axis) for axis in range(3)]
     if not op.operands:
@@ -120,7 +120,7 @@ def print_(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
             generate(b, types.like(value.type, types.index), [], partial(loop_index, b, a)) for a in range(len(shape))
         ]
         place = ", ".join(f"%{len(str(size - 1))}lld" for size in shape)
-        label = f"(operand {n}) " * (len(op.operands) > 1)
+        label = f"(operand {n}) " if len(op.operands) > 1 else ""
         conversion_text, shown = _printable(b, value, prop(op, "isSigned")[n], prop(op, "hex"))
         line = f"pid (%d, %d, %d) idx ({place}){prefix}{label}{conversion_text}\n"
         ptr.set_unit_axis(b.op("rt.print", [[*program, *indices, shown]], format=line), len(shape) - 1)

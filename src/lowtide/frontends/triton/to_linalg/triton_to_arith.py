@@ -1,10 +1,10 @@
-"""The rules of `triton_to_linalg` for Triton's own elementwise ops."""
+"""These rules of `triton_to_linalg` convert Triton's own elementwise ops."""
 
 from lowtide.dialects import types
 from lowtide.dialects.arith import from_bits
 from lowtide.dialects.core import Operation
 from lowtide.dialects.formats import Format
-from lowtide.dialects.spec import prop
+from lowtide.dialects.spec import operand, prop
 from lowtide.frontends.triton.to_linalg import libdevice
 from lowtide.frontends.triton.to_linalg.libdevice.integers import high_product
 from lowtide.rewrite.builder import Builder
@@ -31,12 +31,12 @@ def clamp(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
 
 @rules.on("tt.mulhiui")
 def multiply_high(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    return high_product(*(Term(b, operand) for operand in op.operands)).value
+    return high_product(*(Term(b, each) for each in op.operands)).value
 
 
 @rules.on("tt.fp_to_fp")
 def convert_float(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    x, to = Term(b, op.operands[0]), types.element(op.results[0].type)
+    x, to = Term(b, operand(op, "x")), types.element(op.results[0].type)
     if types.bits(x.type) < 32:
         x = x.convert("arith.extf", types.f32)
     if types.bits(to) >= types.bits(x.type):
@@ -52,4 +52,4 @@ def library_function(b: Builder, op: Operation, conversion: Conversion) -> Outco
     symbol = prop(op, "symbol")
     if (formula := libdevice.find(symbol)) is None:
         return Declined(f"the external function {symbol} is not supported")
-    return formula(*(Term(b, operand) for operand in op.operands)).value
+    return formula(*(Term(b, each) for each in op.operands)).value

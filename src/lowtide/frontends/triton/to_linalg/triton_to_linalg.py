@@ -9,7 +9,7 @@ Elementwise `arith` and `math` ops stay as they are, on tensors.
 
 from lowtide.dialects import control, ptr, tt, types
 from lowtide.dialects.core import AffineExpr, Block, ModuleOp, Operation, Region, Type, Value, walk
-from lowtide.dialects.spec import prop
+from lowtide.dialects.spec import operand, prop
 from lowtide.frontends.triton.to_linalg import triton_composites, triton_to_arith, triton_to_ptr
 from lowtide.frontends.triton.to_linalg.contiguity import unit_axes
 from lowtide.rewrite.builder import Builder
@@ -25,8 +25,8 @@ def triton_to_linalg(module: ModuleOp, context: Context) -> None:
     for function in control.functions(module):
         axes = unit_axes(function)
         for op in walk(function, *tt.ACCESSES, "rt.check_access"):
-            shape = types.shape(op.operands[0].type)
-            if long := [axis for axis in axes.get(op.operands[0], ()) if shape[axis] > 1]:
+            shape = types.shape(operand(op, "ptr").type)
+            if long := [axis for axis in axes.get(operand(op, "ptr"), ()) if shape[axis] > 1]:
                 ptr.set_unit_axis(op, max(long))
     convert = TypeConverter(elements(_pointer))
     target = ConversionTarget(
@@ -78,7 +78,7 @@ def assertion(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
 
 @rules.on("llvm.intr.assume")
 def hint(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    """A wrong `tl.assume` must not be able to remove a bounds check."""
+    """Drops `tl.assume`, since a wrong one must not be able to remove a bounds check."""
     return []
 
 
@@ -94,7 +94,7 @@ def make_range(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
 
 @rules.on("tt.splat")
 def splat(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    return b.spread(conversion.operand(b, op.operands[0]), op.results[0].type)
+    return b.spread(conversion.operand(b, operand(op, "x")), op.results[0].type)
 
 
 @rules.on("tt.unsplat")
@@ -112,7 +112,7 @@ def rearrangement(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
 
 
 def _stack(b: Builder, first: Value, second: Value, axis: int) -> Value:
-    """Two tensors side by side along a new axis."""
+    """Stacks two tensors along a new axis."""
     shape = types.shape(first.type)
     loops = [loop for loop in range(len(shape) + 1) if loop != axis]
     type = types.tensor([*shape[:axis], 2, *shape[axis:]], types.element(first.type))

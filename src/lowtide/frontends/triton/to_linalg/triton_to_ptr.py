@@ -1,8 +1,8 @@
-"""The rules of `triton_to_linalg` for pointers and memory. Gather and scatter handle any address."""
+"""These rules of `triton_to_linalg` convert pointers and accesses. Gather and scatter handle any address."""
 
 from lowtide.dialects import tt, types
 from lowtide.dialects.core import Operation, Value
-from lowtide.dialects.spec import optional, prop
+from lowtide.dialects.spec import operand, optional, prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.conversion import Conversion
 from lowtide.rewrite.rules import Outcome, Rules
@@ -31,7 +31,7 @@ def address(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
 
 
 def _mask(b: Builder, op: Operation) -> Value:
-    return optional(op, "mask") or b.constant(1, types.like(op.operands[0].type, types.i1))
+    return optional(op, "mask") or b.constant(1, types.like(operand(op, "ptr").type, types.i1))
 
 
 def _hinted(new: Operation, old: Operation) -> Outcome:
@@ -41,7 +41,7 @@ def _hinted(new: Operation, old: Operation) -> Outcome:
 
 @rules.on("tt.load")
 def load(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    pointer, type, other = conversion.operand(b, op.operands[0]), conversion.result_type(op), optional(op, "other")
+    pointer, type, other = conversion.operand(b, operand(op, "ptr")), conversion.result_type(op), optional(op, "other")
     operands = [pointer, _mask(b, op), conversion.operand(b, other) if other else b.zero(type)]
     return _hinted(b.op("ptr.gather", operands, [type], volatile_=prop(op, "isVolatile") or None), op)
 
@@ -68,7 +68,8 @@ def atomic_update(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
 
 @rules.on("tt.atomic_load", "tt.atomic_store")
 def atomic_access(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    operands = [*conversion.operands(b, op)[: 2 - len(op.results)], _mask(b, op)]
+    names = ("ptr",) if op.name == "tt.atomic_load" else ("ptr", "value")
+    operands = [*(conversion.operand(b, operand(op, name)) for name in names), _mask(b, op)]
     return _hinted(b.op(op.name.replace("tt.", "rt."), operands, op.result_types, ordering=_ordering(op)), op)
 
 

@@ -1,1 +1,1 @@
-"""What only a kernel's loops need on their way to LLVM: atomics, prefetches, polls for Ctrl-C, and the entry point."""
+"""Adds what only a kernel needs on its way to LLVM: atomics, prefetches, polls for Ctrl-C, and the entry point."""

@@ -6,7 +6,7 @@ Runs before narrow floats are expanded, so that such a loop's arithmetic is expa
 from lowtide.codegen.costs import UNBOUNDED
 from lowtide.dialects import rt, types
 from lowtide.dialects.core import ModuleOp, Operation, Type, Value, walk
-from lowtide.dialects.spec import prop
+from lowtide.dialects.spec import operand, prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
@@ -14,7 +14,7 @@ from lowtide.rewrite.terms import Term
 
 rules = Rules[None]()
 GROUP = 4
-"""The number of f32 in the widest compare-and-swap."""
+"""The widest compare-and-swap holds this many f32."""
 
 
 def atomics_to_llvm(module: ModuleOp, context: Context) -> None:
@@ -22,7 +22,7 @@ def atomics_to_llvm(module: ModuleOp, context: Context) -> None:
 
 
 def vector_atomics_to_llvm(module: ModuleOp, context: Context) -> None:
-    """For those that were left to the vectorizer."""
+    """Converts the atomic updates that `atomics_to_llvm` left for the vectorizer to widen."""
     rewrite_each(walk(module, "rt.atomic_rmw"), rules, None)
 
 
@@ -33,7 +33,7 @@ def _may_be_grouped(op: Operation) -> bool:
 
 
 def _swap(b: Builder, op: Operation, expected: Value, new: Value) -> Value:
-    return b.value("rt.compare_exchange", [op.operands[0], expected, new], new.type, ordering=prop(op, "ordering"))
+    return b.value("rt.compare_exchange", [operand(op, "ptr"), expected, new], new.type, ordering=prop(op, "ordering"))
 
 
 def _load(b: Builder, pointer: Value, like: Type, ordering: str) -> Value:
@@ -78,12 +78,12 @@ def poll(b: Builder, op: Operation, _: None) -> Outcome:
 
 @rules.on("rt.atomic_cas")
 def compare_and_swap(b: Builder, op: Operation, _: None) -> Outcome:
-    expected, new = (Term(b, operand).bits().value for operand in op.operands[1:])
+    expected, new = (Term(b, operand(op, name)).bits().value for name in ("expected", "value"))
     return b.convert("arith.bitcast", _swap(b, op, expected, new), op.results[0].type)
 
 
 def _add_floats(b: Builder, op: Operation, pointer: Value, value: Value) -> Value:
-    """Add to one float, or to a vector of them that fits one compare-and-swap. Gives the old bits."""
+    """Adds to one float, or to a vector of them that fits one compare-and-swap. Gives the old bits."""
     bits = types.integer(types.bits(value.type) * types.count(value.type))
 
     def reinterpret(x: Value, type: Type) -> Value:

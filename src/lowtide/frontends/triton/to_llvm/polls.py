@@ -11,13 +11,13 @@ The loop over programs is one of these loops.
 from lowtide.codegen.costs import UNBOUNDED, total_cost, trips
 from lowtide.dialects import control, ptr, rt, types
 from lowtide.dialects.core import ModuleOp, Operation, Value, body, terminator, walk
-from lowtide.dialects.spec import prop
+from lowtide.dialects.spec import operand, prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.runtime.abi import ABANDONED, INTERRUPTED, NEVER, POLL_WORK, Arena, Frame
 
 EXPENSIVE = 512
-"""The cost of an iteration from which a poll adds less than half a percent."""
+"""A poll adds less than half a percent to an iteration that costs at least this much."""
 
 
 def mark_long_loops(kernel: Operation, lanes: int) -> None:
@@ -25,7 +25,7 @@ def mark_long_loops(kernel: Operation, lanes: int) -> None:
     for loop in walk(kernel, *control.LOOPS):
         if loop.name == "scf.while":
             rt.mark_long(loop, UNBOUNDED)
-        elif not types.is_index(loop.operands[0].type):
+        elif not types.is_index(operand(loop, "lower").type):
             once = max(total_cost(body(loop), lanes), 1)
             if once * trips(loop, lanes) >= POLL_WORK:
                 rt.mark_long(loop, once)
@@ -39,7 +39,7 @@ def insert_polls(module: ModuleOp, context: Context) -> None:
             continue
         if loop.name == "scf.while":
             _poll_while(loop, frame)
-        elif cost >= EXPENSIVE or types.bits(loop.operands[0].type) < 32:
+        elif cost >= EXPENSIVE or types.bits(operand(loop, "lower").type) < 32:
             _poll(Builder.at(terminator(body(loop))), frame)
         else:
             _cut_into_strips(loop, POLL_WORK // cost, frame)

@@ -15,28 +15,28 @@ from lowtide.codegen.vectorize.lanes import Lanes
 from lowtide.dialects import control, simd, types
 from lowtide.dialects.arith import constant_int
 from lowtide.dialects.core import ModuleOp, Operation, Value, body, free_operands, producer, walk
-from lowtide.dialects.spec import Effect, effect, prop
+from lowtide.dialects.spec import Effect, effect, operand, prop
 from lowtide.frontends.triton.addresses.origins import UNKNOWN, Origins
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.target import CACHE_LINE
 
 SHORT_ROW = 1024
-"""In bytes. Along a longer row, the hardware's own prefetcher gets going."""
+"""Rows of up to this many bytes are prefetched. Along a longer row, the hardware's own prefetcher gets going."""
 LINES_AHEAD = 128
-"""Far enough to cover a miss in the last-level cache and a page walk."""
+"""Fetching this many cache lines ahead is enough to cover a miss in the last-level cache and a page walk."""
 MAX_SLICE = 100
 
 
 @dataclass(frozen=True)
 class _Stream:
-    """A contiguous access to the user's memory in a `simd` loop."""
+    """A stream is a contiguous access to the user's memory in a `simd` loop."""
 
     access: Operation
     address: Value
     loop: Operation
     rows: Operation | None
-    """The loop over the rows of the block, if it has rows."""
+    """This is the loop over the rows of the block, or None if it has one dimension."""
     lines: int
 
     @property
@@ -69,11 +69,11 @@ def insert_prefetches(module: ModuleOp, context: Context) -> None:
 
 def _streams(function: Operation, origins: Origins) -> Iterator[_Stream]:
     for loop in walk(function, *simd.LOOPS):
-        count, lanes = constant_int(loop.operands[0]) or prop(loop, "at_most"), None
+        count, lanes = constant_int(operand(loop, "count")) or prop(loop, "at_most"), None
         parent = loop.parent_op()
         rows = parent if parent and parent.name == "scf.for" and simd.ROWS in parent.attributes else None
         for access in walk(body(loop), "ptr.load", "ptr.store"):
-            address, data = (access.operands[0], access.results[0]) if access.results else access.operands[::-1]
+            address, data = operand(access, "ptr"), access.results[0] if access.results else operand(access, "value")
             if count and UNKNOWN not in origins.of(address):
                 lanes = lanes or Lanes([body(loop)])
                 if lanes.step(address) == types.size(data.type):
@@ -81,14 +81,14 @@ def _streams(function: Operation, origins: Origins) -> Iterator[_Stream]:
 
 
 def _slice(value: Value, within: Operation, stops: Mapping[Value, object]) -> list[Operation] | None:
-    """The ops in `within` that compute a value from `stops`, in order. None if there are too many."""
+    """Returns the ops in `within` that compute a value from `stops`, in order, or None if there are too many."""
     found: dict[Operation, None] = {}
 
     def visit(value: Value) -> None:
         op = producer(value)
         if op and value not in stops and op not in found and within.is_ancestor(op) and len(found) <= MAX_SLICE:
-            for operand in free_operands(op):
-                visit(operand)
+            for source in free_operands(op):
+                visit(source)
             found[op] = None
 
     visit(value)
@@ -107,13 +107,13 @@ def _repeat(b: Builder, value: Value, ops: list[Operation] | None, inputs: Mappi
 
 
 def _rows_ahead(stream: _Stream, siblings: int) -> None:
-    """An address may depend on loads. They are safe to repeat for a row that the loop will reach anyway."""
+    """Prefetches a later row. Loads behind its address are safe to repeat, since the loop will reach that row."""
     assert stream.rows is not None
-    row, rows, ops = body(stream.rows).args[0], stream.rows.operands[1], _slice(stream.address, stream.rows, {})
+    row, rows, ops = body(stream.rows).args[0], operand(stream.rows, "upper"), _slice(stream.address, stream.rows, {})
     if ops is None or not any(row in free_operands(op) for op in ops):
         return
     is_scattered = not _is_pure(ops)
-    if is_scattered and constant_int(stream.loop.operands[0]) is None:
+    if is_scattered and constant_int(operand(stream.loop, "count")) is None:
         return  # The row may be empty, and then its loads are never made.
     distance = max(LINES_AHEAD // (stream.lines * siblings), 1)
 
@@ -121,7 +121,7 @@ def _rows_ahead(stream: _Stream, siblings: int) -> None:
         with b.when(b.compare("slt", number, rows)):
             start = _repeat(b, stream.address, ops, {row: number, stream.lane: b.index(0)})
             for line in range(stream.lines):
-                b.op("rt.prefetch", [b.advance(start, line * CACHE_LINE)], write=False, level=1 + is_scattered)
+                b.op("rt.prefetch", [b.advance(start, line * CACHE_LINE)], write=False, level=2 if is_scattered else 1)
 
     b = Builder.at(stream.loop)
     fetch(b, b.add(row, distance))
@@ -131,12 +131,12 @@ def _rows_ahead(stream: _Stream, siblings: int) -> None:
 
 
 def _output(stream: _Stream, output: _Stream, function: Operation) -> None:
-    """The ops behind the output's address may come later, so all are repeated."""
+    """Prefetches the row that will be written. The ops behind its address may come later, so all are repeated."""
     if _is_pure(ops := _slice(output.address, function, {})):
         b = Builder.at(stream.loop)
         start, size = (
             _repeat(b, output.address, ops, {output.lane: b.index(0)}),
-            types.size(output.access.operands[0].type),
+            types.size(operand(output.access, "value").type),
         )
         b = Builder.at(stream.access)
         b.op("rt.prefetch", [b.advance(start, b.mul(stream.lane, size))], write=True)

@@ -14,7 +14,7 @@ from lowtide.codegen.costs import total_cost
 from lowtide.dialects import control, ptr, rt, types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Block, ModuleOp, Operation, Type, Value, body, erase, position, terminator, walk, work
-from lowtide.dialects.spec import prop
+from lowtide.dialects.spec import operand, prop
 from lowtide.frontends.triton.addresses.origins import Origins
 from lowtide.frontends.triton.to_llvm.polls import mark_long_loops
 from lowtide.rewrite.builder import Builder
@@ -43,7 +43,7 @@ rules = Rules[_Launch]()
 
 
 def describe_kernel(module: ModuleOp, context: Context) -> None:
-    """Note what the launcher needs to know, while the loops are still simple."""
+    """Records what the launcher needs to know, while the loops are still simple."""
     (kernel,) = control.functions(module)
     context.work = total_cost(body(kernel), context.target.lanes)
     context.written = Origins(kernel).written_arguments()
@@ -100,7 +100,7 @@ def _argument(b: Builder, frame: Value, index: int, type: Type) -> Value:
 
 
 def _next_program(b: Builder, program: Sequence[Value], grid: Sequence[Value]) -> list[Value]:
-    """Counts like an odometer, x fastest."""
+    """Returns the ids of the next program in the grid, with x varying fastest."""
     following, carry = [], b.constant(1, types.i1)
     for index, size in zip(program, grid):
         index = b.add(index, b.cast(carry, types.i32, signed=False))
@@ -135,11 +135,11 @@ def _storage(b: Builder, launch: _Launch, origin: Value) -> list[Value]:
 
 @rules.on("rt.storage")
 def storage(b: Builder, op: Operation, launch: _Launch) -> Outcome:
-    return _storage(b, launch, op.operands[0])
+    return _storage(b, launch, operand(op, "origin"))
 
 
 def _first_bad(b: Builder, bad: Value, details: Sequence[Value]) -> tuple[Value, Sequence[Value]]:
-    """Whether no lane is bad, and the details of the first one that is."""
+    """Returns whether every lane passes a check, and the details of the first lane that fails it."""
     if not types.is_vector(bad.type):
         return b.negate(bad), details
     lanes = types.count(bad.type)
@@ -163,14 +163,16 @@ def check_access(b: Builder, op: Operation, launch: _Launch) -> Outcome:
 @rules.on("rt.assert")
 def assertion(b: Builder, op: Operation, launch: _Launch) -> Outcome:
     launch.exit_unless(
-        b, _first_bad(b, b.negate(op.operands[0]), [])[0], Site("assertion", prop(op, "message"), position(op))
+        b,
+        _first_bad(b, b.negate(operand(op, "condition")), [])[0],
+        Site("assertion", prop(op, "message"), position(op)),
     )
     return []
 
 
 @rules.on("rt.require")
 def assumption(b: Builder, op: Operation, launch: _Launch) -> Outcome:
-    launch.exit_unless(b, op.operands[0], Site("assumption", prop(op, "assumption")))
+    launch.exit_unless(b, operand(op, "condition"), Site("assumption", prop(op, "assumption")))
     return []
 
 

@@ -8,7 +8,7 @@ from lowtide.dialects import control, ptr, types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.control import Channel
 from lowtide.dialects.core import Block, ModuleOp, Operation, Value, blocks, body, producer, replace, users, walk
-from lowtide.dialects.spec import is_terminator, mixed, operand, prop
+from lowtide.dialects.spec import is_terminator, mixed, operand, prop, variadic
 from lowtide.frontends.triton.to_loops import reductions
 from lowtide.frontends.triton.to_loops.buffers import Buffers, allocate
 from lowtide.frontends.triton.to_loops.fusion import is_corner, is_fusible
@@ -44,9 +44,9 @@ class _Bufferizer:
         self.function, self.buffers = function, Buffers(function)
         self.finished: list[Operation] = []
         self.hints: dict[Value, Value] = {}
-        """The carried buffer that a tensor is on its way to."""
+        """Maps a tensor that will be yielded to the buffer that carries it, so that it can be computed in place."""
         self.transfers: dict[Operation, list[tuple[Value, Value]]] = {}
-        """What each terminator has to put into which buffer."""
+        """Maps each terminator to the tensors that it passes on, each with the buffer that receives it."""
 
     def run(self) -> None:
         self.visit(body(self.function))
@@ -86,11 +86,11 @@ class _Bufferizer:
         elif op.name == "tensor.extract":
             nest = BlockNest(b, buffers)
             with nest.rows([1], 0):
-                self.define(op, [nest.element(op.operands[0], op.operands[1:])])
+                self.define(op, [nest.element(operand(op, "source"), variadic(op, "indices"))])
         elif op.name in ("linalg_ext.reduce", "linalg_ext.scan"):
             self.define(op, (reductions.reduce if op.name.endswith("reduce") else reductions.scan)(b, buffers, op))
         elif op.name == "linalg_ext.histogram":
-            self.define(op, [reductions.histogram(b, self.in_rows(b, op.operands[0]), op.results[0].type)])
+            self.define(op, [reductions.histogram(b, self.in_rows(b, operand(op, "values")), op.results[0].type)])
         elif op.name == "linalg_ext.matmul":
             self.matmul(b, op)
         elif op.name in (*_RESHAPES, "linalg_ext.group"):
@@ -115,14 +115,14 @@ class _Bufferizer:
         return hint if hint and self.buffers.is_free(hint, op) else None
 
     def fresh(self, b: Builder, value: Value) -> Value:
-        """A buffer with the layout that the tensor's users need, or else the one that is cheapest to fill."""
+        """Allocates a buffer with the layout that the tensor's users need, or else the one that is cheapest to fill."""
         shape, names = types.shape(value.type), {user.name for user in users(value)}
         if names & {*_RESHAPES, "linalg_ext.matmul", "linalg_ext.group"}:
             return allocate(b, value.type, len(shape) - 1, dense=not names.isdisjoint(_RESHAPES))
         return allocate(b, value.type, default_axis(shape, own_axis(self.buffers, value)))
 
     def in_rows(self, b: Builder, value: Value, *, dense: bool = False) -> Value:
-        """The tensor in a buffer that is contiguous along its last axis, or along all of them."""
+        """Returns the tensor in a buffer that is contiguous along its last axis, or along all of them."""
         buffer, shape = self.buffers.of(value), types.shape(value.type)
         if buffer is None or not views.has_rows(buffer, dense=dense):
             buffer = allocate(b, value.type, len(shape) - 1, dense=dense)
@@ -131,7 +131,7 @@ class _Bufferizer:
 
     def reinterpret(self, b: Builder, op: Operation) -> None:
         type = op.results[0].type
-        source, shape = self.in_rows(b, op.operands[0], dense=op.name in _RESHAPES), types.shape(type)
+        source, shape = self.in_rows(b, operand(op, "source"), dense=op.name in _RESHAPES), types.shape(type)
         strides = types.row_major(shape)
         if op.name == "linalg_ext.group":
             members = types.size(type) // types.size(source.type)
@@ -140,8 +140,8 @@ class _Bufferizer:
         self.define(op, [b.view(source, 0, shape, strides)])
 
     def matmul(self, b: Builder, op: Operation) -> None:
-        start, result = op.operands[2], op.results[0]
-        operands = [self.in_rows(b, side) for side in op.operands[:2]]
+        start, result = operand(op, "c"), op.results[0]
+        operands = [self.in_rows(b, operand(op, side)) for side in ("a", "b")]
         candidates = (self.hints.get(result), self.buffers.of(start))
         usable = (each for each in candidates if each and views.has_rows(each) and self.buffers.is_free(each, op))
         total = next(usable, None) or self.fresh_rows(b, result)
@@ -169,10 +169,10 @@ class _Bufferizer:
         return allocate(b, value.type, len(types.shape(value.type)) - 1)
 
     def statement(self, b: Builder, op: Operation) -> None:
-        """An elementwise op with effects: a scatter, a check or an atomic."""
+        """Lowers an elementwise op with effects: a scatter, a check or an atomic."""
         shape = next(types.shape(value.type) for value in op.operands if types.is_tensor(value.type))
-        wish = ptr.unit_axis(op)
-        axis = default_axis(shape, self.buffers.layouts.common_axis(op.operands) if wish is None else wish)
+        preferred = ptr.unit_axis(op)
+        axis = default_axis(shape, self.buffers.layouts.common_axis(op.operands) if preferred is None else preferred)
         outputs = [allocate(b, result.type, axis) for result in op.results if result.uses]
         nest = BlockNest(b, self.buffers)
         with nest.each(shape, axis) as at:
@@ -182,25 +182,25 @@ class _Bufferizer:
 
     def enter(self, b: Builder, op: Operation) -> None:
         """Each tensor that an `scf` op carries gets one buffer, which the op's terminators fill."""
-        homes: list[tuple[Channel, Value]] = []
+        carried: list[tuple[Channel, Value]] = []
         for channel in _tensor_channels(op):
             first = channel.sources[0]
             buffer = self.buffers.of(first) if channel.inputs[0][0] is op else None
-            taken = [home for _, home in homes]
+            taken = [each for _, each in carried]
             if buffer is None:
                 buffer = self.hints.get(channel.outputs[-1])
             if buffer is None or buffer in taken or not self.buffers.is_free(buffer, op):
                 buffer = allocate(b, first.type)
-            homes.append((channel, buffer))
+            carried.append((channel, buffer))
             for (user, _), source in zip(channel.inputs, channel.sources):
                 self.transfers.setdefault(user, []).append((source, buffer))
                 self.hint(source, buffer, user)
         self.transfer(b, self.transfers.get(op, []))
-        for channel, buffer in homes:
+        for channel, buffer in carried:
             self.buffers.bind([value for value in channel.outputs if value.owner is not op], buffer)
         for block in blocks(op):
             self.visit(block)
-        for channel, buffer in homes:
+        for channel, buffer in carried:
             self.buffers.bind([value for value in channel.outputs if value.owner is op], buffer)
 
     def hint(self, value: Value, buffer: Value, end: Operation) -> None:
@@ -211,16 +211,16 @@ class _Bufferizer:
             value = operand(op, _UPDATED_OPERAND[op.name])
 
     def transfer(self, b: Builder, moves: Sequence[tuple[Value, Value]]) -> None:
-        """Put tensors into buffers as if all at once: one tensor may read the buffer of another."""
+        """Writes tensors into buffers as a parallel move, since one tensor may read the buffer of another."""
         moves = [(value, buffer) for value, buffer in moves if self.buffers.of(value) is not buffer]
         targets = {allocation(buffer) for _, buffer in moves}
-        detours = {}
+        temporaries = {}
         for value, buffer in moves:
             if self.buffers.read_by(value) & targets:
-                detours[buffer] = allocate(b, value.type, views.unit_axis(buffer))
-                write(b, self.buffers, value, detours[buffer])
+                temporaries[buffer] = allocate(b, value.type, views.unit_axis(buffer))
+                write(b, self.buffers, value, temporaries[buffer])
         for value, buffer in moves:
-            if buffer in detours:
-                b.op("memref.copy", [detours[buffer], buffer])
+            if buffer in temporaries:
+                b.op("memref.copy", [temporaries[buffer], buffer])
             else:
                 write(b, self.buffers, value, buffer)

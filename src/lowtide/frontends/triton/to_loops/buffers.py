@@ -1,4 +1,4 @@
-"""Where each stored tensor lives, and when a buffer may be used again."""
+"""Records which buffer holds each stored tensor, and when a buffer may be used again."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ CONFLICTING_STRIDE = 512
 
 
 def allocate(b: Builder, type: Type, axis: int | None = None, *, dense: bool = False) -> Value:
-    """A buffer for a tensor type, contiguous along `axis`."""
+    """Allocates a buffer for a tensor type, contiguous along `axis`."""
     shape, size = types.shape(type), types.size(type)
     axis = default_axis(shape) if axis is None else axis
     strides, reach = [1] * len(shape), shape[axis]
@@ -31,27 +31,27 @@ class Buffers:
     def __init__(self, function: Operation) -> None:
         self.plan = FusionPlan(function)
         self.layouts = Layouts(function)
-        self._homes: dict[Value, Value] = {}
-        self._tenants: dict[Value, list[Value]] = {}
+        self._buffers: dict[Value, Value] = {}
+        self._tensors_in: dict[Value, list[Value]] = {}
 
     def of(self, tensor: Value) -> Value | None:
-        return self._homes.get(tensor)
+        return self._buffers.get(tensor)
 
     def bind(self, tensors: Sequence[Value], buffer: Value) -> None:
         for tensor in tensors:
-            self._homes[tensor] = buffer
-            self._tenants.setdefault(allocation(buffer), []).append(tensor)
+            self._buffers[tensor] = buffer
+            self._tensors_in.setdefault(allocation(buffer), []).append(tensor)
 
     def is_free(self, buffer: Value, op: Operation) -> bool:
-        """Whether `op` may write its result into the buffer."""
-        tenants = self._tenants.get(allocation(buffer), ())
+        """Returns whether `op` may write its result into the buffer."""
+        tensors = self._tensors_in.get(allocation(buffer), ())
         now = self.plan.time[op]
         return allocation(buffer) is buffer and all(
-            self.plan.is_spent(tenant, now if self._homes[tenant] is buffer else now - 1) for tenant in tenants
+            self.plan.is_dead_at(tensor, now if self._buffers[tensor] is buffer else now - 1) for tensor in tensors
         )
 
     def read_by(self, tensor: Value) -> set[Value]:
-        """The allocations that computing a tensor reads."""
+        """Returns the allocations that computing a tensor reads."""
         found, seen, stack = set(), {tensor}, [tensor]
         while stack:
             if buffer := self.of(value := stack.pop()):

@@ -22,13 +22,13 @@ from lowtide.dialects.core import (
     replace,
     walk,
 )
-from lowtide.dialects.spec import optional, prop
+from lowtide.dialects.spec import operand, optional, prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
 
 DEPTH = 128
-"""The most 32-bit elements along k for which a panel of b still fits the first-level cache."""
+"""A panel of b still fits the first-level cache with this many 32-bit elements along k."""
 SMALL_ACCUMULATOR = 16 << 10
 READ_OPERANDS = {"memref.load": (0,), "memref.copy": (0,), "linalg_ext.matmul_into": (0, 1)}
 
@@ -41,7 +41,7 @@ def defer_matmul(module: ModuleOp, context: Context) -> None:
 
 @rules.on("linalg_ext.matmul_into")
 def defer(b: Builder, op: Operation, _: None) -> Outcome:
-    loop, (left, right, total) = op.parent_op(), op.operands[:3]
+    loop, (left, right, total) = op.parent_op(), (operand(op, name) for name in "abc")
     slots = DEPTH * 4 // (types.shape(left.type)[-1] * types.size(left.type))
     if loop is None or loop.name != "scf.for" or optional(op, "initial") or is_inside(total, loop):
         return Declined("it does not accumulate across a loop")
@@ -49,24 +49,24 @@ def defer(b: Builder, op: Operation, _: None) -> Outcome:
         return Declined("the accumulator costs little as it is")
     if sum(loop.is_ancestor(use.operation) for use in accesses(total)) > 1:
         return Declined("the loop also uses the accumulator")
-    allocs = [producer(allocation(operand), "memref.alloc") for operand in (left, right)]
+    allocs = [producer(allocation(side), "memref.alloc") for side in (left, right)]
     if allocs[0] is allocs[1] or not all(alloc and alloc.parent is op.parent for alloc in allocs):
         return Declined("an operand is not packed afresh in each iteration")
-    if any(_may_write_after(op, use) for operand in (left, right) for use in accesses(operand)):
+    if any(_may_write_after(op, use) for side in (left, right) for use in accesses(side)):
         return Declined("an operand's buffer is used again before the product is due")
 
     before = Builder.at(loop)
     counter = control.carry(loop, before.index(0))
     slot, operands = counter.outputs[0], []
-    for operand, alloc in zip((left, right), allocs):
+    for side, alloc in zip((left, right), allocs):
         assert alloc is not None
         size = buffer_size(alloc.results[0])
         ring = before.value("memref.alloc", [], types.memref((slots * size,), types.i8, (1,)))
         inner = Builder.at(alloc)
         replace(alloc, [_view(inner, ring, inner.mul(slot, size), alloc.results[0].type, [], [])])
-        operands.append(_view(b, ring, b.index(0), operand.type, [slots], [size // types.size(operand.type)]))
+        operands.append(_view(b, ring, b.index(0), side.type, [slots], [size // types.size(side.type)]))
     filled = b.add(slot, 1)
-    is_last = b.compare("ule", b.sub(loop.operands[1], body(loop).args[0]), loop.operands[2])
+    is_last = b.compare("ule", b.sub(operand(loop, "upper"), body(loop).args[0]), operand(loop, "step"))
     is_due = b.apply("arith.ori", b.compare("eq", filled, slots), is_last)
     with b.when(is_due):
         b.op(op.name, [*operands, total, None, filled], packed=prop(op, "packed"))
@@ -81,6 +81,6 @@ def _may_write_after(op: Operation, use: Use) -> bool:
 
 
 def _view(b: Builder, ring: Value, shift: Value, like: Type, sizes: list[int], strides: list[int]) -> Value:
-    """A view like another at some bytes into the ring, with more axes in front."""
+    """Returns a view of the ring from byte `shift`, with the layout of `like` and more axes in front."""
     flat = b.value("memref.view", [ring, shift], types.memref((1,), types.element(like), (1,)))
     return b.view(flat, 0, [*sizes, *types.shape(like)], [*strides, *static_strides(like)])

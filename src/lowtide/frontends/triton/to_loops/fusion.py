@@ -4,7 +4,7 @@ A *site* is a point in time at which a tensor's elements are read: a store, a re
 of another tensor's buffer. A tensor gets a buffer if
 
 - its op cannot be computed an element at a time;
-- it is dear, and would otherwise be computed more than once; or
+- it is expensive, and would otherwise be computed more than once; or
 - it reads memory, and that memory may be written before its last site.
 """
 
@@ -16,13 +16,13 @@ from lowtide.codegen.costs import DEAR, cost
 from lowtide.codegen.memory import views
 from lowtide.dialects import control, linalg, rt, types
 from lowtide.dialects.core import Operation, Value, ancestors, blocks, producer, users, walk
-from lowtide.dialects.spec import Effect, is_elementwise, mixed, own_effect
+from lowtide.dialects.spec import Effect, is_elementwise, mixed, operand, own_effect
 from lowtide.frontends.triton.addresses.origins import Origins, written
 
 MAX_DEPTH = 48
-"""The longest chain of ops that is fused into one loop."""
-DEAR_INDEX = 12 * DEAR
-"""Integers and pointers are worth much more recomputing: in a buffer, their strides could not be seen."""
+"""A chain of at most this many ops is fused into one loop."""
+EXPENSIVE_INDEX = 12 * DEAR
+"""Integers and pointers are recomputed up to a much higher cost, since a buffer would hide their strides."""
 
 _PER_ELEMENT = (
     "arith.constant",
@@ -39,8 +39,8 @@ _SYNCHRONISING = (*rt.ATOMICS, "llvm.fence")
 
 
 class Read(IntEnum):
-    IN_STEP = 0
-    """Each element once, for the element at the same index."""
+    ELEMENTWISE = 0
+    """Each element is read once, to compute the element at the same index."""
     ONCE = 1
     REPEATEDLY = 2
 
@@ -82,9 +82,11 @@ class FusionPlan:
                 if self._needs_buffer(value):
                     self.stored.add(value)
 
-    def is_spent(self, value: Value, now: int) -> bool:
-        """Whether the op at that time may overwrite the buffer of `value` with a result, an element at a time."""
-        return all(time < now or (time == now and read == Read.IN_STEP) for time, read in self._sites[value].items())
+    def is_dead_at(self, value: Value, now: int) -> bool:
+        """Returns whether the op at time `now` may overwrite the buffer of `value`, an element at a time."""
+        return all(
+            time < now or (time == now and read == Read.ELEMENTWISE) for time, read in self._sites[value].items()
+        )
 
     def is_cheap(self, values: Sequence[Value]) -> bool:
         return all(value in self.stored or self._cost.get(value, 1) < 2 * DEAR for value in values)
@@ -99,26 +101,26 @@ class FusionPlan:
         self._end[op] = self._clock = self._clock + 1
 
     def _estimate(self, ops: list[Operation]) -> None:
-        """The cost of computing each tensor from those that are likely to have buffers."""
+        """Estimates the cost of computing each tensor from those that are likely to have buffers."""
         depth: dict[Value, int] = {}
         for op in ops:
             for value in _tensors(list(op.results)) if is_fusible(op) else ():
                 operands = _tensors([v for inner in (op, *walk(op)) for v in inner.operands])
                 own = sum(map(cost, (op, *walk(op))))
-                self._cost[value] = own + sum(self._operand_cost(operand, value) for operand in set(operands))
-                depth[value] = 1 + max((depth.get(operand, 0) for operand in operands), default=0)
+                self._cost[value] = own + sum(self._operand_cost(each, value) for each in set(operands))
+                depth[value] = 1 + max((depth.get(each, 0) for each in operands), default=0)
                 if depth[value] > MAX_DEPTH and types.DYNAMIC not in types.shape(value.type):
                     self.stored.add(value)
                     depth[value] = 0
 
-    def _operand_cost(self, operand: Value, result: Value) -> int:
-        is_broadcast = 0 < types.count(operand.type) < types.count(result.type)
-        is_shared = len(set(users(operand))) > 1 and self._is_dear(operand)
-        return 1 if is_broadcast or is_shared or operand in self.stored else self._cost.get(operand, 1)
+    def _operand_cost(self, source: Value, result: Value) -> int:
+        is_broadcast = 0 < types.count(source.type) < types.count(result.type)
+        is_shared = len(set(users(source))) > 1 and self._is_expensive(source)
+        return 1 if is_broadcast or is_shared or source in self.stored else self._cost.get(source, 1)
 
-    def _is_dear(self, value: Value) -> bool:
+    def _is_expensive(self, value: Value) -> bool:
         is_data = types.is_float(value.type) or producer(value, "ptr.gather")
-        return self._cost.get(value, 0) >= (DEAR if is_data else DEAR_INDEX)
+        return self._cost.get(value, 0) >= (DEAR if is_data else EXPENSIVE_INDEX)
 
     def _collect_sites(self, value: Value) -> Sites:
         sites: Sites = {}
@@ -144,7 +146,7 @@ class FusionPlan:
             return False
         if types.DYNAMIC in types.shape(value.type):  # The live part of a block: the block decides for it.
             return False
-        if self._is_dear(value) and (len(sites) > 1 or Read.REPEATEDLY in sites.values()):
+        if self._is_expensive(value) and (len(sites) > 1 or Read.REPEATEDLY in sites.values()):
             return True
         for use in value.uses:
             user = use.operation
@@ -155,14 +157,18 @@ class FusionPlan:
         return self._is_overwritten(op, sites)
 
     def _is_overwritten(self, op: Operation, sites: Sites) -> bool:
-        reader = producer(op.operands[0], "bufferization.to_tensor") if op.name == "tensor.pad" else op
+        reader = producer(operand(op, "source"), "bufferization.to_tensor") if op.name == "tensor.pad" else op
         if reader is None or reader.name not in ("bufferization.to_tensor", "ptr.gather"):
             return False
-        source = reader.operands[0]
+        source = operand(reader, "ptr" if reader.name == "ptr.gather" else "buffer")
         first, last = (bisect_right(self._write_times, time) for time in (self.time[op], max(sites)))
         for write in self._writes[first:last]:
             time = self.time[write]
-            if written(write) is source and (time, sites.get(time)) == (max(sites), Read.IN_STEP) and _is_plain(source):
+            if (
+                written(write) is source
+                and (time, sites.get(time)) == (max(sites), Read.ELEMENTWISE)
+                and _is_plain(source)
+            ):
                 continue  # x[i] = f(x[i])
             # Once a program has synchronised, other programs may write anything that this one could.
             targets = map(written, self._writes if write.name in _SYNCHRONISING else [write])
@@ -182,21 +188,21 @@ def _how_read(user: Operation, position: int) -> tuple[Operation, Read]:
         value, subscripts = inputs[position]
         shape = types.shape(user.results[0].type)
         if [*map(linalg.loop_of, subscripts)] == [*range(len(shape))]:
-            return user, Read.IN_STEP
+            return user, Read.ELEMENTWISE
         return user, Read.REPEATEDLY if types.count(value.type) < types.count(user.results[0].type) else Read.ONCE
-    if user.name in rt.ATOMICS:  # Their loop is scalar, so dear operands should be computed before it.
+    if user.name in rt.ATOMICS:  # Their loop is scalar, so expensive operands should be computed before it.
         return user, Read.REPEATEDLY
     if user.name == "tensor.extract_slice" and not is_corner(user):
         return user, Read.ONCE
-    in_step = ("tensor.pad", "tensor.extract_slice", "bufferization.materialize_in_destination", "ptr.gather")
-    if user.name in (*in_step, *control.LOOPS) or is_elementwise(user):
-        return user, Read.IN_STEP
+    elementwise = ("tensor.pad", "tensor.extract_slice", "bufferization.materialize_in_destination", "ptr.gather")
+    if user.name in (*elementwise, *control.LOOPS) or is_elementwise(user):
+        return user, Read.ELEMENTWISE
     is_updated = (user.name, position) in (("linalg_ext.matmul", 2), ("tensor.insert_slice", 1))
-    return user, Read.IN_STEP if is_updated else Read.ONCE
+    return user, Read.ELEMENTWISE if is_updated else Read.ONCE
 
 
 def _loop_between(value: Value, user: Operation) -> Operation | None:
-    """The outermost loop that holds `user` but not the definition of `value`."""
+    """Returns the outermost loop that holds `user` but not the definition of `value`, or None if none does."""
     home = value.owner.parent if isinstance(value.owner, Operation) else value.owner
     found, op = None, user
     while op.parent is not home:

@@ -1,4 +1,4 @@
-"""The axis along which each tensor is cheapest to compute: the one that is contiguous in what it reads."""
+"""Finds the axis along which each tensor is cheapest to compute: the one that is contiguous in what it reads."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,14 +6,14 @@ from lowtide.codegen.costs import SHORT
 from lowtide.codegen.memory import views
 from lowtide.dialects import control, linalg, ptr, types
 from lowtide.dialects.core import AffineExpr, Operation, Value, blocks, walk
-from lowtide.dialects.spec import is_elementwise, prop
+from lowtide.dialects.spec import is_elementwise, operand, prop
 
 _ROW_MAJOR = ("linalg_ext.matmul", "linalg_ext.group", "tensor.collapse_shape", "tensor.expand_shape")
 
 
-def default_axis(shape: Sequence[int], wish: int | None = None) -> int:
-    """The axis to run vectors along: the one wished for, or else the last, unless that one is short."""
-    axes = [*([] if wish is None else [wish]), *reversed(range(len(shape)))]
+def default_axis(shape: Sequence[int], preferred: int | None = None) -> int:
+    """Returns the axis to vectorize along: the preferred one or else the last, passing over any that is short."""
+    axes = [*([] if preferred is None else [preferred]), *reversed(range(len(shape)))]
     return next((axis for axis in axes if shape[axis] >= SHORT), max(axes, key=lambda axis: shape[axis]))
 
 
@@ -29,7 +29,7 @@ class Layouts:
                 self._axes.update(dict.fromkeys(op.results, self._guess(op)))
 
     def axis(self, value: Value) -> int | None:
-        """None if any axis will do, or none is right for everything that the tensor reads."""
+        """Returns the tensor's cheapest axis, or None if any will do or none suits everything that it reads."""
         return self._axes.get(value)
 
     def common_axis(self, values: Iterable[Value]) -> int | None:
@@ -38,7 +38,7 @@ class Layouts:
     def _guess(self, op: Operation) -> int | None:
         shape = types.shape(op.results[0].type)
         if op.name == "bufferization.to_tensor":
-            return views.unit_axis(op.operands[0])
+            return views.unit_axis(operand(op, "buffer"))
         if op.name == "ptr.gather":
             return ptr.unit_axis(op)
         if op.name in _ROW_MAJOR:

@@ -1,4 +1,4 @@
-"""Loop nests that compute tensors an element at a time. This is where fusion happens."""
+"""Builds the loop nests that compute tensors an element at a time. This is where fusion happens."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -47,7 +47,7 @@ class BlockNest:
 
     @contextmanager
     def each(self, sizes: Sequence[Index], axis: int, at_most: int | None = None) -> Iterator[list[Value]]:
-        """A loop over every index."""
+        """Loops over every index, with `axis` innermost, and gives the indices."""
         with self.rows(sizes, axis) as complete, each_lane(self.b, sizes[axis], at_most) as lane:
             yield complete(lane)
 
@@ -81,7 +81,7 @@ class BlockNest:
         return result
 
     def _transposed(self, value: Value, at: Indices) -> Value | None:
-        """A copy that is contiguous along the vectors, if the tensor itself is cheap only along another axis."""
+        """Returns a copy that is contiguous along the vector axis, or None unless the tensor lies along another."""
         shape = types.shape(value.type)
         if self._lane not in at or types.DYNAMIC in shape:
             return None
@@ -108,7 +108,7 @@ def _crosses(buffers: Buffers, value: Value, axis: int) -> bool:
 
 
 def write(b: Builder, buffers: Buffers, value: Value, destination: Value) -> None:
-    """Compute a tensor into a memref, which may be smaller."""
+    """Computes a tensor into a memref, which may be smaller."""
     if producer(value, "tensor.empty") and not buffers.of(value):
         return
     shape, sizes = types.shape(value.type), views.sizes(destination)
@@ -142,7 +142,7 @@ def write_slice(b: Builder, buffers: Buffers, value: Value, destination: Value, 
 
 
 def _permuted(value: Value) -> tuple[Value, list[int]] | None:
-    """If the tensor is a transpose: its source, and the axis that each of the source's has become."""
+    """Returns the source of a transpose and the axis that each of its axes becomes, or None for any other tensor."""
     op = producer(value, "linalg.generic")
     if op is None or len(inputs := linalg.inputs(op)) != 1 or terminator(body(op)).operands[0] is not body(op).args[0]:
         return None
@@ -152,7 +152,7 @@ def _permuted(value: Value) -> tuple[Value, list[int]] | None:
 
 
 def _as_memref(b: Builder, buffers: Buffers, value: Value) -> Value | None:
-    """The tensor as a view, if it is in a buffer already or is a transpose of one."""
+    """Returns the tensor as a view, or None unless it is in a buffer already or is a transpose of one."""
     if buffers.of(value) or not (permuted := _permuted(value)):
         return buffers.of(value)
     source, loops = permuted
@@ -163,20 +163,20 @@ def _as_memref(b: Builder, buffers: Buffers, value: Value) -> Value | None:
 
 
 def _copy_from_memory(b: Builder, buffers: Buffers, value: Value, destination: Value, axis: int) -> bool:
-    """If a tensor is a load, or a transpose of one, copy it straight from where it lies."""
+    """Copies a load, or a transpose of one, straight from memory. Returns false for any other tensor."""
     shape, order = types.shape(value.type), list(range(len(types.shape(value.type))))
     while not buffers.of(value) and (permuted := _permuted(value)):
         value, order = permuted[0], [permuted[1].index(each) for each in order]
     pad = producer(value, "tensor.pad")
-    load = producer(pad.operands[0] if pad else value, "bufferization.to_tensor")
+    load = producer(operand(pad, "source") if pad else value, "bufferization.to_tensor")
     if buffers.of(value) or load is None:
         return False
-    part = producer(load.operands[0], "memref.subview")
-    whole = producer(part.operands[0] if part else load.operands[0], "memref.reinterpret_cast")
+    part = producer(operand(load, "buffer"), "memref.subview")
+    whole = producer(operand(part, "source") if part else operand(load, "buffer"), "memref.reinterpret_cast")
     if whole is None or (part and any(mixed(part, "offsets"))):
         return False
-    strides, live, sizes = mixed(whole, "strides"), views.sizes(load.operands[0]), views.sizes(destination)
-    source = b.view(whole.operands[0], mixed(whole, "offsets")[0], shape, [strides[each] for each in order])
+    strides, live, sizes = mixed(whole, "strides"), views.sizes(operand(load, "buffer")), views.sizes(destination)
+    source = b.view(operand(whole, "source"), mixed(whole, "offsets")[0], shape, [strides[each] for each in order])
     common = [simplest(b.min(live[each], size)) for each, size in zip(order, sizes)]
     if pad and common != list(sizes):
         with b.when(b.negate(b.all(*(b.compare("eq", x, y) for x, y in zip(common, sizes))))):
@@ -184,7 +184,9 @@ def _copy_from_memory(b: Builder, buffers: Buffers, value: Value, destination: V
             with nest.each(sizes, axis, shape[axis]) as at:
                 nest.b.store(nest.b.inline(body(pad), at)[0], destination, at)
     outer = producer(destination, "memref.subview")
-    b.op("memref.copy", [b.corner(source, common), b.corner(outer.operands[0] if outer else destination, common)])
+    b.op(
+        "memref.copy", [b.corner(source, common), b.corner(operand(outer, "source") if outer else destination, common)]
+    )
     return True
 
 
@@ -212,7 +214,7 @@ def _generic(nest: BlockNest, op: Operation, at: Indices) -> Value:
 
 def _pad(nest: BlockNest, op: Operation, at: Indices) -> Value:
     assert not any(mixed(op, "low"))
-    source, b = op.operands[0], nest.b
+    source, b = operand(op, "source"), nest.b
     live = zip(at, views.sizes(source), types.shape(op.results[0].type))
     inside = b.all(*(nest.is_below(index, size) for index, size, whole in live if size != whole))
     return nest.guarded(inside, lambda: nest.element(source, at), b.inline(body(op), at)[0])
@@ -226,8 +228,8 @@ def _slice(nest: BlockNest, op: Operation, at: Indices) -> Value:
 _ELEMENT_RULES: dict[str, Callable[[BlockNest, Operation, Indices], Value]] = {
     "arith.constant": _constant,
     "ub.poison": _constant,
-    "tensor.splat": lambda nest, op, at: op.operands[0],
-    "bufferization.to_tensor": lambda nest, op, at: nest.b.load(op.operands[0], at),
+    "tensor.splat": lambda nest, op, at: operand(op, "value"),
+    "bufferization.to_tensor": lambda nest, op, at: nest.b.load(operand(op, "buffer"), at),
     "linalg.generic": _generic,
     "tensor.pad": _pad,
     "tensor.extract_slice": _slice,

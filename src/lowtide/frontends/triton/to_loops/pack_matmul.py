@@ -52,7 +52,7 @@ def pack(b: Builder, op: Operation, state: tuple[Target, Layouts]) -> Outcome:
 
 
 def _instruction(target: Target, left: Type, right: Type, total: Type) -> str | None:
-    """The element type, if the CPU has a dot instruction for it."""
+    """Returns the name of the operands' element type, or None if the CPU has no dot instruction for it."""
     elements = [types.element(each) for each in (left, right, total)]
     if target.has_bf16_dot and elements == [types.bf16, types.bf16, types.f32]:
         return "bf16"

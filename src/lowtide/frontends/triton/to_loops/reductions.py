@@ -1,4 +1,4 @@
-"""Loops for reductions, scans and histograms.
+"""Builds the loops for reductions, scans and histograms.
 
 Along the axis of the vectors they become `simd.reduce` and `simd.scan`. Across it, each row is combined
 into the result an element at a time, so that memory is still read in order.
@@ -17,11 +17,11 @@ from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.loops import each_lane
 
 ROWS_AT_ONCE = 4
-"""Rows that are combined in registers, to save loading and storing the result for each."""
+"""This many rows are combined in registers, to save loading and storing the result for each."""
 
 
 def reduce(b: Builder, buffers: Buffers, op: Operation) -> Sequence[Value]:
-    """Gives a buffer for each result, or the scalars themselves."""
+    """Builds the loops of a reduction, and returns a buffer for each result, or the results if they are scalars."""
     shape, axis, lanes, nest = (
         types.shape(op.operands[0].type),
         prop(op, "axis"),

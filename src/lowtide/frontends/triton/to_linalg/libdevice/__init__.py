@@ -1,4 +1,4 @@
-"""NVIDIA's libdevice, which Triton kernels call by symbol, as `arith` and `math` ops that fuse like any others."""
+"""Expands calls to NVIDIA's libdevice into `arith` and `math` ops, which fuse like any others."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""libdevice's functions on integers and bits."""
+"""Implements libdevice's functions on integers and bits."""
 
 from collections.abc import Callable
 from functools import partial, reduce

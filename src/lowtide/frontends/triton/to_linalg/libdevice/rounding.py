@@ -1,4 +1,4 @@
-"""libdevice's functions with a rounding mode: `_rn` to nearest, `_rz` toward zero, `_rd` down and `_ru` up.
+"""Implements libdevice's rounding modes: `_rn` to nearest, `_rz` toward zero, `_rd` down and `_ru` up.
 
 The CPU stays in its default mode. A result is rounded to nearest, the sign of its error is found
 exactly, and it is then moved to its neighbour if it fell on the wrong side. f32 goes through f64.
@@ -17,11 +17,11 @@ TINY, SCALE = 2.0**-800, 2.0**200
 """Below TINY an error term could underflow, so it is computed at a larger scale."""
 
 Rounded = tuple[Term, Term]
-"""The nearest f64, and a number with the sign of the exact result minus that."""
+"""A rounded result is the nearest f64, and a number with the sign of the exact result minus that f64."""
 
 
 def _exact(name: str, x: Term, y: Term) -> Term:
-    """An op that must not be fused with its neighbours."""
+    """Builds an op that must not be fused with its neighbours."""
     return Term(x.b, x.b.apply(name, x.value, y.value, fastmath=("none",)))
 
 
@@ -52,7 +52,7 @@ def _root(x: Term) -> Rounded:
 
 
 def _fused(x: Term, y: Term, z: Term) -> Rounded:
-    """After Boldo and Muller. Exact unless the product by itself overflows or underflows."""
+    """Computes an fma by Boldo and Muller's method, which is exact unless the product overflows or underflows."""
     result, high = x.apply("math.fma", y, z), _exact("arith.mulf", x, y)
     small, smallest = _sum(z, x.apply("math.fma", y, -high))
     large, middle = _sum(high, small)
