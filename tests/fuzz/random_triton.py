@@ -1,10 +1,14 @@
 """Random kernels full of awkward addresses, masks, loops, overlap and types, against the same text run by NumPy."""
 
 import random
+from contextlib import nullcontext
+from unittest.mock import patch
 
 import ml_dtypes
 import numpy as np
 from support import jit_source, launch
+
+from lowtide.frontends.triton.addresses import triton_to_structured
 
 SIZE = 4096
 STORED = [np.int32] * 4 + [
@@ -186,6 +190,12 @@ def divide(x, operator, y):
 
 
 def check(seed, lines):
+    """Two seeds in three get views for every wrapped or indexed block, even where a gather would be faster."""
+    with patch.object(triton_to_structured, "views_pay_off", return_value=True) if seed % 3 else nullcontext():
+        compare(seed, lines)
+
+
+def compare(seed, lines):
     numpy_text = "\n".join(lines).replace("«", "divide(").replace("»", ")").replace(" ¦", ", '").replace("¦ ", "', ")
     scope = {"tl": Language(), "divide": divide}
     exec(numpy_text.replace("¤", ""), scope)

@@ -53,6 +53,19 @@ def test_indexed_rows_are_views_and_only_live_ones_are_read(path):
     assert ("tensor.insert_slice" in stages(compiled)[0]["structured-to-memref"]) == (path != "general")
 
 
+def test_rows_are_scattered_into_a_cache_through_views(path):
+    kernel = jit_source("""
+        def kernel(New, Slots, Cache, live):
+            r, c = tl.arange(0, 16)[:, None], tl.arange(0, 16)[None, :]
+            tl.store(Cache + tl.load(Slots + r) * 16 + c, tl.load(New + r * 16 + c), r < live)
+    """)
+    slots, cache, want = np.random.default_rng(0).permutation(40), np.zeros((40, 16), "f"), np.zeros((40, 16))
+    compiled = launch(kernel, 1, X, slots, cache, 11)
+    want[slots[:11]] = X[: 11 * 16].reshape(11, 16)
+    np.testing.assert_array_equal(cache, want)
+    assert ("tensor.extract_slice" in stages(compiled)[0]["structured-to-memref"]) == (path != "general")
+
+
 @pytest.mark.parametrize("address", ["(start + r) % m * 20 + c", "tl.load(Ids + r) * 20 + c"])
 def test_a_stray_row_is_reported_at_its_first_byte(address, path):
     kernel, out = dotted(address), np.zeros((16, 16), "f")

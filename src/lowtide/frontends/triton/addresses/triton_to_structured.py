@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from lowtide.dialects import control, tt, types
-from lowtide.dialects.core import ModuleOp, Operation, Value, walk
+from lowtide.dialects.core import ModuleOp, Operation, Value, producer, users, walk
 from lowtide.dialects.spec import Index, operand, optional, prop
 from lowtide.frontends.triton.addresses.irregular import IrregularAxes, Split, Wraparound
 from lowtide.frontends.triton.addresses.masks import Limit, MaskBox, Masks
@@ -52,11 +52,26 @@ class _Analyses:
         has_rows = sum(size > 1 for size in types.shape(pointer.type)) > 1
         if self.exporting:
             return split if has_rows or self.irregular.wraparound(split) else None
-        return split if has_rows and _gains_from_views(op, split) else None
+        return split if has_rows and views_pay_off(op, split, self.irregular.wraparound(split)) else None
 
 
-def _gains_from_views(op: Operation, split: Split) -> bool:
-    return True
+def views_pay_off(access: Operation, split: Split, wrap: Wraparound | None) -> bool:
+    """Returns whether an access with an irregular axis takes no more instructions through views than as a gather.
+
+    The vectorizer already cuts a gather into contiguous runs, and a gather fuses with the ops around it, whereas
+    views are copied to a buffer. So they suit only a block that would be copied unchanged anyway.
+    """
+    strides, axis = [stride.number for stride in split.affine.strides], split.terms[0].axis
+    strides[axis] = (wrap.step * wrap.scale).number if wrap else None
+    if access.name == "tt.store":
+        load = producer(operand(access, "value"), "tts.load")
+        source = producer(operand(load, "ptr"), "tts.make_tptr") if load else None
+        copies_rows = source is not None and prop(source, "static_strides")[-1] == 1
+        return copies_rows and wrap is None and strides[-1] == 1
+    block = access.results[0]
+    only_feeds_dots = all(user.name == "tt.dot" and operand(user, "c") is not block for user in users(block))
+    is_contiguous = 1 in strides if wrap else strides[-1] == 1
+    return only_feeds_dots and is_contiguous and types.same(types.element(block.type), types.f32)
 
 
 rules = Rules[_Analyses]()
