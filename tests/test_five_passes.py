@@ -39,21 +39,21 @@ def changes(monkeypatch, fresh_caches):
     return listener
 
 
-def test_structured_to_memref_gives_a_matmul_pairs_of_views(changes):
+def test_structured_to_memref_gives_a_linear_layer_a_pair_of_views(changes):
     kernel = jit_source("""
         def kernel(A, B, C, m, n):
             rows, columns = tl.program_id(0) * 32 + tl.arange(0, 32), tl.program_id(1) * 32 + tl.arange(0, 32)
             k = tl.arange(0, 16)
             a = tl.load(A + (rows % m)[:, None] * 16 + k[None, :])
-            b = tl.load(B + k[:, None] * n + (columns % n)[None, :])
+            b = tl.load(B + k[:, None] + (columns % n)[None, :] * 16)
             inside = (rows[:, None] < m) & (columns[None, :] < n)
             tl.store(C + rows[:, None] * n + columns[None, :], tl.dot(a, b), mask=inside)
     """)
-    a, b, c = integers(-3, 4, 50, 16, dtype="f"), integers(-3, 4, 16, 41, dtype="f"), np.zeros((50, 41), "f")
+    a, b, c = integers(-3, 4, 50, 16, dtype="f"), integers(-3, 4, 41, 16, dtype="f"), np.zeros((50, 41), "f")
     launch(kernel, (2, 2), a, b, c, 50, 41)
-    np.testing.assert_array_equal(c, a @ b)
+    np.testing.assert_array_equal(c, a @ b.T)
     assert changes.replaced("structured-to-memref", "tts.make_tptr", "memref.reinterpret_cast")
-    assert changes.after["structured-to-memref"].count("tensor.insert_slice") == 4
+    assert changes.after["structured-to-memref"].count("tensor.insert_slice") == 2
 
 
 def test_tensor_ops_to_flow_takes_the_reshape_of_a_dynamic_batch(changes):

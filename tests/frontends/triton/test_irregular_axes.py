@@ -6,11 +6,18 @@ from support import integers, jit_source, launch, line_of, stages
 from tools import after
 
 import lowtide
+from lowtide.frontends.triton.addresses import triton_to_structured
 
 X = np.arange(4096, dtype=np.float32)
 ROWS, COLUMNS = np.ogrid[:16, :16]
 WRAPS = [(0, 99), (90, 99), (0, 8), (3, 9), (3, 5), (-4, 9), (5, -9), (5, 0), (2, 1)]
 """Starts and moduli: no wrap, one, exactly one, several, negative numbers and a remainder by zero."""
+
+
+@pytest.fixture
+def views(monkeypatch):
+    """Takes views even where a gather would be faster."""
+    monkeypatch.setattr(triton_to_structured, "views_pay_off", lambda *_: True)
 
 
 def dotted(address, mask="None"):
@@ -36,7 +43,7 @@ def remainder(x, m):
         ("r + (start + 2 * c) % m * 20", lambda start, m: ROWS + remainder(start + 2 * COLUMNS, m) * 20),
     ],
 )
-def test_any_number_of_wraps(address, want, path):
+def test_any_number_of_wraps(address, want, path, views):
     kernel, out = dotted(address, "(r < live) & (c < live + 2)"), np.zeros((16, 16), "f")
     for start, m in WRAPS:
         for live in (0, 11, 16):
@@ -45,7 +52,7 @@ def test_any_number_of_wraps(address, want, path):
             np.testing.assert_array_equal(out, np.where(inside, 2000 + want(start, m), -1), f"{start=} {m=} {live=}")
 
 
-def test_indexed_rows_are_views_and_only_live_ones_are_read(path):
+def test_indexed_rows_are_views_and_only_live_ones_are_read(path, views):
     kernel, out = dotted("tl.load(Ids + r) * 20 + c", "r < live"), np.zeros((16, 16), "f")
     ids = np.append(integers(-99, 99, 11), [10**7] * 5).astype(np.int32)
     compiled = launch(kernel, 1, X, ids, out, 0, 0, 11)
@@ -67,11 +74,19 @@ def test_rows_are_scattered_into_a_cache_through_views(path):
 
 
 @pytest.mark.parametrize("address", ["(start + r) % m * 20 + c", "tl.load(Ids + r) * 20 + c"])
-def test_a_stray_row_is_reported_at_its_first_byte(address, path):
+def test_a_stray_row_is_reported_at_its_first_byte(address, path, views):
     kernel, out = dotted(address), np.zeros((16, 16), "f")
     with pytest.raises(lowtide.Error, match=rf"out-of-bounds load .* byte {4 * (2000 + 200 * 20)} of") as raised:
         launch(kernel, 1, X, np.full(16, 200, np.int32), out, 200, 205, 0)
     assert line_of(kernel, "x = tl.load") in str(raised.value) and not out.any()
+
+
+@pytest.mark.parametrize("stray", [-101, 104])
+def test_a_row_that_is_partly_outside_is_reported(stray, path, views):
+    kernel, ids = dotted("tl.load(Ids + r) * 20 + c + 8"), np.zeros(16, np.int32)
+    ids[7] = stray
+    with pytest.raises(lowtide.Error, match=r"out-of-bounds load .* of 'X'"):
+        launch(kernel, 1, X, ids, np.zeros((16, 16), "f"), 0, 0, 0)
 
 
 def test_the_exported_module_runs_with_its_tensors_and_memrefs():

@@ -56,10 +56,11 @@ class _Analyses:
 
 
 def views_pay_off(access: Operation, split: Split, wrap: Wraparound | None) -> bool:
-    """Returns whether an access with an irregular axis takes no more instructions through views than as a gather.
+    """Returns whether an access with an irregular axis takes fewer instructions through views than as a gather.
 
     The vectorizer already cuts a gather into contiguous runs, and a gather fuses with the ops around it, whereas
-    views are copied to a buffer. So they suit only a block that would be copied unchanged anyway.
+    views are copied to a buffer. So views win in two cases: rows that are copied from memory to indexed places, and
+    a wrapped operand of a dot that must be transposed, which can then be done straight from memory.
     """
     strides, axis = [stride.number for stride in split.affine.strides], split.terms[0].axis
     strides[axis] = (wrap.step * wrap.scale).number if wrap else None
@@ -70,8 +71,8 @@ def views_pay_off(access: Operation, split: Split, wrap: Wraparound | None) -> b
         return copies_rows and wrap is None and strides[-1] == 1
     block = access.results[0]
     only_feeds_dots = all(user.name == "tt.dot" and operand(user, "c") is not block for user in users(block))
-    is_contiguous = 1 in strides if wrap else strides[-1] == 1
-    return only_feeds_dots and is_contiguous and types.same(types.element(block.type), types.f32)
+    is_transposed = wrap is not None and 1 in strides[:-1] and strides[-1] != 1
+    return only_feeds_dots and is_transposed and types.same(types.element(block.type), types.f32)
 
 
 rules = Rules[_Analyses]()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lowtide.codegen.memory import views
 from lowtide.codegen.memory.allocations import allocation, static_strides
-from lowtide.dialects import control, ptr, simd, types
+from lowtide.dialects import control, ptr, types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.control import Channel
 from lowtide.dialects.core import Block, ModuleOp, Operation, Value, blocks, body, producer, replace, users, walk
@@ -33,10 +33,6 @@ def bufferize(module: ModuleOp, context: Context) -> None:
 
 def _has_tensors(op: Operation) -> bool:
     return any(types.is_tensor(value.type) for value in (*op.operands, *op.results))
-
-
-def _counts_from_zero(op: Operation) -> bool:
-    return op.name == "scf.for" and constant(operand(op, "lower")) == 0 and constant(operand(op, "step")) == 1
 
 
 def _tensor_channels(op: Operation) -> list[Channel]:
@@ -168,8 +164,6 @@ class _Bufferizer:
         part = b.slice("memref.subview", whole, type, offsets, sizes, strides)
         write_slice(b, self.buffers, operand(op, "source"), part, types.shape(result.type))
         self.define(op, [whole])
-        if (loop := op.parent_op()) and _counts_from_zero(loop) and body(loop).args[0] in offsets:
-            simd.mark_rows(loop)  # Later rows can then be prefetched.
 
     def fresh_rows(self, b: Builder, value: Value) -> Value:
         return allocate(b, value.type, len(types.shape(value.type)) - 1)
