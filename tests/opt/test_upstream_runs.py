@@ -15,6 +15,8 @@ UPSTREAM = Path(__file__).parents[3] / "shared/upstream/triton-shared"
 SIZE = 1 << 18
 LEAST = {"make_tensor_ptr_ordering_error": 128}
 """The smallest integer argument. With a smaller stride, this case's rows would overwrite each other in no set order."""
+UNSPECIFIED = {"use_mid_chain": 2}
+"""This argument is not compared, since one store writes different values to the same address in it."""
 NO_KERNELS = ("call_empty_args", "wraparound_stacked_load", "unsupported_extern_elementwise")
 """The first two return values, which no launch can, and the last calls a function that does not exist."""
 
@@ -23,7 +25,7 @@ def cases():
     for path in sorted(UPSTREAM.glob("*/*.mlir")):
         for number, piece in enumerate(path.read_text().split("// -----")):
             if "tt.func" in piece and path.stem not in NO_KERNELS:
-                yield pytest.param(piece, LEAST.get(path.stem, 3), id=f"{path.stem}-{number}")
+                yield pytest.param(piece, path.stem, id=f"{path.stem}-{number}")
 
 
 def arguments(function, least):
@@ -37,13 +39,15 @@ def arguments(function, least):
     return found
 
 
-@pytest.mark.parametrize(("source", "least"), list(cases()))
-def test_case_computes_the_same_after_the_pass(source, least):
+@pytest.mark.parametrize(("source", "case"), list(cases()))
+def test_case_computes_the_same_after_the_pass(source, case):
+    least = LEAST.get(case, 3)
     functions = control.public_functions(opt.parse(source))
     before, lowered = lowtide.compile(source), lowtide.compile(after("triton-to-linalg-experimental", source))
     for name, function in functions.items():
         want, got = arguments(function, least), arguments(function, least)
         before[name][1](*want)  # With arbitrary strides, several programs would race.
         lowered[name](*got, 1, 1, 1, 0, 0, 0)
-        for x, y in zip(got, want):
-            np.testing.assert_allclose(np.asarray(x, float), np.asarray(y, float), rtol=1e-5, atol=1e-6)
+        for n, (x, y) in enumerate(zip(got, want)):
+            if n != UNSPECIFIED.get(case):
+                np.testing.assert_allclose(np.asarray(x, float), np.asarray(y, float), rtol=1e-5, atol=1e-6)
