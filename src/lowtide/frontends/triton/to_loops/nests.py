@@ -1,4 +1,4 @@
-"""Loop nests that compute tensors an element at a time. This is where fusion happens."""
+"""Builds the loop nests that compute tensors an element at a time. This is where fusion happens."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,10 +8,11 @@ from lowtide.codegen.memory import views
 from lowtide.dialects import linalg, simd, types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Block, Operation, Value, body, producer, terminator, work
-from lowtide.dialects.spec import Index, mixed, prop
+from lowtide.dialects.spec import Index, mixed, operand, prop
 from lowtide.frontends.triton.to_loops.buffers import Buffers, allocate
 from lowtide.frontends.triton.to_loops.layouts import default_axis
 from lowtide.rewrite.builder import Builder, simplest
+from lowtide.rewrite.elements import scalar_op
 from lowtide.rewrite.loops import each_lane
 
 Indices = Sequence[Value]
@@ -46,7 +47,7 @@ class BlockNest:
 
     @contextmanager
     def each(self, sizes: Sequence[Index], axis: int, at_most: int | None = None) -> Iterator[list[Value]]:
-        """A loop over every index."""
+        """Loops over every index, with `axis` innermost, and gives the indices."""
         with self.rows(sizes, axis) as complete, each_lane(self.b, sizes[axis], at_most) as lane:
             yield complete(lane)
 
@@ -68,7 +69,7 @@ class BlockNest:
             return self.elementwise(op, at)[op.results.index(value)]
 
     def elementwise(self, op: Operation, at: Indices) -> Sequence[Value]:
-        return scalar_op(self.b, op, [self.element(operand, at) for operand in op.operands])
+        return scalar_op(self.b, op, [self.element(each, at) for each in op.operands])
 
     def is_below(self, index: Value, size: Index) -> Value:
         return self.b.constant(1, types.i1) if self._ends.get(index) == size else self.b.compare("slt", index, size)
@@ -80,7 +81,7 @@ class BlockNest:
         return result
 
     def _transposed(self, value: Value, at: Indices) -> Value | None:
-        """A copy that is contiguous along the vectors, if the tensor itself is cheap only along another axis."""
+        """Returns a copy that is contiguous along the vector axis, or None unless the tensor lies along another."""
         shape = types.shape(value.type)
         if self._lane not in at or types.DYNAMIC in shape:
             return None
@@ -91,20 +92,6 @@ class BlockNest:
             self._staged[value, axis] = allocate(self._outside, value.type, axis)
             write(self._outside, self._buffers, value, self._staged[value, axis])
         return self._staged[value, axis]
-
-
-def scalar_op(b: Builder, op: Operation, operands: Sequence[Value]) -> Sequence[Value]:
-    """What an elementwise op, gather or scatter does to one element."""
-    if op.name == "ptr.gather":
-        pointer, mask, other = operands
-        volatile = prop(op, "volatile_")
-        return b.branch(mask, lambda: [b.value("ptr.load", [pointer], other.type, volatile_=volatile)], lambda: [other])
-    if op.name == "ptr.scatter":
-        value, pointer, mask = operands
-        with b.when(mask):
-            b.op("ptr.store", [value, pointer])
-        return []
-    return b.remake(op, operands, [types.element(type) for type in op.result_types])
 
 
 def own_axis(buffers: Buffers, value: Value) -> int | None:
@@ -121,7 +108,9 @@ def _crosses(buffers: Buffers, value: Value, axis: int) -> bool:
 
 
 def write(b: Builder, buffers: Buffers, value: Value, destination: Value) -> None:
-    """Compute a tensor into a memref, which may be smaller."""
+    """Computes a tensor into a memref, which may be smaller."""
+    if producer(value, "tensor.empty") and not buffers.of(value):
+        return
     shape, sizes = types.shape(value.type), views.sizes(destination)
     axis = default_axis(shape, views.unit_axis(destination))
     if _crosses(buffers, value, axis):
@@ -138,8 +127,22 @@ def write(b: Builder, buffers: Buffers, value: Value, destination: Value) -> Non
         nest.b.store(nest.element(value, at), destination, at)
 
 
+def write_slice(b: Builder, buffers: Buffers, value: Value, destination: Value, block: types.Shape) -> None:
+    """Computes a slice of a block into a memref of the same sizes, which may be dynamic."""
+    sizes = views.sizes(destination)
+    bounds = [size if isinstance(size, int) else whole for size, whole in zip(sizes, block)]
+    axis = default_axis(bounds, views.unit_axis(destination))
+    load = None if buffers.of(value) else producer(value, "bufferization.to_tensor")
+    if load and views.unit_axis(source := operand(load, "buffer")) not in (None, axis):
+        b.op("memref.copy", [source, destination])
+        return
+    nest = BlockNest(b, buffers)
+    with nest.each(sizes, axis, bounds[axis]) as at:
+        nest.b.store(nest.element(value, at), destination, at)
+
+
 def _permuted(value: Value) -> tuple[Value, list[int]] | None:
-    """If the tensor is a transpose: its source, and the axis that each of the source's has become."""
+    """Returns the source of a transpose and the axis that each of its axes becomes, or None for any other tensor."""
     op = producer(value, "linalg.generic")
     if op is None or len(inputs := linalg.inputs(op)) != 1 or terminator(body(op)).operands[0] is not body(op).args[0]:
         return None
@@ -149,7 +152,7 @@ def _permuted(value: Value) -> tuple[Value, list[int]] | None:
 
 
 def _as_memref(b: Builder, buffers: Buffers, value: Value) -> Value | None:
-    """The tensor as a view, if it is in a buffer already or is a transpose of one."""
+    """Returns the tensor as a view, or None unless it is in a buffer already or is a transpose of one."""
     if buffers.of(value) or not (permuted := _permuted(value)):
         return buffers.of(value)
     source, loops = permuted
@@ -160,20 +163,20 @@ def _as_memref(b: Builder, buffers: Buffers, value: Value) -> Value | None:
 
 
 def _copy_from_memory(b: Builder, buffers: Buffers, value: Value, destination: Value, axis: int) -> bool:
-    """If a tensor is a load, or a transpose of one, copy it straight from where it lies."""
+    """Copies a load, or a transpose of one, straight from memory. Returns false for any other tensor."""
     shape, order = types.shape(value.type), list(range(len(types.shape(value.type))))
     while not buffers.of(value) and (permuted := _permuted(value)):
         value, order = permuted[0], [permuted[1].index(each) for each in order]
     pad = producer(value, "tensor.pad")
-    load = producer(pad.operands[0] if pad else value, "bufferization.to_tensor")
+    load = producer(operand(pad, "source") if pad else value, "bufferization.to_tensor")
     if buffers.of(value) or load is None:
         return False
-    part = producer(load.operands[0], "memref.subview")
-    whole = producer(part.operands[0] if part else load.operands[0], "memref.reinterpret_cast")
+    part = producer(operand(load, "buffer"), "memref.subview")
+    whole = producer(operand(part, "source") if part else operand(load, "buffer"), "memref.reinterpret_cast")
     if whole is None or (part and any(mixed(part, "offsets"))):
         return False
-    strides, live, sizes = mixed(whole, "strides"), views.sizes(load.operands[0]), views.sizes(destination)
-    source = b.view(whole.operands[0], mixed(whole, "offsets")[0], shape, [strides[each] for each in order])
+    strides, live, sizes = mixed(whole, "strides"), views.sizes(operand(load, "buffer")), views.sizes(destination)
+    source = b.view(operand(whole, "source"), mixed(whole, "offsets")[0], shape, [strides[each] for each in order])
     common = [simplest(b.min(live[each], size)) for each, size in zip(order, sizes)]
     if pad and common != list(sizes):
         with b.when(b.negate(b.all(*(b.compare("eq", x, y) for x, y in zip(common, sizes))))):
@@ -181,7 +184,9 @@ def _copy_from_memory(b: Builder, buffers: Buffers, value: Value, destination: V
             with nest.each(sizes, axis, shape[axis]) as at:
                 nest.b.store(nest.b.inline(body(pad), at)[0], destination, at)
     outer = producer(destination, "memref.subview")
-    b.op("memref.copy", [b.corner(source, common), b.corner(outer.operands[0] if outer else destination, common)])
+    b.op(
+        "memref.copy", [b.corner(source, common), b.corner(operand(outer, "source") if outer else destination, common)]
+    )
     return True
 
 
@@ -199,7 +204,7 @@ def _generic(nest: BlockNest, op: Operation, at: Indices) -> Value:
         if inner.name == "linalg.index":
             mapping[inner.results[0]] = at[prop(inner, "dim")]
         elif inner.name == "tensor.extract":
-            source, *indices = (mapping.get(operand, operand) for operand in inner.operands)
+            source, *indices = (mapping.get(each, each) for each in inner.operands)
             mapping[inner.results[0]] = nest.element(source, indices)
         else:
             b.clone(inner, mapping)
@@ -209,17 +214,23 @@ def _generic(nest: BlockNest, op: Operation, at: Indices) -> Value:
 
 def _pad(nest: BlockNest, op: Operation, at: Indices) -> Value:
     assert not any(mixed(op, "low"))
-    source, b = op.operands[0], nest.b
+    source, b = operand(op, "source"), nest.b
     live = zip(at, views.sizes(source), types.shape(op.results[0].type))
     inside = b.all(*(nest.is_below(index, size) for index, size, whole in live if size != whole))
     return nest.guarded(inside, lambda: nest.element(source, at), b.inline(body(op), at)[0])
 
 
+def _slice(nest: BlockNest, op: Operation, at: Indices) -> Value:
+    moves = zip(at, mixed(op, "offsets"), mixed(op, "strides"), strict=True)
+    return nest.element(operand(op, "source"), [nest.b.add(nest.b.mul(i, step), first) for i, first, step in moves])
+
+
 _ELEMENT_RULES: dict[str, Callable[[BlockNest, Operation, Indices], Value]] = {
     "arith.constant": _constant,
     "ub.poison": _constant,
-    "tensor.splat": lambda nest, op, at: op.operands[0],
-    "bufferization.to_tensor": lambda nest, op, at: nest.b.load(op.operands[0], at),
+    "tensor.splat": lambda nest, op, at: operand(op, "value"),
+    "bufferization.to_tensor": lambda nest, op, at: nest.b.load(operand(op, "buffer"), at),
     "linalg.generic": _generic,
     "tensor.pad": _pad,
+    "tensor.extract_slice": _slice,
 }
