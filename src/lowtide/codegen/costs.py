@@ -8,9 +8,9 @@ from lowtide.dialects.arith import DIVISIONS, constant_int
 from lowtide.dialects.core import Block, Operation, blocks
 from lowtide.dialects.spec import SPECS, is_terminator, operand, prop
 
-DEAR = 8
+EXPENSIVE = 8
 """The cost from which it pays to store a result rather than compute it twice."""
-SHORT = 4
+MIN_VECTOR_AXIS = 4
 """The shortest axis that is worth vectorizing. Along a shorter one, most lanes would be idle."""
 UNBOUNDED = 1 << 40
 TYPICAL_SIDE = 128
@@ -32,12 +32,12 @@ class _Cost(NamedTuple):
 
 
 _COSTS = {
-    **{name: _Cost(2 * DEAR) for name in SPECS if name.startswith("math.")},
-    **dict.fromkeys(math.TRANSCENDENTAL, _Cost(2 * DEAR, CALL)),
+    **{name: _Cost(2 * EXPENSIVE) for name in SPECS if name.startswith("math.")},
+    **dict.fromkeys(math.TRANSCENDENTAL, _Cost(2 * EXPENSIVE, CALL)),
     **dict.fromkeys(_CHEAP_MATH, _Cost(1)),
-    "math.sqrt": _Cost(2 * DEAR, DEAR),
+    "math.sqrt": _Cost(2 * EXPENSIVE, EXPENSIVE),
     **dict.fromkeys(_FREE, _Cost(0)),
-    **{f"arith.{name}": _Cost(DEAR, DEAR) for name in (*DIVISIONS, "divf")},
+    **{f"arith.{name}": _Cost(EXPENSIVE, EXPENSIVE) for name in (*DIVISIONS, "divf")},
     **dict.fromkeys(("arith.remf", "rt.atomic_rmw", "rt.atomic_cas"), _Cost(100)),
     "rt.libm": _Cost(100, CALL),
     "llvm.call": _Cost(1, CALL),
@@ -50,7 +50,7 @@ _PLAIN = _Cost(1)
 def cost(op: Operation) -> int:
     """Returns the cost of computing one element of an op, without its regions."""
     if op.name == "ptr.gather":
-        return 2 * DEAR if ptr.unit_axis(op) is None else 3
+        return 2 * EXPENSIVE if ptr.unit_axis(op) is None else 3
     return 0 if is_terminator(op) else cost_of(op.name)
 
 

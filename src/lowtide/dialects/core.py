@@ -81,7 +81,7 @@ def blocks(op: Operation) -> list[Block]:
     return [block for region in op.regions for block in region.blocks]
 
 
-def work(block: Block) -> list[Operation]:
+def body_ops(block: Block) -> list[Operation]:
     """Returns the ops of a block without its terminator."""
     return list(block.ops)[:-1]
 
@@ -113,7 +113,7 @@ def ancestors(op: Operation) -> Iterator[Operation]:
         parent = parent.parent_op()
 
 
-def level_with(op: Operation, sibling: Operation) -> Operation:
+def ancestor_beside(op: Operation, sibling: Operation) -> Operation:
     """Returns `op`, or its ancestor, that is in the same block as `sibling`."""
     assert sibling.parent is not None
     found = sibling.parent.find_ancestor_op_in_block(op)

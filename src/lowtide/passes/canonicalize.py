@@ -14,12 +14,12 @@ from lowtide.dialects.core import (
     Value,
     ancestors,
     body,
+    body_ops,
     erase,
     producer,
     replace,
     terminator,
     walk,
-    work,
 )
 from lowtide.dialects.spec import SPECS, Effect, operand, own_effect
 from lowtide.rewrite.builder import Builder, identity_key
@@ -149,7 +149,7 @@ def known_branch(b: Builder, op: Operation, _: None) -> Outcome:
     if not known and op.regions[1].first_block is None:
         return []
     taken = body(op, 0 if known else 1)
-    b.move(*work(taken))
+    b.move(*body_ops(taken))
     return list(terminator(taken).operands)
 
 

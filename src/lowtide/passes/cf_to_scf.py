@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from lowtide.dialects import control, types
-from lowtide.dialects.core import Block, ModuleOp, Operation, Value, blocks, body, position, terminator, walk, work
+from lowtide.dialects.core import Block, ModuleOp, Operation, Value, blocks, body, body_ops, position, terminator, walk
 from lowtide.dialects.spec import operand
 from lowtide.errors import Error, located
 from lowtide.rewrite.builder import Builder
@@ -76,7 +76,7 @@ class _Structurizer:
         """
         for old, new in zip(block.args, arguments, strict=True):
             old.replace_all_uses_with(new)
-        self.b.move(*work(block))
+        self.b.move(*body_ops(block))
         targets = self.targets(block)
         if len(targets) == 1:
             jumps = self.jump(*targets[0])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lowtide.dialects import scf
-from lowtide.dialects.core import ModuleOp, Operation, Value, body, terminator, walk, work
+from lowtide.dialects.core import ModuleOp, Operation, Value, body, body_ops, terminator, walk
 from lowtide.dialects.spec import operand, prop, variadic
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.loops import nest
@@ -22,7 +22,7 @@ def _take(b: Builder, op: Operation, region: int = 0, arguments: Sequence[Value]
     block = body(op, region)
     for old, new in zip(block.args, arguments, strict=True):
         old.replace_all_uses_with(new)
-    b.move(*work(block))
+    b.move(*body_ops(block))
     return [*terminator(block).operands]
 
 

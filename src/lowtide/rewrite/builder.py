@@ -25,8 +25,8 @@ from lowtide.dialects.core import (
     Region,
     Type,
     Value,
+    body_ops,
     erase,
-    work,
 )
 from lowtide.dialects.folds import fold
 from lowtide.dialects.properties import I32_ARRAY
@@ -130,7 +130,7 @@ class Builder:
     def inline(self, block: Block, arguments: Sequence[Value], mapping: Mapping[Value, Value] = {}) -> list[Value]:
         """Copies a block's ops to the insertion point, and returns the values that it yields."""
         mapping = {**mapping, **dict(zip(block.args, arguments, strict=True))}
-        for op in work(block):
+        for op in body_ops(block):
             self.clone(op, mapping)
         assert block.last_op is not None
         return [mapping.get(value, value) for value in block.last_op.operands]

@@ -8,7 +8,7 @@ from lowtide.dialects.spec import Effect, operand, own_effect
 from lowtide.rewrite.builder import Builder
 
 
-def feeders(value: Value) -> Sequence[Value]:
+def incoming_values(value: Value) -> Sequence[Value]:
     """Returns the values that a select or an `scf` op chooses among to give this one."""
     if (select := producer(value, "arith.select")) and operand(select, "condition").type.name != "tensor":
         return tuple(select.operands)[1:]
@@ -18,7 +18,7 @@ def feeders(value: Value) -> Sequence[Value]:
 
 class Shadows:
     def __init__(self, parts: Callable[[Value], Sequence[Value]], kinds: Callable[[Value], Sequence[Type]]) -> None:
-        """Takes `parts`, which splits a value that has no feeders, and `kinds`, which returns the types of a
+        """Takes `parts`, which splits a value that has no incoming_values, and `kinds`, which returns the types of a
         value's parts.
         """
         self._parts, self._kinds = parts, kinds
@@ -28,7 +28,7 @@ class Shadows:
         if value not in self._known:
             if channel := control.channel_of(value):
                 self._carry(channel, value)
-            elif sources := feeders(value):
+            elif sources := incoming_values(value):
                 select = producer(value)
                 assert select is not None
                 b, pairs = Builder.at(select), zip(*map(self.of, sources))

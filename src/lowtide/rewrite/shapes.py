@@ -10,7 +10,7 @@ from lowtide.dialects.spec import SPECS, Index, is_elementwise, mixed, operand_g
 _LISTS = ("sizes", "result_dims")
 
 
-def model(tensor: Value) -> Value | None:
+def same_shape_operand(tensor: Value) -> Value | None:
     """Returns an operand of the tensor's producer that has the same shape, or None."""
     op = producer(tensor)
     if op is None or op.name not in SPECS:
@@ -22,9 +22,9 @@ def model(tensor: Value) -> Value | None:
     return like[number] if like else op.operands[-1] if is_elementwise(op) else None
 
 
-def listed(tensor: Value) -> Sequence[Index] | None:
+def explicit_sizes(tensor: Value) -> Sequence[Index] | None:
     """Returns a tensor's sizes if they are static or are operands of an op that makes its shape, and otherwise None."""
-    while types.DYNAMIC in (shape := types.shape(tensor.type)) and (like := model(tensor)):
+    while types.DYNAMIC in (shape := types.shape(tensor.type)) and (like := same_shape_operand(tensor)):
         tensor = like
     if types.DYNAMIC not in shape:
         return shape
@@ -44,7 +44,7 @@ def listed(tensor: Value) -> Sequence[Index] | None:
 
 def sizes(tensor: Value) -> Sequence[Index]:
     """Returns the sizes of a tensor that an op reads. `tie-shapes` must have run, so that they are all known."""
-    found = listed(tensor)
+    found = explicit_sizes(tensor)
     assert found is not None
     return found
 

@@ -19,9 +19,9 @@ def known_size(b: Builder, tensor: Value, axis: int) -> Index | None:
         return static
     if op := producer(tensor, "tensor.collapse_shape"):
         return product(b, [size_of(b, operand(op, "source"), each) for each in prop(op, "reassociation")[axis]])
-    if listed := shapes.listed(tensor):
+    if listed := shapes.explicit_sizes(tensor):
         return listed[axis]
-    return size_of(b, like, axis) if (like := shapes.model(tensor)) else None
+    return size_of(b, like, axis) if (like := shapes.same_shape_operand(tensor)) else None
 
 
 def size_of(b: Builder, tensor: Value, axis: int) -> Index:

@@ -8,7 +8,7 @@ Buffers whose lifetimes do not meet share a place, which keeps the scratch memor
 from lowtide.codegen.memory.allocations import accesses, buffer_size, static_strides
 from lowtide.codegen.memory.places import Places
 from lowtide.dialects import control, ptr, types
-from lowtide.dialects.core import ModuleOp, level_with, position, replace, walk
+from lowtide.dialects.core import ModuleOp, ancestor_beside, position, replace, walk
 from lowtide.errors import Error, located
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
@@ -20,7 +20,7 @@ def plan_arena(module: ModuleOp, context: Context) -> None:
     for function in control.functions(module):
         places, offsets = Places(function), {}
         for op in walk(function, "memref.alloc"):
-            last = places.last(op, *(level_with(use.operation, op) for use in accesses(op.results[0])))
+            last = places.last(op, *(ancestor_beside(use.operation, op) for use in accesses(op.results[0])))
             offsets[op] = places.take(buffer_size(op.results[0]), op, last)
             if places.size > MAX_SCRATCH:
                 message = f"the blocks that are live here need more than {MAX_SCRATCH >> 20} MiB; use smaller blocks"

@@ -16,7 +16,7 @@ from lowtide.rewrite.addressing import ACCESSES, VIEWS, Layout
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
-from lowtide.rewrite.shadows import Shadows, feeders, sweep
+from lowtide.rewrite.shadows import Shadows, incoming_values, sweep
 
 
 class _Layouts:
@@ -35,7 +35,7 @@ class _Layouts:
                 b, operand(op, "source").type, [operand(op, "byte_shift")]
             )
             return Layout(start, 0, types.row_major(types.shape(memref.type)))
-        if not feeders(memref):
+        if not incoming_values(memref):
             place = position(b.before) if b.before else None
             raise Error(located(place, "a memref in a kernel must be a view of a pointer"))
         self.are_carried = True

@@ -19,12 +19,12 @@ from lowtide.dialects.core import (
     Type,
     Value,
     body,
+    body_ops,
     free_operands,
     position,
     producer,
     terminator,
     walk,
-    work,
 )
 from lowtide.dialects.llvm_types import allocation_size
 from lowtide.dialects.spec import operand, prop, set_prop
@@ -87,7 +87,7 @@ def _add_entry(function: Operation, context: Context) -> None:
 
 @rules.on("rt.parallel")
 def outline(b: Builder, op: Operation, scope: _Scope) -> Outcome:
-    outer = dict.fromkeys(value for inner in work(body(op)) for value in free_operands(inner))
+    outer = dict.fromkeys(value for inner in body_ops(body(op)) for value in free_operands(inner))
     needed = [value for value in outer if not op.is_ancestor(value.owner)]
     known = [each for value in needed if (each := producer(value, "arith.constant", "ub.poison"))]
     captured = [value for value in needed if value.owner not in known]
@@ -104,7 +104,7 @@ def outline(b: Builder, op: Operation, scope: _Scope) -> Outcome:
         task.op("ptr.store", [begin, task.advance(arena, Arena.PROGRAM)])
         with task.loop(begin, end) as loop:
             body(op).args[0].replace_all_uses_with(loop.index)
-            task.move(*work(body(op)))
+            task.move(*body_ops(body(op)))
         for inner in walk(task.block):
             if any(each in mapping for each in inner.operands):
                 inner.operands = [mapping.get(each, each) for each in inner.operands]

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from lowtide.codegen.vectorize.widen import Widener
 from lowtide.dialects import types
 from lowtide.dialects.arith import Number, identity
-from lowtide.dialects.core import Block, Value, terminator, work
+from lowtide.dialects.core import Block, Value, body_ops, terminator
 from lowtide.rewrite.builder import Builder
 
 
 def _identity(block: Block) -> Number | None:
-    ops = work(block)
+    ops = body_ops(block)
     if len(ops) != 1 or set(ops[0].operands) != set(block.args) or terminator(block).operands[0].owner is not ops[0]:
         return None
     return identity(ops[0].name, block.args[0].type)

@@ -20,7 +20,7 @@ from enum import Enum
 
 from lowtide.dialects import types
 from lowtide.dialects.arith import DIVISIONS, constant_int, never_overflows, signed
-from lowtide.dialects.core import Block, Operation, Value, blocks, free_operands, producer, walk, work
+from lowtide.dialects.core import Block, Operation, Value, blocks, body_ops, free_operands, producer, walk
 from lowtide.dialects.spec import Effect, effect, operand, prop
 
 SHORTEST_PERIOD = 8
@@ -81,13 +81,13 @@ class Lanes:
             if form.step is not Unknown.VARYING:
                 self.planned.append(op)
                 return
-            for inner in (inner for block in blocks(op) for inner in work(block)):
+            for inner in (inner for block in blocks(op) for inner in body_ops(block)):
                 visit(inner, True)
 
         self._forms, self.planned = {}, []
         for block in self._blocks:
             self._forms.update(dict.fromkeys(block.args, VARYING) | {block.args[0]: Form(1)})
-            for op in work(block):
+            for op in body_ops(block):
                 visit(op, False)
 
     def _worth_cutting(self) -> set[Operation]:

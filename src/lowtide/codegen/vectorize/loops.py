@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lowtide.codegen.costs import DEAR, cost, total_cost
+from lowtide.codegen.costs import EXPENSIVE, cost, total_cost
 from lowtide.codegen.vectorize.combine import Combiner
 from lowtide.codegen.vectorize.lanes import Lanes, Unknown
 from lowtide.codegen.vectorize.runs import Run
@@ -22,7 +22,7 @@ State = Sequence[Value]
 MAX_STEP = 1 << 41
 """The largest step in bytes: further than any storage reaches, yet so small that a run's span cannot overflow."""
 SHORT_ROW = 256
-STREAMING, LIGHT = 12, 2 * DEAR
+STREAMING, LIGHT = 12, 2 * EXPENSIVE
 """The most that a body may cost, apart from its addresses, to count as streaming and as light."""
 
 _SUPPORTED = ("scf.if", "ptr.store", "arith.constant", "ub.poison", "rt.arena")
@@ -82,7 +82,7 @@ class _Map:
         most = target.registers // 8
         if walk(self.op, "rt.atomic_rmw") or (self.op.name == "simd.map" and self.weight <= STREAMING):
             return 1
-        return most if self.weight <= 6 * DEAR else max(most // 2, 1) if self.weight <= 16 * DEAR else 1
+        return most if self.weight <= 6 * EXPENSIVE else max(most // 2, 1) if self.weight <= 16 * EXPENSIVE else 1
 
     # What differs between maps, reductions and scans.
 

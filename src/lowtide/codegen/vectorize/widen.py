@@ -8,7 +8,7 @@ from lowtide.codegen.vectorize.lanes import Unknown
 from lowtide.codegen.vectorize.runs import Run
 from lowtide.dialects import types
 from lowtide.dialects.arith import constant
-from lowtide.dialects.core import Block, Operation, Value, blocks, terminator, work
+from lowtide.dialects.core import Block, Operation, Value, blocks, body_ops, terminator
 from lowtide.dialects.spec import operand
 from lowtide.rewrite.builder import Builder
 from lowtide.target import CACHE_LINE
@@ -40,7 +40,7 @@ class Widener:
         return self.b.spread(value, types.vector(self.width, types.element(value.type)))
 
     def _block(self, block: Block, mask: Value | None) -> list[Value]:
-        for op in work(block):
+        for op in body_ops(block):
             if op not in self._skipped:
                 with self.b.located(op):
                     self._values.update(zip(op.results, self._op(op, mask)))

@@ -19,12 +19,12 @@ from lowtide.dialects.core import (
     Value,
     blocks,
     body,
+    body_ops,
     position,
     producer,
     terminator,
     users,
     walk,
-    work,
 )
 from lowtide.dialects.spec import Effect, effect, operand, prop, variadic
 from lowtide.frontends.c.model import algebra
@@ -195,7 +195,7 @@ class _Extractor:
         Its values are then dropped, so `values` holds only those in scope.
         """
         known = dict(self.values)
-        for op in work(block):
+        for op in body_ops(block):
             self.visited += 1
             if op.name == "scf.while":
                 self.loop(op, scope)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from lowtide.dialects import linalg, types
-from lowtide.dialects.core import Block, Operation, Type, Value, level_with
+from lowtide.dialects.core import Block, Operation, Type, Value, ancestor_beside
 from lowtide.dialects.iree import DISPATCH
 from lowtide.dialects.spec import Index
 from lowtide.frontends.tensor.dispatch import jobs
@@ -40,7 +40,7 @@ class Outliner:
             w, buffer = Writer(Builder.at(user), _no_loads), tensor.formula.data
             new = reshaped(w.b, self._values[buffer], value.type, _lengths(w, tensor.shape))
             self._constants.update([new] * buffer.is_constant)
-            value.replace_uses_with_if(new, lambda use: level_with(use.operation, user).name not in FUSIBLE)  # noqa: B023
+            value.replace_uses_with_if(new, lambda use: ancestor_beside(use.operation, user).name not in FUSIBLE)  # noqa: B023
 
     def _dispatch(self, group: Group) -> None:
         assert group.before is not None and group.before.parent is not None

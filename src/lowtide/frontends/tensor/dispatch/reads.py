@@ -3,7 +3,7 @@
 from collections import Counter
 
 from lowtide.dialects import linalg, types
-from lowtide.dialects.core import Block, Operation, Value, body, walk, work
+from lowtide.dialects.core import Block, Operation, Value, body, body_ops, walk
 from lowtide.dialects.spec import prop
 
 FUSIBLE = ("linalg.generic", "flow.tensor.reshape")
@@ -17,7 +17,7 @@ def is_view(op: Operation) -> bool:
     """Whether computing an element is no dearer than loading it."""
     if op.name != "linalg.generic" or linalg.IN_BOUNDS in op.attributes:
         return True
-    return "reduction" not in prop(op, "iterator_types") and all(inner.name in _FREE for inner in work(body(op)))
+    return "reduction" not in prop(op, "iterator_types") and all(inner.name in _FREE for inner in body_ops(body(op)))
 
 
 class Reads:

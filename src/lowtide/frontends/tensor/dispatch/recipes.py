@@ -4,7 +4,7 @@ import hashlib
 from functools import cache
 
 from lowtide.dialects import control
-from lowtide.dialects.core import ModuleOp, Operation, Value, blocks, body, terminator, walk, work
+from lowtide.dialects.core import ModuleOp, Operation, Value, blocks, body, body_ops, terminator, walk
 from lowtide.dialects.spec import prop
 from lowtide.runtime.abi import Recipe
 
@@ -32,7 +32,7 @@ def recipes(prepare: Operation, module: ModuleOp) -> tuple[Recipe | None, ...]:
         return _digest(*((_described(op), [numbers[operand] for operand in op.operands]) for op in ops))
 
     known: dict[Value, Recipe] = {x: Recipe(_digest(str(x.type)), (x.index,)) for x in body(prepare).args}
-    for op in work(body(prepare)):
+    for op in body_ops(body(prepare)):
         if op.name in _WRITTEN_ONCE and all(operand in known for operand in op.operands):
             parts = [known[operand] for operand in op.operands]
             arguments = tuple(dict.fromkeys(number for part in parts for number in part.arguments))

@@ -13,11 +13,11 @@ from lowtide.dialects.core import (
     Value,
     blocks,
     body,
+    body_ops,
     free_operands,
     position,
     producer,
     terminator,
-    work,
 )
 from lowtide.dialects.spec import Effect, Index, is_elementwise, own_effect, prop
 from lowtide.errors import Error, located
@@ -147,7 +147,7 @@ class _Scope:
     def block(self, block: Block) -> tuple[list[Formula], list[Formula]]:
         """What it does, and what it yields."""
         effects = []
-        for op in work(block):
+        for op in body_ops(block):
             if op.name in ("cf.assert", "rt.assert"):
                 message = prop(op, "msg" if op.name == "cf.assert" else "message")
                 effects.append(node("assert", types.i1, [self.get(op.operands[0])], (message, op.location)))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from lowtide.codegen.costs import SHORT
+from lowtide.codegen.costs import MIN_VECTOR_AXIS
 from lowtide.dialects import types
 from lowtide.dialects.arith import identity
 from lowtide.frontends.tensor.formulas.indices import count, digits, estimate, place, reach, substitute
@@ -122,7 +122,7 @@ class Stage:
 
 
 def lane_among(loops: Sequence[Formula]) -> Formula | None:
-    return next((each for each in reversed(loops) if estimate(each.length) >= SHORT), None)
+    return next((each for each in reversed(loops) if estimate(each.length) >= MIN_VECTOR_AXIS), None)
 
 
 def by_stride(loops: Loops, address: Formula) -> Loops:

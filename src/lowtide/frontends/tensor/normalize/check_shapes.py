@@ -30,7 +30,7 @@ def tie_shapes(module: ModuleOp, context: Context) -> None:
         asked = walk(function, "tensor.dim")
         for op in (function, *walk(function)):
             for value in (*(argument for block in blocks(op) for argument in block.args), *op.results):
-                if types.is_tensor(value.type) and value.uses and shapes.listed(value) is None:
+                if types.is_tensor(value.type) and value.uses and shapes.explicit_sizes(value) is None:
                     uses, b = list(value.uses), Builder.after(value)
                     tied = b.value("flow.tensor.tie_shape", [value, dims_of(b, value)], value.type)
                     for use in uses:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from lowtide.dialects import control, linalg, ptr, types
-from lowtide.dialects.core import ModuleOp, Operation, Value, body, erase, retype, terminator, work
+from lowtide.dialects.core import ModuleOp, Operation, Value, body, body_ops, erase, retype, terminator
 from lowtide.frontends.tensor.dispatch import jobs
 from lowtide.frontends.tensor.dispatch.lifetimes import origin
 from lowtide.frontends.tensor.formulas.contractions import Contraction, factors
@@ -64,7 +64,7 @@ def _lower(function: Operation, context: Context) -> None:
     results = [reader.tensor(value).formula.data for value in end.operands]
     tied = {buffer: origin(value) for buffer, value in reader.sources.items()}
     end.operands = []
-    for op in reversed(work(block)):
+    for op in reversed(body_ops(block)):
         if types.is_tensor(op.results[0].type):
             erase(op)
     pointers: dict[Value, Value] = {

@@ -28,12 +28,12 @@ from lowtide.dialects.core import (
     Value,
     ancestors,
     body,
+    body_ops,
     erase,
     position,
     scope_of,
     terminator,
     walk,
-    work,
 )
 from lowtide.dialects.spec import Index, is_terminator, mixed, operand_groups, prop
 from lowtide.errors import Error, located
@@ -111,8 +111,8 @@ class _Host:
     # Values
 
     def sizes(self, tensor: Value) -> list[Index]:
-        listed = shapes.listed(tensor)
-        while listed is None and (like := shapes.model(tensor)):
+        listed = shapes.explicit_sizes(tensor)
+        while listed is None and (like := shapes.same_shape_operand(tensor)):
             tensor = like
         return [*self.dims[tensor]] if listed is None else self.mapped(listed)
 
@@ -175,7 +175,7 @@ class _Host:
         saved, end = (self.owned, self.life), terminator(block)
         self.owned, self.life = owned, Lifetimes(block)
         self.release([*owned], None)
-        for op in work(block):
+        for op in body_ops(block):
             with self.b.located(op):
                 self.lower(op)
                 self.release([*self.life.used[op], *op.results], op)

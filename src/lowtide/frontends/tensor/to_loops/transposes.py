@@ -8,7 +8,7 @@ A part that is a plain load needs no first step, and one that is the whole value
 
 from collections.abc import Sequence
 
-from lowtide.codegen.costs import SHORT
+from lowtide.codegen.costs import MIN_VECTOR_AXIS
 from lowtide.codegen.vectorize.accesses import MAX_SHUFFLED_STEP
 from lowtide.dialects import types
 from lowtide.dialects.core import Value
@@ -39,7 +39,7 @@ def _crossing(value: Formula, outer: Sequence[Formula], lane: Formula) -> tuple[
         address = loads(inner)[0].operands[0] if len(loads(inner)) == 1 and (guard or part.kind == "load") else ZERO
         if stride(address, lane) and reach(address, lane) > MAX_SHUFFLED_STEP and not types.is_bool(part.type):
             run = _run(address, outer)
-            if estimate(count(run)) >= SHORT and run == (across or run):
+            if estimate(count(run)) >= MIN_VECTOR_AXIS and run == (across or run):
                 parts, across = [*parts, part], run
     return parts[:MAX_PARTS], across
 

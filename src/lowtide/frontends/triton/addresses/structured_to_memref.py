@@ -19,7 +19,7 @@ from lowtide.rewrite.builder import Builder, mixed_list, simplest
 from lowtide.rewrite.conversion import Conversion, ConversionTarget
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
-from lowtide.rewrite.shadows import Shadows, feeders, sweep
+from lowtide.rewrite.shadows import Shadows, incoming_values, sweep
 from lowtide.rewrite.sizes import tensor_type
 
 
@@ -33,7 +33,7 @@ class _Views:
         """Returns the view behind a block of pointers, or None unless it is strided on every path that reaches it."""
         seen, stack = {pointer}, [pointer]
         while stack:
-            if not (sources := feeders(value := stack.pop())) and not _is_strided(value):
+            if not (sources := incoming_values(value := stack.pop())) and not _is_strided(value):
                 return None
             stack += [source for source in sources if source not in seen]
             seen.update(sources)

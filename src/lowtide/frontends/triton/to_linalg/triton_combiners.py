@@ -1,7 +1,7 @@
 """These rules of `triton_to_linalg` fix the standard combiners whose result would depend on the order of the work."""
 
 from lowtide.dialects import types
-from lowtide.dialects.core import Operation, Value, body, producer, terminator, work
+from lowtide.dialects.core import Operation, Value, body, body_ops, producer, terminator
 from lowtide.dialects.spec import prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.conversion import Conversion
@@ -14,7 +14,7 @@ rules = Rules[Conversion]()
 @rules.on("tt.reduce", "tt.scan")
 def narrow_total(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
     """A sum or product of narrow floats is accumulated in f32 and rounded once."""
-    ops, type = work(body(op)), op.results[0].type
+    ops, type = body_ops(body(op)), op.results[0].type
     is_plain = (
         len(ops) == 1 and ops[0].name in ("arith.addf", "arith.mulf") and set(ops[0].operands) == set(body(op).args)
     )
@@ -49,7 +49,7 @@ def _ordering(op: Operation) -> Value | None:
     choice = first.operands[0]
     with_ties = producer(choice, "arith.ori")
     comparison = _is(with_ties.operands[0] if with_ties else choice, "arith.cmpf", x, y)
-    names = sorted(each.name.removeprefix("arith.") for each in work(block))
+    names = sorted(each.name.removeprefix("arith.") for each in body_ops(block))
     is_standard = names in (["cmpf", "select", "select"], ["andi", "cmpf", "cmpf", "cmpi", "ori", "select", "select"])
     return (
         comparison.results[0]
@@ -67,7 +67,7 @@ def skip_nan(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
 
     def combine(*arguments: Value) -> list[Value]:
         mapping = dict[Value, Value](zip(block.args, arguments))
-        for inner in work(block):
+        for inner in body_ops(block):
             b.clone(inner, mapping)
             if inner is ordering.owner:
                 mapping[ordering] = (Term(b, mapping[ordering]) | Term(b, arguments[2]).is_nan()).value

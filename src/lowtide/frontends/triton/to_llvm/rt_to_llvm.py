@@ -13,7 +13,19 @@ from dataclasses import dataclass, field
 from lowtide.codegen.costs import total_cost
 from lowtide.dialects import control, ptr, rt, types
 from lowtide.dialects.arith import constant
-from lowtide.dialects.core import Block, ModuleOp, Operation, Type, Value, body, erase, position, terminator, walk, work
+from lowtide.dialects.core import (
+    Block,
+    ModuleOp,
+    Operation,
+    Type,
+    Value,
+    body,
+    body_ops,
+    erase,
+    position,
+    terminator,
+    walk,
+)
 from lowtide.dialects.spec import operand, prop
 from lowtide.frontends.triton.addresses.origins import Origins
 from lowtide.frontends.triton.to_llvm.polls import mark_long_loops
@@ -69,7 +81,7 @@ def rt_to_llvm(module: ModuleOp, context: Context) -> None:
     ]
     first = [b.cast(each, types.i32) for each in first]
 
-    ops = work(body(kernel))
+    ops = body_ops(body(kernel))
     split = max((n + 1 for n, op in enumerate(ops) if op.name == "rt.require"), default=0)
     b.move(*ops[:split])
     with b.loop(begin, end, 1, first) as loop:

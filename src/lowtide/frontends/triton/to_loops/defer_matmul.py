@@ -15,9 +15,9 @@ from lowtide.dialects.core import (
     Type,
     Use,
     Value,
+    ancestor_beside,
     body,
     is_inside,
-    level_with,
     producer,
     replace,
     walk,
@@ -76,7 +76,7 @@ def defer(b: Builder, op: Operation, _: None) -> Outcome:
 
 
 def _may_write_after(op: Operation, use: Use) -> bool:
-    is_later = op.is_before_in_block(level_with(use.operation, op))
+    is_later = op.is_before_in_block(ancestor_beside(use.operation, op))
     return is_later and use.index not in READ_OPERANDS.get(use.operation.name, ())
 
 

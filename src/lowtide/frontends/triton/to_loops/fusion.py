@@ -12,7 +12,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from enum import IntEnum
 
-from lowtide.codegen.costs import DEAR, cost
+from lowtide.codegen.costs import EXPENSIVE, cost
 from lowtide.codegen.memory import views
 from lowtide.dialects import control, linalg, rt, types
 from lowtide.dialects.core import Operation, Value, ancestors, blocks, producer, users, walk
@@ -21,7 +21,7 @@ from lowtide.frontends.triton.addresses.origins import Origins, written
 
 MAX_DEPTH = 48
 """A chain of at most this many ops is fused into one loop."""
-EXPENSIVE_INDEX = 12 * DEAR
+EXPENSIVE_INDEX = 12 * EXPENSIVE
 """Integers and pointers are recomputed up to a much higher cost, since a buffer would hide their strides."""
 
 _PER_ELEMENT = (
@@ -89,7 +89,7 @@ class FusionPlan:
         )
 
     def is_cheap(self, values: Sequence[Value]) -> bool:
-        return all(value in self.stored or self._cost.get(value, 1) < 2 * DEAR for value in values)
+        return all(value in self.stored or self._cost.get(value, 1) < 2 * EXPENSIVE for value in values)
 
     def _number(self, op: Operation) -> None:
         self.time[op] = self._clock = self._clock + 1
@@ -120,7 +120,7 @@ class FusionPlan:
 
     def _is_expensive(self, value: Value) -> bool:
         is_data = types.is_float(value.type) or producer(value, "ptr.gather")
-        return self._cost.get(value, 0) >= (DEAR if is_data else EXPENSIVE_INDEX)
+        return self._cost.get(value, 0) >= (EXPENSIVE if is_data else EXPENSIVE_INDEX)
 
     def _collect_sites(self, value: Value) -> Sites:
         sites: Sites = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from lowtide.codegen.costs import SHORT
+from lowtide.codegen.costs import MIN_VECTOR_AXIS
 from lowtide.codegen.memory import views
 from lowtide.dialects import control, linalg, ptr, types
 from lowtide.dialects.core import AffineExpr, Operation, Value, blocks, walk
@@ -14,7 +14,7 @@ _ROW_MAJOR = ("linalg_ext.matmul", "linalg_ext.group", "tensor.collapse_shape", 
 def default_axis(shape: Sequence[int], preferred: int | None = None) -> int:
     """Returns the axis to vectorize along: the preferred one or else the last, passing over any that is short."""
     axes = [*([] if preferred is None else [preferred]), *reversed(range(len(shape)))]
-    return next((axis for axis in axes if shape[axis] >= SHORT), max(axes, key=lambda axis: shape[axis]))
+    return next((axis for axis in axes if shape[axis] >= MIN_VECTOR_AXIS), max(axes, key=lambda axis: shape[axis]))
 
 
 class Layouts:

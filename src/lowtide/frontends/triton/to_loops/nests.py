@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from lowtide.codegen.costs import SHORT
+from lowtide.codegen.costs import MIN_VECTOR_AXIS
 from lowtide.codegen.memory import views
 from lowtide.dialects import linalg, simd, types
 from lowtide.dialects.arith import constant
-from lowtide.dialects.core import Block, Operation, Value, body, producer, terminator, work
+from lowtide.dialects.core import Block, Operation, Value, body, body_ops, producer, terminator
 from lowtide.dialects.spec import Index, mixed, operand, prop
 from lowtide.frontends.triton.to_loops.buffers import Buffers, allocate
 from lowtide.frontends.triton.to_loops.layouts import default_axis
@@ -104,7 +104,7 @@ def own_axis(buffers: Buffers, value: Value) -> int | None:
 
 def _crosses(buffers: Buffers, value: Value, axis: int) -> bool:
     own, shape = own_axis(buffers, value), types.shape(value.type)
-    return own is not None and own != axis and min(shape[own], shape[axis]) >= SHORT
+    return own is not None and own != axis and min(shape[own], shape[axis]) >= MIN_VECTOR_AXIS
 
 
 def write(b: Builder, buffers: Buffers, value: Value, destination: Value) -> None:
@@ -200,7 +200,7 @@ def _generic(nest: BlockNest, op: Operation, at: Indices) -> Value:
     mapping: dict[Value, Value] = {}
     for argument, (value, subscripts) in zip(body(op).args, linalg.inputs(op)):
         mapping[argument] = nest.element(value, [linalg.evaluate(each, at, b.index, b.apply) for each in subscripts])
-    for inner in work(body(op)):
+    for inner in body_ops(body(op)):
         if inner.name == "linalg.index":
             mapping[inner.results[0]] = at[prop(inner, "dim")]
         elif inner.name == "tensor.extract":
