@@ -77,6 +77,5 @@ def module_of(node: Node) -> str:
     """Returns the name of the innermost module that was running, as in `named_modules`, or "" outside any."""
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
     path = next((path for path, _ in reversed(stack.values())), "")
-    return ".".join(
-        [part for part in _MODULE_PATH.split(path) if part not in ("", "__self__")][2:]
-    )  # It starts with L['self'].
+    parts = [part for part in _MODULE_PATH.split(path) if part not in ("", "__self__")]
+    return ".".join(parts[2:])  # The path starts with L['self'].

@@ -32,6 +32,11 @@ class Job:
     def loads(self) -> list[Formula]:
         return loads(*self.stage.formulas)
 
+    @property
+    def steps(self) -> int:
+        """The rough number of times that its formulas are computed."""
+        return estimate(count((*self.stage.loops, *self.stage.reduced)))
+
     def row_loops(self, rows: Formula | None) -> int | None:
         """How many of its outer loops make that many rows, leaving vectors a loop to run along."""
         loops, lane = self.stage.loops, self.stage.lane()
@@ -101,7 +106,7 @@ class Groups:
         outer = job.row_loops(rows)
         if rows is None or outer is None or first.row_loops(rows) is None:
             return False
-        if estimate(rows) < FEW_ROWS and max(estimate(count(x.stage.loops)) for x in (job, first)) > LONG_ROW:
+        if estimate(rows) < FEW_ROWS and max(job.steps, first.steps) > LONG_ROW:
             return False
         for load in shared:
             source = self._homes[load.data][1]

@@ -10,22 +10,32 @@ from lowtide.frontends.tensor.formulas.nodes import Formula, apply, constant, gu
 from lowtide.frontends.tensor.formulas.reader import is_less
 from lowtide.frontends.tensor.formulas.stages import Stage
 
-PARTS, FEW_RESULTS, FEW_COLUMNS = 64, 8, 2048
-LONG, LARGE = 1 << 11, 1 << 17
-"""The least length of a static reduction that is cut, and the least number of elements in all."""
+MAX_PARTS, FEW_ROWS, FEW_COLUMNS = 64, 8, 1 << 14
+"""A reduction is cut only if its results have so few rows, and so few elements where vectors run across."""
+LARGE = 1 << 17
+"""The fewest elements that a static reduction must read in all to be cut."""
+SHARE_ALONG, SHARE_ACROSS = 64, 32
+"""The steps of a part are a multiple of the first if vectors run along them, and of the second otherwise."""
+
+
+def _is_worth_cutting(stage: Stage) -> bool:
+    """With vectors across the reduction, cutting it also lets each thread read whole rows, which streams faster."""
+    lane, steps = stage.lane(), count(stage.reduced).static
+    rows, results = count([each for each in stage.loops if each is not lane]).static, count(stage.loops).static
+    if not stage.terms() or not rows or not results or rows > FEW_ROWS or results > FEW_COLUMNS:
+        return False
+    return steps is None or (steps * results >= LARGE and steps >= 8 * SHARE_ACROSS)
 
 
 def in_parts(stage: Stage, store: Callable[[Stage], Sequence[Formula]]) -> Stage:
-    """`store` adds a job and gives its results. Gives what is left to do: all of the stage, if it is not cut."""
+    """Returns what is left to do: the whole stage, if it is not cut. `store` adds a job and returns its results."""
     ordered = stage.in_memory_order()
-    results, steps, terms = count(stage.loops).static, count(stage.reduced).static, stage.terms()
-    is_few = results is not None and results <= (FEW_COLUMNS if ordered.lane() in stage.loops else FEW_RESULTS)
-    if not terms or not results or not is_few or (steps is not None and (steps < LONG or steps * results < LARGE)):
+    if not _is_worth_cutting(ordered.coalesced()[0]):
         return stage
-    (whole, *rest), terms = coalesce(ordered.reduced, terms)
-    unit = 1 if rest or ordered.lane() in stage.loops else 64
-    share = loop(divide(whole.length + PARTS * unit - 1, PARTS * unit)[0] * unit)
-    part = loop(PARTS if whole.length.static is None else divide(whole.length + share.length - 1, share.length)[0])
+    (whole, *rest), terms = coalesce(ordered.reduced, stage.terms() or ())
+    unit = 1 if rest else SHARE_ACROSS if ordered.lane() in stage.loops else SHARE_ALONG
+    share = loop(divide(whole.length + MAX_PARTS * unit - 1, MAX_PARTS * unit)[0] * unit)
+    part = loop(MAX_PARTS if whole.length.static is None else divide(whole.length + share.length - 1, share.length)[0])
     neutral = ((identity(value.kind, value.type), value.type) for value in stage.values)
     starts = tuple(constant(number, type) for number, type in neutral if number is not None)
     terms = substitute(terms, {whole: (at := part * share.length + share)})

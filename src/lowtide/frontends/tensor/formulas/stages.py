@@ -1,6 +1,6 @@
 """A *stage* is one loop nest that fills buffers in row-major order: a `linalg.generic` with its producers fused."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -8,7 +8,7 @@ from lowtide.codegen.costs import MIN_VECTOR_AXIS
 from lowtide.dialects import types
 from lowtide.dialects.arith import identity
 from lowtide.frontends.tensor.formulas.indices import count, digits, estimate, place, reach, substitute
-from lowtide.frontends.tensor.formulas.loops import Loops, refine
+from lowtide.frontends.tensor.formulas.loops import Loops, coalesce, refine
 from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, Formula, apply, index, load, loads, loop, variable
 
 
@@ -73,6 +73,12 @@ class Stage:
         origins = {new: digit for old in self.loops for new, digit in digits(old, parts[old]).items()}
         return replace(self.with_formulas(formulas), loops=loops, reduced=reduced), origins
 
+    def coalesced(self, *others: Formula) -> tuple["Stage", list[Formula]]:
+        """Returns the stage with neighbouring loops merged where possible, and other formulas in terms of those."""
+        loops, formulas = coalesce(self.loops, [*others, *self.formulas])
+        reduced, own = coalesce(self.reduced, formulas[len(others) :])
+        return replace(self.with_formulas(own), loops=loops, reduced=reduced), formulas[: len(others)]
+
     def terms(self) -> list[Formula] | None:
         """If each value is `op(total, term)` for an op that may be reordered: the terms."""
         found = []
@@ -87,12 +93,17 @@ class Stage:
             found.append(term)
         return found
 
-    def unrolled(self) -> list[Formula]:
-        """The results of a reduction of a static length."""
-        results = list(self.starts)
-        for at in product(*(range(each.length.static or 0) for each in self.reduced)):
-            results = substitute(self.values, dict(zip((*self.totals, *self.reduced), (*results, *map(index, at)))))
+    def after(self, totals: Sequence[Formula], steps: Iterable[Mapping[Formula, Formula]]) -> list[Formula]:
+        """Returns the totals after some steps, each of which gives the indices of reduced loops."""
+        results = list(totals)
+        for step in steps:
+            results = substitute(self.values, {**dict(zip(self.totals, results)), **step})
         return results
+
+    def unrolled(self) -> list[Formula]:
+        """Returns the results of a reduction of a static length, with every step written out."""
+        indices = product(*(range(each.length.static or 0) for each in self.reduced))
+        return self.after(self.starts, (dict(zip(self.reduced, map(index, at))) for at in indices))
 
     def main_address(self) -> Formula | None:
         """Of the load that sweeps the most memory."""

@@ -1,27 +1,25 @@
 """Loops for reductions: vectors along what is reduced, vectors across it, or one element at a time."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from lowtide.dialects import types
 from lowtide.dialects.core import Value
-from lowtide.frontends.tensor.formulas.indices import count
-from lowtide.frontends.tensor.formulas.loops import coalesce
-from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, Formula, load
+from lowtide.frontends.tensor.formulas.indices import count, divide, estimate
+from lowtide.frontends.tensor.formulas.nodes import ZERO, FlatBuffer, Formula, cost, load, loop
 from lowtide.frontends.tensor.formulas.stages import Stage
 from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, Pieces
 from lowtide.rewrite.loops import nest
 
-PIECE = 512
-"""The totals that are kept at a time, when vectors run across."""
+NARROW_PIECE, WIDE_PIECE, ENOUGH_ROWS = 512, 4096, 8
+"""With vectors across, this many totals are kept at a time: few if the threads have no rows to share out."""
+UNROLL, CHEAP = 4, 12
+"""A step that costs no more than the second is taken that many times for each load and store of the totals."""
 Totals = Sequence[Value]
 
 
 def write_reduction(k: DispatchWriter, stage: Stage, outputs: Sequence[FlatBuffer], at: Formula) -> None:
-    loops, (at, *formulas) = coalesce(stage.loops, [at, *stage.formulas])
-    reduced, formulas = coalesce(stage.reduced, formulas)
-    stage = replace(stage.with_formulas(formulas), loops=loops, reduced=reduced)
-    lane = stage.lane()
+    stage, (at,) = stage.coalesced(at)
+    loops, reduced, lane = stage.loops, stage.reduced, stage.lane()
     if lane is not None and lane in loops:
         _across(k, stage, lane, outputs, at)
         return
@@ -66,7 +64,8 @@ def _along(k: DispatchWriter, stage: Stage, lane: Formula) -> Callable[[Totals],
 
 
 def _across(k: DispatchWriter, stage: Stage, lane: Formula, outputs: Sequence[FlatBuffer], at: Formula) -> None:
-    pieces = Pieces(lane, PIECE)
+    has_rows = k.is_threaded or estimate(count([each for each in stage.loops if each is not lane])) >= ENOUGH_ROWS
+    pieces = Pieces(lane, WIDE_PIECE if has_rows else NARROW_PIECE)
     at, *formulas = pieces.rewritten([at, *stage.formulas])
     stage, outer = stage.with_formulas(formulas), [pieces.piece if each is lane else each for each in stage.loops]
     with k.each(outer, k.work(stage.values, pieces.lane.length) * count(stage.reduced)):
@@ -78,7 +77,13 @@ def _across(k: DispatchWriter, stage: Stage, lane: Formula, outputs: Sequence[Fl
                 k.store([(total.data, pieces.lane, value) for total, value in zip(totals, values)])
 
         keep(stage.starts)
-        with k.each(stage.reduced, lane.length):
-            keep(stage.substituted(dict(zip(stage.totals, totals))).values)
+        *others, last = stage.reduced
+        unroll = UNROLL if cost(*stage.values) <= CHEAP else 1
+        rounds, spare = divide(last.length, unroll)
+        with k.each(others, lane.length):
+            for start, length, steps in ((ZERO, rounds, unroll), (rounds * unroll, spare, 1)):
+                if length is not ZERO:
+                    with k.each([turn := loop(length)], lane.length):
+                        keep(stage.after(totals, [{last: start + turn * steps + n} for n in range(steps)]))
         with k.lanes(pieces.lane, live, pieces.most):
             k.store([(buffer, at, total) for buffer, total in zip(outputs, totals)])
