@@ -1,43 +1,38 @@
-"""The time and peak memory of a model's first call, each in a new process with empty caches."""
+"""The time and peak memory of a model's first call, each in a new process, beside that of tracing alone."""
 
-import multiprocessing
 import os
 import resource
 import tempfile
-import warnings
+from functools import partial
 
+import click
 import torch
-from models import MODELS
+from check_models import in_new_processes
+from models import MODELS, TOKENS, Model, Text
 from overheads import first_call
 
-PUBLISHED = MODELS[:4]
+PUBLISHED = {each.name: each for each in MODELS[:4]}
+PUBLISHED["e5-small"] = Model("e5-small", partial(Text, "intfloat/e5-small-v2"), (TOKENS,), 1)
 
 
 @torch.no_grad()
-def measure(number, freezing, cache):
-    os.environ["LOWTIDE_CACHE_DIR"] = cache
-    warnings.filterwarnings("error", "Lowtide leaves")
-    module = (model := PUBLISHED[number]).module()
+def measure(name, **settings):
+    module = (model := PUBLISHED[name]).module()
     x = model.input(module, 1)
-    compiled = torch.compile(module, backend="lowtide", options={"freezing": freezing})
-    seconds = first_call(compiled, x)
-    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)) * 1024
-    weights, error = (
-        sum(each.nbytes for each in module.parameters()),
-        (compiled(x) - (y := module(x))).norm() / y.norm(),
-    )
-    return (
-        f"{model.name}{', frozen' * freezing}: {seconds:.1f} s; "
-        f"peak {peak / 1e9:.2f} GB with {weights / 1e9:.2f} GB of weights; {error:.1e} from eager"
-    )
+    seconds = first_call(lambda: torch.compile(module, **settings)(x))
+    return f"{seconds:.2f} s ({resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB)"
 
 
-def main():
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for number in range(len(PUBLISHED)):
-            for freezing in (False, True):
-                with tempfile.TemporaryDirectory() as cache:
-                    print(pool.apply(measure, (number, freezing, cache)), flush=True)
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1, type=click.Choice(PUBLISHED))
+def main(names):
+    plain, frozen = ({"backend": "lowtide", "options": {"strict": True, "freezing": each}} for each in (False, True))
+    runs = {"aot_eager": {"backend": "aot_eager"}, "cold": plain, "warm cache": plain, "frozen": frozen}
+    for name in names or PUBLISHED:
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ["LOWTIDE_CACHE_DIR"] = cache
+            found = (f"{run} {in_new_processes([partial(measure, name, **each)])[0]}" for run, each in runs.items())
+            click.echo(f"{name}: {', '.join(found)}")
 
 
 if __name__ == "__main__":

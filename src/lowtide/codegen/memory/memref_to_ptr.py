@@ -9,13 +9,12 @@ kernel, so none needs the descriptor that `memref_to_llvm` builds.
 from collections.abc import Sequence
 
 from lowtide.dialects import control, ptr, types
-from lowtide.dialects.core import ModuleOp, Operation, Type, Value, erase, position, producer, walk
+from lowtide.dialects.core import Block, ModuleOp, Type, Value, erase, position, producer, replace, walk
 from lowtide.dialects.spec import operand
 from lowtide.errors import Error, located
 from lowtide.rewrite.addressing import ACCESSES, VIEWS, Layout
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
-from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
 from lowtide.rewrite.shadows import Shadows, incoming_values, sweep
 
 
@@ -51,18 +50,14 @@ def _kinds(memref: Value) -> list[Type]:
     return [ptr.POINTER, *[types.index] * (1 + len(types.shape(memref.type)))]
 
 
-rules = Rules[_Layouts]()
-
-
 def memref_to_ptr(module: ModuleOp, context: Context) -> None:
-    rewrite_each(walk(module, *ACCESSES), rules, layouts := _Layouts())
+    layouts, builders = _Layouts(), dict[Block | None, Builder]()
+    for op in walk(module, *ACCESSES):
+        b = builders.setdefault(op.parent, Builder.at(op))  # So the accesses of a block share their arithmetic.
+        b.before, b.location = op, op.location
+        replace(op, layouts.of(b, operand(op, "memref")).access(b, op))
     if layouts.are_carried:
         sweep(module, types.is_memref)
     for view in reversed(walk(module, *VIEWS, "memref.view", control.CAST)):
         if not view.results[0].uses:
             erase(view)
-
-
-@rules.on(*ACCESSES)
-def access(b: Builder, op: Operation, layouts: _Layouts) -> Outcome:
-    return layouts.of(b, operand(op, "memref")).access(b, op)

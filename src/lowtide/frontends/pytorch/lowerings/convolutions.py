@@ -16,7 +16,7 @@ from lowtide.frontends.pytorch.lowerings.views import flipped
 from lowtide.frontends.pytorch.lowerings.windows import Windows
 from lowtide.rewrite.terms import Term
 
-BATCH, OUTPUTS, INPUTS = 0, 2, 3
+BATCH, GROUPS, OUTPUTS, INPUTS = range(4)
 
 
 def _as_inputs(x: Tensor, groups: Size) -> Tensor:
@@ -31,9 +31,16 @@ def _as_weights(w: Tensor, groups: Size) -> Tensor:
     return w.reshape([1, groups, quotient(w.shape[0], groups), w.shape[1], *[1] * (w.rank - 2), *w.shape[2:]])
 
 
+def _channels_last(summed: Sequence[int], channels: int, x: Tensor, w: Tensor) -> Tensor:
+    """Contracts with the result's channels innermost, which makes them the columns even if there is only one tap."""
+    order = [*(axis for axis in range(x.rank) if axis not in (GROUPS, channels)), GROUPS, channels]
+    product = contract([*map(order.index, summed)], x.permute(order), w.permute(order))
+    return product.permute([*map(order.index, range(x.rank))])
+
+
 def _forward(x: Tensor, w: Tensor, windows: Windows, groups: Size, counts: Sequence[Size]) -> Tensor:
     taps = windows.over(_as_inputs(x, groups), counts)
-    return contract([INPUTS, *windows.taps(taps)], taps, _as_weights(w, groups))
+    return _channels_last([INPUTS, *windows.taps(taps)], OUTPUTS, taps, _as_weights(w, groups))
 
 
 def _toward_input(y: Tensor, w: Tensor, windows: Windows, groups: Size, sizes: Sequence[Size]) -> Tensor:
@@ -42,8 +49,9 @@ def _toward_input(y: Tensor, w: Tensor, windows: Windows, groups: Size, sizes: S
         padding = [(k - 1) * d - p for k, d, p in zip(windows.kernel, windows.dilations, windows.padding)]
         mirrored, outputs = Windows(windows.kernel, windows.strides, padding, windows.dilations), _as_outputs(y, groups)
         taps = mirrored.over(outputs.reshape(outputs.shape[: -windows.rank]), sizes)
-        return contract([OUTPUTS, *windows.taps(taps)], taps, _as_weights(flipped(w, range(2, w.rank)), groups))
-    taps = windows.onto(contract([OUTPUTS], _as_outputs(y, groups), _as_weights(w, groups)), sizes)
+        weights = _as_weights(flipped(w, range(2, w.rank)), groups)
+        return _channels_last([OUTPUTS, *windows.taps(taps)], INPUTS, taps, weights)
+    taps = windows.onto(_channels_last([OUTPUTS], INPUTS, _as_outputs(y, groups), _as_weights(w, groups)), sizes)
     return reduce("sum", windows.taps(taps), taps)
 
 

@@ -23,7 +23,9 @@ import struct
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count
+from operator import attrgetter
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -70,10 +72,13 @@ class Formula:
         return tuple(self.data) if self.kind == "sum" else (((self,), 1),)
 
     def __add__(self, other: "Formula | int") -> "Formula":
-        return total((*self.terms, *index(other).terms))
+        other = index(other)
+        return self if other is ZERO else other if self is ZERO else total((*self.terms, *other.terms))
 
     def __mul__(self, other: "Formula | int") -> "Formula":
-        return total((_ordered(x + y), m * n) for x, m in self.terms for y, n in index(other).terms)
+        if (other := index(other)) is ONE or self is ONE:
+            return self if other is ONE else other
+        return total((_ordered(x + y), m * n) for x, m in self.terms for y, n in other.terms)
 
     def __sub__(self, other: "Formula | int") -> "Formula":
         return total((*self.terms, *((factors, -n) for factors, n in index(other).terms)))
@@ -108,7 +113,7 @@ def node(kind: str, type: Type, operands: Sequence[Formula] = (), data: Hashable
 
 
 def _ordered(factors: Iterable[Formula]) -> tuple[Formula, ...]:
-    return tuple(sorted(factors, key=lambda factor: factor.number))
+    return tuple(sorted(factors, key=attrgetter("number")))
 
 
 def total(terms: Iterable[Term]) -> Formula:
@@ -122,7 +127,12 @@ def total(terms: Iterable[Term]) -> Formula:
 
 
 def index(value: Formula | int) -> Formula:
-    return value if isinstance(value, Formula) else node("sum", types.index, (), (((), value),) if value else ())
+    return value if isinstance(value, Formula) else _whole_number(value)
+
+
+@lru_cache(4096)
+def _whole_number(value: int) -> Formula:
+    return node("sum", types.index, (), (((), value),) if value else ())
 
 
 ZERO, ONE = index(0), index(1)

@@ -9,6 +9,7 @@ on threads, for each batch, block of rows and panel of columns:
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import product as pairs
 
 from lowtide.codegen.matmul.microkernel import multiply, row_of
@@ -135,7 +136,7 @@ class Product:
         first = b.add(k(self.rows.start), top)
         numbers = [b.add(first, n if isinstance(live, int) else b.min(n, b.sub(live, 1))) for n in range(height)]
         with b.loop(0, self.taps.most, 1, start) as taps, k.given({self.taps.lane: taps.index}):
-            rows = [self._run(k.known(number)) for number in numbers]
+            rows = [self._run(number) for number in numbers]
             ahead = self._prefetcher(top, taps.index)
 
             def left(step: Value, unroll: int) -> Callable[[int, int], Value]:
@@ -150,18 +151,23 @@ class Product:
         with b.when(self.is_last), b.loop(0, live) as line:
             self._finish_row(k.known(b.add(first, line.index)), k.known(b.add(offset, b.mul(line.index, tile.width))))
 
-    def _run(self, number: Formula) -> Value:
-        """The current run of the row with that number."""
-        k, runs = self.k, self.runs
-        at = digits(number, self.contraction.rows) | digits(self.taps.start + self.taps.lane, runs.taps)
-        address, *guard = substitute(
-            [runs.load.operands[0], *filter(None, [runs.guard])], at | dict.fromkeys(runs.along, ZERO)
-        )
-        pointer = k.pointer(runs.load.data, address + self.steps.start * self.members)
+    @cached_property
+    def _left(self) -> list[Formula]:
+        """The address of the current run in the row `rows.whole`, and then its guard if it has one."""
+        runs = self.runs
+        at = digits(self.rows.whole, self.contraction.rows) | digits(self.taps.start + self.taps.lane, runs.taps)
+        formulas = [runs.load.operands[0] + self.steps.start * self.members, *filter(None, [runs.guard])]
+        return substitute(formulas, at | dict.fromkeys(runs.along, ZERO))
+
+    def _run(self, row: Value) -> Value:
+        """Returns a view of the current run of a row."""
+        k, (address, *guard) = self.k, self._left
+        with k.given({self.rows.whole: row}):
+            pointer, tests = k.pointer(self.runs.load.data, address), k.all(guard)
         if guard:
             size = self.steps.most * types.size(self.element)  # The micro-kernel reads one block of the run.
             zeros = self.b.value("rt.variable", [], ptr.POINTER, symbol=f"zeros.{size}", size=size)
-            pointer = self.b.select(k(guard[0]), pointer, zeros)
+            pointer = self.b.select(tests[0], pointer, zeros)
         return k.row(pointer, self.element)
 
     def _prefetcher(self, top: Value, tap: Value) -> Callable[[Value], object]:
