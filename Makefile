@@ -18,13 +18,16 @@ lint: .venv/.installed-dev
 
 fuzz: .venv/.installed-dev
 	$(BIN)/python tests/fuzz/fuzz.py
+	$(BIN)/python tests/frontends/pytorch/op_db.py
 
 bench: .venv/.installed-dev
 	$(BIN)/pip install -q -e '.[bench]'
 	$(BIN)/python benchmarks/run.py --chart docs/speed.png
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/run_models.py
+	$(BIN)/python benchmarks/changing_shapes.py
 	$(BIN)/python benchmarks/compile_models.py
+	$(BIN)/python benchmarks/check_models.py
 	$(BIN)/python benchmarks/c_kernels.py
 
 .venv/.installed: pyproject.toml
