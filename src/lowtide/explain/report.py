@@ -30,7 +30,7 @@ def _run_times(compilation: Compilation) -> Iterator[tuple[Position | None, str]
 
 
 def summary(compilations: Sequence[Compilation]) -> Iterator[str]:
-    for each in compilations:
+    for each in (each for each in compilations if each.seconds or each.remarks):
         slowest = sorted(each.steps, key=lambda step: -step.seconds)[:SLOWEST]
         listed = ", ".join(f"{step.name} {step.seconds * 1e3:.0f} ms" for step in slowest)
         yield (
@@ -39,7 +39,7 @@ def summary(compilations: Sequence[Compilation]) -> Iterator[str]:
             else f"{each.title}:"
         )
         if each.calls:
-            yield f"  it ran {each.calls} times, in {sum(each.run_times.values()) / each.calls * 1e3:.3g} ms on average"
+            yield f"  calls: {each.calls}, of {sum(each.run_times.values()) / each.calls * 1e3:.3g} ms on average"
         remarks = [*islice(_run_times(each), MAX_REMARKS // 2), *_remarks(each)]
         yield from (f"  {located(*remark)}" for remark in remarks[:MAX_REMARKS])
         if len(remarks) > MAX_REMARKS:

@@ -232,6 +232,8 @@ def _fault(op, got, want, exact):
         return "it raised " + "".join(traceback.format_exception(getattr(got, "inner_exception", got))[-3:])
     if op.name in UNSET:
         got, want = ([torch.zeros_like(x) for x in side] for side in (got, want))
+    if op.name in ("var_mean", "std_mean"):  # Eager's running mean of an infinity is NaN, unless that comes last.
+        got[1], want[1] = (side[1].masked_fill(side[1].isinf(), math.nan) for side in (got, want))
     if op.name in TIES and len(want) > 2 and want[1].dtype is torch.int64 and not torch.equal(got[1], want[1]):
         got, want = (got[:1], want[:1]) if _points_to(want[2], *got[:2]) else (got, want)
     if len(got) != len(want):

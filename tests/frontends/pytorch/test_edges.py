@@ -80,10 +80,11 @@ def test_the_result_is_exactly_eagers(name):
     assert_close(compiled(lambda *xs: function(*xs))(*arguments), function(*arguments), 0)
 
 
-def test_a_scale_that_eager_may_ignore_is_left_to_it():
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_scale_that_eager_may_ignore_is_left_to_it(dynamic):
     x = torch.arange(16.0).view(1, 1, 4, 4)
     with pytest.warns(match="upsample_nearest2d"):
-        assert torch.equal(compiled(_nearest, strict=False)(x), _nearest(x))
+        assert torch.equal(compiled(_nearest, dynamic, strict=False)(x), _nearest(x))
 
 
 def test_pooling_a_nan_and_going_back():

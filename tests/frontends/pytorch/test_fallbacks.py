@@ -54,7 +54,7 @@ def test_one_warning_names_each_op_and_its_line(plans):
     (message,) = (str(each.message) for each in caught if "Lowtide" in str(each.message))
     line = Spectrum.forward.__code__.co_firstlineno + 1
     assert message.splitlines()[1:] == [
-        f"  {__file__}:{line}:1: aten._fft_r2c.default in 2, because Lowtide has no lowering for it"
+        f"  {__file__}:{line}:1: aten._fft_r2c.default in 2 (Spectrum), because Lowtide has no lowering for it"
     ]
     assert [*map(parts, plans)] == [3]
 
@@ -155,6 +155,9 @@ def test_a_restart_skips_lowering_and_explain_speaks_of_modules(tmp_path, fresh_
     (script := tmp_path / "model.py").write_text(_SCRIPT)
     assert [run(sys.executable).strip() for _ in range(2)] == ["lowered", "loaded"]
     said = run(f"{sys.prefix}/bin/lowtide", "explain")
-    assert f"{script}:4:1: PyTorch runs aten._linalg_det.default in 1, because Lowtide has no lowering for it" in said
-    assert f"{script}:4:1: in 1, this takes" in said
-    assert "it ran 2 times" in said
+    assert (
+        f"{script}:4:1: PyTorch runs aten._linalg_det.default in 1 (Head), because Lowtide has no lowering for it"
+        in said
+    )
+    assert f"{script}:4:1: in 1 (Head), this takes" in said
+    assert "calls: 2, of" in said

@@ -114,6 +114,11 @@ def test_strides_and_python_numbers_change_without_a_compile(plans):
     assert len(plans) == 1
 
 
+def test_a_python_integer_that_outgrows_64_bits():
+    function = compiled(lambda x, k: x * (k * k), dynamic=True)
+    assert [function(torch.ones(3), k)[0].item() for k in (2, 3 << 30)] == [4, 9 << 60]
+
+
 def test_sizes_that_depend_on_the_data():
     def function(x):
         return x[x > 0].exp().softmax(0) * x.gt(1).sum().item()

@@ -98,6 +98,43 @@ def test_an_input_with_gaps_is_updated_by_pytorch_without_a_warning():
     assert x[0].tolist() == [1, 0] * 3
 
 
+def test_inputs_that_overlap_only_on_a_later_call():
+    function = compiled(lambda x, y: x.copy_(x + y.flip(0)).sum())
+    function(torch.randn(1000), torch.randn(1000))
+    x = torch.arange(1000.0)
+    assert (function(x, x[:]).item(), x.unique().tolist()) == (999_000, [999])
+
+
+def test_a_failed_check_after_an_update_does_not_repeat_the_update():
+    at = torch.tensor([3, 0])
+    with pytest.raises(IndexError, match="out of bounds"):
+        compiled(lambda at, x: x[at.add_(1)])(at, torch.ones(4))
+    assert at.tolist() == [4, 1]
+
+
+def _fused_step(model):
+    with torch.enable_grad():
+        model(torch.ones(2, 32)).sum().backward()
+    torch.optim.AdamW(model.parameters(), lr=0.1, fused=True).step()
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(
+    "change",
+    [
+        _fused_step,
+        lambda model: model.bfloat16().float(),
+        lambda model: nn.utils.vector_to_parameters(torch.randn(33 * 32), model.parameters()),
+        lambda model: torch.utils.swap_tensors(model.weight, nn.Parameter(torch.randn(32, 32))),
+    ],
+)
+def test_frozen_weights_follow_changes_that_pytorch_does_not_count(change):
+    function, x = compiled(model := nn.Linear(32, 32), freezing=True), torch.randn(8, 32)
+    function(x)
+    change(model)
+    assert_close(function(x), model(x))
+
+
 def _model():
     return nn.Sequential(nn.Linear(40, 300), nn.BatchNorm1d(300), nn.ReLU(), nn.Linear(300, 70)).eval()
 

@@ -74,8 +74,9 @@ def title_of(nodes: Sequence[Node]) -> str:
 
 
 def module_of(node: Node) -> str:
-    """Returns the name of the innermost module that was running, as in `named_modules`, or "" outside any."""
+    """Names the innermost module that was running as `named_modules` does, and its class; or returns "" outside any."""
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
-    path = next((path for path, _ in reversed(stack.values())), "")
+    path, kind = next(reversed(stack.values()), ("", ""))
     parts = [part for part in _MODULE_PATH.split(path) if part not in ("", "__self__")]
-    return ".".join(parts[2:])  # The path starts with L['self'].
+    name, kind = ".".join(parts[2:]), getattr(kind, "__name__", kind)  # The path starts with L['self'].
+    return f"{name} ({kind})" if name else str(kind)

@@ -79,8 +79,8 @@ def _sum(op: Call, x: Any, y: Any, alpha: Any, *, is_difference: bool = False) -
     combine = Term.__sub__ if is_difference else Term.__add__
     if isinstance(alpha, int) and alpha == 1:
         return promoted(op, combine, x, y)
-    coefficient(op, alpha)
-    return promoted(op, lambda x, y, alpha: combine(x, y * alpha), x, y, alpha)
+    coefficient(op, alpha)  # It refuses a fraction of integers.
+    return promoted(op, lambda x, y, alpha: combine(x, y * alpha), x, y, scalar(op.f, alpha, op.dtype))
 
 
 lowers("add.Tensor add.Scalar")(_sum)
@@ -170,6 +170,7 @@ def power(op: Call, x: Any, y: Any) -> Tensor:
         require(op.dtype.is_floating_point or op.f.is_natural(y), "it may take an integer to a negative power")
         if y in _POWERS and (op.dtype is not torch.float16 or y % 1 == 0):
             return promoted(op, _POWERS[y], x)
+        y = scalar(op.f, y, op.dtype)
     return promoted(op, lambda x, y: x.apply("math.powf" if is_float(x) else "math.ipowi", y), x, y)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from lowtide.frontends.pytorch.layouts import NUMBERS
 from lowtide.frontends.pytorch.lowerings.elements import compute, reduce
+from lowtide.frontends.pytorch.lowerings.function import require
 from lowtide.frontends.pytorch.lowerings.pointwise import coefficient
 from lowtide.frontends.pytorch.lowerings.table import Call, lowers, same_dtype
 from lowtide.frontends.pytorch.lowerings.tensors import Tensor
@@ -34,6 +35,7 @@ def with_vector(op: Call, x: Tensor, y: Tensor) -> Tensor:
 def biased(op: Call, bias: Tensor, x: Tensor, y: Tensor, beta: Any, alpha: Any) -> Tensor:
     """With a `beta` of 0, the bias is not read at all."""
     same_dtype(bias, x)
+    require(y.rank > 1 or 0 not in x.shape, "PyTorch does not broadcast the bias of an empty product")
     factors = coefficient(op, alpha), coefficient(op, beta)
     product = with_vector(op, x, y) if y.rank == 1 else matmul(op, x, y)
     product = reduce("sum", [0], product) if product.rank > len(op.shape) else product

@@ -55,7 +55,11 @@ def moments(x: Tensor, axes: Sequence[int], correction: Any = 0) -> tuple[Tensor
     centre, dtype = mean(x, axes), working(x.dtype)
     squares = reduce("sum", axes, x, centre, term=lambda x, centre: (x - centre) * (x - centre))
     counts = length(x, axes, dtype), scalar(x.f, correction, dtype)
-    return compute(lambda total, n, lost: total / (n - lost).at_least(0.0), squares, *counts), centre
+
+    def divide(total: Term, n: Term, lost: Term) -> Term:
+        return total / n.equals(0.0).choose(n, (n - lost).at_least(0.0))
+
+    return compute(divide, squares, *counts), centre
 
 
 def _spread(op: Call, x: Tensor, axes: Axes, correction: Any, _: bool, *, is_root: bool) -> Any:

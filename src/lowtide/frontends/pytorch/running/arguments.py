@@ -34,5 +34,18 @@ def stand_in(x: Any, keep: list[Any]) -> int:
     return int(keep[-1].data_ptr())
 
 
+class Overlap(Exception):
+    """An argument that compiled code would write in place shares memory with another."""
+
+
+def check_apart(updated: int, *spans: tuple[int, int]) -> None:
+    """Takes the address and size of each argument, those that are updated first. Dynamo checks only the first call."""
+    end = written_end = 0
+    for start, size, is_written in sorted((*each, n < updated) for n, each in enumerate(spans) if each[1] > 0):
+        if start < (end if is_written else written_end):
+            raise Overlap
+        end, written_end = max(end, start + size), start + size if is_written else written_end
+
+
 def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))

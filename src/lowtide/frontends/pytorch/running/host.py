@@ -19,17 +19,17 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from lowtide.errors import RunError, located
+from lowtide.errors import located
 from lowtide.frontends.pytorch.layouts import Layout, python, size_of
 from lowtide.frontends.pytorch.nodes import is_size, position_of, symbols_of, value_of
 from lowtide.frontends.pytorch.plan import Fallback, Part, Plan, variable
 from lowtide.frontends.pytorch.private import empty_strided
-from lowtide.frontends.pytorch.running.arguments import conformed, stand_in
-from lowtide.frontends.pytorch.running.parts import LoadedPart
+from lowtide.frontends.pytorch.running.arguments import check_apart, conformed, stand_in
+from lowtide.frontends.pytorch.running.parts import REFUSALS, LoadedPart
 
 _VARIABLE = re.compile(r"\bv\d+\b")
-_NAMES = {"math": math, "torch": torch, "RunError": RunError}
-_HELPERS = {"empty_strided": empty_strided, "conformed": conformed, "stand_in": stand_in}
+_NAMES = {"math": math, "torch": torch, "REFUSALS": REFUSALS}
+_HELPERS = {"empty_strided": empty_strided, "conformed": conformed, "stand_in": stand_in, "check_apart": check_apart}
 
 
 def host_function(module: GraphModule, plan: Plan, is_guarded: bool) -> Callable[[list[Any]], Sequence[Any]]:
@@ -119,6 +119,10 @@ class _Writer:
             origin = self._global(located(position_of(node), str(node.target)))
             self.statements.append(f"{name} = conformed({name}, {self._global(layout.dtype)}, {sizes}, {origin})")
 
+    def _span(self, number: int) -> str:
+        layout = Layout.of(value_of(self.nodes[number]))
+        return f"({variable(number)}.data_ptr(), {python(size_of(layout.span * layout.dtype.itemsize))})"
+
     def part(self, part: Part) -> None:
         loaded, slots, lines = self._global(own := LoadedPart(part, self.nodes)), list[str](), list[str]()
 
@@ -130,6 +134,9 @@ class _Writer:
                 self._conform(self.nodes[argument.node])
                 slots.append(address(argument.node))
             slots += argument.numbers
+        if part.updated:
+            spans = (self._span(each.node) for each in part.arguments if each.node is not None)
+            lines.append(f"    check_apart({part.updated}, {', '.join(spans)})")
         if own.constants:
             lines.append(f"    prepared = {loaded}.constants({', '.join(map(variable, part.frozen))})")
             slots.append("prepared.slots")
@@ -139,7 +146,7 @@ class _Writer:
             sizes = f"{_tuple(map(python, layout.shape))}, {_tuple(strides)}"
             self.statements.append(f"{variable(number)} = empty_strided({sizes}, {self._global(layout.dtype)})")
             slots.append(address(number))
-        lines = ["try:", *lines, f"    {loaded}.run({loaded}.pack({', '.join(slots)}))", "except RunError as error:"]
+        lines = ["try:", *lines, f"    {loaded}.run({loaded}.pack({', '.join(slots)}))", "except REFUSALS as error:"]
         given = self.source([self.nodes[n] for n in part.reads]), _tuple(variable(n) for n, _ in part.results)
         lines.append(f"    {loaded}.in_pytorch(error, {', '.join(given)}, globals() | locals())")
         self.statements.append("\n".join(lines))

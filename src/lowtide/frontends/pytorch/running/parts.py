@@ -15,9 +15,17 @@ from lowtide.errors import RunError
 from lowtide.frontends.pytorch.layouts import python, size_of
 from lowtide.frontends.pytorch.nodes import is_size, value_of
 from lowtide.frontends.pytorch.plan import Part
+from lowtide.frontends.pytorch.running.arguments import Overlap
 from lowtide.frontends.pytorch.running.weights import Constants
 from lowtide.runtime import host
 from lowtide.runtime.tensors import Native
+
+REFUSALS = RunError, Overlap, struct.error
+"""What a call of a part may raise. The last means that a Python integer does not fit in 64 bits."""
+
+
+class _Stopped(RunError, IndexError, RuntimeError):
+    """A failed check, as either of the exceptions that PyTorch would raise for it."""
 
 
 class LoadedPart:
@@ -41,17 +49,25 @@ class LoadedPart:
         if self._timer:
             self._timer((np.diff(times @ [10**9, 1]) / 1e9).tolist())
 
-    def in_pytorch(self, error: RunError, reads: Sequence[Any], results: Sequence[Any], scope: dict[str, Any]) -> None:
-        """Runs the part's ops again after its code has stopped, so that the user gets PyTorch's own exception."""
-        values = {self._nodes[number]: x for number, x in zip(self._part.reads, reads)}
+    def in_pytorch(self, error: Exception, reads: Sequence[Any], results: Sequence[Any], scope: dict[str, Any]) -> None:
+        """Runs the part's ops in PyTorch, because its code could not start or has stopped.
+
+        After a failed check, that gives the user PyTorch's own exception. But an input may be half updated by then.
+        """
+        if isinstance(error, RunError) and self._part.updated:
+            raise _Stopped(*error.args) from None
+        values, updates = {self._nodes[number]: x for number, x in zip(self._part.reads, reads)}, []
 
         def value(node: Node) -> Any:
             if is_size(node):
                 return eval(python(size_of(value_of(node))), scope)
             if node not in values:
                 arguments, options = map_arg((node.args, node.kwargs), value)
-                is_update = node.target is torch.ops.aten.copy_.default
-                values[node] = arguments[0] if is_update else node.target(*arguments, **options)
+                if node.target is torch.ops.aten.copy_.default:
+                    updates.append((arguments[0], new := torch.ops.aten.copy(*arguments[:2])))
+                    values[node] = new
+                else:
+                    values[node] = node.target(*arguments, **options)
             return values[node]
 
         try:
@@ -59,8 +75,7 @@ class LoadedPart:
                 value(self._nodes[number])
         except Exception as own_error:
             raise own_error from None
-        if self._part.updated:
-            raise error
-        warnings.warn(f"Lowtide leaves a call to PyTorch, because its own code stopped: {error}", stacklevel=2)
-        for (number, _), result in zip(self._part.results, results):
-            result.copy_(value(self._nodes[number]))
+        if isinstance(error, RunError):
+            warnings.warn(f"Lowtide leaves a call to PyTorch, because its own code stopped: {error}", stacklevel=2)
+        for target, source in (*zip(results, (value(self._nodes[n]) for n, _ in self._part.results)), *updates):
+            target.copy_(source)

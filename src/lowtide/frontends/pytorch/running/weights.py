@@ -10,9 +10,13 @@ import weakref
 import zlib
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import compress
 from operator import attrgetter
 from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from lowtide.float_modes import default_modes
 from lowtide.frontends.pytorch.running.arguments import span, stand_in
@@ -27,14 +31,14 @@ _lock = threading.RLock()
 
 @dataclass(eq=False)
 class _Weight:
-    """One version of one weight."""
+    """One version of the bytes of one weight."""
 
     checksum: int
     users: "weakref.WeakSet[Prepared]" = field(default_factory=weakref.WeakSet)
 
 
-_weights: dict[int, _Weight] = {}
-"""The current version of each frozen weight that is alive, by the `id` of its tensor."""
+_weights: dict[tuple[int, int], _Weight] = {}
+"""The current version of each frozen weight whose storage is alive, by its address and its size in bytes."""
 _shared: "weakref.WeakValueDictionary[Hashable, Array]" = weakref.WeakValueDictionary()
 """The prepared constants that some part uses, by their recipe and the versions of its weights."""
 
@@ -43,7 +47,7 @@ class Prepared:
     """A part's constants for one set of weights."""
 
     def __init__(self, owner: dict[Hashable, "Prepared"], weights: Sequence[Any], memory: Sequence[Array]) -> None:
-        self._owner, self._key, self._memory = owner, tuple(map(id, weights)), memory
+        self._owner, self._key, self._memory = owner, tuple(map(torch.Tensor.data_ptr, weights)), memory
         self.slots = words([each.ctypes.data for each in memory])
         self.watched = [not each.is_inference() for each in weights]  # Such a tensor does not count its changes.
         self.versions = [*map(_version, compress(weights, self.watched))]
@@ -54,21 +58,41 @@ class Prepared:
             del self._owner[self._key]
 
 
-def _forget(key: int) -> None:
+def _forget(key: tuple[int, int]) -> None:
+    """Drops all that was made from a weight."""
     with _lock:
-        for user in [*_weights.pop(key).users]:
+        for user in [*_weights[key].users] if key in _weights else ():
             user.drop()
 
 
+def _release(key: tuple[int, int]) -> None:
+    with _lock:
+        _forget(key)
+        _weights.pop(key, None)
+
+
 def _current(x: Any, address: int) -> _Weight:
-    """Goes by the weight's bytes, since a change through `.data` leaves no other trace."""
-    content = (ctypes.c_char * (span(x.shape, x.stride()) * x.element_size())).from_address(address)
-    checksum, known = zlib.crc32(content), _weights.get(id(x))
+    """Goes by the weight's bytes, since a write through `.data` leaves no other trace."""
+    key = address, span(x.shape, x.stride()) * x.element_size()
+    checksum, known = zlib.crc32((ctypes.c_char * key[1]).from_address(address)), _weights.get(key)
     if known is None:
-        weakref.finalize(x, _forget, id(x)).atexit = False
-    elif known.checksum != checksum:
-        _forget(id(x))
-    return _weights.setdefault(id(x), _Weight(checksum))
+        weakref.finalize(x.untyped_storage(), _release, key).atexit = False
+    if known is None or known.checksum != checksum:
+        _forget(key)
+        _weights[key] = _Weight(checksum)
+    return _weights[key]
+
+
+def _after_step(optimizer: Any, *_: Any) -> None:
+    """Counts the changes that a fused optimizer makes without counting them. A compiled step counts its own."""
+    if not torch.compiler.is_compiling() and _weights:
+        fused = [x for group in optimizer.param_groups if group.get("fused") for x in group["params"]]
+        torch.autograd.graph.increment_version([x for x in fused if x.grad is not None])
+
+
+@cache
+def _watch_optimizers() -> None:
+    register_optimizer_step_post_hook(_after_step)
 
 
 class Constants:
@@ -79,9 +103,11 @@ class Constants:
         self._native, self._sizes = Native(name, code.prepare, support), [*map(byte_count, code.prepare.outputs)]
         self._recipes = code.recipes or [None] * len(self._sizes)
         self._prepared: dict[Hashable, Prepared] = {}
+        if code.prepare.inputs:
+            _watch_optimizers()
 
     def __call__(self, *weights: Any) -> Prepared:
-        found = self._prepared.get(tuple(map(id, weights)))
+        found = self._prepared.get(tuple(map(torch.Tensor.data_ptr, weights)))
         if found and found.versions == [*map(_version, compress(weights, found.watched))]:
             return found
         with _lock:

@@ -4,11 +4,11 @@ They are broken down before any back end's table is asked, so they have to be ca
 """
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch.fx import GraphModule
+from torch.fx.node import map_aggregate
 from torch.nn import functional
 
 from lowtide.frontends.pytorch.private import no_python_dispatcher
@@ -22,7 +22,9 @@ def _one_hot(input: Any, num_classes: int = -1) -> Any:
     return functional.one_hot(input, num_classes)
 
 
-def _interpolate(input: Any, size: Any = None, scale_factor: Any = None, *rest: Any, **options: Any) -> Any:
+def _interpolate(
+    input: Any, size: Any = None, scale_factor: Any = None, mode: str = "nearest", *rest: Any, **options: Any
+) -> Any:
     """Keeps the op whole, for PyTorch to run, on integers, and if a fractional scale keeps or doubles a size.
 
     Some of eager's kernels then ignore the scale, and which kernel runs depends on the image's size and layout.
@@ -30,10 +32,16 @@ def _interpolate(input: Any, size: Any = None, scale_factor: Any = None, *rest: 
     sizes, scales = input.shape[2:], scale_factor or 1
     pairs = zip(sizes, scales if isinstance(scales, Sequence) else [scales] * len(sizes))
     is_ambiguous = any(scale != n and torch.sym_int(old * scale) == old * n for old, scale in pairs for n in (1, 2))
-    with (
-        no_python_dispatcher() if is_ambiguous or not input.is_floating_point() or not input.numel() else nullcontext()
-    ):
-        return functional.interpolate(input, size, scale_factor, *rest, **options)
+    is_exact = input.is_floating_point() or (input.dtype is torch.uint8 and mode.startswith("nearest"))
+    if is_exact and not is_ambiguous:
+        return functional.interpolate(input, size, scale_factor, mode, *rest, **options)
+    input = input.expand([*map(int, input.shape)])  # The whole op takes no symbols.
+    size, scale_factor = (
+        map_aggregate(size, lambda n: n and int(n)),
+        map_aggregate(scale_factor, lambda x: x and float(x)),
+    )
+    with no_python_dispatcher():
+        return functional.interpolate(input, size, scale_factor, mode, *rest, **options)
 
 
 _REPLACEMENTS = {functional.one_hot: _one_hot, functional.interpolate: _interpolate}

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from lowtide.frontends.pytorch.layouts import Layout
-from lowtide.frontends.pytorch.private import overloads
+from lowtide.frontends.pytorch.private import get_decompositions, overloads
 
 aten = torch.ops.aten
 
@@ -20,6 +20,14 @@ def _dropout(x: Any, p: float, train: bool | None) -> Any:
     drawn = aten.bernoulli.p(torch.empty([x.shape[axis] for axis in order], dtype=torch.bool, device=x.device), 1 - p)
     mask = drawn.permute([*map(order.index, range(x.dim()))])
     return x * mask * (1 / (1 - p)), mask
+
+
+def _cross_entropy(x: Any, target: Any, *settings: Any) -> Any:
+    """Adds the checks that eager makes and PyTorch's decomposition leaves out."""
+    for name, each in (("input", x), ("target", target)):
+        aten._assert_async(((each >= 0) & (each <= 1)).all(), f"all elements of {name} should be between 0 and 1")
+    (decompose,) = get_decompositions([aten.binary_cross_entropy.default]).values()
+    return decompose(x, target, *settings)
 
 
 def _ranked(x: Any, rank: Callable[[Any, int], Any], dim: int, keepdim: bool) -> Any:
@@ -65,7 +73,7 @@ def _masked_scatter(x: Any, mask: Any, source: Any) -> Any:
 
 
 def _distances(x: Any, y: Any, p: float, compute_mode: int | None) -> Any:
-    if x.dtype is not y.dtype or x.dtype.itemsize < 4 or not x.shape[-1]:
+    if x.dtype is not y.dtype or x.dtype.itemsize < 4 or not x.numel() or not y.numel():
         return NotImplemented
     return torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, -1).contiguous()
 
@@ -125,6 +133,7 @@ _ON_LISTS = {
 
 OF_FLOATS: dict[Any, Callable[..., Any]] = {
     aten.native_dropout.default: _dropout,
+    aten.binary_cross_entropy.default: _cross_entropy,
     aten._trilinear.default: _trilinear,
     aten._cdist_forward.default: _distances,
     aten._pdist_forward.default: _pairwise_distances,

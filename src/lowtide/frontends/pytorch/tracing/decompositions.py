@@ -3,19 +3,19 @@
 An op that the table lowers by itself is not listed: tracing a decomposition takes longer than lowering it.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import torch
 
-from lowtide.frontends.pytorch.layouts import DTYPES, FLOATS, NUMBERS, WIDE_FLOATS, why_not_plain
+from lowtide.frontends.pytorch.layouts import DTYPES, FLOATS, NUMBERS, WIDE_FLOATS, size_of, why_not_plain
 from lowtide.frontends.pytorch.private import get_decompositions, overloads, tree_leaves
 from lowtide.frontends.pytorch.tracing import attention, composites
 
 _OF_FLOATS = """
     _euclidean_dist _log_softmax_backward_data _prelu_kernel _prelu_kernel_backward _weight_norm_interface
-    affine_grid_generator binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits celu
+    affine_grid_generator binary_cross_entropy_backward binary_cross_entropy_with_logits celu
     col2im dist elu elu_backward glu glu_backward grid_sampler_2d hardshrink hardsigmoid hardsigmoid_backward hardswish
     hardswish_backward huber_loss huber_loss_backward im2col leaky_relu leaky_relu_backward linspace
     linspace.Scalar_Tensor linspace.Tensor_Scalar linspace.Tensor_Tensor log_sigmoid_backward log_sigmoid_forward
@@ -41,13 +41,17 @@ _OF_ANY = """
 """
 
 
-def _only_for(dtypes: Collection[Any], decompose: Callable[..., Any]) -> Callable[..., Any]:
-    """Keeps the op whole for other dtypes, of its first tensor or its result. PyTorch then runs it, or raises."""
+def _only_for(dtypes: frozenset[Any], decompose: Callable[..., Any]) -> Callable[..., Any]:
+    """Keeps the op whole for other dtypes, of its first tensor or its result. PyTorch then runs it, or raises.
+
+    The same goes for layers and losses on an empty input, which eager treats as a special case.
+    """
 
     def guarded(*arguments: Any, **options: Any) -> Any:
         tensors = [each for each in tree_leaves((arguments, options)) if isinstance(each, torch.Tensor)]
         kinds = [*(x.dtype for x in tensors[:1]), options.get("dtype") or torch.float32]
-        if any(map(why_not_plain, tensors)) or not all(kind in dtypes for kind in kinds):
+        is_empty = dtypes <= FLOATS and any(0 in map(size_of, x.shape) for x in tensors[:1])
+        if any(map(why_not_plain, tensors)) or is_empty or not all(kind in dtypes for kind in kinds):
             return NotImplemented
         return decompose(*arguments, **options)
 
