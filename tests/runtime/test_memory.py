@@ -44,7 +44,7 @@ def test_calls_leave_the_heap_as_it_was(tmp_path):
 
 def test_llvm_keeps_nothing_of_dropped_code(tmp_path):
     script = """
-    from lowtide.backend.codegen import object_code
+    from lowtide.backend.machine_code import object_code
     from lowtide.runtime import host, loader
 
     def after(count):

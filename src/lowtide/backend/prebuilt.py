@@ -14,7 +14,7 @@ def support(target: Target) -> Support:
 
 def support_code(target: Target, *, is_linked: bool) -> bytes:
     def compile() -> bytes:
-        from lowtide.backend.codegen import object_code
+        from lowtide.backend.machine_code import object_code
         from lowtide.backend.support import add_support
         from lowtide.dialects.core import ModuleOp
 

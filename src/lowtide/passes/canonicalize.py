@@ -26,7 +26,7 @@ from lowtide.rewrite.builder import Builder, identity_key
 from lowtide.rewrite.greedy import apply_greedily, is_dead
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import CHANGED, Declined, Outcome, Rules
-from lowtide.rewrite.tensors import is_uniform, uniform_element
+from lowtide.rewrite.static_tensors import is_uniform, uniform_element
 
 rules = Rules[None]()
 

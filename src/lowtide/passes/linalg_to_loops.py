@@ -4,11 +4,11 @@ from lowtide.dialects import linalg, linalg_named, types
 from lowtide.dialects.core import AffineMap, ModuleOp, Operation, Value, ancestors, body, replace, walk
 from lowtide.dialects.spec import prop
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.dynamic_tensors import all_sizes, extract, insert
 from lowtide.rewrite.loops import nest
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
-from lowtide.rewrite.shapes import loop_lengths
-from lowtide.rewrite.sizes import all_sizes, extract, insert
+from lowtide.rewrite.shape_analysis import loop_lengths
 
 on_memrefs = Rules[None]()
 

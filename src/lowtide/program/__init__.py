@@ -10,9 +10,10 @@ from lowtide.dialects.core import position
 from lowtide.errors import Error, located
 from lowtide.frontends import c
 from lowtide.frontends.tensor.compile import is_tensor_program
-from lowtide.frontends.tensor.source import read
+from lowtide.frontends.tensor.load import load_function
 from lowtide.program.functions import as_written, takes_memory
 from lowtide.program.origin import Origin
+from lowtide.text.source import read_module
 
 
 class Program:
@@ -65,7 +66,7 @@ def compile(source: str | Path) -> Program:
 def _compile(origin: Origin) -> Program:
     if origin.is_c:
         return Program(c.load(origin.path), origin)
-    parsed = read(origin.path if origin.text is None else origin.text, origin.name)
+    parsed = read_module(origin.path if origin.text is None else origin.text, origin.name)
     public = control.public_functions(module := parsed.module)
     if not public and (nested := control.nested_modules(module)):
         raise Error(located(position(nested[0]), "a nested module cannot be run; give each module a file of its own"))
@@ -74,7 +75,7 @@ def _compile(origin: Origin) -> Program:
 
         return Program({name: kernel(module, each) for name, each in public.items()}, origin)
     if is_tensor_program(module) and not any(map(takes_memory, public.values())):
-        loaded = _OnDemand(public, parsed.load)
+        loaded = _OnDemand(public, partial(load_function, parsed))
         return Program(dict(loaded) if len(loaded) == 1 else loaded, origin)
     return Program(as_written(module, public), origin)
 

@@ -1,11 +1,13 @@
 """Reads the MLIR that a user gives."""
 
+import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from lowtide import text
+from lowtide import garbage, recording, text
 from lowtide.dialects.core import ModuleOp
 from lowtide.dialects.verify.verifier import verify
 from lowtide.errors import Error, failing_to
@@ -73,3 +75,25 @@ def parse(
     module = text.parse(source, file, first_line=first_line, unregistered=unregistered, contents=contents)
     verify(module)
     return module
+
+
+@dataclass(frozen=True)
+class ParsedSource:
+    module: ModuleOp
+    digest: str
+    """This covers the file's name and text. It leaves out the resources' bytes, on which the code does not depend."""
+    resources: Mapping[str, bytes]
+
+
+def read_module(source: str | Path, title: str = "<text>") -> ParsedSource:
+    """Parses and verifies the file at a path, or MLIR text that errors will call by `title`."""
+    contents: dict[str, bytes] = {}
+    if isinstance(source, str):
+        file, code = title, without_resources(source.removeprefix("\ufeff"), contents, title)
+        if recording.listener:
+            recording.texts[file] = code
+    else:
+        file, code = str(source), read(source, contents)
+    with garbage.without_collections():
+        module = parse(code, file, contents=contents)
+    return ParsedSource(module, hashlib.sha256(f"{file}\0{code}".encode(errors="replace")).hexdigest(), contents)

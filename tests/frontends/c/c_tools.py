@@ -11,7 +11,7 @@ import numpy as np
 from verified import run_verified
 
 from lowtide import settings
-from lowtide.frontends.c import clang, library, nests, unit
+from lowtide.frontends.c import clang, library, nests, translation_unit
 from lowtide.frontends.c.emit import gates
 
 LOWTIDE_CC = [sys.executable, "-c", "from lowtide.cli.main import main; main()", "cc"]
@@ -26,12 +26,12 @@ def _counting(text):
 
 class Pair:
     def __init__(self, folder, source, *options, starting=0):
-        self.path, reference, splice = folder / "kernel.c", folder / "reference.so", unit.splice
+        self.path, reference, splice = folder / "kernel.c", folder / "reference.so", translation_unit.splice
         self.path.write_text("#include <math.h>\n#include <stddef.h>\n#include <stdint.h>\n" + source)
         cpu = f"-march={settings.target_cpu() or 'native'}"  # Whether clang fuses a * b + c depends on it.
         clang.output(["-O1", cpu, "-w", *options, "-shared", "-fPIC", self.path, "-lm", "-o", reference])
         self.reference = ctypes.CDLL(str(reference))
-        real = unit.translate
+        real = translation_unit.translate
 
         def translate(*arguments):
             self.unit = real(*arguments)
@@ -39,7 +39,7 @@ class Pair:
 
         counting = lambda *arguments: _counting(splice(*arguments))  # noqa: E731
         with (
-            patch.multiple(unit, splice=counting, translate=translate, run_passes=run_verified),
+            patch.multiple(translation_unit, splice=counting, translate=translate, run_passes=run_verified),
             patch.object(nests, "run_passes", run_verified),
             patch.object(gates, "WORTH_STARTING", starting),
         ):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 from lowtide import recording, text
-from lowtide.backend.codegen import object_code
+from lowtide.backend.machine_code import object_code
 from lowtide.backend.support import use_linked_names
 from lowtide.dialects import control
 from lowtide.dialects.core import ModuleOp, Operation, body

@@ -28,10 +28,10 @@ from lowtide.dialects.spec import SPECS, Index, is_elementwise, is_terminator, m
 from lowtide.errors import Error, located
 from lowtide.rewrite.addressing import kept_axes
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.dynamic_tensors import all_sizes, dynamic
 from lowtide.rewrite.elements import scalar_op
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules
-from lowtide.rewrite.sizes import all_sizes, dynamic
 
 Element = Callable[[list[Value]], Value]
 """Builds the element at some indices."""

@@ -1,7 +1,7 @@
 """Runs the pipeline and the back end on functions on memrefs and pointers."""
 
 from lowtide import text
-from lowtide.backend.codegen import check_supported, object_code
+from lowtide.backend.machine_code import check_supported, object_code
 from lowtide.dialects.core import ModuleOp
 from lowtide.frontends.memref import pipeline
 from lowtide.reproducers import reproducible

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lowtide import text
-from lowtide.backend.codegen import object_code
+from lowtide.backend.machine_code import object_code
 from lowtide.dialects import arith, control, types
 from lowtide.dialects.core import ModuleOp, Operation, Type, body, position, replace, walk
 from lowtide.dialects.spec import prop

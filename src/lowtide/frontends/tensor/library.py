@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from lowtide import garbage
-from lowtide.backend import codegen, prebuilt
+from lowtide.backend import machine_code, prebuilt
 from lowtide.backend.linker import link_library
 from lowtide.backend.support import add_support
 from lowtide.backend.support.writer import POINTER, WORD, SupportBuilder
@@ -19,13 +19,13 @@ from lowtide.dialects.spec import set_prop
 from lowtide.errors import Error, check_replaceable, failing_to, located
 from lowtide.frontends.tensor.compile import compile_function
 from lowtide.frontends.tensor.header import FIRST_LINE, Prototype, header, identifier
-from lowtide.frontends.tensor.source import Source, read
 from lowtide.rewrite.functions import define_function
 from lowtide.rewrite.symbols import rename_symbols
 from lowtide.runtime import host, tensors
 from lowtide.runtime.abi import ENTRY, OUT_OF_MEMORY, Parameter
 from lowtide.runtime.calls import Array
 from lowtide.target import Target
+from lowtide.text.source import ParsedSource, read_module
 
 SUFFIXES = (".so", ".o", ".s", ".ll")
 _MARKER = "Lowtide's constants number {:05}."
@@ -48,7 +48,7 @@ class _Library:
         self.constants: list[Array] = []
         self.messages: list[str] = []
 
-    def add(self, source: Source, name: str) -> None:
+    def add(self, source: ParsedSource, name: str) -> None:
         number, symbol = len(self.functions), f"{self.prefix}_{identifier(name)}"
         if symbol in (*self.functions, f"{self.prefix}_error") or symbol.startswith("lowtide_"):
             raise Error(f"the function {name} would be {symbol} in C, which is taken; rename it or the output")
@@ -90,7 +90,7 @@ class _Library:
             return [result]
 
         define_function(SupportBuilder(body(self.module)), f"{self.prefix}_error", [types.i32], explain)
-        lines = [codegen.llvm_ir(add_support(self.module, self.target), self.target)]
+        lines = [machine_code.llvm_ir(add_support(self.module, self.target), self.target)]
         for number, memory in enumerate(self.constants):
             head = memory.tobytes() if with_data else _MARKER.format(number).encode()[: memory.size]
             kinds, text = (
@@ -102,7 +102,7 @@ class _Library:
         return "\n".join(lines) + "\n"
 
     def write_object(self, path: Path) -> None:
-        code = codegen.object_code(self.finish(with_data=False), self.target)
+        code = machine_code.object_code(self.finish(with_data=False), self.target)
         with path.open("wb") as file:
             file.write(code)
             for number, memory in enumerate(self.constants):
@@ -119,7 +119,7 @@ def write_library(file: Path, output: Path, target: Target, header_file: Path | 
         check_replaceable(header_file, lambda text: text.startswith(ours), "name the header with --header")
     if len({each.resolve() for each in (file, output, header_file)}) < 3:
         raise Error(f"{file}, {output} and {header_file} must be three different files")
-    source, library = read(file), _Library(identifier(output.stem.removeprefix("lib") or "lib"), target)
+    source, library = read_module(file), _Library(identifier(output.stem.removeprefix("lib") or "lib"), target)
     if not (names := control.public_functions(source.module)):
         raise Error(f"{file} has no public function")
     with garbage.without_collections():
@@ -130,7 +130,7 @@ def write_library(file: Path, output: Path, target: Target, header_file: Path | 
         draft = Path(folder).absolute() / f"draft{output.suffix}"
         if output.suffix in (".s", ".ll"):
             text = library.finish(with_data=True)
-            draft.write_text(text if output.suffix == ".ll" else codegen.assembly(text, target), encoding="utf-8")
+            draft.write_text(text if output.suffix == ".ll" else machine_code.assembly(text, target), encoding="utf-8")
         else:
             library.write_object(draft.with_suffix(".o"))
         if output.suffix == ".so":

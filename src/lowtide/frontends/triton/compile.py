@@ -1,7 +1,7 @@
 """Runs the pipeline and the back end on a Triton kernel."""
 
 from lowtide import text
-from lowtide.backend.codegen import object_code
+from lowtide.backend.machine_code import object_code
 from lowtide.dialects.core import ModuleOp
 from lowtide.frontends.triton import pipeline
 from lowtide.reproducers import reproducible

@@ -16,7 +16,7 @@ from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.elements import scalar_op
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import CHANGED, Declined, Outcome, Rules, rewrite_each
-from lowtide.rewrite.tensors import generic, reshape
+from lowtide.rewrite.static_tensors import generic, reshape
 
 rules = Rules[None]()
 triton_rules = Rules[None]()

@@ -92,7 +92,7 @@ def show(messages: bytes) -> None:
 
 def _optimise(source: str, bitcode: Path, remarks: set[str], folder: Path) -> Sequence[Path]:
     """Returns the new IR and then the object files that it needs, or nothing if no nest gains."""
-    from lowtide.frontends.c.unit import translate
+    from lowtide.frontends.c.translation_unit import translate
 
     try:
         unit = translate(source, bitcode.read_bytes())

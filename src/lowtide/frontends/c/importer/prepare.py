@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import llvmlite.binding as llvm
 
-from lowtide.backend.codegen import run_once
+from lowtide.backend.machine_code import run_once
 from lowtide.frontends.c.importer.instructions import LIBRARY
 from lowtide.frontends.c.importer.llvm_text import LlvmFunction, Module, called
 from lowtide.frontends.c.importer.loops import Graph

@@ -29,7 +29,7 @@ from lowtide.dialects.core import (
 from lowtide.dialects.spec import Effect, effect, operand, prop, variadic
 from lowtide.frontends.c.model import algebra
 from lowtide.frontends.c.model.carried import Carried, carried
-from lowtide.frontends.c.model.indices import Counter, Indices, IntegerForm
+from lowtide.frontends.c.model.indices import Counter, IndexAnalysis, IntegerForm
 from lowtide.frontends.c.model.induction import Steps, loop_bounds
 from lowtide.frontends.c.model.materialize import Origins, values_to_materialize
 from lowtide.frontends.c.model.model import (
@@ -85,7 +85,7 @@ def extract(function: Operation, *, unroll: bool = True) -> Nest:
 class _Extractor:
     def __init__(self, findings: _Findings, unroll: bool) -> None:
         self.findings, self.unroll, self.nest = findings, unroll, Nest()
-        self.indices, self.numbers = Indices(self.nest), count()
+        self.indices, self.numbers = IndexAnalysis(self.nest), count()
         self.values: dict[Value, Expr] = {}
         self.origins: Origins = {}
         self.variables: set[Array] = set()

@@ -65,7 +65,7 @@ class Counter(Index):
     is_exact: bool = True
 
 
-class Indices:
+class IndexAnalysis:
     def __init__(self, nest: Nest) -> None:
         self._nest = nest
         self._forms: dict[Expr, IntegerForm] = {}

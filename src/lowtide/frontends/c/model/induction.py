@@ -7,14 +7,14 @@ from lowtide.dialects.arith import never_overflows
 from lowtide.dialects.core import BlockArgument, Operation, OpResult, Value, body, producer, terminator
 from lowtide.dialects.spec import operand, prop
 from lowtide.frontends.c.model.carried import Carried, carried
-from lowtide.frontends.c.model.indices import Indices, IntegerForm
+from lowtide.frontends.c.model.indices import IndexAnalysis, IntegerForm
 from lowtide.frontends.c.model.model import Apply, Constant, Expr, Index, Poly, Symbol, Unsupported
 
 _OPPOSITE = {"slt": "sge", "sge": "slt", "sgt": "sle", "sle": "sgt", "eq": "ne", "ne": "eq"}
 
 
 class Steps:
-    def __init__(self, indices: Indices, outside: Callable[[Value], Expr | None]) -> None:
+    def __init__(self, indices: IndexAnalysis, outside: Callable[[Value], Expr | None]) -> None:
         """`outside` returns the expression for a value if it can be computed before the loop, and otherwise None."""
         self._indices, self._outside = indices, outside
 

@@ -40,7 +40,7 @@ def _likelihood(arm: Expr, axis: int) -> tuple[int, bool, int]:
 
 
 def _is_affine(test: Expr) -> bool:
-    """Returns whether a test is an affine condition that `Indices` made from iterators and parameters alone."""
+    """Returns whether a test is an affine condition that `IndexAnalysis` made from iterators and parameters alone."""
     if isinstance(test, Constant):
         return True
     if not isinstance(test, Apply) or test.name not in ("arith.cmpi", "arith.andi", "arith.ori", "arith.xori"):

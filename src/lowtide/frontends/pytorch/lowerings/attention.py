@@ -9,7 +9,7 @@ from lowtide.frontends.pytorch.lowerings.elements import working
 from lowtide.frontends.pytorch.lowerings.function import TYPES, require
 from lowtide.frontends.pytorch.lowerings.table import Call, lowers, same_dtype, static
 from lowtide.frontends.pytorch.lowerings.tensors import Tensor, moving, quotient
-from lowtide.rewrite.sizes import empty, reshaped, tensor_type
+from lowtide.rewrite.dynamic_tensors import empty, reshaped, tensor_type
 
 
 @lowers("_scaled_dot_product_flash_attention_for_cpu", gives=FLOATS)

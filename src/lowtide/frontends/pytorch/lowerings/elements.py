@@ -14,7 +14,7 @@ from lowtide.dialects import types
 from lowtide.dialects.arith import Number, float_dtype, identity
 from lowtide.frontends.pytorch.lowerings.function import TYPES, Function, require
 from lowtide.frontends.pytorch.lowerings.tensors import Tensor, generic
-from lowtide.rewrite.sizes import extract
+from lowtide.rewrite.dynamic_tensors import extract
 from lowtide.rewrite.terms import Term
 
 _WORKING = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.uint8: torch.int16}

@@ -13,7 +13,7 @@ from lowtide.dialects.spec import Index
 from lowtide.frontends.pytorch.layouts import Shape, Size, size_of
 from lowtide.frontends.pytorch.private import bound_sympy
 from lowtide.rewrite.builder import Builder
-from lowtide.rewrite.sizes import tensor_type
+from lowtide.rewrite.dynamic_tensors import tensor_type
 from lowtide.rewrite.terms import Term
 
 TYPES = {

@@ -8,7 +8,7 @@ from lowtide.dialects.core import Value
 from lowtide.frontends.pytorch.layouts import Size
 from lowtide.frontends.pytorch.lowerings.function import Function
 from lowtide.frontends.pytorch.lowerings.tensors import Tensor, moving, quotient
-from lowtide.rewrite.sizes import empty, extract, insert
+from lowtide.rewrite.dynamic_tensors import empty, extract, insert
 from lowtide.rewrite.terms import Term
 
 PIECE = 256

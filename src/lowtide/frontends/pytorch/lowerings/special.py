@@ -2,7 +2,7 @@
 
 import math
 
-from lowtide.codegen.floats.functions import FUNCTIONS
+from lowtide.codegen.floats.libdevice import FUNCTIONS
 from lowtide.frontends.pytorch.layouts import INTEGERS, WIDE_FLOATS
 from lowtide.frontends.pytorch.lowerings.pointwise import Formula, row
 from lowtide.rewrite.terms import Term, in_f64

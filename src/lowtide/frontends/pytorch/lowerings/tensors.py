@@ -18,7 +18,7 @@ from lowtide.dialects.core import AffineExpr, Value
 from lowtide.frontends.pytorch.layouts import Shape, Size, size_of
 from lowtide.frontends.pytorch.lowerings.function import MISFIT, TYPES, Function, require
 from lowtide.frontends.pytorch.private import FloorDiv
-from lowtide.rewrite import sizes, tensors
+from lowtide.rewrite import dynamic_tensors, static_tensors
 from lowtide.rewrite.terms import Term
 
 Subscript = tuple[tuple[int, int], ...]
@@ -107,7 +107,7 @@ class Tensor:
         require(not isinstance(surplus := size_of(count(shape) - count(self.shape)), int) or not surplus, MISFIT)
         if self.is_uniform or [self.shape[axis] for axis in old] == [shape[axis] for axis in new]:
             return self.renumbered(shape, lambda axis: ((new[old.index(axis)], 1),))
-        value = sizes.reshaped(self.f.b, self.stored(), *self.f.type_of(shape, self.dtype))
+        value = dynamic_tensors.reshaped(self.f.b, self.stored(), *self.f.type_of(shape, self.dtype))
         return Tensor.of(self.f, value, self.dtype, shape)
 
     def around(self, start: int, stop: int) -> "Tensor":
@@ -118,7 +118,7 @@ class Tensor:
         """Returns it as a tensor of the IR, in row-major order."""
         if self.value is not None and self.is_uniform:
             type, listed = self.f.type_of(self.shape, self.dtype)
-            return sizes.filled(self.f.b, self.value, listed, type)
+            return dynamic_tensors.filled(self.f.b, self.value, listed, type)
         if self.value is None or self.subscripts != tuple(((axis, 1),) for axis in moving(self.shape)):
             return generic(lambda x, _: [x], [self], [self.dtype])[0].stored()
         return self.value
@@ -132,7 +132,7 @@ class Tensor:
         return (
             at[0].cast(types.i64)
             if self.value is None
-            else Term(b, sizes.extract(b, self.value, [x.value for x in at]))
+            else Term(b, dynamic_tensors.extract(b, self.value, [x.value for x in at]))
         )
 
 
@@ -163,20 +163,20 @@ def generic(
     known = {each for x in loaded for each in x.subscripts}
     if unknown := [axis for axis in loops if axis in reduced and ((axis, 1),) not in known]:  # It says their lengths.
         lengths = f.type_of(tuple(shape[axis] for axis in unknown), torch.bool)
-        operands.append((sizes.empty(b, *lengths), [*map(loops.index, unknown)]))
+        operands.append((dynamic_tensors.empty(b, *lengths), [*map(loops.index, unknown)]))
     outputs = []
     for n, dtype in enumerate(dtypes):
         type, listed = f.type_of(tuple(kept_shape), dtype)
-        start = sizes.filled(b, b.constant(starts[n], TYPES[dtype]), listed, type) if starts else None
-        outputs.append((start or sizes.empty(b, type, listed), [*map(loops.index, moving(kept_shape))]))
+        start = dynamic_tensors.filled(b, b.constant(starts[n], TYPES[dtype]), listed, type) if starts else None
+        outputs.append((start or dynamic_tensors.empty(b, type, listed), [*map(loops.index, moving(kept_shape))]))
 
     def fill(*arguments: Value) -> list[Value]:
         elements = dict(zip(loaded, (Term(b, each) for each in arguments)))
-        at = {axis: Term(b, tensors.loop_index(b, loops.index(axis))) for axis in _counted(inputs)}
+        at = {axis: Term(b, static_tensors.loop_index(b, loops.index(axis))) for axis in _counted(inputs)}
         given = [elements.get(x) or x.at(at) for x in inputs]  # type: ignore[arg-type]
         return [each.value for each in body(*given, *(Term(b, total) for total in arguments[len(operands) :]))]
 
-    results = tensors.generic(b, len(loops), operands, outputs, fill).results
+    results = static_tensors.generic(b, len(loops), operands, outputs, fill).results
     return [Tensor.of(f, value, dtype, kept_shape) for value, dtype in zip(results, dtypes)]
 
 
@@ -192,7 +192,7 @@ def gathered(f: Function, shape: Sequence[Size], dtype: Any, element: Callable[[
         at = dict(zip(moving(shape), loops))
         return element([Term(f.b, at[axis]) if axis in at else f.index(0) for axis in range(len(shape))]).value
 
-    return Tensor.of(f, sizes.generate(f.b, *f.type_of(shape, dtype), fill, in_bounds=True), dtype, shape)
+    return Tensor.of(f, dynamic_tensors.generate(f.b, *f.type_of(shape, dtype), fill, in_bounds=True), dtype, shape)
 
 
 def guarded(conditions: Sequence[Term], inside: Callable[[], Term], outside: Term) -> Term:

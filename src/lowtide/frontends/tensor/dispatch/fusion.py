@@ -8,15 +8,15 @@ from lowtide.dialects.core import Block, ModuleOp, Operation, Value, blocks, bod
 from lowtide.frontends.tensor.dispatch import operands
 from lowtide.frontends.tensor.dispatch.constants import constants
 from lowtide.frontends.tensor.dispatch.groups import Groups, Job
-from lowtide.frontends.tensor.dispatch.outline import Outliner
 from lowtide.frontends.tensor.dispatch.partial_sums import in_parts
 from lowtide.frontends.tensor.dispatch.reads import FUSIBLE, Reads, is_view
 from lowtide.frontends.tensor.dispatch.remarks import remarks
+from lowtide.frontends.tensor.dispatch.workgroups import WorkgroupsWriter
 from lowtide.frontends.tensor.formulas.indices import count, estimate, place, substitute
 from lowtide.frontends.tensor.formulas.nodes import Formula, apply, in_order, is_constant, load, loads, number_of
 from lowtide.frontends.tensor.formulas.reader import Generic, Reader
 from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula, summed_in_f32
-from lowtide.rewrite import shapes
+from lowtide.rewrite import shape_analysis
 from lowtide.rewrite.passes import Context
 
 MAX_NODES = 300
@@ -28,7 +28,7 @@ ALWAYS_UNROLLED, UNROLLED_WINDOW = 4, 64
 def form_dispatches(module: ModuleOp, context: Context, fuse: bool = True) -> None:
     """Without `fuse`, each generic is a dispatch of plain loops."""
     for function in control.functions(module):
-        sizes, known, pending = shapes.used_as_sizes(function), set(constants(function)), [body(function)]
+        sizes, known, pending = shape_analysis.used_as_sizes(function), set(constants(function)), [body(function)]
         while pending:
             block = pending.pop()
             if any(op.name == "linalg.generic" for op in block.ops):
@@ -61,7 +61,7 @@ class _Fuser:
         self._context.remarks += [
             remark for group in self._groups.finished if group.exports for remark in remarks(group)
         ]
-        Outliner(self._reader.sources, known).run(self._groups.finished, handed)
+        WorkgroupsWriter(self._reader.sources, known).run(self._groups.finished, handed)
         for op in reversed(self._ops):
             if op.name in (*FUSIBLE, "tensor.empty", "linalg.fill") and not any(each.uses for each in op.results):
                 erase(op)

@@ -14,7 +14,7 @@ from lowtide.dialects.resources import Resource
 from lowtide.dialects.spec import prop
 from lowtide.frontends.tensor.dispatch.constants import CONSTANT, constants
 from lowtide.frontends.tensor.dispatch.lifetimes import origin
-from lowtide.rewrite import shapes
+from lowtide.rewrite import shape_analysis
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.functions import add_function
 from lowtide.rewrite.passes import Context
@@ -52,7 +52,7 @@ def hoist_constants(module: ModuleOp, context: Context) -> None:
     copies = dict[Value, Value](zip(given, once.args))
     for op in ops:
         b.insert(op.clone(copies))
-    stored = [x for x in known if types.is_tensor(x.type) and origin(x) is x and not shapes.is_uniform(x)]
+    stored = [x for x in known if types.is_tensor(x.type) and origin(x) is x and not shape_analysis.is_uniform(x)]
     needed = _needed(ops, stored)
     for value in needed:
         value.replace_all_uses_with(block.insert_arg(value.type, len(block.args)))

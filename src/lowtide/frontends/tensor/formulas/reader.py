@@ -25,7 +25,7 @@ from lowtide.frontends.tensor.formulas import nodes
 from lowtide.frontends.tensor.formulas.indices import divide, is_below, is_natural, product
 from lowtide.frontends.tensor.formulas.nodes import ONE, ZERO, FlatBuffer, Formula, after, apply, constant, index, node
 from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula
-from lowtide.rewrite import shapes
+from lowtide.rewrite import shape_analysis
 
 MAX_TERMS, MAX_DEGREE, MAX_COEFFICIENT = 32, 6, 1 << 56
 """Index arithmetic beyond these is left as it was written."""
@@ -86,7 +86,7 @@ class Reader:
         return node("size" if is_size else "input", value.type, (), value)
 
     def shape(self, tensor: Value) -> list[Formula]:
-        return [*map(self.scalar, shapes.sizes(tensor))]
+        return [*map(self.scalar, shape_analysis.sizes(tensor))]
 
     def tensor(self, value: Value) -> TensorFormula:
         if value not in self.tensors:
@@ -97,7 +97,7 @@ class Reader:
         shape, element, op = self.shape(value), types.element(value.type), producer(value)
         if op and op.name == "flow.tensor.reshape":
             return self.tensor(op.operands[0]).reshaped(shape)
-        if op and shapes.is_uniform(value):
+        if op and shape_analysis.is_uniform(value):
             has_operand = op.name in ("linalg.fill", "flow.tensor.splat")
             formula = self.scalar(op.operands[0]) if has_operand else _constant_or_zero(value)
             return TensorFormula(tuple(map(nodes.loop, shape)), formula)
@@ -108,7 +108,7 @@ class Reader:
     def generic(self, op: Operation) -> Generic:
         """Every output has the same loops as its subscripts, in some order; `generalize` sees to that."""
         maps, first = prop(op, "indexing_maps"), len(op.operands) - len(op.results)
-        loops = [nodes.loop(self.scalar(length)) for length in shapes.loop_lengths(op, shapes.sizes)]
+        loops = [nodes.loop(self.scalar(length)) for length in shape_analysis.loop_lengths(op, shape_analysis.sizes)]
         at = [ZERO if each.length is ONE else each for each in loops]
         axes = [
             [nodes.loop(1) if (n := linalg.loop_of(x)) is None else loops[n] for x in m.results] for m in maps[first:]

@@ -15,12 +15,12 @@ from lowtide.dialects.core import AffineExpr, ModuleOp, Operation, Value, ancest
 from lowtide.dialects.spec import Index, mixed, operand_groups, prop
 from lowtide.frontends.tensor.normalize.check_types import MAX_ELEMENTS, TOO_MANY
 from lowtide.frontends.tensor.normalize.generalize.movement import check_slice
-from lowtide.rewrite import shapes
+from lowtide.rewrite import shape_analysis
 from lowtide.rewrite.addressing import kept_axes
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.dynamic_tensors import all_sizes, dims_of, expect, expect_equal, product, size_of
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import CHANGED, Declined, Outcome, Rules, rewrite_each
-from lowtide.rewrite.sizes import all_sizes, dims_of, expect, expect_equal, product, size_of
 
 rules = Rules[set[tuple[object, ...]]]()
 
@@ -30,7 +30,7 @@ def tie_shapes(module: ModuleOp, context: Context) -> None:
         asked = walk(function, "tensor.dim")
         for op in (function, *walk(function)):
             for value in (*(argument for block in blocks(op) for argument in block.args), *op.results):
-                if types.is_tensor(value.type) and value.uses and shapes.explicit_sizes(value) is None:
+                if types.is_tensor(value.type) and value.uses and shape_analysis.explicit_sizes(value) is None:
                     uses, b = list(value.uses), Builder.after(value)
                     tied = b.value("flow.tensor.tie_shape", [value, dims_of(b, value)], value.type)
                     for use in uses:
@@ -57,9 +57,9 @@ def _check_sizes(b: Builder, sizes: Sequence[Index], done: set[tuple[object, ...
 
 @rules.on("tensor.empty", "flow.tensor.reshape", "flow.tensor.bitcast")
 def new_shape(b: Builder, op: Operation, done: set[tuple[object, ...]]) -> Outcome:
-    _check_sizes(b, shapes.sizes(op.results[0]), done)
+    _check_sizes(b, shape_analysis.sizes(op.results[0]), done)
     if op.name != "tensor.empty":
-        bits = [b.mul(product(b, shapes.sizes(x)), types.size(x.type)) for x in (op.operands[0], op.results[0])]
+        bits = [b.mul(product(b, shape_analysis.sizes(x)), types.size(x.type)) for x in (op.operands[0], op.results[0])]
         expect_equal(b, bits[:1], bits[1:], "a reshape changes the number of elements")
     return CHANGED
 
@@ -68,7 +68,7 @@ def new_shape(b: Builder, op: Operation, done: set[tuple[object, ...]]) -> Outco
 def element(b: Builder, op: Operation, done: set[tuple[object, ...]]) -> Outcome:
     if any(each.name == "linalg.generic" or linalg.INDEPENDENT in each.attributes for each in ancestors(op)):
         return Declined("it is checked with its generic, or known to be in bounds")
-    pairs = zip(operand_groups(op)["indices"], shapes.sizes(op.operands[op.name == "tensor.insert"]))
+    pairs = zip(operand_groups(op)["indices"], shape_analysis.sizes(op.operands[op.name == "tensor.insert"]))
     expect(
         b, b.all(*(b.compare("ult", index, size) for index, size in pairs)), f"an index of {op.name} is out of bounds"
     )
@@ -79,7 +79,9 @@ def element(b: Builder, op: Operation, done: set[tuple[object, ...]]) -> Outcome
 def insertion(b: Builder, op: Operation, done: set[tuple[object, ...]]) -> Outcome:
     source, whole = op.operands[:2]
     sizes = [mixed(op, "sizes")[axis] for axis in kept_axes(op, source.type)]
-    expect_equal(b, shapes.sizes(source), sizes, "tensor.insert_slice has a source of another shape than its slice")
+    expect_equal(
+        b, shape_analysis.sizes(source), sizes, "tensor.insert_slice has a source of another shape than its slice"
+    )
     check_slice(b, op, whole)
     return CHANGED
 
@@ -87,7 +89,7 @@ def insertion(b: Builder, op: Operation, done: set[tuple[object, ...]]) -> Outco
 @rules.on("linalg.generic")
 def operands(b: Builder, op: Operation, done: set[tuple[object, ...]]) -> Outcome:
     written: object = getattr(op.attributes.get(linalg.WRITTEN_AS), "data", op.name)
-    lengths = shapes.loop_lengths(op, shapes.sizes)
+    lengths = shape_analysis.loop_lengths(op, shape_analysis.sizes)
     for number, (value, map) in enumerate(zip(op.operands, prop(op, "indexing_maps"))):
         for axis, (subscript, size) in enumerate(zip(map.results, all_sizes(b, value))):
             problem = f"the size of axis {axis} of operand {number} of {written} does not fit the other operands"

@@ -16,10 +16,10 @@ from lowtide.dialects.iree import DISPATCH
 from lowtide.dialects.spec import Index, mixed, operand_groups, prop
 from lowtide.passes.canonicalize import gather_constants
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.dynamic_tensors import all_sizes, dims_of, dynamic, known_size, reshaped, size_of
 from lowtide.rewrite.greedy import apply_greedily
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules
-from lowtide.rewrite.sizes import all_sizes, dims_of, dynamic, known_size, reshaped, size_of
 
 folds, reshapes, fills, constants, others = (Rules[None]() for _ in range(5))
 

@@ -16,7 +16,7 @@ from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, Store
 from lowtide.frontends.tensor.to_loops.maps import write_map
 from lowtide.frontends.tensor.to_loops.products import Product
 from lowtide.frontends.tensor.to_loops.reductions import write_reduction
-from lowtide.rewrite import shapes
+from lowtide.rewrite import shape_analysis
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 
@@ -59,7 +59,7 @@ def _read(function: Operation, reader: Reader) -> list[_Job]:
 
 def _lower(function: Operation, context: Context) -> None:
     block, end = body(function), terminator(body(function))
-    reader = Reader({*block.args[: linalg.marked(function, jobs.SIZES)], *shapes.used_as_sizes(function)})
+    reader = Reader({*block.args[: linalg.marked(function, jobs.SIZES)], *shape_analysis.used_as_sizes(function)})
     found = _read(function, reader)
     results = [reader.tensor(value).formula.data for value in end.operands]
     tied = {buffer: origin(value) for buffer, value in reader.sources.items()}

@@ -42,7 +42,7 @@ from lowtide.frontends.tensor.to_loops import tensor_memory
 from lowtide.frontends.tensor.to_loops.dispatch_to_loops import dispatch_to_loops
 from lowtide.frontends.tensor.to_loops.results import Results
 from lowtide.frontends.tensor.to_loops.tensor_memory import Held
-from lowtide.rewrite import shapes
+from lowtide.rewrite import shape_analysis
 from lowtide.rewrite.addressing import kept_axes
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.functions import add_function
@@ -111,8 +111,8 @@ class _Host:
     # Values
 
     def sizes(self, tensor: Value) -> list[Index]:
-        listed = shapes.explicit_sizes(tensor)
-        while listed is None and (like := shapes.same_shape_operand(tensor)):
+        listed = shape_analysis.explicit_sizes(tensor)
+        while listed is None and (like := shape_analysis.same_shape_operand(tensor)):
             tensor = like
         return [*self.dims[tensor]] if listed is None else self.mapped(listed)
 

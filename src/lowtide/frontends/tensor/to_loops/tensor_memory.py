@@ -13,7 +13,7 @@ from lowtide.frontends.tensor.formulas.nodes import ZERO, FlatBuffer, Formula
 from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter
 from lowtide.frontends.tensor.to_loops.maps import write_map
 from lowtide.rewrite.builder import Builder, simplest
-from lowtide.rewrite.sizes import dynamic, product
+from lowtide.rewrite.dynamic_tensors import dynamic, product
 from lowtide.target import Target
 
 

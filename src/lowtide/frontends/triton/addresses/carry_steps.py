@@ -15,7 +15,7 @@ from lowtide.dialects.control import Channel
 from lowtide.dialects.core import ModuleOp, Operation, Type, Value, is_inside, producer, walk
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
-from lowtide.rewrite.tensors import is_uniform, uniform_element
+from lowtide.rewrite.static_tensors import is_uniform, uniform_element
 
 Steps = list[tuple[Value, int]]
 """Each step is a uniform tensor, with 1 if it is added and -1 if it is subtracted."""

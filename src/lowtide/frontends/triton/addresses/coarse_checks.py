@@ -14,7 +14,7 @@ from lowtide.dialects.spec import prop
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
-from lowtide.rewrite.tensors import is_uniform, uniform_element
+from lowtide.rewrite.static_tensors import is_uniform, uniform_element
 from lowtide.rewrite.terms import Term
 
 Interval = tuple[Term, Term]

@@ -20,7 +20,7 @@ MAX_INDICES = 4
 
 
 @dataclass(frozen=True)
-class Indices:
+class IndexTerm:
     """This term of an address is `scale` times a block of integers that varies along `axis` alone."""
 
     axis: int
@@ -33,7 +33,7 @@ class Split:
     """A block is written as an affine form plus terms that are not affine. The sum is right modulo 2**64."""
 
     affine: Affine
-    terms: tuple[Indices, ...] = ()
+    terms: tuple[IndexTerm, ...] = ()
 
     def scaled(self, factor: Affine) -> "Split":
         terms = tuple(replace(term, scale=term.scale * factor.offset) for term in self.terms)
@@ -100,7 +100,7 @@ class IrregularAxes:
         axes = _long_axes(value)
         if tt.is_pointer(value.type) or types.is_bool(value.type) or len(axes) != 1:
             return None
-        return Split(Affine(Sum(), (Sum(),) * len(types.shape(value.type))), (Indices(axes[0], value, Sum.of(1)),))
+        return Split(Affine(Sum(), (Sum(),) * len(types.shape(value.type))), (IndexTerm(axes[0], value, Sum.of(1)),))
 
 
 _ARITHMETIC = ("arith.addi", "arith.subi", "arith.muli")

@@ -19,7 +19,7 @@ from lowtide.dialects.core import Operation, Value
 from lowtide.dialects.spec import Index, mixed, operand, optional, prop
 from lowtide.frontends.triton.addresses.structured_to_ptr import wrapped_axes
 from lowtide.rewrite.builder import Builder, simplest
-from lowtide.rewrite.sizes import extract
+from lowtide.rewrite.dynamic_tensors import extract
 from lowtide.rewrite.terms import Term
 
 MAX_STRIDE = 1 << 38
@@ -27,8 +27,8 @@ MAX_STRIDE = 1 << 38
 
 
 @dataclass(frozen=True)
-class Piece:
-    """A piece is a view of memory, with the offsets and sizes of the part of the block that it holds."""
+class BlockPart:
+    """A view of memory holds one part of a block, at these offsets and with these sizes."""
 
     view: Value
     offsets: Sequence[Index]
@@ -36,7 +36,7 @@ class Piece:
 
 
 Carried = Sequence[Value]
-Visit = Callable[[Piece, Carried], Carried]
+Visit = Callable[[BlockPart, Carried], Carried]
 """Builds the access to one piece. It takes the values that are carried from piece to piece, and returns the next."""
 
 
@@ -96,7 +96,7 @@ def _each_row(b: Builder, maker: Operation, extents: Sequence[Index], start: Car
 
 def _piece(
     b: Builder, maker: Operation, extents: Sequence[Index], axis: int, offset: Value, first: Index, count: Index
-) -> Piece:
+) -> BlockPart:
     """Returns the piece with `count` indices from `first` along the irregular axis, which there adds `offset`."""
 
     def along(entries: Sequence[Index], entry: Index) -> list[Index]:
@@ -108,4 +108,4 @@ def _piece(
         largest = along(largest, 1)
     sizes = along(extents, count)
     view = b.view(base_memref(b, maker), start, largest, strides)
-    return Piece(b.corner(view, sizes), along([0] * len(sizes), first), sizes)
+    return BlockPart(b.corner(view, sizes), along([0] * len(sizes), first), sizes)

@@ -17,10 +17,10 @@ from lowtide.dialects.spec import Index, mixed, operand, optional, prop
 from lowtide.frontends.triton.addresses import pieces, structured_to_ptr
 from lowtide.rewrite.builder import Builder, mixed_list, simplest
 from lowtide.rewrite.conversion import Conversion, ConversionTarget
+from lowtide.rewrite.dynamic_tensors import tensor_type
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
 from lowtide.rewrite.shadows import Shadows, incoming_values, sweep
-from lowtide.rewrite.sizes import tensor_type
 
 
 class _Views:
@@ -112,7 +112,7 @@ def _load_pieces(b: Builder, op: Operation, views: _Views) -> Sequence[Value]:
         is_whole = b.all(*(b.compare("eq", n, size) for n, size in zip(extents, types.shape(type))))
         return b.branch(is_whole, lambda: [b.value("tensor.empty", [], type)], padding)
 
-    def insert(piece: pieces.Piece, block: Sequence[Value]) -> list[Value]:
+    def insert(piece: pieces.BlockPart, block: Sequence[Value]) -> list[Value]:
         operands = [_read(b, piece.view), *block]
         return [b.slice("tensor.insert_slice", operands, type, piece.offsets, piece.sizes, [1] * len(extents))]
 
@@ -128,7 +128,7 @@ def store(b: Builder, op: Operation, views: _Views) -> Outcome:
         views.addresses.scatter(b, op, extents)
         return []
 
-    def write(piece: pieces.Piece, _: Sequence[Value]) -> list[Value]:
+    def write(piece: pieces.BlockPart, _: Sequence[Value]) -> list[Value]:
         type = tensor_type(piece.sizes, types.element(value.type))
         part = b.slice("tensor.extract_slice", value, type, piece.offsets, piece.sizes, [1] * len(extents))
         b.op("bufferization.materialize_in_destination", [part, piece.view], writable=True)

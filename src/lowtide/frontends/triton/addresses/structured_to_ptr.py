@@ -13,7 +13,7 @@ from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.conversion import Conversion
 from lowtide.rewrite.rules import Declined, Outcome, Rules
 from lowtide.rewrite.shadows import Shadows
-from lowtide.rewrite.tensors import generate, loop_index, rearrange, reshape
+from lowtide.rewrite.static_tensors import generate, loop_index, rearrange, reshape
 
 rules = Rules[Conversion]()
 

@@ -22,7 +22,7 @@ from lowtide.frontends.triton.addresses.strides import Affine, Strides, Sum
 from lowtide.rewrite.builder import Builder, mixed_list, simplest
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
-from lowtide.rewrite.tensors import is_uniform, uniform_element
+from lowtide.rewrite.static_tensors import is_uniform, uniform_element
 
 
 @dataclass(frozen=True)

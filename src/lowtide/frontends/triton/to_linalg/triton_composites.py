@@ -10,7 +10,7 @@ from lowtide.frontends.triton.to_linalg import triton_combiners
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.conversion import Conversion
 from lowtide.rewrite.rules import Declined, Outcome, Rules
-from lowtide.rewrite.tensors import generate, loop_index, rearrange, reshape, swap_last_axes
+from lowtide.rewrite.static_tensors import generate, loop_index, rearrange, reshape, swap_last_axes
 from lowtide.rewrite.terms import Term
 
 rules = Rules[Conversion](triton_combiners.rules)

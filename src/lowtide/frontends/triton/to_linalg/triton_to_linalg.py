@@ -16,7 +16,7 @@ from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.conversion import Conversion, ConversionTarget, TypeConverter, elements
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Outcome, Rules
-from lowtide.rewrite.tensors import generate, loop_index, rearrange, reshape
+from lowtide.rewrite.static_tensors import generate, loop_index, rearrange, reshape
 
 rules = Rules[Conversion](triton_to_arith.rules, triton_to_ptr.rules, triton_composites.rules)
 

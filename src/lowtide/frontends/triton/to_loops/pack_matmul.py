@@ -18,7 +18,7 @@ from lowtide.frontends.triton.to_loops.layouts import Layouts
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
-from lowtide.rewrite.tensors import generate, swap_last_axes
+from lowtide.rewrite.static_tensors import generate, swap_last_axes
 from lowtide.rewrite.terms import Term
 from lowtide.target import Target
 

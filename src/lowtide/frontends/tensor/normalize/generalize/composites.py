@@ -7,10 +7,19 @@ from lowtide.dialects import types
 from lowtide.dialects.core import Operation, Type, Value, body
 from lowtide.dialects.spec import Index, operand_groups, prop
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.dynamic_tensors import (
+    all_sizes,
+    empty,
+    expect_equal,
+    extract,
+    filled,
+    generic,
+    insert,
+    tensor_type,
+)
 from lowtide.rewrite.loops import nest
 from lowtide.rewrite.rules import Outcome, Rules
-from lowtide.rewrite.sizes import all_sizes, empty, expect_equal, extract, filled, generic, insert, tensor_type
-from lowtide.rewrite.tensors import Subscripts, loop_index
+from lowtide.rewrite.static_tensors import Subscripts, loop_index
 
 rules = Rules[None]()
 

@@ -7,8 +7,8 @@ from lowtide.dialects.core import Operation, Type, Value, body
 from lowtide.dialects.iree import DISPATCH
 from lowtide.dialects.spec import operand_groups, prop
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.dynamic_tensors import all_sizes, dims_of, expect_equal, extract, filled, generic, insert
 from lowtide.rewrite.rules import Declined, Outcome, Rules
-from lowtide.rewrite.sizes import all_sizes, dims_of, expect_equal, extract, filled, generic, insert
 from lowtide.rewrite.terms import Term
 
 rules = Rules[None]()

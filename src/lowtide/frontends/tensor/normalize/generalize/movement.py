@@ -9,9 +9,7 @@ from lowtide.dialects.core import Operation, Value, body, producer, walk
 from lowtide.dialects.spec import Index, mixed, operand_groups, optional, prop
 from lowtide.rewrite.addressing import kept_axes
 from lowtide.rewrite.builder import Builder, simplest
-from lowtide.rewrite.loops import nest
-from lowtide.rewrite.rules import Declined, Outcome, Rules
-from lowtide.rewrite.sizes import (
+from lowtide.rewrite.dynamic_tensors import (
     all_sizes,
     dims_of,
     dynamic,
@@ -25,6 +23,8 @@ from lowtide.rewrite.sizes import (
     reshaped,
     size_of,
 )
+from lowtide.rewrite.loops import nest
+from lowtide.rewrite.rules import Declined, Outcome, Rules
 
 rules = Rules[None]()
 

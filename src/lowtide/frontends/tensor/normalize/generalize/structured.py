@@ -6,9 +6,9 @@ from lowtide.dialects.properties import STRING
 from lowtide.dialects.spec import SPECS, operand_groups, prop
 from lowtide.passes.linalg_to_loops import element_by_element
 from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.dynamic_tensors import all_sizes, empty, filled
 from lowtide.rewrite.rules import Declined, Outcome, Rules
-from lowtide.rewrite.sizes import all_sizes, empty, filled
-from lowtide.rewrite.tensors import generic
+from lowtide.rewrite.static_tensors import generic
 
 rules = Rules[None]()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from lowtide.codegen.floats import functions
+from lowtide.codegen.floats import libdevice
 from lowtide.frontends.triton.to_linalg.libdevice import integers, rounding
 from lowtide.rewrite.terms import Term
 
@@ -12,5 +12,5 @@ def find(symbol: str) -> Callable[..., Term] | None:
     if name == symbol:
         return None
     generic = name.removeprefix("fast_")  # The accurate version will do for the fast one.
-    formula = functions.FUNCTIONS.get(generic) or functions.FUNCTIONS.get(generic.removesuffix("f"))
+    formula = libdevice.FUNCTIONS.get(generic) or libdevice.FUNCTIONS.get(generic.removesuffix("f"))
     return integers.FUNCTIONS.get(name) or rounding.find(name) or formula

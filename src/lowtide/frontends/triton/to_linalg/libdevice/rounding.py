@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from lowtide.codegen.floats.functions import to_integer
+from lowtide.codegen.floats.libdevice import to_integer
 from lowtide.dialects import types
 from lowtide.rewrite.terms import Term
 

@@ -1,4 +1,4 @@
-"""Builds ops on whole tensors: `linalg.generic` from Python functions, rearrangements, and splats."""
+"""Builds `linalg.generic` from Python functions, and rearranges tensors whose sizes are static."""
 
 from collections.abc import Callable, Sequence
 

@@ -1,4 +1,4 @@
-"""Builds the sizes of tensors, and the assertions about them that keep a program inside its buffers."""
+"""Builds ops on tensors whose sizes may be dynamic, and the assertions that keep a program inside its buffers."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -8,9 +8,9 @@ from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Type, Value, position, producer
 from lowtide.dialects.spec import Index, operand, prop
 from lowtide.errors import Error, located
-from lowtide.rewrite import shapes, tensors
+from lowtide.rewrite import shape_analysis, static_tensors
 from lowtide.rewrite.builder import Builder, mixed_list, simplest
-from lowtide.rewrite.tensors import Subscripts, loop_index
+from lowtide.rewrite.static_tensors import Subscripts, loop_index
 
 
 def known_size(b: Builder, tensor: Value, axis: int) -> Index | None:
@@ -19,9 +19,9 @@ def known_size(b: Builder, tensor: Value, axis: int) -> Index | None:
         return static
     if op := producer(tensor, "tensor.collapse_shape"):
         return product(b, [size_of(b, operand(op, "source"), each) for each in prop(op, "reassociation")[axis]])
-    if listed := shapes.explicit_sizes(tensor):
+    if listed := shape_analysis.explicit_sizes(tensor):
         return listed[axis]
-    return size_of(b, like, axis) if (like := shapes.same_shape_operand(tensor)) else None
+    return size_of(b, like, axis) if (like := shape_analysis.same_shape_operand(tensor)) else None
 
 
 def size_of(b: Builder, tensor: Value, axis: int) -> Index:
@@ -72,7 +72,7 @@ def generic(
     fill: Callable[..., Value],
 ) -> Value:
     """Builds a `linalg.generic` with a single output, and returns its result."""
-    return tensors.generic(b, rank, inputs, [output], lambda *xs: [fill(*xs)]).results[0]
+    return static_tensors.generic(b, rank, inputs, [output], lambda *xs: [fill(*xs)]).results[0]
 
 
 def generate(

@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 
 from lowtide import recording
 from lowtide.backend import prebuilt
-from lowtide.backend.codegen import llvm_ir
+from lowtide.backend.machine_code import llvm_ir
 from lowtide.dialects.core import ModuleOp, body
 from lowtide.frontends.c import pipeline
 from lowtide.frontends.c.emit.splice import Replacement, splice

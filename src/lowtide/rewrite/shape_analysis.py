@@ -1,4 +1,4 @@
-"""The sizes of tensors, as far as the ops that make them say."""
+"""Finds the sizes of tensors from the ops that make them, and builds no IR."""
 
 from collections.abc import Callable, Sequence
 

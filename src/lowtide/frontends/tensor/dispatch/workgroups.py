@@ -15,8 +15,8 @@ from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, Formula, in_orde
 from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula
 from lowtide.frontends.tensor.formulas.writer import Writer
 from lowtide.rewrite.builder import Builder
-from lowtide.rewrite.sizes import empty, extract, reshaped, tensor_type
-from lowtide.rewrite.tensors import generic, loop_index
+from lowtide.rewrite.dynamic_tensors import empty, extract, reshaped, tensor_type
+from lowtide.rewrite.static_tensors import generic, loop_index
 
 
 def _flat_type(buffer: FlatBuffer) -> Type:
@@ -27,7 +27,7 @@ def _lengths(w: Writer, formulas: Sequence[Formula]) -> list[Index]:
     return [w(each) if each.static is None else each.static for each in formulas]
 
 
-class Outliner:
+class WorkgroupsWriter:
     def __init__(self, sources: Mapping[FlatBuffer, Value], constants: set[Value]) -> None:
         self._values, self._constants = dict(sources), constants
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from lowtide.frontends.c.importer.llvm_text import LlvmFunction, Module
-from lowtide.frontends.c.lengths import Declarations, Length
+from lowtide.frontends.c.library.lengths import Declarations, Length
 from lowtide.runtime.calls import Array, as_array, has_shape
 
 _KINDS = {"float": "f", "signed": "i", "signed_char": "i", "unsigned": "u", "unsigned_char": "u", "boolean": "b"}

@@ -16,8 +16,8 @@ from lowtide import settings
 from lowtide.errors import Error
 from lowtide.frontends.c import clang
 from lowtide.frontends.c.importer.llvm_text import Module
-from lowtide.frontends.c.lengths import Declarations
-from lowtide.frontends.c.signatures import Signature, enumerators, signature
+from lowtide.frontends.c.library.lengths import Declarations
+from lowtide.frontends.c.library.signatures import Signature, enumerators, signature
 from lowtide.runtime import cache, host
 from lowtide.runtime.calls import Pickled
 
@@ -79,7 +79,7 @@ def _shared_object(source: Path, bitcode: bytes, options: Sequence[str]) -> byte
 
     `-Bsymbolic` makes its own definitions win over those in Python's process.
     """
-    from lowtide.frontends.c.unit import translate
+    from lowtide.frontends.c.translation_unit import translate
 
     with tempfile.TemporaryDirectory(prefix="lowtide-") as folder:
         files, result = translate(source, bitcode).write(Path(folder)), Path(folder, "library.so")

@@ -4,12 +4,12 @@ import textwrap
 from unittest.mock import patch
 
 import pytest
-from test_manual import PAIRS
+from test_opt_manual import PAIRS
 from tools import after, command, mlir_opt, needs_mlir
 
 import lowtide
 from lowtide import opt
-from lowtide.backend import codegen
+from lowtide.backend import machine_code
 
 KERNEL = """
 tt.func @ids(%x: !tt.ptr<i32>) {
@@ -70,7 +70,7 @@ def test_functions_inside_an_unknown_op_get_their_grid_arguments():
     ids=["kernel", "tensors", "functions"],
 )
 def test_the_flags_that_compile_reach_nested_modules(name, source):
-    with patch.object(codegen, "optimise", wraps=codegen.optimise) as optimise:
+    with patch.object(machine_code, "optimise", wraps=machine_code.optimise) as optimise:
         assert command(f"--lowtide-compile-{name}", input=source + module(source)).exit_code == 0
     assert optimise.call_count == 2
 
