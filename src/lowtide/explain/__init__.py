@@ -1,1 +1,1 @@
-"""`lowtide explain`: compiles a file while listening in, and shows what each pass did to each line."""
+"""Implements `lowtide explain`, which records a compile and shows what each pass did to each line."""

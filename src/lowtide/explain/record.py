@@ -1,4 +1,4 @@
-"""What the compiler did, as plain data."""
+"""Records what the compiler did, as plain data."""
 
 import threading
 from collections import Counter
@@ -20,7 +20,7 @@ class Step:
     name: str
     seconds: float
     listing: Listing | None
-    """None if the pass changed nothing."""
+    """This is the IR after the pass, or None if the pass changed nothing."""
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Compilation:
     is_finished: bool = False
     calls: int = 0
     run_times: Counter[tuple[str, Position | None]] = field(default_factory=Counter)
-    """The seconds that all calls spent in the dispatches of each module and line."""
+    """This has the seconds that all calls spent in the dispatches of each module and line."""
 
     @property
     def seconds(self) -> float:
@@ -44,7 +44,7 @@ class Recorder:
     def __init__(self) -> None:
         self.compilations: list[Compilation] = []
         self._thread = threading.local()
-        """The module that a thread is working on, and its compilation."""
+        """This holds the module that each thread is working on, and its compilation."""
 
     def begin(self, title: str, step: str, listing: Listing, remarks: Sequence[Remark]) -> None:
         self.compilations.append(Compilation(title, [Step(step, 0, listing)], dict.fromkeys(remarks)))
@@ -65,14 +65,16 @@ class Recorder:
         return add
 
     def before_pass(self, module: ModuleOp, context: Context) -> None:
-        """A new module with the name of an unfinished one carries on from that."""
+        """Finds or starts the module's compilation. A new module continues an unfinished one of the same name."""
         if getattr(self._thread, "module", None) is not module:
             title = next((prop(each, "sym_name") for each in control.public_functions(module).values()), "module")
             found = next((each for each in self.compilations if each.title == title and not each.is_finished), None)
             if begun := vars(self._thread).pop("begun", None):
-                (found := begun).steps.append(Step("new loops", 0, text.listing(module)))
+                found = begun
+                found.steps.append(Step("new loops", 0, text.listing(module)))
             elif found is None:
-                self.compilations.append(found := Compilation(title, [Step("input", 0, text.listing(module))]))
+                found = Compilation(title, [Step("input", 0, text.listing(module))])
+                self.compilations.append(found)
             self._thread.module, self._thread.compilation = module, found
 
     def after_pass(self, name: str, seconds: float, module: ModuleOp, context: Context) -> None:

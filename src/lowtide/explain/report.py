@@ -1,4 +1,4 @@
-"""The two forms of an explanation: a page, and a few lines for the terminal."""
+"""Writes an explanation in two forms: an HTML page, and a summary for the terminal."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -13,7 +13,7 @@ from lowtide.explain.record import Compilation
 from lowtide.recording import Listing
 
 MAX_LINES, MAX_COLUMNS = 30_000, 400
-"""Of each text on the page."""
+"""Each listing and source file on the page is clipped to this many lines and columns."""
 SLOWEST, MAX_REMARKS = 3, 20
 
 
@@ -51,7 +51,7 @@ def _clipped(line: str) -> str:
 
 
 def _source(file: str) -> list[str] | None:
-    """Only a plain file: a location may name anything."""
+    """Returns a source's lines, or None if it is not a regular file, since a location may name anything."""
     if file in recording.texts:
         return [*map(_clipped, recording.texts[file].split("\n")[:MAX_LINES])]
     if not Path(file).is_file():
@@ -67,8 +67,10 @@ def page(title: str, compilations: Sequence[Compilation]) -> str:
         return f"{files.setdefault(position.file, len(files))}:{position.line}" if position else ""
 
     def lines(listing: Listing) -> list[list[str]]:
-        rest = [[f"... and {len(listing) - MAX_LINES} more lines", ""]] * (len(listing) > MAX_LINES)
-        return [[_clipped(text), place(position)] for text, position in listing[:MAX_LINES]] + rest
+        shown = [[_clipped(text), place(position)] for text, position in listing[:MAX_LINES]]
+        if len(listing) > MAX_LINES:
+            shown.append([f"... and {len(listing) - MAX_LINES} more lines", ""])
+        return shown
 
     units = [
         {

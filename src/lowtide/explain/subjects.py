@@ -26,7 +26,7 @@ def compile_file(path: Path, arguments: Sequence[str]) -> None:
 
 
 def _run(script: Path, arguments: Sequence[str]) -> None:
-    """As `python script` would."""
+    """Runs a script as `python script` would."""
     sys.argv, sys.path[0] = [str(script), *arguments], str(script.absolute().parent)
     try:
         runpy.run_path(str(script), run_name="__main__")

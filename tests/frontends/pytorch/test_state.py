@@ -10,7 +10,7 @@ from torch_tools import assert_close, compiled
 
 from lowtide.frontends.pytorch.plan import Part
 from lowtide.frontends.pytorch.running import weights
-from lowtide.frontends.tensor.to_loops.tensor_memory import Held
+from lowtide.frontends.tensor.to_loops.tensor_memory import DenseTensor
 
 pytestmark = pytest.mark.filterwarnings("error:Lowtide leaves")
 
@@ -37,7 +37,7 @@ def elementwise(cache, new, at):
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("step", [by_index, by_slices, before_a_draw, elementwise])
 def test_a_cache_is_written_in_place(step, dynamic, monkeypatch, plans, fresh_caches):
-    monkeypatch.setattr(Held, "copied_to", lambda *_: pytest.fail("a whole tensor is copied"))
+    monkeypatch.setattr(DenseTensor, "copied_to", lambda *_: pytest.fail("a whole tensor is copied"))
     outcomes, new, at = [], torch.randn(4, 3, 2, 8), torch.tensor([6, 1])
     for each in (compiled(step, dynamic), step):
         torch.manual_seed(0)

@@ -70,7 +70,7 @@ def test_bounds_hold_at_every_point(seed):
         if known := indices.bounds(x):
             bounded += 1
             assert all(low <= a <= high for a, low, high in zip(values, *map(space.values, known))), x
-        assert not indices.is_natural(x) or min(values) >= 0, x
+        assert not indices.is_nonnegative(x) or min(values) >= 0, x
         assert not indices.is_below(x, limit) or all(0 <= a < n for a, n in zip(values, space.values(limit))), x
     assert bounded > ROUNDS // 2
 

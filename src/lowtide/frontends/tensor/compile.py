@@ -25,7 +25,7 @@ Finish = Callable[[ModuleOp, Target], bytes]
 
 
 def is_tensor_program(module: ModuleOp) -> bool:
-    """Without tensors, it is one if it asserts something about plain numbers."""
+    """Returns whether a module uses tensors, or has assertions and uses nothing but scalars."""
     ops = walk(module)
     kinds = {x.type.name for op in ops for x in (*op.operands, *op.results)}
     kinds |= {type.name for each in control.functions(module) for type in control.signature(each)[0]}
@@ -39,17 +39,18 @@ def _parameter(function: Operation, type: Type) -> Parameter:
     shape = tuple(None if size == types.DYNAMIC else size for size in types.shape(type))
     if types.is_float(type):
         name = np.dtype(arith.float_dtype(type)).name
+    elif types.is_bool(type):
+        name = "bool"
     elif types.bits(type) in (1, 8, 16, 32, 64):
-        name = (
-            "bool" if types.is_bool(type) else "u" * str(types.element(type)).startswith("u") + f"int{types.bits(type)}"
-        )
+        kind = "uint" if str(types.element(type)).startswith("u") else "int"
+        name = f"{kind}{types.bits(type)}"
     else:
         raise Error(located(position(function), f"a value of type {type} cannot be passed in or out"))
     return Parameter(name, shape if types.is_tensor(type) else None)
 
 
 def _with_callees(function: Operation, module: ModuleOp) -> ModuleOp:
-    """A new module with copies of a function and of those that it calls."""
+    """Returns a new module with copies of a function and of those that it calls."""
     symbols, needed = {prop(op, "sym_name"): op for op in body(module).ops if op.name in control.FUNCTIONS}, [function]
     for each in needed:
         callees = (symbols[prop(call, "callee")] for call in walk(each, "func.call", "util.call", "flow.dispatch"))

@@ -1,4 +1,4 @@
-"""The C side of a compiled library: each function's parameters, and the header that declares them."""
+"""Writes the C header that declares a compiled library's functions."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ class Prototype:
 
 
 def _c_type(parameter: Parameter) -> str:
-    """A narrow float goes as its bits."""
+    """Returns the C type of a parameter's elements. A narrow float is passed as an unsigned integer of its bits."""
     dtype = np.dtype(parameter.dtype)
     return _FLOATS.get(dtype.name) or (f"{dtype.name}_t" if dtype.kind in "iu" else f"uint{8 * dtype.itemsize}_t")
 

@@ -1,4 +1,4 @@
-"""`lowtide compile`: a tensor program as a library that needs no Python.
+"""Implements `lowtide compile`, which writes a tensor program as a library that needs no Python.
 
 It holds each function's code, a C entry for each, the prepared constants, and `backend.support`.
 """
@@ -29,7 +29,7 @@ from lowtide.text.source import ParsedSource, read_module
 
 SUFFIXES = (".so", ".o", ".s", ".ll")
 _MARKER = "Lowtide's constants number {:05}."
-"""Starts the place that LLVM leaves for them in an object file, since it would be slow to pass them through it."""
+"""This marks where the constants are patched into the object file, since passing them through LLVM is slow."""
 
 
 def _argument_types(parameter: Parameter) -> list[Type]:
@@ -81,7 +81,7 @@ class _Library:
         self.messages += [located(site.position, f"in {name}: {site.text}") for site in code.main.sites]
 
     def finish(self, *, with_data: bool) -> str:
-        """Gives LLVM IR. Without the data, it has a marker and then zeros for each function's constants."""
+        """Returns the library as LLVM IR. Without the data, each function's constants are a marker and then zeros."""
 
         def explain(b: SupportBuilder, status: Value) -> list[Value]:
             result = b.value("rt.string", [], POINTER, text="no error")
@@ -93,10 +93,8 @@ class _Library:
         lines = [machine_code.llvm_ir(add_support(self.module, self.target), self.target)]
         for number, memory in enumerate(self.constants):
             head = memory.tobytes() if with_data else _MARKER.format(number).encode()[: memory.size]
-            kinds, text = (
-                (f"[{len(head)} x i8]", f"[{memory.size - len(head)} x i8]"),
-                "\\" * bool(head) + head.hex("\\"),
-            )
+            kinds = f"[{len(head)} x i8]", f"[{memory.size - len(head)} x i8]"
+            text = "\\" + head.hex("\\") if head else ""
             value = f'<{{ {", ".join(kinds)} }}> <{{ {kinds[0]} c"{text}", {kinds[1]} zeroinitializer }}>'
             lines.append(f"@{self.prefix}.constants{number} = hidden externally_initialized global {value}, align 64")
         return "\n".join(lines) + "\n"

@@ -1,4 +1,4 @@
-"""The passes that compile a function on tensors. It is still right with all the optional ones left out."""
+"""Lists the passes that compile a function on tensors. It is still right with all the optional ones left out."""
 
 from functools import partial
 
@@ -47,4 +47,4 @@ FLOW_TO_LLVM = (
     Pass("flow-to-memory", flow_to_memory, removes=("flow", "linalg", "tensor", "util", "cf")),
     *LOOPS_TO_LLVM,
 )
-"""For each of the two functions that `TENSORS_TO_FLOW` leaves."""
+"""These passes run on each of the two functions that `TENSORS_TO_FLOW` leaves."""

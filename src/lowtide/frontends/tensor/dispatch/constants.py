@@ -1,27 +1,28 @@
-"""Which values of a tensor program are the same on every call."""
+"""Finds the values of a tensor program that are the same on every call."""
 
 from itertools import takewhile
 
 from lowtide.dialects import control, types
 from lowtide.dialects.core import Operation, Value, blocks, body, free_operands
+from lowtide.dialects.spec import operand
 
 CONSTANT = "lowtide.constant"
-"""Marks an argument whose value is given at compile time."""
+"""This attribute marks an argument whose value is given at compile time."""
 MAY_FAIL = "lowtide.may_fail"
-"""Marks a dispatch that has an assertion."""
+"""This attribute marks a dispatch that has an assertion."""
 _OPAQUE = ("util.optimization_barrier", "scf.while")
-"""The second may never end."""
+"""These are never evaluated at compile time: a barrier forbids it, and an `scf.while` may never end."""
 
 
 def constants(function: Operation) -> dict[Value, None]:
-    """In the order of their definitions. Inside a loop or branch, only what cannot depend on a test before it."""
+    """Returns the constant values in program order. Inside a loop or branch, it takes only those safe to speculate."""
     found: dict[Value, None] = dict.fromkeys(
         body(function).args[n] for n in sorted(control.marked_arguments(function, CONSTANT))
     )
 
     def may_stop(op: Operation) -> bool:
-        """What follows it would be out of bounds, if its condition is false."""
-        return op.name == "cf.assert" and op.operands[0] in found
+        """Returns whether the op is a constant assertion, without which the ops after it may be out of bounds."""
+        return op.name == "cf.assert" and operand(op, "condition") in found
 
     def visit(op: Operation, is_nested: bool) -> None:
         needs = op.operands if op.name in control.ISOLATED else free_operands(op)

@@ -20,13 +20,13 @@ from lowtide.rewrite import shape_analysis
 from lowtide.rewrite.passes import Context
 
 MAX_NODES = 300
-"""Of a formula that is inlined."""
+"""A formula with more nodes than this is stored instead of being inlined."""
 ALWAYS_UNROLLED, UNROLLED_WINDOW = 4, 64
-"""The most steps of any reduction, and of one across the vectors, that are written out."""
+"""These are the most steps that are unrolled: of any reduction, and of one that is vectorized across."""
 
 
 def form_dispatches(module: ModuleOp, context: Context, fuse: bool = True) -> None:
-    """Without `fuse`, each generic is a dispatch of plain loops."""
+    """Groups generics into dispatches. Without `fuse`, each generic becomes a dispatch of plain loops."""
     for function in control.functions(module):
         sizes, known, pending = shape_analysis.used_as_sizes(function), set(constants(function)), [body(function)]
         while pending:
@@ -43,14 +43,14 @@ class _Fuser:
 
     def run(self, known: set[Value]) -> None:
         waiting: dict[Value, TensorFormula] = {}
-        handed: dict[Value, tuple[TensorFormula, Operation]] = {}
+        escaping: dict[Value, tuple[TensorFormula, Operation]] = {}
         for op in self._ops:
             self._op = op
             if op.name == "linalg.generic":
                 self._generic(op)
             elif op.name not in FUSIBLE:
                 for value in (x for inner in (op, *walk(op)) for x in inner.operands if x in waiting):
-                    handed[value] = waiting.pop(value), op
+                    escaping[value] = waiting.pop(value), op
                     self._groups.finish(op)
             for value in filter(self._reads.whole.__contains__, op.results if op.name in FUSIBLE else ()):
                 waiting[value] = self._row_major(self._reader.tensor(value))
@@ -61,7 +61,7 @@ class _Fuser:
         self._context.remarks += [
             remark for group in self._groups.finished if group.exports for remark in remarks(group)
         ]
-        WorkgroupsWriter(self._reader.sources, known).run(self._groups.finished, handed)
+        WorkgroupsWriter(self._reader.sources, known).run(self._groups.finished, escaping)
         for op in reversed(self._ops):
             if op.name in (*FUSIBLE, "tensor.empty", "linalg.fill") and not any(each.uses for each in op.results):
                 erase(op)
@@ -100,7 +100,7 @@ class _Fuser:
         return self._add(Job(stage.in_memory_order() if reorder else stage, self._op.location), origins)
 
     def _add(self, job: Job, origins: Mapping[Formula, Formula]) -> list[Formula]:
-        """Gives the loads of its results, at the loops that its own came from."""
+        """Adds a job, and returns loads of its results in terms of the loops that its own were derived from."""
         self._groups.add(job)
         (address,) = substitute([place(job.stage.loops)], origins)
         return [load(buffer, address) for buffer in job.outputs]
@@ -135,7 +135,7 @@ class _Fuser:
 
 
 def _only(stage: Stage, used: Sequence[int]) -> Stage:
-    """With those totals first, and no others than they need."""
+    """Returns the stage with the used totals first, and without any total that they do not depend on."""
     kept = list(used)
     for n in kept:
         kept += [m for m, total in enumerate(stage.totals) if stage.values[n].uses(total) and m not in kept]

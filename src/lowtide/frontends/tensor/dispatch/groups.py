@@ -25,7 +25,7 @@ class Job:
     location: Location
     contraction: Contraction | None = None
     is_packed: bool = False
-    """Whether the right side of the contraction is in panels already."""
+    """This is true if the right side of the contraction is already packed into panels."""
     outputs: Sequence[FlatBuffer] = ()
 
     @property
@@ -34,11 +34,11 @@ class Job:
 
     @property
     def steps(self) -> int:
-        """The rough number of times that its formulas are computed."""
+        """Estimates how many times the job's formulas are evaluated."""
         return estimate(count((*self.stage.loops, *self.stage.reduced)))
 
     def row_loops(self, rows: Formula | None) -> int | None:
-        """How many of its outer loops make that many rows, leaving vectors a loop to run along."""
+        """Returns how many outer loops make up `rows`, or None if no such split leaves a loop to vectorize."""
         loops, lane = self.stage.loops, self.stage.lane()
         found = next((n for n in range(len(loops) + 1) if count(loops[:n]) is rows), None)
         is_scalar = found == len(loops) and not self.stage.reduced
@@ -51,7 +51,7 @@ class Group:
     rows: Formula | None = None
     is_open: bool = True
     before: Operation | None = None
-    """Where the dispatch goes."""
+    """The dispatch is inserted before this op."""
     exports: set[FlatBuffer] = field(default_factory=set)
 
 
@@ -60,33 +60,33 @@ class Groups:
         self._may_join = may_join
         self.finished: list[Group] = []
         self._pending: dict[Group, None] = {}
-        self._homes: dict[FlatBuffer, tuple[Group, Job]] = {}
+        self._producers: dict[FlatBuffer, tuple[Group, Job]] = {}
 
     def add(self, job: Job) -> None:
         stage = job.stage
         fixed = is_constant(*stage.formulas, *stage.loops, *stage.reduced)
         job.outputs = [
-            FlatBuffer(value.type, count(stage.loops), fixed, len(self._homes) + 1) for value in stage.values
+            FlatBuffer(value.type, count(stage.loops), fixed, len(self._producers) + 1) for value in stage.values
         ]
-        read = sorted({each.data for each in job.loads if each.data in self._homes}, key=lambda each: -each.age)
-        candidates = dict.fromkeys(self._homes[each][0] for each in read if each.is_constant == fixed)
+        read = sorted({each.data for each in job.loads if each.data in self._producers}, key=lambda each: -each.age)
+        candidates = dict.fromkeys(self._producers[each][0] for each in read if each.is_constant == fixed)
         if (latest := next(reversed(self._pending), None)) and _are_siblings(job, latest):
             candidates[latest] = None
-        group = next((each for each in candidates if each.is_open and self._joins(job, each)), None) or Group(
-            [], is_open=self._may_join
-        )
+        group = next((each for each in candidates if each.is_open and self._joins(job, each)), None)
+        if group is None:
+            group = Group([], is_open=self._may_join)
         group.rows = group.rows or _own_rows(job)
         group.jobs.append(job)
         for buffer in read:
-            if self._homes[buffer][0] is not group:
+            if self._producers[buffer][0] is not group:
                 self.export(buffer)
         self._pending.pop(group, None)
         self._pending[group] = None
-        self._homes.update(dict.fromkeys(job.outputs, (group, job)))
+        self._producers.update(dict.fromkeys(job.outputs, (group, job)))
 
     def export(self, buffer: FlatBuffer) -> None:
-        if buffer in self._homes:
-            group, _ = self._homes[buffer]
+        if buffer in self._producers:
+            group, _ = self._producers[buffer]
             group.is_open = False
             group.exports.add(buffer)
 
@@ -98,10 +98,10 @@ class Groups:
 
     def _joins(self, job: Job, group: Group) -> bool:
         stage, first = job.stage, group.jobs[0]
-        shared = [each for each in job.loads if self._homes.get(each.data, [None])[0] is group]
+        shared = [each for each in job.loads if each.data in self._producers and self._producers[each.data][0] is group]
         if job.contraction or first.contraction:
-            in_step = all(x.operands[0] is place(stage.loops) and x.data.count is count(stage.loops) for x in shared)
-            return in_step and not stage.reduced
+            is_elementwise = all(x.address is place(stage.loops) and x.data.count is count(stage.loops) for x in shared)
+            return is_elementwise and not stage.reduced
         rows = group.rows or _own_rows(job)
         outer = job.row_loops(rows)
         if rows is None or outer is None or first.row_loops(rows) is None:
@@ -109,21 +109,21 @@ class Groups:
         if estimate(rows) < FEW_ROWS and max(job.steps, first.steps) > LONG_ROW:
             return False
         for load in shared:
-            source = self._homes[load.data][1]
+            source = self._producers[load.data][1]
             length = count(source.stage.loops[source.row_loops(rows) :])
-            offset = load.operands[0] - place(stage.loops[:outer]) * length
+            offset = load.address - place(stage.loops[:outer]) * length
             if any(map(offset.uses, stage.loops[:outer])) or not is_below(offset, length):
                 return False
         return True
 
 
 def _are_siblings(job: Job, group: Group) -> bool:
-    """Whether they reduce the same data, as a mean and a variance do."""
+    """Returns whether a job and a group reduce the same data, as a mean and a variance do."""
     first = group.jobs[0]
     is_alike = _own_rows(job) is group.rows is not None and job.outputs[0].is_constant == first.outputs[0].is_constant
     return is_alike and not {each.data for each in job.loads}.isdisjoint(each.data for each in first.loads)
 
 
 def _own_rows(job: Job) -> Formula | None:
-    """A reduction along its vectors has a row for each result."""
+    """Returns the number of rows, one for each result, of a reduction vectorized along its axis; otherwise None."""
     return count(job.stage.loops) if not job.contraction and job.stage.lane() in job.stage.reduced else None

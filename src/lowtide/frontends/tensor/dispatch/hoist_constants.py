@@ -11,7 +11,7 @@ from lowtide.dialects import control, types
 from lowtide.dialects.arith import constant, raw_bytes
 from lowtide.dialects.core import Block, ModuleOp, Operation, Value, ancestors, body, erase, replace, walk
 from lowtide.dialects.resources import Resource
-from lowtide.dialects.spec import prop
+from lowtide.dialects.spec import operand, prop
 from lowtide.frontends.tensor.dispatch.constants import CONSTANT, constants
 from lowtide.frontends.tensor.dispatch.lifetimes import origin
 from lowtide.rewrite import shape_analysis
@@ -38,7 +38,7 @@ def constants_to_arguments(module: ModuleOp, context: Context) -> None:
 
 
 def hoist_constants(module: ModuleOp, context: Context) -> None:
-    """The constant arguments go to `prepare`, and its results come after the other arguments."""
+    """Moves the constant arguments to `prepare`, whose results become the main function's last arguments."""
     function = control.functions(module)[0]
     block, known = body(function), constants(function)
     given = [argument for argument in block.args if argument in known]
@@ -46,7 +46,7 @@ def hoist_constants(module: ModuleOp, context: Context) -> None:
         op
         for op in walk(function)
         if (op.results and op.results[0] in known)
-        or (op.name == "cf.assert" and op.parent is block and op.operands[0] in known)
+        or (op.name == "cf.assert" and op.parent is block and operand(op, "condition") in known)
     ]
     b = Builder(once := Block(arg_types=[argument.type for argument in given]), None, function.location)
     copies = dict[Value, Value](zip(given, once.args))
@@ -69,7 +69,7 @@ def hoist_constants(module: ModuleOp, context: Context) -> None:
 
 
 def _needed(ops: list[Operation], stored: list[Value]) -> list[Value]:
-    """Those that are used by what stays: the other ops, and the reshapes and scalars that those use."""
+    """Returns the constant tensors that the main function still uses, directly or through reshapes and scalars."""
     candidates, movable, leaving = set(stored), {op for op in ops if op.results}, set[Operation]()
 
     def stays(value: Value) -> bool:

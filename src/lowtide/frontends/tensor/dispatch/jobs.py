@@ -1,15 +1,15 @@
-"""The numbers that `form_dispatches` leaves in a dispatch, for `to_loops.dispatch_to_loops`."""
+"""Names the attributes that `form_dispatches` leaves in a dispatch for `to_loops.dispatch_to_loops`."""
 
 from lowtide.dialects.properties import I64_ARRAY, array_of
 
 SIZES = "lowtide.sizes"
-"""On the dispatch: its first so many arguments are not negative."""
+"""This says how many of a dispatch's leading arguments are sizes, and so are not negative."""
 JOB = "lowtide.job"
-"""On each generic that fills buffers: how many of its outer loops count the rows that the jobs share, or -1."""
+"""This marks a job's generic with how many of its outer loops count the rows that the jobs share, or -1."""
 COLUMNS = "lowtide.columns"
-"""On a contraction: how many of its loops are columns."""
+"""This says how many of a contraction's loops are columns."""
 PANEL, MEMBERS = "lowtide.panel", "lowtide.members"
-"""If its right side is packed: the width of a panel, and the elements in a lane."""
+"""For a packed right side, these give the width of a panel and the number of elements in a lane."""
 OVERWRITES = "lowtide.overwrites"
-"""On the dispatch: pairs of the number of a result, and that of an argument whose memory it may be written over."""
+"""This lists pairs (result, argument) of a dispatch in which the result may overwrite the argument's memory."""
 PAIRS = array_of(I64_ARRAY)

@@ -1,17 +1,18 @@
-"""Which op of a block is the last to use each tensor's storage, and where that storage goes from there."""
+"""Finds which op of a block is the last to use each tensor's storage, and which tensor takes it over."""
 
 from collections import Counter
 
 from lowtide.dialects import control, linalg, types
 from lowtide.dialects.core import Block, Operation, Value, producer, walk
+from lowtide.dialects.spec import operand
 
 ALIASES = ("flow.tensor.reshape", "flow.tensor.tie_shape", "flow.tensor.bitcast", "util.optimization_barrier")
 UPDATES = ("tensor.insert", "tensor.insert_slice")
-"""Their second operand may be changed in place."""
+"""These ops may change their `dest` operand in place."""
 
 
 def origin(tensor: Value) -> Value:
-    """The tensor that first had its storage."""
+    """Returns the tensor that first had this one's storage, looking through aliasing ops."""
     while op := producer(tensor, *ALIASES):
         tensor = op.operands[op.results.index(tensor)]
     return tensor
@@ -20,8 +21,9 @@ def origin(tensor: Value) -> Value:
 def updated(op: Operation) -> list[tuple[Value, Value]]:
     """Returns each operand that the op may change in place, with the result that it then becomes."""
     if linalg.INDEPENDENT in op.attributes:
-        return [*zip(op.operands[3:], op.results)]
-    return [(op.operands[1], op.results[0])] if op.name in UPDATES else []
+        _lower, _upper, _step, *initial = op.operands
+        return [*zip(initial, op.results)]
+    return [(operand(op, "dest"), op.results[0])] if op.name in UPDATES else []
 
 
 class Lifetimes:
@@ -34,12 +36,12 @@ class Lifetimes:
             self.last.update(dict.fromkeys(self.used[op], op))
 
     def may_take(self, op: Operation, storage: Value) -> bool:
-        """Whether nothing else needs it, in the op or after it. A branch needs it on only one side."""
+        """Returns whether the op may take over the storage, because nothing else in it or after it needs that."""
         is_only = self.used[op][storage] == 1 or op.name not in (*UPDATES, *control.LOOPS)
         return self.last.get(storage) is op and is_only
 
-    def fate(self, storage: Value) -> tuple[Value, Operation | None]:
-        """The last tensor to have the storage, after changes in place, and the last op that uses that."""
+    def final_use(self, storage: Value) -> tuple[Value, Operation | None]:
+        """Follows the storage through changes in place, and returns its last tensor and that one's last user."""
         while (op := self.last.get(storage)) and self.may_take(op, storage):
             result = next((new for old, new in updated(op) if origin(old) is storage), None)
             if result is None:

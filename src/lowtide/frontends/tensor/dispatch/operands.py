@@ -23,7 +23,7 @@ from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula, by_st
 from lowtide.target import Target
 
 Store = Callable[[TensorFormula], TensorFormula]
-"""Adds a job that writes a tensor in row-major order."""
+"""This adds a job that writes a tensor in row-major order, and returns the stored tensor."""
 Operand = tuple[TensorFormula, Sequence[Formula]]
 
 WIDE, LONG_RUN, FEW_ROWS = 8, 16, 4
@@ -46,19 +46,20 @@ def _choose_sides(stage: Stage, sides: Sequence[Formula], sliding: set[Formula])
         return bool(columns), not any(map(pair[1].uses, sliding)), is_wide, is_constant(pair[1]), is_last
 
     left, right = max((sides, sides[::-1]), key=merit) if stage.loops else sides
-    if not _columns(stage, left, right) or any(map(right.uses, sliding)) > any(map(left.uses, sliding)):
+    only_right_slides = any(map(right.uses, sliding)) and not any(map(left.uses, sliding))
+    if not _columns(stage, left, right) or only_right_slides:
         return None
     rows = estimate(count([each for each in stage.loops if not right.uses(each)]))
-    is_along_depth = any(reach(x.operands[0], k) == 1 for x in loads(right) for k in stage.reduced)
+    is_along_depth = any(reach(x.address, k) == 1 for x in loads(right) for k in stage.reduced)
     is_thin = rows == 1 or (rows <= FEW_ROWS and is_along_depth)
     return None if is_thin and not is_constant(right) else (left, right)  # Packing would cost more than the work.
 
 
 def _arranged(stage: Stage, target: Target, *, slides: bool) -> tuple[Contraction, dict[Formula, Formula]]:
-    """A convolution keeps its groups beside its channels. Any other batch is outermost."""
+    """Orders the loops as a contraction. Batches go outermost, but a convolution's groups stay by its channels."""
     stage, origins = stage.refined()
     left, right = factors(stage) or ()
-    columns, address = _columns(stage, left, right), next((each.operands[0] for each in loads(left)), ONE)
+    columns, address = _columns(stage, left, right), next((each.address for each in loads(left)), ONE)
     outer = by_stride(tuple(each for each in stage.loops if each not in columns), address)
     outer = outer if slides else tuple(sorted(outer, key=lambda each: not right.uses(each)))
     stage = replace(stage, loops=(*outer, *columns), reduced=by_stride(stage.reduced, address))
@@ -66,8 +67,9 @@ def _arranged(stage: Stage, target: Target, *, slides: bool) -> tuple[Contractio
 
 
 def _copies(stage: Stage, left: Formula, operands: Sequence[Operand], may_pair: bool) -> Iterator[Operand]:
-    """What could be stored for the left side to be read from, smallest first. The last always does."""
-    forms = [*filter(None, [unwidened(left) if may_pair else None]), left]
+    """Yields the tensors that could be stored as the left side, smallest first. The last one always works."""
+    narrow = unwidened(left) if may_pair else None
+    forms = [narrow, left] if narrow else [left]
     for form in forms:
         for tensor, subscripts in operands:
             (rest,) = substitute([form], {tensor.at(subscripts): (element := nodes.variable(tensor.formula.type))})
@@ -81,7 +83,7 @@ def _copies(stage: Stage, left: Formula, operands: Sequence[Operand], may_pair: 
 
 
 def _packed(contraction: Contraction, store: Store) -> Contraction:
-    """right[k, n] is at [n div width, k div members, n mod width, k mod members]; further columns are zeros."""
+    """Packs right[k, n] at [n div width, k div members, n mod width, k mod members], padding columns with zeros."""
     stage, width, members = contraction.stage, contraction.tile.width, contraction.members
     left, right = factors(stage) or ()
     columns, narrow = count(contraction.columns), contraction.sides[1]
@@ -101,7 +103,7 @@ def _packed(contraction: Contraction, store: Store) -> Contraction:
 def prepare(
     stage: Stage, operands: Sequence[Operand], target: Target, store: Store
 ) -> tuple[Contraction, dict[Formula, Formula], bool] | None:
-    """Gives a contraction that starts from zero, its loops in terms of the stage's, and whether it is packed."""
+    """Returns a contraction that starts from zero, its loops in terms of the stage's, and whether it is packed."""
     subscripts = (x for _, listed in operands for x in listed if any(map(x.uses, stage.reduced)))
     sliding = {each for x in subscripts for each in stage.loops if x.uses(each)}
     if (found := factors(stage)) is None or (sides := _choose_sides(stage, found, sliding)) is None:
@@ -116,9 +118,9 @@ def prepare(
     runs = contraction.runs
     if runs is None or (runs.taps and estimate(count(runs.along)) < LONG_RUN):
         for copy, at in _copies(stage, left, operands, target.has_bf16_dot and bool(unwidened(right))):
-            if reading(TensorFormula.stored(FlatBuffer(copy.formula.type, count(copy.loops)), copy.shape).at(at))[
-                0
-            ].runs:
+            stored = TensorFormula.stored(FlatBuffer(copy.formula.type, count(copy.loops)), copy.shape)
+            trial, _ = reading(stored.at(at))
+            if trial.runs:
                 contraction, origins = reading(store(copy).at(at))
                 break
     is_static = all(each.length.static for each in (*contraction.columns, *contraction.stage.reduced))

@@ -31,15 +31,18 @@ def outline_dispatches(module: ModuleOp, context: Context) -> None:
 
 
 def _structure(dispatch: Operation) -> Hashable:
-    """An assertion's line is part of it, since a failure names that."""
+    """Returns a key that equal dispatches share.
+
+    It includes each assertion's location, since a failure reports that.
+    """
     numbers: dict[Value, int] = {}
     parts: list[Hashable] = []
     for op in (dispatch, *walk(dispatch)):
         defined = [*op.results, *(argument for block in blocks(op) for argument in block.args)]
         numbers.update({value: len(numbers) + n for n, value in enumerate(defined)})
-        uses = () if op is dispatch else tuple(numbers[operand] for operand in op.operands)
-        named = (*map(id, op.properties.values()), *op.properties, *op.attributes.items()) * (op is not dispatch)
-        parts += [
-            (op.name, uses, tuple(id(value.type) for value in defined), named, op.name == "rt.assert" and op.location)
-        ]
+        parts.append((op.name, tuple(id(value.type) for value in defined)))
+        if op is not dispatch:
+            uses = tuple(numbers[operand] for operand in op.operands)
+            named = (*map(id, op.properties.values()), *op.properties, *op.attributes.items())
+            parts.append((uses, named, op.location if op.name == "rt.assert" else None))
     return (*parts, *dispatch.attributes.items())

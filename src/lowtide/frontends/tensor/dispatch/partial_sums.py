@@ -13,13 +13,16 @@ from lowtide.frontends.tensor.formulas.stages import Stage
 MAX_PARTS, FEW_ROWS, FEW_COLUMNS = 64, 8, 1 << 14
 """A reduction is cut only if its results have so few rows, and so few elements where vectors run across."""
 LARGE = 1 << 17
-"""The fewest elements that a static reduction must read in all to be cut."""
+"""A static reduction is cut only if it reads at least this many elements in all."""
 SHARE_ALONG, SHARE_ACROSS = 64, 32
-"""The steps of a part are a multiple of the first if vectors run along them, and of the second otherwise."""
+"""A part's length is a multiple of `SHARE_ALONG` if vectors run along it, and of `SHARE_ACROSS` otherwise."""
 
 
 def _is_worth_cutting(stage: Stage) -> bool:
-    """With vectors across the reduction, cutting it also lets each thread read whole rows, which streams faster."""
+    """Returns whether to cut the reduction.
+
+    One vectorized across also gains, since each thread then streams whole rows.
+    """
     lane, steps = stage.lane(), count(stage.reduced).static
     rows, results = count([each for each in stage.loops if each is not lane]).static, count(stage.loops).static
     if not stage.terms() or not rows or not results or rows > FEW_ROWS or results > FEW_COLUMNS:

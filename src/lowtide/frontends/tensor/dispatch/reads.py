@@ -1,10 +1,10 @@
-"""How often the generics of a block read the elements of each tensor, and which tensors other ops need whole."""
+"""Counts how often a block's generics read each tensor's elements, and finds the tensors that other ops need whole."""
 
 from collections import Counter
 
 from lowtide.dialects import linalg, types
 from lowtide.dialects.core import Block, Operation, Value, body, body_ops, walk
-from lowtide.dialects.spec import prop
+from lowtide.dialects.spec import operand, prop
 
 FUSIBLE = ("linalg.generic", "flow.tensor.reshape")
 MANY = 2
@@ -14,7 +14,7 @@ _FREE = frozenset(
 
 
 def is_view(op: Operation) -> bool:
-    """Whether computing an element is no dearer than loading it."""
+    """Returns whether computing an element of the op's result costs no more than loading it."""
     if op.name != "linalg.generic" or linalg.IN_BOUNDS in op.attributes:
         return True
     return "reduction" not in prop(op, "iterator_types") and all(inner.name in _FREE for inner in body_ops(body(op)))
@@ -23,20 +23,20 @@ def is_view(op: Operation) -> bool:
 class Reads:
     def __init__(self, block: Block) -> None:
         self.times = Counter[Value]()
-        """For each element; at most `MANY`."""
+        """This counts the reads of each element of a tensor, and saturates at `MANY`."""
         self.whole: set[Value] = set()
         for op in reversed(block.ops):
             if op.name not in FUSIBLE:
                 self.whole.update(x for inner in (op, *walk(op)) for x in inner.operands if types.is_tensor(x.type))
                 continue
-            own = sum(self.times[result] + (result in self.whole) for result in op.results)
+            own = sum(self.times[result] for result in op.results) + len(self.whole.intersection(op.results))
             for value, times in _read_by(op).items():
                 self.times[value] = min(self.times[value] + times * (own if is_view(op) else min(own, 1)), MANY)
 
 
 def _read_by(op: Operation) -> Counter[Value]:
     if op.name != "linalg.generic":
-        return Counter(op.operands[:1])
+        return Counter([operand(op, "source")])
     maps, first = prop(op, "indexing_maps"), len(op.operands) - len(op.results)
     pairs = (
         (linalg.loop_of(x), size)
@@ -51,5 +51,5 @@ def _read_by(op: Operation) -> Counter[Value]:
             seen.add((value, map))
             found[value] += 1 if is_once else MANY
     for load in walk(op, "tensor.extract"):
-        found[load.operands[0]] += 1 if linalg.IN_BOUNDS in op.attributes else MANY
+        found[operand(load, "source")] += 1 if linalg.IN_BOUNDS in op.attributes else MANY
     return found

@@ -1,4 +1,4 @@
-"""Digests of how each prepared constant is computed, so that programs with the same frozen weights can share them."""
+"""Hashes how each prepared constant is computed, so that programs with the same frozen weights can share them."""
 
 import hashlib
 from functools import cache
@@ -9,7 +9,7 @@ from lowtide.dialects.spec import prop
 from lowtide.runtime.abi import Recipe
 
 _WRITTEN_ONCE = ("flow.dispatch", "flow.tensor.reshape", "arith.constant")
-"""Running these again over a shared result never leaves it half-made."""
+"""These ops write each element once, so running them again over a shared result never leaves it half-written."""
 
 
 def _digest(*parts: object) -> str:

@@ -1,4 +1,4 @@
-"""What `lowtide explain` says about each dispatch."""
+"""Writes the remarks that `lowtide explain` shows for each dispatch."""
 
 from collections.abc import Iterator
 

@@ -31,15 +31,19 @@ class WorkgroupsWriter:
     def __init__(self, sources: Mapping[FlatBuffer, Value], constants: set[Value]) -> None:
         self._values, self._constants = dict(sources), constants
 
-    def run(self, groups: Sequence[Group], handed: Mapping[Value, tuple[TensorFormula, Operation]]) -> None:
-        """`handed` has the tensors that other ops use, with the first such op. Each is all of one buffer."""
+    def run(self, groups: Sequence[Group], escaping: Mapping[Value, tuple[TensorFormula, Operation]]) -> None:
+        """Writes each group's dispatch.
+
+        `escaping` maps each tensor that a non-fusible op uses to its formula and first user.
+        """
         for group in groups:
             if group.exports:
                 self._dispatch(group)
-        for value, (tensor, user) in handed.items():
+        for value, (tensor, user) in escaping.items():
             w, buffer = Writer(Builder.at(user), _no_loads), tensor.formula.data
             new = reshaped(w.b, self._values[buffer], value.type, _lengths(w, tensor.shape))
-            self._constants.update([new] * buffer.is_constant)
+            if buffer.is_constant:
+                self._constants.add(new)
             value.replace_uses_with_if(new, lambda use: ancestor_beside(use.operation, user).name not in FUSIBLE)  # noqa: B023
 
     def _dispatch(self, group: Group) -> None:
@@ -89,7 +93,7 @@ def _overwritable(group: Group, result: FlatBuffer) -> set[FlatBuffer]:
     """Returns the buffers that a result may be written over: only its own map reads them, and only where it writes."""
     (job,) = (each for each in group.jobs if result in each.outputs)
     here = place(job.stage.loops)
-    needed = {x.data for each in group.jobs for x in each.loads if each is not job or x.operands[0] is not here}
+    needed = {x.data for each in group.jobs for x in each.loads if each is not job or x.address is not here}
     return set() if job.stage.reduced else {x.data for x in job.loads if x.type == result.element} - needed
 
 

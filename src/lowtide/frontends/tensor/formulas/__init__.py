@@ -1,4 +1,4 @@
-"""Tensors as formulas: what one element is, in terms of its indices and of loads from flat buffers.
+"""Represents a tensor as a formula: one element in terms of its indices and of loads from flat buffers.
 
     transpose(x) + 1, for x of 4x8:     [i, j] -> addf(x[8 j + i], 1)
 

@@ -1,4 +1,4 @@
-"""Stages that are sums of products, as the micro-kernel sees them: matmuls, batched or not, and convolutions.
+"""Describes sums of products as the micro-kernel sees them: matmuls, batched or not, and convolutions.
 
     total[batch, rows, columns] += left[batch, rows, depth] * right[batch, depth, columns]
 
@@ -20,7 +20,7 @@ from lowtide.target import Target
 
 
 def factors(stage: Stage) -> tuple[Formula, ...] | None:
-    """The two sides, if the stage adds up their products."""
+    """Returns the two factors if the stage is a sum of products of 32 or 64 bits, and otherwise None."""
     terms, kinds = stage.terms(), (("arith.addf", "arith.mulf"), ("arith.addi", "arith.muli"))
     if not terms or len(terms) > 1 or (stage.values[0].kind, terms[0].kind) not in kinds:
         return None
@@ -28,13 +28,13 @@ def factors(stage: Stage) -> tuple[Formula, ...] | None:
 
 
 def unwidened(x: Formula) -> Formula | None:
-    """The bf16 behind an f32."""
+    """Returns the bf16 formula that an f32 one was extended from, or None."""
     return x.operands[0] if x.kind == "arith.extf" and (x.type, x.operands[0].type) == (types.f32, types.bf16) else None
 
 
 @dataclass(frozen=True)
 class Runs:
-    """How the left side lies in memory."""
+    """This describes a row of the left side as contiguous runs: `taps` picks a run, and `along` steps through it."""
 
     load: Formula
     guard: Formula | None
@@ -45,7 +45,7 @@ class Runs:
 
 @dataclass(frozen=True)
 class Contraction:
-    """The stage's factors are in the order left, right, and its last loops are the columns."""
+    """This is a stage whose factors are in the order left, right, and whose last loops are the columns."""
 
     stage: Stage
     column_loops: int
@@ -59,7 +59,7 @@ class Contraction:
 
     @cached_property
     def members(self) -> int:
-        """How many neighbours along the depth one instruction takes."""
+        """Returns how many adjacent elements along K one instruction takes: 2 for a bf16 dot product, or 1."""
         left, right = map(unwidened, self._factors)
         if not (left and right and self.target.has_bf16_dot):
             return 1
@@ -68,7 +68,7 @@ class Contraction:
 
     @property
     def sides(self) -> list[Formula]:
-        """In the type that the micro-kernel reads."""
+        """Returns the left and right factors in the type that the micro-kernel reads."""
         return [x.operands[0] if self.members > 1 else x for x in self._factors]
 
     @property
@@ -89,7 +89,7 @@ class Contraction:
 
     @property
     def runs(self) -> Runs | None:
-        """None if the left side cannot be read where it lies."""
+        """Returns the runs of the left side, or None if it cannot be read in place."""
         return self._runs(self.sides[0])
 
     def _runs(self, left: Formula) -> Runs | None:
@@ -99,7 +99,7 @@ class Contraction:
         if left.kind != "load":
             return None
         taps = len(depth)
-        while taps and stride(left.operands[0], depth[taps - 1]) is count(depth[taps:]):
+        while taps and stride(left.address, depth[taps - 1]) is count(depth[taps:]):
             if guard and guard.uses(depth[taps - 1]):
                 break
             taps -= 1

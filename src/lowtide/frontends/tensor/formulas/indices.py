@@ -1,4 +1,4 @@
-"""Arithmetic on indices, which knows the ranges of loops.
+"""Simplifies arithmetic on indices, using the ranges of loops.
 
 (8 i + j) div 8 = i   and   (8 i + j) mod 8 = j,   where j is a loop of length 8
 8 (x div 8) + x mod 8 = x
@@ -13,10 +13,10 @@ from lowtide.dialects import types
 from lowtide.frontends.tensor.formulas.nodes import ONE, ZERO, Formula, Term, in_order, index, node, total
 
 Range = tuple[Formula, Formula]
-"""The least and the greatest value, in terms of sizes and inputs."""
+"""A range is the least and the greatest value, in terms of sizes and inputs."""
 
 TYPICAL_SIZE = 300
-"""What heuristics take a dynamic size to be."""
+"""Heuristics assume that a dynamic size has this value."""
 
 
 def product(factors: Sequence[Formula]) -> Formula:
@@ -31,7 +31,7 @@ def estimate(x: Formula) -> int:
     return sum(n * TYPICAL_SIZE ** len(factors) for factors, n in x.terms)
 
 
-def _is_plainly_natural(x: Formula) -> bool:
+def _is_plainly_nonnegative(x: Formula) -> bool:
     return all(n > 0 and all(factor.kind == "size" for factor in factors) for factors, n in x.terms)
 
 
@@ -47,33 +47,35 @@ def _range_of_factor(x: Formula) -> Range | None:
     if low.static is not None and high.static is not None and divisor.static:
         return index(low.static // divisor.static), index(high.static // divisor.static)
     whole, rest = _split(high + 1, divisor)
-    return (ZERO, whole - 1 if rest is ZERO else high) if _is_plainly_natural(low) else None
+    return (ZERO, whole - 1 if rest is ZERO else high) if _is_plainly_nonnegative(low) else None
 
 
 def bounds(x: Formula) -> Range | None:
     low, high = ZERO, ZERO
     for factors, n in x.terms:
         ranges = [each for each in map(_range_of_factor, factors) if each]
-        if len(ranges) < len(factors) or (len(ranges) > 1 and not all(_is_plainly_natural(a) for a, _ in ranges)):
+        if len(ranges) < len(factors) or (len(ranges) > 1 and not all(_is_plainly_nonnegative(a) for a, _ in ranges)):
             return None
-        ends = [product([each[side] for each in ranges]) * n for side in (0, 1)]
-        low, high = low + ends[n < 0], high + ends[n > 0]
+        least, greatest = (product([each[side] for each in ranges]) * n for side in (0, 1))
+        if n < 0:
+            least, greatest = greatest, least
+        low, high = low + least, high + greatest
     return low, high
 
 
-def is_natural(x: Formula) -> bool:
-    """Whether it is certain not to be negative."""
-    return (known := bounds(x)) is not None and _is_plainly_natural(known[0])
+def is_nonnegative(x: Formula) -> bool:
+    """Returns whether the index is provably not negative."""
+    return (known := bounds(x)) is not None and _is_plainly_nonnegative(known[0])
 
 
 def is_below(x: Formula, limit: Formula) -> bool:
-    """Whether it is certain that 0 <= x < limit."""
+    """Returns whether 0 <= x < limit is provable."""
     known = bounds(x)
-    return known is not None and _is_plainly_natural(known[0]) and _is_plainly_natural(limit - 1 - known[1])
+    return known is not None and _is_plainly_nonnegative(known[0]) and _is_plainly_nonnegative(limit - 1 - known[1])
 
 
 def _split(x: Formula, divisor: Formula) -> tuple[Formula, Formula]:
-    """q and r with x = q * divisor + r, where r has the terms that are no multiples."""
+    """Returns q and r with x = q * divisor + r, where r has the terms that are not multiples of the divisor."""
     if len(divisor.terms) != 1:
         return ZERO, x
     ((needed, m),) = divisor.terms
@@ -89,7 +91,7 @@ def _split(x: Formula, divisor: Formula) -> tuple[Formula, Formula]:
 
 
 def _common_factors(x: Formula, divisor: Formula) -> list[Formula]:
-    """What the divisor has in common with each term, largest first."""
+    """Returns the factors that the divisor has in common with each term, largest first."""
     if len(divisor.terms) != 1:
         return []
     ((own, m),) = divisor.terms
@@ -98,7 +100,7 @@ def _common_factors(x: Formula, divisor: Formula) -> list[Formula]:
 
 
 def divide(x: Formula, divisor: Formula | int) -> tuple[Formula, Formula]:
-    """The quotient and the remainder."""
+    """Returns the simplified quotient and remainder of a division that rounds down."""
     divisor = index(divisor)
     if divisor is ZERO:  # It is a length, so nothing runs.
         return ZERO, ZERO
@@ -135,7 +137,7 @@ def _without_mods(x: Formula) -> Formula:
 
 
 def _tidy(x: Formula) -> Formula:
-    """Puts the digits of a number together again."""
+    """Recombines quotients and remainders where that leaves fewer of them, as in 8 (x div 8) + x mod 8 = x."""
 
     def pieces(y: Formula) -> int:
         return sum(factor.kind in ("div", "mod") for factors, _ in y.terms for factor in factors)
@@ -150,7 +152,7 @@ def _tidy(x: Formula) -> Formula:
 
 
 def substitute(roots: Sequence[Formula], mapping: Mapping[Formula, Formula]) -> list[Formula]:
-    """Replaces nodes. What replaces one is not looked into."""
+    """Replaces nodes and simplifies the result. It does not substitute again inside a replacement."""
     new = dict(mapping)
     changed = set(mapping) if all(each.kind in ("loop", "variable") for each in mapping) else None
 
@@ -164,14 +166,15 @@ def substitute(roots: Sequence[Formula], mapping: Mapping[Formula, Formula]) -> 
         if x.kind == "sum":
             new[x] = _tidy(_replace(x, new))
         elif x.kind in ("div", "mod"):
-            new[x] = divide(*operands)[x.kind == "mod"]
+            quotient, remainder = divide(*operands)
+            new[x] = remainder if x.kind == "mod" else quotient
         else:
             new[x] = node(x.kind, x.type, operands, x.data)
     return [new.get(root, root) for root in roots]
 
 
 def flatten(indices: Sequence[Formula], lengths: Sequence[Formula]) -> Formula:
-    """The place in row-major order."""
+    """Returns the row-major offset of some indices."""
     return reduce(lambda place, pair: place * pair[1] + pair[0], zip(indices, lengths), ZERO)
 
 
@@ -180,7 +183,7 @@ def place(loops: Sequence[Formula]) -> Formula:
 
 
 def digits(x: Formula, loops: Sequence[Formula]) -> dict[Formula, Formula]:
-    """The loops' indices at a place in row-major order."""
+    """Delinearizes a row-major offset, and returns the index of each loop."""
     found = {}
     for each in loops[:0:-1]:
         x, found[each] = divide(x, each.length)
@@ -188,12 +191,12 @@ def digits(x: Formula, loops: Sequence[Formula]) -> dict[Formula, Formula]:
 
 
 def stride(address: Formula, loop: Formula) -> Formula | None:
-    """How far an address moves with each step of a loop, if that is always the same."""
+    """Returns how far an address moves with each step of a loop, or None if that varies."""
     step, rest = _split(address, loop)
     return None if rest.uses(loop) or step.variables or step.kind == "loop" else step
 
 
 def reach(address: Formula, loop: Formula) -> int:
-    """The rough size of the stride. An address that jumps about counts as having the largest."""
+    """Estimates the magnitude of the stride. An address with no constant stride counts as having the largest."""
     step = stride(address, loop)
     return abs(estimate(step)) if step else prod([TYPICAL_SIZE] * 8)

@@ -20,11 +20,11 @@ def _wanted_split(loops: Sequence[Formula], roots: Sequence[Formula]) -> tuple[F
 
 
 def refine(loops: Sequence[Formula], roots: Sequence[Formula]) -> tuple[dict[Formula, Loops], list[Formula]]:
-    """Gives the loops that each one has become, outermost first, and the formulas in terms of those.
+    """Returns the loops that each one is split into, outermost first, and the formulas in terms of those.
 
     i of 12 with x[i div 4 + 3 (i mod 4)]   ->   a of 3, b of 4 with x[a + 3 b]
     """
-    parts: dict[Formula, Loops] = {each: (each,) * (each.length is not ONE) for each in loops}
+    parts: dict[Formula, Loops] = {each: () if each.length is ONE else (each,) for each in loops}
     roots = substitute(roots, {each: ZERO for each in loops if each.length is ONE})
     while found := _wanted_split([each for own in parts.values() for each in own], roots):
         old, length = found
@@ -37,17 +37,17 @@ def refine(loops: Sequence[Formula], roots: Sequence[Formula]) -> tuple[dict[For
 
 
 def coalesce(loops: Sequence[Formula], roots: Sequence[Formula]) -> tuple[Loops, list[Formula]]:
-    """Merges each pair of neighbours for which that takes no division."""
+    """Merges each pair of adjacent loops that can be merged without adding a division."""
     merged, roots = list(loops[:1]), list(roots)
     for inner in loops[1:]:
         both = loop(merged[-1].length * inner.length)
         attempt = substitute(roots, digits(both, [merged[-1], inner]))
-        if len(divisions(*attempt)) <= len(divisions(*roots)) and not _is_torn(both, inner.length, attempt):
+        if len(divisions(*attempt)) <= len(divisions(*roots)) and not _needs_division(both, inner.length, attempt):
             merged[-1], roots = both, attempt
         else:
             merged.append(inner)
     return tuple(merged), roots
 
 
-def _is_torn(both: Formula, length: Formula, roots: Sequence[Formula]) -> bool:
+def _needs_division(both: Formula, length: Formula, roots: Sequence[Formula]) -> bool:
     return not {*divide(both, length)}.isdisjoint(divisions(*roots))

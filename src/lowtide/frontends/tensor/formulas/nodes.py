@@ -1,4 +1,4 @@
-"""The graph of a formula. Equal formulas are one object, so they compare by identity.
+"""Defines the nodes of a formula. They are interned, so equal formulas compare by identity.
 
 | kind | operands | data |
 | --- | --- | --- |
@@ -35,11 +35,11 @@ from lowtide.dialects.arith import Number, signed
 from lowtide.dialects.core import Type, Value
 
 Term = tuple[tuple["Formula", ...], int]
-"""A product of factors, and its coefficient."""
+"""A term is a product of factors, with its coefficient."""
 
 _known: "WeakValueDictionary[Hashable, Formula]" = WeakValueDictionary()
 _interning = threading.RLock()
-"""Without it, two threads could each make their own object for one formula."""
+"""Without this lock, two threads could each make their own object for one formula."""
 os.register_at_fork(before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release)
 _numbers = count()
 _NONE: "frozenset[Formula]" = frozenset()
@@ -51,7 +51,7 @@ class Formula:
     def __init__(self, kind: str, type: Type, operands: tuple["Formula", ...], data: Any) -> None:
         self.kind, self.type, self.operands, self.data, self.number = kind, type, operands, data, next(_numbers)
         self.variables: frozenset[Formula] = _NONE.union(*(operand.variables for operand in operands))
-        """The loops and variables that it depends on. One of those does not list itself."""
+        """These are the loops and variables that the formula depends on. A loop or variable does not list itself."""
         self.variables |= {operand for operand in operands if operand.kind in ("loop", "variable")}
 
     def uses(self, variable: "Formula") -> bool:
@@ -59,12 +59,17 @@ class Formula:
 
     @property
     def length(self) -> "Formula":
-        """Of a loop."""
+        """Returns the trip count of a loop node."""
+        return self.operands[0]
+
+    @property
+    def address(self) -> "Formula":
+        """Returns the index that a load node reads from its buffer."""
         return self.operands[0]
 
     @property
     def static(self) -> int | None:
-        """An index that is a whole number, as one."""
+        """Returns the value of a constant index, or None for any other formula."""
         return (self.data[0][1] if self.data else 0) if self.kind == "sum" and not self.operands else None
 
     @property
@@ -95,13 +100,13 @@ class Formula:
 
 @dataclass(eq=False)
 class FlatBuffer:
-    """Elements in a row."""
+    """This is a one-dimensional buffer that holds a tensor's elements."""
 
     element: Type
     count: Formula
     is_constant: bool = False
     age: int = 0
-    """Larger for one that is filled later."""
+    """A buffer that is filled later has a larger number here."""
 
 
 def node(kind: str, type: Type, operands: Sequence[Formula] = (), data: Hashable = None) -> Formula:
@@ -176,13 +181,13 @@ def after(effects: Sequence[Formula], value: Formula) -> Formula:
 
 
 def guarded(condition: Formula, yes: Formula, no: Formula) -> Formula:
-    """Only the side that is chosen is computed."""
+    """Builds a conditional that computes only the side that is chosen."""
     regions = [node("region", types.i1, [each], ((), "scf.yield", 1)) for each in (yes, no)]
     return node("result", yes.type, [node("scf.if", types.i1, [condition, *regions], (1, (yes.type,)))], 0)
 
 
 def guard_of(formula: Formula) -> tuple[Formula, Formula, Formula] | None:
-    """The opposite of `guarded`."""
+    """Returns the condition and the two sides of a formula that `guarded` could have built, or None."""
     if formula.kind == "result" and (branch := formula.operands[0]).kind == "scf.if":
         yes, no = branch.operands[-2:]
         if len(yes.operands) == len(no.operands) == 1:
@@ -191,7 +196,7 @@ def guard_of(formula: Formula) -> tuple[Formula, Formula, Formula] | None:
 
 
 def in_order(roots: Iterable[Formula], enters: Callable[[Formula], bool] = lambda _: True) -> list[Formula]:
-    """The nodes that `enters` accepts and that can be reached through such nodes, each after its operands."""
+    """Returns the nodes that can be reached through those that `enters` accepts, each after its operands."""
     found: dict[Formula, None] = {}
     stack = [(root, False) for root in reversed([*roots])]
     while stack:

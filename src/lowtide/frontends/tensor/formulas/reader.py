@@ -19,16 +19,16 @@ from lowtide.dialects.core import (
     producer,
     terminator,
 )
-from lowtide.dialects.spec import Effect, Index, is_elementwise, own_effect, prop
+from lowtide.dialects.spec import Effect, Index, is_elementwise, operand, own_effect, prop, variadic
 from lowtide.errors import Error, located
 from lowtide.frontends.tensor.formulas import nodes
-from lowtide.frontends.tensor.formulas.indices import divide, is_below, is_natural, product
+from lowtide.frontends.tensor.formulas.indices import divide, is_below, is_nonnegative, product
 from lowtide.frontends.tensor.formulas.nodes import ONE, ZERO, FlatBuffer, Formula, after, apply, constant, index, node
 from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula
 from lowtide.rewrite import shape_analysis
 
 MAX_TERMS, MAX_DEGREE, MAX_COEFFICIENT = 32, 6, 1 << 56
-"""Index arithmetic beyond these is left as it was written."""
+"""Index arithmetic that exceeds these limits is left as it was written."""
 _RING = {"arith.addi": Formula.__add__, "arith.subi": Formula.__sub__, "arith.muli": Formula.__mul__}
 _CASTS = ("arith.index_cast", "arith.index_castui")
 _DIVISIONS = {"divui": 0, "divsi": 0, "floordivsi": 0, "remui": 1, "remsi": 1}
@@ -36,7 +36,7 @@ _ULT = (("predicate", INTEGER_PREDICATE.encode("ult")),)
 
 
 def is_less(x: Formula, limit: Formula) -> Formula:
-    """Whether 0 <= x < limit."""
+    """Builds the test 0 <= x < limit."""
     return apply("arith.cmpi", types.i1, x, limit, properties=_ULT)
 
 
@@ -48,7 +48,8 @@ def subscript(expression: AffineExpr, loops: Sequence[Formula]) -> Formula:
     def combine(kind: str, x: Formula, y: Formula) -> Formula:
         if kind in ("Add", "Mul"):
             return x + y if kind == "Add" else x * y
-        return divide(x + y - 1 if kind == "CeilDiv" else x, y)[kind == "Mod"]
+        quotient, remainder = divide(x + y - 1 if kind == "CeilDiv" else x, y)
+        return remainder if kind == "Mod" else quotient
 
     return affine.evaluate(expression, linalg.indexing(0), loops, index, combine)
 
@@ -56,32 +57,32 @@ def subscript(expression: AffineExpr, loops: Sequence[Formula]) -> Formula:
 @dataclass(frozen=True)
 class Generic:
     stage: Stage
-    """Its loops are the axes of the first result."""
+    """The stage's loops are the axes of the first result."""
     inputs: list[tuple[Value, list[Formula]]]
-    """Those that the body reads, with their subscripts."""
+    """These are the inputs that the body reads, with their subscripts."""
     axes: list[list[Formula]]
-    """For each result, the loop along each axis."""
+    """This has the loop along each axis of each result."""
 
 
 class Reader:
     def __init__(self, sizes: Collection[Value], constants: Collection[Value] = ()) -> None:
-        """`sizes` are the values that cannot be negative."""
+        """Starts a reader that assumes that the values in `sizes` are not negative."""
         self.tensors: dict[Value, TensorFormula] = {}
         self.sources: dict[FlatBuffer, Value] = {}
-        """The tensors that were taken as they are."""
+        """This maps each buffer to the tensor that it stands for, where that was not read as a formula."""
         self._sizes, self._constants = sizes, constants
 
     def scalar(self, value: Index, depth: int = 0) -> Formula:
-        """One from outside a generic."""
+        """Returns the formula for a scalar that is defined outside any generic."""
         if isinstance(value, int):
             return index(value)
         if (number := number_in(value)) is not None:
             return constant(number, value.type)
         if types.is_index(value.type) and (op := producer(value, "arith.muli")) and depth < MAX_DEGREE:
-            factors = [self.scalar(operand, depth + 1) for operand in op.operands]
-            if all(map(is_natural, factors)):
+            factors = [self.scalar(each, depth + 1) for each in op.operands]
+            if all(map(is_nonnegative, factors)):
                 return product(factors)
-        is_clamped = (op := producer(value, "arith.maxsi")) is not None and number_in(op.operands[1]) == 0
+        is_clamped = (op := producer(value, "arith.maxsi")) is not None and number_in(operand(op, "rhs")) == 0
         is_size = value in self._sizes or (is_clamped and types.is_index(value.type))
         return node("size" if is_size else "input", value.type, (), value)
 
@@ -96,17 +97,19 @@ class Reader:
     def _read(self, value: Value) -> TensorFormula:
         shape, element, op = self.shape(value), types.element(value.type), producer(value)
         if op and op.name == "flow.tensor.reshape":
-            return self.tensor(op.operands[0]).reshaped(shape)
+            return self.tensor(operand(op, "source")).reshaped(shape)
         if op and shape_analysis.is_uniform(value):
-            has_operand = op.name in ("linalg.fill", "flow.tensor.splat")
-            formula = self.scalar(op.operands[0]) if has_operand else _constant_or_zero(value)
+            if op.name in ("linalg.fill", "flow.tensor.splat"):
+                formula = self.scalar(operand(op, "inputs" if op.name == "linalg.fill" else "value"))
+            else:
+                formula = _constant_or_zero(value)
             return TensorFormula(tuple(map(nodes.loop, shape)), formula)
         buffer = FlatBuffer(element, product(shape), value in self._constants)
         self.sources[buffer] = value
         return TensorFormula.stored(buffer, shape)
 
     def generic(self, op: Operation) -> Generic:
-        """Every output has the same loops as its subscripts, in some order; `generalize` sees to that."""
+        """Reads a generic as a stage. `generalize` has ensured that all its outputs are indexed by the same loops."""
         maps, first = prop(op, "indexing_maps"), len(op.operands) - len(op.results)
         loops = [nodes.loop(self.scalar(length)) for length in shape_analysis.loop_lengths(op, shape_analysis.sizes)]
         at = [ZERO if each.length is ONE else each for each in loops]
@@ -124,7 +127,8 @@ class Reader:
                     if not linalg.is_linear(map.results[axis]):  # The others have been checked as a whole.
                         subscripts[axis] = scope.checked(op, subscripts[axis], length)
                 scope.values[argument] = self.tensor(value).at(subscripts) if is_tensor else self.scalar(value)
-                inputs += [(value, subscripts)] * (is_tensor and argument.index < first)
+                if is_tensor and argument.index < first:
+                    inputs.append((value, subscripts))
             if is_total:
                 starts.append(scope.values[argument])
                 totals.append(nodes.variable(argument.type))
@@ -135,7 +139,7 @@ class Reader:
 
 
 class _Scope:
-    """The body of one generic."""
+    """This reads the body of one generic, and keeps the formula of each value in it."""
 
     def __init__(self, reader: Reader, loops: Sequence[Formula], is_trusted: bool) -> None:
         self.values: dict[Value, Formula] = {}
@@ -145,22 +149,24 @@ class _Scope:
         return self.values.get(value) or self._reader.scalar(value)
 
     def block(self, block: Block) -> tuple[list[Formula], list[Formula]]:
-        """What it does, and what it yields."""
+        """Returns a block's side effects, and the values that it yields."""
         effects = []
         for op in body_ops(block):
             if op.name in ("cf.assert", "rt.assert"):
                 message = prop(op, "msg" if op.name == "cf.assert" else "message")
-                effects.append(node("assert", types.i1, [self.get(op.operands[0])], (message, op.location)))
+                effects.append(node("assert", types.i1, [self.get(operand(op, "condition"))], (message, op.location)))
             elif op.name in control.STRUCTURED:
                 whole = self._structured(op)
-                effects += [whole] * any(each.name.endswith(".assert") for each in op.walk())
+                if any(each.name.endswith(".assert") for each in op.walk()):
+                    effects.append(whole)
                 self.values.update({x: node("result", x.type, [whole], x.index) for x in op.results})
             else:
                 self.values[op.results[0]] = self._scalar_op(self._supported(op))
         return effects, [*map(self.get, terminator(block).operands)]
 
     def _supported(self, op: Operation) -> Operation:
-        values = (*op.operands[op.name == "tensor.extract" :], *op.results)
+        scalars = variadic(op, "indices") if op.name == "tensor.extract" else op.operands
+        values = (*scalars, *op.results)
         is_plain = is_elementwise(op) and own_effect(op) == Effect.NONE and len(op.results) == 1
         is_known = is_plain or op.name in ("arith.constant", "ub.poison", "linalg.index", "tensor.extract")
         if not is_known or any(types.is_shaped(value.type) for value in values):
@@ -190,8 +196,8 @@ class _Scope:
         if op.name == "linalg.index":
             return self._loops[int(prop(op, "dim"))]
         if op.name == "tensor.extract":
-            tensor = self._reader.tensor(op.operands[0])
-            return tensor.at([self.checked(op, self.get(x), n) for x, n in zip(op.operands[1:], tensor.shape)])
+            tensor = self._reader.tensor(operand(op, "source"))
+            return tensor.at([self.checked(op, self.get(x), n) for x, n in zip(variadic(op, "indices"), tensor.shape)])
         operands = [*map(self.get, op.operands)]
         is_strict = prop(op, "fastmath", ()) == ("none",)  # Any other flag only permits, so it can be dropped.
         dropped = ("overflowFlags",) if is_strict else ("fastmath", "overflowFlags")
@@ -200,7 +206,7 @@ class _Scope:
             op.name == "arith.cmpi"
             and prop(op, "predicate") == "slt"
             and operands[1] is ZERO
-            and is_natural(operands[0])
+            and is_nonnegative(operands[0])
         ):
             return constant(0, type)  # So an index that counts from the end if it is negative stays affine.
         if op.name == "arith.select" and (condition := nodes.number_of(operands[0])) is not None:
@@ -209,7 +215,7 @@ class _Scope:
         return known or apply(op.name, type, *operands, properties=properties)
 
     def checked(self, op: Operation, x: Formula, length: Formula) -> Formula:
-        """A subscript that stops the program if it is out of bounds. A load may come before that, so it is clamped."""
+        """Returns a subscript with a bounds check. It is also clamped, since a load may run before the check."""
         if self._is_trusted or is_below(x, length):
             return x
         fits = is_less(x, length)
@@ -224,7 +230,7 @@ class _Scope:
         if (part := _DIVISIONS.get(name.removeprefix("arith."))) is not None:
             x, divisor = operands
             is_positive = (divisor.static or 0) > 0 or (self._is_trusted and name == "arith.floordivsi")
-            if (is_positive and (name == "arith.floordivsi" or is_natural(x))) or (
+            if (is_positive and (name == "arith.floordivsi" or is_nonnegative(x))) or (
                 self._is_trusted and name.endswith("ui")
             ):
                 return divide(x, divisor)[part]
@@ -239,10 +245,10 @@ def _if_small(x: Formula) -> Formula | None:
 
 
 def _as_index(x: Formula, depth: int = 0) -> Formula | None:
-    """An i64 that was computed from indices."""
+    """Returns an i64 formula as an index if it was computed from indices, and otherwise None."""
     if not types.same(x.type, types.i64) or depth > 4:
         return None
     if x.kind == "constant" or x.kind in _CASTS:
         return x.operands[0] if x.operands else _if_small(index(x.data))
-    parts = [_as_index(operand, depth + 1) for operand in x.operands] if x.kind in _RING else []
+    parts = [_as_index(each, depth + 1) for each in x.operands] if x.kind in _RING else []
     return _if_small(_RING[x.kind](*filter(None, parts))) if parts and all(parts) else None

@@ -14,7 +14,7 @@ from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, Formula, apply, 
 
 @dataclass(frozen=True)
 class TensorFormula:
-    """Its element at each index of some loops."""
+    """This is a tensor, given as the formula for its element at each index of some loops."""
 
     loops: Loops
     formula: Formula
@@ -29,9 +29,9 @@ class TensorFormula:
 
     @property
     def buffer(self) -> FlatBuffer | None:
-        """The one that holds just this tensor, in row-major order."""
+        """Returns the buffer that holds exactly this tensor in row-major order, or None."""
         x = self.formula
-        is_whole = x.kind == "load" and x.operands[0] is place(self.loops) and x.data.count is count(self.loops)
+        is_whole = x.kind == "load" and x.address is place(self.loops) and x.data.count is count(self.loops)
         return x.data if is_whole else None
 
     def at(self, indices: Sequence[Formula]) -> Formula:
@@ -67,7 +67,7 @@ class Stage:
         return self.with_formulas(substitute(self.formulas, mapping))
 
     def refined(self) -> tuple["Stage", dict[Formula, Formula]]:
-        """With its loops split. Also gives the new loops in terms of the old."""
+        """Returns the stage with its loops split so that divisions cancel, and the new loops in terms of the old."""
         parts, formulas = refine((*self.loops, *self.reduced), self.formulas)
         loops, reduced = (tuple(each for old in side for each in parts[old]) for side in (self.loops, self.reduced))
         origins = {new: digit for old in self.loops for new, digit in digits(old, parts[old]).items()}
@@ -80,7 +80,7 @@ class Stage:
         return replace(self.with_formulas(own), loops=loops, reduced=reduced), formulas[: len(others)]
 
     def terms(self) -> list[Formula] | None:
-        """If each value is `op(total, term)` for an op that may be reordered: the terms."""
+        """Returns the terms if each value is `op(total, term)` for an op that may be reordered, and otherwise None."""
         found = []
         for value, total in zip(self.values, self.totals):
             term = next((x for x in value.operands if x is not total), total)
@@ -106,13 +106,13 @@ class Stage:
         return self.after(self.starts, (dict(zip(self.reduced, map(index, at))) for at in indices))
 
     def main_address(self) -> Formula | None:
-        """Of the load that sweeps the most memory."""
+        """Returns the address of the load that sweeps the most memory, or None if there is no load."""
 
         def weight(x: Formula) -> tuple[int, bool, int]:
             return estimate(count([*filter(x.uses, (*self.loops, *self.reduced))])), not x.data.is_constant, x.data.age
 
         found = max(loads(*self.values), key=weight, default=None)
-        return found and found.operands[0]
+        return found and found.address
 
     def in_memory_order(self) -> "Stage":
         address = self.main_address()
@@ -122,7 +122,7 @@ class Stage:
         return replace(self, loops=by_stride(self.loops, address), reduced=reduced)
 
     def lane(self) -> Formula | None:
-        """The loop that vectors run along, if any."""
+        """Returns the loop to vectorize, or None if none suits."""
         across, address = lane_among(self.loops), self.main_address()
         if not self.reduced:
             return across
@@ -137,13 +137,13 @@ def lane_among(loops: Sequence[Formula]) -> Formula | None:
 
 
 def by_stride(loops: Loops, address: Formula) -> Loops:
-    """With the longest strides first. A loop that does not move the address stays where it is."""
+    """Sorts loops by decreasing stride. A loop that does not move the address stays where it is."""
     moving = iter(sorted(filter(address.uses, loops), key=lambda each: -reach(address, each)))
     return tuple(next(moving) if address.uses(each) else each for each in loops)
 
 
 def summed_in_f32(stage: Stage) -> Stage:
-    """With a total of f32 for each sum of narrow floats. The products in those are not rounded either."""
+    """Returns the stage with each sum of narrow floats accumulated in f32. Its products are not rounded either."""
 
     def wide(x: Formula) -> Formula:
         return apply("arith.extf", types.f32, x)

@@ -6,7 +6,7 @@ from functools import reduce
 
 from lowtide.dialects import control
 from lowtide.dialects.core import Block, Region, Value
-from lowtide.frontends.tensor.formulas.indices import is_natural
+from lowtide.frontends.tensor.formulas.indices import is_nonnegative
 from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, Formula, in_order, number_of
 from lowtide.rewrite.builder import Builder
 
@@ -19,7 +19,7 @@ class Writer:
 
     @contextmanager
     def given(self, values: Mapping[Formula, Value]) -> Iterator[None]:
-        """With values for some loops, variables or inputs."""
+        """Binds some loops, variables or inputs to values for the length of a `with` block."""
         saved = self._values, self._results
         self._values, self._results = {**self._values, **values}, dict(self._results)
         yield
@@ -29,7 +29,7 @@ class Writer:
         return self.all([formula])[0]
 
     def all(self, formulas: Sequence[Formula]) -> list[Value]:
-        """They share what they have in common."""
+        """Writes several formulas, computing their common subexpressions once."""
         with self.given({}):
             self._do(formulas)
             return [self._values[formula] for formula in formulas]
@@ -62,7 +62,7 @@ class Writer:
             return self._load(x.data, *operands)
         if x.kind not in ("div", "mod"):
             return b.encoded(x.kind, operands, dict(x.data), x.type)
-        if is_natural(x.operands[0]):
+        if is_nonnegative(x.operands[0]):
             return b.apply("arith.divui" if x.kind == "div" else "arith.remui", *operands)
         quotient = b.apply("arith.floordivsi", *operands)
         return quotient if x.kind == "div" else b.sub(operands[0], b.mul(quotient, operands[1]))

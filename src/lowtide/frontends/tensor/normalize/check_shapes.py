@@ -12,7 +12,7 @@ from functools import reduce
 from lowtide.dialects import affine, control, linalg, types
 from lowtide.dialects.arith import constant_int
 from lowtide.dialects.core import AffineExpr, ModuleOp, Operation, Value, ancestors, blocks, replace, walk
-from lowtide.dialects.spec import Index, mixed, operand_groups, prop
+from lowtide.dialects.spec import Index, mixed, operand, prop, variadic
 from lowtide.frontends.tensor.normalize.check_types import MAX_ELEMENTS, TOO_MANY
 from lowtide.frontends.tensor.normalize.generalize.movement import check_slice
 from lowtide.rewrite import shape_analysis
@@ -37,7 +37,7 @@ def tie_shapes(module: ModuleOp, context: Context) -> None:
                         use.operation.operands[use.index] = tied
         for op in asked:
             b = Builder.at(op)
-            replace(op, [b.index(size_of(b, op.operands[0], constant_int(op.operands[1]) or 0))])
+            replace(op, [b.index(size_of(b, operand(op, "source"), constant_int(operand(op, "axis")) or 0))])
 
 
 def check_shapes(module: ModuleOp, context: Context) -> None:
@@ -45,7 +45,7 @@ def check_shapes(module: ModuleOp, context: Context) -> None:
 
 
 def _check_sizes(b: Builder, sizes: Sequence[Index], done: set[tuple[object, ...]]) -> None:
-    """Floats cannot overflow on the way to the number of elements."""
+    """Asserts that sizes are neither negative nor too large. It counts elements in f64, which cannot wrap around."""
     unknown = [size for size in sizes if isinstance(size, Value)]
     if unknown and (key := (b.block, *sizes)) not in done:
         done.add(key)
@@ -59,7 +59,10 @@ def _check_sizes(b: Builder, sizes: Sequence[Index], done: set[tuple[object, ...
 def new_shape(b: Builder, op: Operation, done: set[tuple[object, ...]]) -> Outcome:
     _check_sizes(b, shape_analysis.sizes(op.results[0]), done)
     if op.name != "tensor.empty":
-        bits = [b.mul(product(b, shape_analysis.sizes(x)), types.size(x.type)) for x in (op.operands[0], op.results[0])]
+        bits = [
+            b.mul(product(b, shape_analysis.sizes(x)), types.size(x.type))
+            for x in (operand(op, "source"), op.results[0])
+        ]
         expect_equal(b, bits[:1], bits[1:], "a reshape changes the number of elements")
     return CHANGED
 
@@ -68,7 +71,9 @@ def new_shape(b: Builder, op: Operation, done: set[tuple[object, ...]]) -> Outco
 def element(b: Builder, op: Operation, done: set[tuple[object, ...]]) -> Outcome:
     if any(each.name == "linalg.generic" or linalg.INDEPENDENT in each.attributes for each in ancestors(op)):
         return Declined("it is checked with its generic, or known to be in bounds")
-    pairs = zip(operand_groups(op)["indices"], shape_analysis.sizes(op.operands[op.name == "tensor.insert"]))
+    pairs = zip(
+        variadic(op, "indices"), shape_analysis.sizes(operand(op, "dest" if op.name == "tensor.insert" else "source"))
+    )
     expect(
         b, b.all(*(b.compare("ult", index, size) for index, size in pairs)), f"an index of {op.name} is out of bounds"
     )
@@ -77,7 +82,7 @@ def element(b: Builder, op: Operation, done: set[tuple[object, ...]]) -> Outcome
 
 @rules.on("tensor.insert_slice")
 def insertion(b: Builder, op: Operation, done: set[tuple[object, ...]]) -> Outcome:
-    source, whole = op.operands[:2]
+    source, whole = operand(op, "source"), operand(op, "dest")
     sizes = [mixed(op, "sizes")[axis] for axis in kept_axes(op, source.type)]
     expect_equal(
         b, shape_analysis.sizes(source), sizes, "tensor.insert_slice has a source of another shape than its slice"
@@ -102,7 +107,7 @@ def operands(b: Builder, op: Operation, done: set[tuple[object, ...]]) -> Outcom
 
 
 def _ends(b: Builder, subscript: AffineExpr, lengths: Sequence[Index]) -> Sequence[Index]:
-    """The least and greatest value of a linear subscript."""
+    """Returns the least and the greatest value of a linear subscript."""
 
     def combine(kind: str, x: Sequence[Index], y: Sequence[Index]) -> Sequence[Index]:
         if kind == "Add":

@@ -15,11 +15,11 @@ def _problem(type: Type) -> str | None:
         return "a function on tensors may have only ranked tensors, integers and floats"
     if 1 < types.bits(element) < 8:
         return "its elements are narrower than 8 bits"
-    if (
-        not arith.has_dtype(element)
-        if types.is_float(element)
-        else type is not element and types.bits(element) not in (1, 8, 16, 32, 64)
-    ):
+    if types.is_float(element):
+        is_storable = arith.has_dtype(element)
+    else:
+        is_storable = type is element or types.bits(element) in (1, 8, 16, 32, 64)
+    if not is_storable:
         return f"no array can hold {element}"
     if types.least_count(type) > MAX_ELEMENTS:
         return TOO_MANY

@@ -13,7 +13,7 @@ from lowtide.dialects import types
 from lowtide.dialects.arith import constant, constant_int
 from lowtide.dialects.core import AffineExpr, AffineMap, ModuleOp, Operation, Type, Value, ancestors, producer
 from lowtide.dialects.iree import DISPATCH
-from lowtide.dialects.spec import Index, mixed, operand_groups, prop
+from lowtide.dialects.spec import Index, mixed, operand, operand_groups, prop, variadic
 from lowtide.passes.canonicalize import gather_constants
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.dynamic_tensors import all_sizes, dims_of, dynamic, known_size, reshaped, size_of
@@ -47,21 +47,23 @@ def _apply(module: ModuleOp, context: Context, rules: Rules[None]) -> None:
 
 @folds.on("tensor.dim")
 def resolve_dim(b: Builder, op: Operation, _: None) -> Outcome:
-    tensor, axis = op.operands[0], constant_int(op.operands[1])
+    tensor, axis = operand(op, "source"), constant_int(operand(op, "axis"))
     known = known_size(b, tensor, axis) if axis in range(len(types.shape(tensor.type))) and axis is not None else None
     return Declined("the size is not known") if known is None else b.index(known)
 
 
 def _identity(size: Value) -> object:
     dim = producer(size, "tensor.dim")
-    return (dim.operands[0], _identity(dim.operands[1])) if dim else size if constant(size) is None else constant(size)
+    if dim:
+        return operand(dim, "source"), _identity(operand(dim, "axis"))
+    return size if constant(size) is None else constant(size)
 
 
 @folds.on("flow.tensor.reshape")
 def flatten(b: Builder, op: Operation, _: None) -> Outcome:
     (source,), before, after = operand_groups(op).values()
     if inner := producer(source, op.name):
-        return b.value(op.name, [inner.operands[0], operand_groups(inner)["source_dims"], after], op.results[0].type)
+        return b.value(op.name, [operand(inner, "source"), variadic(inner, "source_dims"), after], op.results[0].type)
     if source.type == op.results[0].type and [*map(_identity, before)] == [*map(_identity, after)]:
         return source
     return Declined("it changes the shape")
@@ -72,7 +74,7 @@ def flatten(b: Builder, op: Operation, _: None) -> Outcome:
 
 @reshapes.on("tensor.collapse_shape", "tensor.expand_shape")
 def regroup(b: Builder, op: Operation, _: None) -> Outcome:
-    return reshaped(b, op.operands[0], op.results[0].type, all_sizes(b, op.results[0]))
+    return reshaped(b, operand(op, "source"), op.results[0].type, all_sizes(b, op.results[0]))
 
 
 @fills.on("linalg.fill")
@@ -93,7 +95,7 @@ def splat(b: Builder, op: Operation, _: None) -> Outcome:
 
 @others.on("tensor.cast", "tensor.bitcast")
 def cast(b: Builder, op: Operation, _: None) -> Outcome:
-    source, type = op.operands[0], op.results[0].type
+    source, type = operand(op, "source"), op.results[0].type
     sizes = [size_of(b, source, axis) if n == types.DYNAMIC else n for axis, n in enumerate(types.shape(type))]
     name = "flow.tensor.reshape" if op.name == "tensor.cast" else "flow.tensor.bitcast"
     return b.value(name, [source, dynamic(b, source.type, sizes), dynamic(b, type, sizes)], type)
@@ -110,15 +112,15 @@ def reshape(b: Builder, op: Operation, _: None) -> Outcome:
 
 
 def _load(b: Builder, source: Value, at: Sequence[Index]) -> Value:
-    """Looks through the stores that made the tensor, as far as their places are known."""
+    """Loads an element, or forwards it from a store that made the tensor if their indices are constant."""
     wanted, current = [*map(constant_int, at)], source
     while None not in wanted and (store := producer(current, "flow.tensor.store")):
-        place = [*map(constant_int, operand_groups(store)["indices"])]
+        place = [*map(constant_int, variadic(store, "indices"))]
         if place == wanted:
-            return store.operands[0]
+            return operand(store, "value")
         if None in place:
             break
-        current = store.operands[1]
+        current = operand(store, "target")
     return b.value("flow.tensor.load", [source, dims_of(b, source), [*map(b.index, at)]], types.element(source.type))
 
 
@@ -128,7 +130,7 @@ def _store(b: Builder, value: Value, target: Value, at: Sequence[Index]) -> Valu
 
 @others.on("tensor.extract")
 def extract(b: Builder, op: Operation, _: None) -> Outcome:
-    return _load(b, op.operands[0], tuple(op.operands)[1:])
+    return _load(b, operand(op, "source"), variadic(op, "indices"))
 
 
 @others.on("tensor.insert")
@@ -164,7 +166,7 @@ def _comes_from_a_tensor(values: Sequence[Index]) -> bool:
 
 
 def _window(op: Operation, whole: Value) -> tuple[list[Index], list[Index], Type] | Declined:
-    """The offsets and sizes of a slice that is one run of memory, and its type with no axis dropped."""
+    """Returns the offsets, sizes and full-rank type of a contiguous slice, and declines any other slice."""
     offsets, sizes, shape = mixed(op, "offsets"), mixed(op, "sizes"), types.shape(whole.type)
     if any(constant_int(stride) != 1 for stride in mixed(op, "strides")):
         return Declined("it skips elements")
@@ -180,7 +182,7 @@ def _window(op: Operation, whole: Value) -> tuple[list[Index], list[Index], Type
 
 @others.on("tensor.extract_slice")
 def slice(b: Builder, op: Operation, _: None) -> Outcome:
-    source, result = op.operands[0], op.results[0].type
+    source, result = operand(op, "source"), op.results[0].type
     if isinstance(window := _window(op, source), Declined):
         return window
     offsets, sizes, type = window
@@ -199,7 +201,7 @@ def _update(b: Builder, target: Value, offsets: Sequence[Index], source: Value, 
 
 @others.on("tensor.insert_slice")
 def update(b: Builder, op: Operation, _: None) -> Outcome:
-    source, target, *_rest = op.operands
+    source, target = operand(op, "source"), operand(op, "dest")
     if isinstance(window := _window(op, target), Declined):
         return window
     offsets, sizes, type = window

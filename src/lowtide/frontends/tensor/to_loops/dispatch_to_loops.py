@@ -14,7 +14,7 @@ from lowtide.frontends.tensor.formulas.reader import Reader
 from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula
 from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, Store
 from lowtide.frontends.tensor.to_loops.maps import write_map
-from lowtide.frontends.tensor.to_loops.products import Product
+from lowtide.frontends.tensor.to_loops.products import ProductWriter
 from lowtide.frontends.tensor.to_loops.reductions import write_reduction
 from lowtide.rewrite import shape_analysis
 from lowtide.rewrite.builder import Builder
@@ -84,7 +84,7 @@ def _lower(function: Operation, context: Context) -> None:
 
 
 def _as_product(k: DispatchWriter, found: Sequence[_Job]) -> bool:
-    """The plain loops are right for a contraction too. They serve if its panels were packed for another CPU."""
+    """Writes the jobs as a blocked product, or returns False if they are none or were packed for another CPU."""
     first, *others = found
     columns, panel, members = (linalg.marked(first.op, name) for name in (jobs.COLUMNS, jobs.PANEL, jobs.MEMBERS))
     if not columns or not factors(first.stage) or count(first.stage.reduced) is ZERO:
@@ -100,7 +100,7 @@ def _as_product(k: DispatchWriter, found: Sequence[_Job]) -> bool:
             values[job.outputs[0]] = substitute(job.stage.values, earlier | digits(at, job.stage.loops))[0]
         return [(buffer, at, value) for buffer, value in values.items() if buffer in k.pointers]
 
-    Product(k, contraction, contraction.runs, bool(panel), finish).write()
+    ProductWriter(k, contraction, contraction.runs, bool(panel), finish).write()
     return True
 
 
@@ -115,7 +115,7 @@ def _write(k: DispatchWriter, job: _Job, stage: Stage, at: Formula) -> None:
 def _as_rows(k: DispatchWriter, found: Sequence[_Job]) -> None:
     has_rows = len(found) > 1 and linalg.marked(found[0].op, jobs.JOB) != -1
     lengths: dict[FlatBuffer, Formula] = {}
-    """Of one row, for the buffers that hold no more than that."""
+    """This has the length of a row, for each buffer that holds only one row at a time."""
     for job, buffer in [(each, x) for each in found for x in each.outputs if x not in k.pointers]:
         length, size = count(job.inner), types.size(buffer.element)
         if has_rows and length.static is not None and length.static * size <= MAX_ROW_BYTES:
@@ -132,9 +132,7 @@ def _as_rows(k: DispatchWriter, found: Sequence[_Job]) -> None:
         for job in found:
             stage = job.stage.substituted(digits(row, job.outer))
             local = {
-                x: load(x.data, x.operands[0] - row * lengths[x.data])
-                for x in loads(*stage.formulas)
-                if x.data in lengths
+                x: load(x.data, x.address - row * lengths[x.data]) for x in loads(*stage.formulas) if x.data in lengths
             }
             at = place(job.inner) + row * (ZERO if job.outputs[0] in lengths else count(job.inner))
             for buffer in filter(lengths.__contains__, job.outputs):

@@ -1,4 +1,4 @@
-"""What the loops of a dispatch are written with: formulas, and the memory behind their buffers."""
+"""Provides the builder for a dispatch's loops, which knows formulas and the memory behind their buffers."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ from lowtide.rewrite.loops import each_lane
 from lowtide.target import Target
 
 Store = tuple[FlatBuffer, Formula, Formula]
-"""Where to, at which index, and what."""
+"""A store is a buffer, an index into it, and the value to write."""
 
 
 class DispatchWriter(Writer):
@@ -24,14 +24,14 @@ class DispatchWriter(Writer):
         self.memory: dict[FlatBuffer, Value] = {}
         self.pointers: dict[FlatBuffer, Value] = {}
         self.is_threaded = False
-        """Whether the builder is inside the parallel loop."""
+        """This is true while the builder is inside the parallel loop."""
 
     def locate(self, buffer: FlatBuffer, pointer: Value) -> None:
         self.pointers[buffer] = pointer
         self.memory[buffer] = self.row(pointer, buffer.element)
 
     def row(self, pointer: Value, element: Type) -> Value:
-        """The elements from a pointer on."""
+        """Returns a one-dimensional view of the elements that start at a pointer."""
         return self.b.view(self.b.buffer_at(pointer, element), 0, [self.b.index(0)], [1])
 
     def pointer(self, buffer: FlatBuffer, at: Formula) -> Value:
@@ -46,7 +46,7 @@ class DispatchWriter(Writer):
         return self(formula) if formula.static is None else formula.static
 
     def known(self, value: Index) -> Formula:
-        """An index that is not negative, for use in formulas."""
+        """Wraps an index as a formula. The caller guarantees that it is not negative."""
         return size(simplest(value))
 
     def store(self, stores: Sequence[Store]) -> None:
@@ -54,12 +54,12 @@ class DispatchWriter(Writer):
             self.b.store(value, self.memory[buffer], [self(at)])
 
     def work(self, formulas: Sequence[Formula], elements: Formula) -> Formula:
-        """The rough cost of computing formulas that many times, in vectors."""
+        """Estimates the cost of computing the formulas for that many elements, in vector operations."""
         return divide(elements + self.target.lanes - 1, self.target.lanes)[0] * (cost(*formulas) + 1)
 
     @contextmanager
     def each(self, loops: Sequence[Formula], work: Formula) -> Iterator[None]:
-        """Every index of some loops: on threads, unless that has happened already."""
+        """Iterates over some loops: on threads, or serially if the builder is already inside the parallel loop."""
         b, total = self.b, self.length(product([each.length for each in loops]))
         if self.is_threaded:
             with b.loops([self.length(each.length) for each in loops]) as at, self.given(dict(zip(loops, at))):
@@ -78,8 +78,8 @@ class DispatchWriter(Writer):
             yield
 
 
-class Pieces:
-    """A loop cut into pieces of at most some length: `whole` = `piece` * most + `lane`."""
+class StripMined:
+    """This strip-mines a loop into pieces of at most `most` iterations: `whole = piece * most + lane`."""
 
     def __init__(self, whole: Formula, most: int) -> None:
         length = whole.length.static
@@ -92,7 +92,7 @@ class Pieces:
         return substitute(formulas, {self.whole: self.start + self.lane})
 
     def live(self, k: DispatchWriter) -> Index:
-        """The length of the current piece."""
+        """Returns the length of the current piece, which is less than `most` only for the last."""
         if self.piece.length * self.most is self.whole.length:
             return self.most
         return simplest(k.b.min(k(self.whole.length - self.start), self.most))

@@ -1,4 +1,4 @@
-"""Loops that compute each element by itself."""
+"""Writes the loops of a map, in which each element is computed independently of the others."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from lowtide.frontends.tensor.formulas.indices import count
 from lowtide.frontends.tensor.formulas.loops import coalesce
 from lowtide.frontends.tensor.formulas.nodes import Formula
 from lowtide.frontends.tensor.formulas.stages import lane_among
-from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, Pieces, Store
+from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, Store, StripMined
 from lowtide.frontends.tensor.to_loops.transposes import write_transposed
 
 PIECE = 2048
@@ -29,7 +29,7 @@ def write_map(k: DispatchWriter, loops: Sequence[Formula], store: Store) -> None
         with k.each(outer, lane.length), k.lanes(lane, k.length(lane.length)):
             k.store([(buffer, at, value)])
         return
-    pieces, before = Pieces(lane, PIECE), loops.index(lane)
+    pieces, before = StripMined(lane, PIECE), loops.index(lane)
     outer.insert(before, pieces.piece)
     at, value = pieces.rewritten(formulas)
     with k.each(outer, k.work(formulas, pieces.lane.length)), k.lanes(pieces.lane, pieces.live(k), pieces.most):

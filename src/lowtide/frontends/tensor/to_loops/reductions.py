@@ -1,4 +1,4 @@
-"""Loops for reductions: vectors along what is reduced, vectors across it, or one element at a time."""
+"""Writes the loops of a reduction, vectorized along the reduced axis, across it, or not at all."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,13 +7,13 @@ from lowtide.dialects.core import Value
 from lowtide.frontends.tensor.formulas.indices import count, divide, estimate
 from lowtide.frontends.tensor.formulas.nodes import ZERO, FlatBuffer, Formula, cost, load, loop
 from lowtide.frontends.tensor.formulas.stages import Stage
-from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, Pieces
+from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, StripMined
 from lowtide.rewrite.loops import nest
 
 NARROW_PIECE, WIDE_PIECE, ENOUGH_ROWS = 512, 4096, 8
-"""With vectors across, this many totals are kept at a time: few if the threads have no rows to share out."""
+"""A reduction vectorized across keeps this many totals at a time: fewer if it has too few rows for the threads."""
 UNROLL, CHEAP = 4, 12
-"""A step that costs no more than the second is taken that many times for each load and store of the totals."""
+"""A step that costs at most `CHEAP` is unrolled `UNROLL` times for each load and store of the totals."""
 Totals = Sequence[Value]
 
 
@@ -65,7 +65,7 @@ def _along(k: DispatchWriter, stage: Stage, lane: Formula) -> Callable[[Totals],
 
 def _across(k: DispatchWriter, stage: Stage, lane: Formula, outputs: Sequence[FlatBuffer], at: Formula) -> None:
     has_rows = k.is_threaded or estimate(count([each for each in stage.loops if each is not lane])) >= ENOUGH_ROWS
-    pieces = Pieces(lane, WIDE_PIECE if has_rows else NARROW_PIECE)
+    pieces = StripMined(lane, WIDE_PIECE if has_rows else NARROW_PIECE)
     at, *formulas = pieces.rewritten([at, *stage.formulas])
     stage, outer = stage.with_formulas(formulas), [pieces.piece if each is lane else each for each in stage.loops]
     with k.each(outer, k.work(stage.values, pieces.lane.length) * count(stage.reduced)):

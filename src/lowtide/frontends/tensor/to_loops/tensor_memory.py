@@ -1,4 +1,4 @@
-"""What the code between dispatches does to a tensor in memory: single elements, fills and copies."""
+"""Builds what the code between dispatches does to a tensor in memory: element accesses, fills and copies."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,14 +22,14 @@ def allocate(b: Builder, sizes: Sequence[Index], element: Type) -> Value:
 
 
 def read(b: Builder, pointer: Value, type: Type) -> Value:
-    return b.value("ptr.load", [pointer], type) if ptr.is_pointer(type) else Held(pointer, [], type).load(b, [])
+    return b.value("ptr.load", [pointer], type) if ptr.is_pointer(type) else DenseTensor(pointer, [], type).load(b, [])
 
 
 def write(b: Builder, value: Value, pointer: Value) -> None:
     if ptr.is_pointer(value.type):
         b.op("ptr.store", [value, pointer])
     else:
-        Held(pointer, [], value.type).store(b, value, [])
+        DenseTensor(pointer, [], value.type).store(b, value, [])
 
 
 def _any(value: Index) -> Formula:
@@ -38,8 +38,8 @@ def _any(value: Index) -> Formula:
 
 
 @dataclass(frozen=True)
-class Held:
-    """A tensor in row-major order."""
+class DenseTensor:
+    """This is a tensor that lies at a pointer, in row-major order."""
 
     pointer: Value
     sizes: Sequence[Index]
@@ -64,10 +64,11 @@ class Held:
         return buffer
 
     def fill(self, b: Builder, target: Target, value: Value) -> None:
-        every = nodes.loop((k := DispatchWriter(b, target)).known(product(b, self.sizes)))
+        k = DispatchWriter(b, target)
+        every = nodes.loop(k.known(product(b, self.sizes)))
         write_map(k, [every], (self._buffer(k), every, nodes.node("input", value.type, (), value)))
 
-    def copied_to(self, b: Builder, target: Target, pointer: Value) -> "Held":
+    def copied_to(self, b: Builder, target: Target, pointer: Value) -> "DenseTensor":
         flat = replace(self, sizes=[product(b, self.sizes)])
         replace(flat, pointer=pointer).insert(b, target, flat, [0], [0], [1])
         return replace(self, pointer=pointer)
@@ -76,12 +77,12 @@ class Held:
         self,
         b: Builder,
         target: Target,
-        source: "Held",
+        source: "DenseTensor",
         axes: Sequence[int],
         offsets: Sequence[Index],
         strides: Sequence[Index],
     ) -> None:
-        """The source runs along some of this one's axes."""
+        """Copies a tensor into a slice of this one. `axes` names the axes of this one along which the source runs."""
         k = DispatchWriter(b, target)
         loops = [nodes.loop(k.known(size)) for size in source.sizes]
         steps = dict(zip(axes, loops))

@@ -1,4 +1,4 @@
-"""The ops that take several generics, or a loop over elements: softmax, attention, scans and scatters."""
+"""Lowers the ops that take several generics or a loop over elements: softmax, attention, scans and scatters."""
 
 import math
 from collections.abc import Callable, Sequence

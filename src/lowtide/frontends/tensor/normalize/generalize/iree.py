@@ -1,11 +1,11 @@
-"""What a program for IREE may hold: ops of `flow`, `util` and `check`."""
+"""Lowers the ops of `flow`, `util` and `check` that a program written for IREE may hold."""
 
 from collections.abc import Callable, Sequence
 
 from lowtide.dialects import linalg, types
 from lowtide.dialects.core import Operation, Type, Value, body
 from lowtide.dialects.iree import DISPATCH
-from lowtide.dialects.spec import operand_groups, prop
+from lowtide.dialects.spec import operand, operand_groups, prop, variadic
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.dynamic_tensors import all_sizes, dims_of, expect_equal, extract, filled, generic, insert
 from lowtide.rewrite.rules import Declined, Outcome, Rules
@@ -33,21 +33,21 @@ def tie(b: Builder, op: Operation, _: None) -> Outcome:
         return Declined("a front end vouches for these sizes, and later passes gain from knowing them")
     expect_equal(
         b,
-        dims_of(b, op.operands[0]),
-        op.operands[1:],
+        dims_of(b, operand(op, "source")),
+        variadic(op, "result_dims"),
         "flow.tensor.tie_shape names sizes that the tensor does not have",
     )
-    return op.operands[0]
+    return operand(op, "source")
 
 
 @rules.on("flow.tensor.load")
 def load(b: Builder, op: Operation, _: None) -> Outcome:
-    return extract(b, op.operands[0], operand_groups(op)["indices"])
+    return extract(b, operand(op, "source"), variadic(op, "indices"))
 
 
 @rules.on("flow.tensor.store")
 def store(b: Builder, op: Operation, _: None) -> Outcome:
-    return insert(b, op.operands[0], op.operands[1], operand_groups(op)["indices"])
+    return insert(b, operand(op, "value"), operand(op, "target"), variadic(op, "indices"))
 
 
 @rules.on("flow.tensor.slice")
@@ -55,13 +55,13 @@ def slice(b: Builder, op: Operation, _: None) -> Outcome:
     groups, sizes = operand_groups(op), all_sizes(b, op.results[0])
     expect_equal(b, groups["lengths"], sizes, "flow.tensor.slice has lengths that its result does not have")
     return b.slice(
-        "tensor.extract_slice", op.operands[0], op.results[0].type, groups["indices"], sizes, [1] * len(sizes)
+        "tensor.extract_slice", operand(op, "source"), op.results[0].type, groups["indices"], sizes, [1] * len(sizes)
     )
 
 
 @rules.on("flow.tensor.update")
 def update(b: Builder, op: Operation, _: None) -> Outcome:
-    (target,), _dims, offsets, (source,), _source_dims = operand_groups(op).values()
+    source, target, offsets = operand(op, "source"), operand(op, "target"), variadic(op, "indices")
     return b.slice(
         "tensor.insert_slice", [source, target], target.type, offsets, all_sizes(b, source), [1] * len(offsets)
     )
@@ -69,7 +69,7 @@ def update(b: Builder, op: Operation, _: None) -> Outcome:
 
 @rules.on(DISPATCH)
 def dissolve(b: Builder, op: Operation, _: None) -> Outcome:
-    arguments = operand_groups(op)["arguments"]
+    arguments = variadic(op, "arguments")
     if [value.type for value in arguments] != list(body(op).arg_types):
         return Declined("its region does not take its arguments as they are")
     return b.inline(body(op), arguments)
@@ -90,7 +90,8 @@ def _expect_all(b: Builder, op: Operation, values: Sequence[Value], test: Callab
 
 
 def _sides(b: Builder, op: Operation) -> list[Value]:
-    return [op.operands[0], _constant(b, op, op.operands[0].type)] if op.name.endswith("_const") else [*op.operands]
+    lhs = operand(op, "lhs")
+    return [lhs, _constant(b, op, lhs.type) if op.name.endswith("_const") else operand(op, "rhs")]
 
 
 @rules.on("check.expect_true", "check.expect_all_true", "check.expect_false")
@@ -100,7 +101,7 @@ def truth(b: Builder, op: Operation, _: None) -> Outcome:
 
 @rules.on("check.expect_eq", "check.expect_eq_const")
 def equal(b: Builder, op: Operation, _: None) -> Outcome:
-    """Floats must have the same bits."""
+    """Asserts that the two sides are equal. Floats must have the same bits."""
     return _expect_all(
         b, op, _sides(b, op), lambda x, y: x.bits().equals(y.bits()) if types.is_float(x.type) else x.equals(y)
     )
@@ -113,6 +114,6 @@ def almost_equal(b: Builder, op: Operation, _: None) -> Outcome:
         allowed = abs(y) * float(prop(op, "rtol", 0.0)) + float(prop(op, "atol", DEFAULT_TOLERANCE))
         return x.equals(y) | (x.is_nan() & y.is_nan()) | ((abs(x - y) <= allowed) & (y - y).equals(0.0))
 
-    if not types.is_float(op.operands[0].type):
+    if not types.is_float(operand(op, "lhs").type):
         return Declined("it compares integers")
     return _expect_all(b, op, _sides(b, op), is_close)

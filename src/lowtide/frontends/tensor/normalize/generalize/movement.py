@@ -1,4 +1,4 @@
-"""The ops that rearrange elements, as generics that load from computed places."""
+"""Lowers the ops that rearrange elements to generics that load from computed indices."""
 
 from collections.abc import Callable, Sequence
 from itertools import product
@@ -6,7 +6,7 @@ from itertools import product
 from lowtide.dialects import types
 from lowtide.dialects.arith import constant_int
 from lowtide.dialects.core import Operation, Value, body, producer, walk
-from lowtide.dialects.spec import Index, mixed, operand_groups, optional, prop
+from lowtide.dialects.spec import Index, mixed, operand, optional, prop, variadic
 from lowtide.rewrite.addressing import kept_axes
 from lowtide.rewrite.builder import Builder, simplest
 from lowtide.rewrite.dynamic_tensors import (
@@ -30,13 +30,13 @@ rules = Rules[None]()
 
 
 def _listed(op: Operation, given: Sequence[Index]) -> list[Index]:
-    """The sizes of its result, where `given` has the dynamic ones."""
+    """Returns the sizes of the op's result, taking the dynamic ones from `given`."""
     entries = iter(given)
     return [next(entries) if size == types.DYNAMIC else size for size in types.shape(op.results[0].type)]
 
 
 def _fitted(b: Builder, op: Operation, sizes: Sequence[Index]) -> list[Index]:
-    """The sizes that its result turns out to have, which must agree with its type."""
+    """Asserts that computed sizes agree with the op's result type, and returns them, static where the type is."""
     stated = [
         size if static == types.DYNAMIC else static for size, static in zip(sizes, types.shape(op.results[0].type))
     ]
@@ -76,7 +76,7 @@ def check_slice(b: Builder, op: Operation, whole: Value) -> None:
 
 @rules.on("tensor.extract_slice")
 def slice(b: Builder, op: Operation, _: None) -> Outcome:
-    source, type = op.operands[0], op.results[0].type
+    source, type = operand(op, "source"), op.results[0].type
     check_slice(b, op, source)
     kept, offsets, sizes, strides = kept_axes(op, type), *(mixed(op, each) for each in ("offsets", "sizes", "strides"))
 
@@ -91,7 +91,7 @@ def slice(b: Builder, op: Operation, _: None) -> Outcome:
 
 @rules.on("tensor.pad")
 def pad(b: Builder, op: Operation, _: None) -> Outcome:
-    source, low, high = op.operands[0], mixed(op, "low"), mixed(op, "high")
+    source, low, high = operand(op, "source"), mixed(op, "low"), mixed(op, "high")
     sizes = _fitted(b, op, [simplest(b.add(b.add(x, n), y)) for x, n, y in zip(low, all_sizes(b, source), high)])
     tested = [axis for axis, pair in enumerate(zip(low, high)) if pair != (0, 0)]
 
@@ -119,7 +119,7 @@ def concatenate(b: Builder, op: Operation, _: None) -> Outcome:
 
 
 def _tiling(b: Builder, op: Operation, plain: Value, packed: Value) -> tuple[dict[int, Index], list[int]]:
-    """The tile of each tiled axis, and the axis behind each outer one of the packed tensor."""
+    """Returns the tile size of each tiled axis, and the unpacked axis behind each outer axis of the packed tensor."""
     tiles = dict(zip(prop(op, "inner_dims_pos"), mixed(op, "inner_tiles")))
     sizes, have = all_sizes(b, plain), all_sizes(b, packed)
     order = list(prop(op, "outer_dims_perm") or range(len(sizes)))
@@ -136,7 +136,7 @@ def _tiling(b: Builder, op: Operation, plain: Value, packed: Value) -> tuple[dic
 
 @rules.on("linalg.pack")
 def pack(b: Builder, op: Operation, _: None) -> Outcome:
-    source, packed, padding = *op.operands[:2], optional(op, "padding_value")
+    source, packed, padding = operand(op, "source"), operand(op, "dest"), optional(op, "padding_value")
     tiles, order = _tiling(b, op, source, packed)
 
     def element(at: list[Value]) -> Value:
@@ -149,7 +149,7 @@ def pack(b: Builder, op: Operation, _: None) -> Outcome:
 
 @rules.on("linalg.unpack")
 def unpack(b: Builder, op: Operation, _: None) -> Outcome:
-    packed, plain = op.operands[:2]
+    packed, plain = operand(op, "source"), operand(op, "dest")
     tiles, order = _tiling(b, op, plain, packed)
 
     def element(at: list[Value]) -> Value:
@@ -160,7 +160,7 @@ def unpack(b: Builder, op: Operation, _: None) -> Outcome:
 
 
 def _coordinates(b: Builder, indices: Value, axes: Sequence[int], rank: int, at: list[Value]) -> list[Value]:
-    """In the whole tensor of a gather or scatter, for an index of its slices."""
+    """Returns the indices in the whole tensor of a gather or scatter, given the indices in its slices."""
     count = len(types.shape(indices.type)) - 1
     rest = at[count:] if len(at) - count < rank else [x for axis, x in enumerate(at[count:]) if axis not in axes]
     listed = {axis: b.index(extract(b, indices, [*at[:count], n])) for n, axis in enumerate(axes)}
@@ -197,12 +197,17 @@ def generated(b: Builder, op: Operation, _: None) -> Outcome:
 
 @rules.on("tensor.splat", "flow.tensor.splat")
 def splat(b: Builder, op: Operation, _: None) -> Outcome:
-    return filled(b, op.operands[0], _listed(op, op.operands[1:]), op.results[0].type)
+    return filled(
+        b,
+        operand(op, "value"),
+        _listed(op, variadic(op, "sizes" if op.name == "tensor.splat" else "result_dims")),
+        op.results[0].type,
+    )
 
 
 @rules.on("bufferization.alloc_tensor")
 def allocation(b: Builder, op: Operation, _: None) -> Outcome:
-    return optional(op, "copy") or empty(b, op.results[0].type, _listed(op, operand_groups(op)["sizes"]))
+    return optional(op, "copy") or empty(b, op.results[0].type, _listed(op, variadic(op, "sizes")))
 
 
 @rules.on("tensor.from_elements")
@@ -215,12 +220,12 @@ def from_elements(b: Builder, op: Operation, _: None) -> Outcome:
 
 @rules.on("tensor.cast")
 def cast(b: Builder, op: Operation, _: None) -> Outcome:
-    return reshaped(b, op.operands[0], op.results[0].type, _fitted(b, op, all_sizes(b, op.operands[0])))
+    return reshaped(b, operand(op, "source"), op.results[0].type, _fitted(b, op, all_sizes(b, operand(op, "source"))))
 
 
 @rules.on("tensor.bitcast")
 def bitcast(b: Builder, op: Operation, _: None) -> Outcome:
-    source, type = op.operands[0], op.results[0].type
+    source, type = operand(op, "source"), op.results[0].type
     sizes = dynamic(b, type, _fitted(b, op, all_sizes(b, source)))
     return b.value("flow.tensor.bitcast", [source, dims_of(b, source), sizes], type)
 
@@ -233,19 +238,19 @@ def reshape(b: Builder, op: Operation, _: None) -> Outcome:
 
 
 def _element(b: Builder, vector: Value, position: int) -> Value:
-    """Looks through the inserts that made it."""
+    """Returns an element of a one-dimensional tensor, forwarded from the insert that wrote it if that is known."""
     while op := producer(vector, "tensor.insert"):
-        if (place := constant_int(op.operands[2])) is None:
+        if (place := constant_int(operand(op, "indices"))) is None:
             break
         if place == position:
-            return op.operands[0]
-        vector = op.operands[1]
+            return operand(op, "value")
+        vector = operand(op, "dest")
     return extract(b, vector, [position])
 
 
 @rules.on("tensor.rank")
 def rank(b: Builder, op: Operation, _: None) -> Outcome:
-    return b.index(len(types.shape(op.operands[0].type)))
+    return b.index(len(types.shape(operand(op, "source").type)))
 
 
 @rules.on("tensor.dim")

@@ -1,9 +1,9 @@
-"""Named ops and elementwise ops as generics, and loops for the generics that no stage can express."""
+"""Lowers named and elementwise ops to generics, and the generics that no stage can express to loops."""
 
 from lowtide.dialects import linalg, linalg_named, types
 from lowtide.dialects.core import Operation, producer
 from lowtide.dialects.properties import STRING
-from lowtide.dialects.spec import SPECS, operand_groups, prop
+from lowtide.dialects.spec import SPECS, operand, operand_groups, prop
 from lowtide.passes.linalg_to_loops import element_by_element
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.dynamic_tensors import all_sizes, empty, filled
@@ -15,10 +15,12 @@ rules = Rules[None]()
 
 @rules.on(*linalg_named.NAMED)
 def named(b: Builder, op: Operation, _: None) -> Outcome:
-    if op.name == "linalg.fill" and op.operands[0].type == types.element(op.operands[1].type):
-        if producer(op.operands[1], "tensor.empty"):
-            return Declined("a plain fill stays")
-        return filled(b, op.operands[0], all_sizes(b, op.operands[1]), op.operands[1].type)
+    if op.name == "linalg.fill":
+        value, output = operand(op, "inputs"), operand(op, "outputs")
+        if value.type == types.element(output.type):
+            if producer(output, "tensor.empty"):
+                return Declined("a plain fill stays")
+            return filled(b, value, all_sizes(b, output), output.type)
     maps = linalg_named.maps(op)
     kept = {linalg.loop_of(each) for each in maps[-1].results}
     kinds = tuple("parallel" if loop in kept else "reduction" for loop in range(maps[0].num_dims))
@@ -32,8 +34,8 @@ def named(b: Builder, op: Operation, _: None) -> Outcome:
 def elementwise(b: Builder, op: Operation, _: None) -> Outcome:
     if not types.is_tensor(op.results[0].type):
         return Declined("it works on scalars")
-    if op.name == "arith.select" and not types.is_tensor(op.operands[0].type):
-        return b.branch(op.operands[0], lambda: [op.operands[1]], lambda: [op.operands[2]])
+    if op.name == "arith.select" and not types.is_tensor(operand(op, "condition").type):
+        return b.branch(operand(op, "condition"), lambda: [operand(op, "yes")], lambda: [operand(op, "no")])
     sizes, scalars = all_sizes(b, op.operands[-1]), [*map(types.element, op.result_types)]
     every = range(len(sizes))
     inputs, outputs = [(x, every) for x in op.operands], [(empty(b, type, sizes), every) for type in op.result_types]
@@ -43,7 +45,7 @@ def elementwise(b: Builder, op: Operation, _: None) -> Outcome:
 
 
 def _writes_each_element_once(op: Operation) -> bool:
-    """Whether the subscripts of the outputs are the same loops, but for axes of size 1."""
+    """Returns whether all the outputs are indexed by the same distinct loops, apart from axes of size 1."""
     kept = set()
     for output, map in zip(reversed(op.results), reversed(prop(op, "indexing_maps"))):
         pairs = zip(map.results, types.shape(output.type))
