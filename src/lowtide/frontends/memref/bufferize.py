@@ -159,7 +159,7 @@ def _listed_sizes(op: Operation) -> list[Index]:
 
 @rules.on("tensor.empty", "bufferization.alloc_tensor")
 def fresh(b: Builder, op: Operation, buffers: _Buffers) -> Outcome:
-    if source := optional(op, "copy"):
+    if op.name == "bufferization.alloc_tensor" and (source := optional(op, "copy")):
         return buffers.of[source]  # A tensor's buffer does not change while the tensor is live.
     return buffers.allocate(b, op.results[0].type, _listed_sizes(op))
 
