@@ -37,7 +37,19 @@ def _with_numbers(x):
 def _bits(x, y):
     y = y & 7
     shifts = x << y, x >> y, x << 2, x >> 1, x.bitwise_left_shift(3), x.bitwise_right_shift(2)
+    shifts += x.bitwise_left_shift(y), x.bitwise_right_shift(y), x.lcm(y), x.gcd(y)
     return shifts, x | 5, x ^ 9, x.to(torch.uint8) >> 1, x.to(torch.uint8) > 130, x.to(torch.int8) // -3
+
+
+def _rare_overloads(x):
+    places = torch.tensor([[0, 2, 0], [1, 1, 2]])
+    copies = aten.squeeze_copy.dims(x[None], [0]), aten.unsafe_split_with_sizes(x, [1, 2])
+    return copies, (x > -3).all((0, 1)), x.median(), aten.scatter.value_reduce(x, 0, places, 2, reduce="add")
+
+
+def _paddings(x):
+    pad, amounts = functional.pad, (1, 2, 0, 1, 2, 1)
+    return [pad(x.flatten(0, 3 - n), amounts[: 2 * n], mode) for n in (1, 2, 3) for mode in ("reflect", "replicate")]
 
 
 def _bags(table, weights):
@@ -91,9 +103,13 @@ def _fused_layers(x):
 EXTRA_OPS = [
     _op("numbers", _with_numbers, (3, 19)),
     _op("bits", _bits, (3, 19), (19,), has_slopes=False),
-    _op("assert", lambda x: (torch._assert_async(x.max() < 9), asserting(x.abs()))[1], (3, 4)),
+    _op("assert", lambda x: asserting(x.abs()), (3, 4)),
     _op("bitcast", lambda x: x.view({2: torch.int16, 4: torch.int32, 8: torch.float64}[x.itemsize]) > 0, (3, 4)),
     _op("fill", lambda x, y: (x.clone().fill_(y), x.new_tensor([1, 0]) + y, x.clone().copy_(y)), (3, 4), ()),
+    _op("rare_overloads", _rare_overloads, (3, 5), has_slopes=False),
+    _of_floats("paddings", _paddings, (2, 3, 4, 5)),
+    _of_floats("grid", lambda x: functional.affine_grid(x, [2, 3, 4, 5], align_corners=False), (2, 2, 3)),
+    _op("distances", torch.cdist, (30, 4), (27, 4), dtypes=floating_types_and(), has_slopes=False),
     _of_floats("bags", _bags, (5, 19), (7,)),
     _of_floats("causal", partial(_attention, is_causal=True), *_HEADS),
     _of_floats("masked", partial(_attention, attn_mask=_MASK, scale=0.3), *_HEADS),

@@ -119,6 +119,8 @@ def test_an_assertion_is_kept():
     assert compiled(asserting)(_tensor(1.0)) == 2
     with pytest.raises(RuntimeError, match="a negative element"):
         compiled(asserting)(_tensor(-1.0))
+    with pytest.raises(RuntimeError, match="single nonzero value"):
+        compiled(lambda x: torch._assert_async(x > 0) or x + 1)(_tensor(-1.0))
 
 
 def test_an_index_out_of_range_is_pytorchs_own_error():

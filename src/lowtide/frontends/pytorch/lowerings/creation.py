@@ -58,12 +58,7 @@ def arange_to(op: Call, end: Any, *_: Any) -> Tensor:
     return arange(op, 0, end, 1)
 
 
-@lowers("prims.iota", gives=NUMBERS)
-def iota(op: Call, length: Any, start: Any, step: Any, *_: Any) -> Tensor:
-    return arange(op, start, length, step)
-
-
-@lowers("_assert_async _assert_async.msg")
-def assertion(op: Call, x: Tensor, message: str = "an assertion failed") -> None:
+@lowers("_assert_async.msg")
+def assertion(op: Call, x: Tensor, message: str) -> None:
     require(count(x.shape) == 1, "it does not test one element")
     expect_all(lambda x: converted(x, torch.bool), x, problem=message)

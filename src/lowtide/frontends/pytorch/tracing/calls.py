@@ -44,7 +44,12 @@ def _interpolate(
         return functional.interpolate(input, size, scale_factor, mode, *rest, **options)
 
 
-_REPLACEMENTS = {functional.one_hot: _one_hot, functional.interpolate: _interpolate}
+def _assert(input: Any, assert_msg: str = "Expected Tensor with single nonzero value, but got zero") -> None:
+    """Tracing drops an assertion that has no message."""
+    torch._assert_async(input, assert_msg)
+
+
+_REPLACEMENTS = {torch._assert_async: _assert, functional.one_hot: _one_hot, functional.interpolate: _interpolate}
 
 
 def replace_calls(module: GraphModule) -> None:

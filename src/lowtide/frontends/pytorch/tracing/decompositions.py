@@ -15,15 +15,15 @@ from lowtide.frontends.pytorch.tracing import attention, composites
 
 _OF_FLOATS = """
     _euclidean_dist _log_softmax_backward_data _prelu_kernel _prelu_kernel_backward _weight_norm_interface
-    affine_grid_generator binary_cross_entropy_backward binary_cross_entropy_with_logits celu
-    col2im dist elu elu_backward glu glu_backward grid_sampler_2d hardshrink hardsigmoid hardsigmoid_backward hardswish
-    hardswish_backward huber_loss huber_loss_backward im2col leaky_relu leaky_relu_backward linspace
-    linspace.Scalar_Tensor linspace.Tensor_Scalar linspace.Tensor_Tensor log_sigmoid_backward log_sigmoid_forward
-    logaddexp logaddexp2 logit_backward logspace logspace.Scalar_Tensor logspace.Tensor_Scalar logspace.Tensor_Tensor
-    max_unpool2d max_unpool3d mish mish_backward mse_loss mse_loss_backward native_dropout_backward nll_loss2d_backward
+    affine_grid_generator binary_cross_entropy_backward binary_cross_entropy_with_logits celu col2im dist elu
+    elu_backward glu glu_backward grid_sampler_2d hardsigmoid hardsigmoid_backward hardswish hardswish_backward
+    huber_loss huber_loss_backward im2col leaky_relu leaky_relu_backward linspace linspace.Scalar_Tensor
+    linspace.Tensor_Scalar linspace.Tensor_Tensor log_sigmoid_backward log_sigmoid_forward logaddexp logaddexp2
+    logit_backward logspace logspace.Scalar_Tensor logspace.Tensor_Scalar logspace.Tensor_Tensor max_unpool2d
+    max_unpool3d mish mish_backward mse_loss mse_loss_backward native_dropout_backward nll_loss2d_backward
     nll_loss2d_forward nll_loss_backward nll_loss_forward reflection_pad1d_backward reflection_pad2d_backward
     reflection_pad3d_backward renorm smooth_l1_loss smooth_l1_loss_backward soft_margin_loss soft_margin_loss_backward
-    softplus softplus_backward softshrink upsample_linear1d upsample_trilinear3d
+    softplus softplus_backward upsample_linear1d upsample_trilinear3d
 """
 _OF_NUMBERS = """
     isin.Tensor_Scalar isin.Tensor_Tensor linalg_cross mvlgamma reflection_pad1d reflection_pad2d reflection_pad3d
@@ -33,11 +33,11 @@ _OF_ANY = """
     _chunk_cat _unsafe_masked_index _unsafe_masked_index_put_accumulate addr alias_copy aminmax as_strided_copy
     block_diag channel_shuffle count_nonzero count_nonzero.dim_IntList deg2rad diag_embed diagonal_backward
     diagonal_copy expand_copy eye eye.m heaviside index_fill.int_Scalar index_fill.int_Tensor isneginf isposinf
-    ldexp.Tensor logit logsumexp nan_to_num nansum narrow_copy permute_copy pixel_shuffle pixel_unshuffle
-    rad2deg roll rot90 select_backward sinc slice_backward special_entr special_xlog1py split_with_sizes_copy
-    squeeze_copy squeeze_copy.dim squeeze_copy.dims stack t_copy take transpose_copy.int tril tril_indices triu
-    triu_indices unbind_copy.int unfold_backward unfold_copy unsafe_split.Tensor unsafe_split_with_sizes unsqueeze_copy
-    view_copy xlogy.Scalar_Other xlogy.Scalar_Self xlogy.Tensor
+    ldexp.Tensor logit logsumexp nan_to_num nansum narrow_copy permute_copy pixel_shuffle pixel_unshuffle rad2deg roll
+    rot90 select_backward sinc slice_backward special_entr special_xlog1py split_with_sizes_copy squeeze_copy
+    squeeze_copy.dim squeeze_copy.dims stack t_copy take transpose_copy.int tril tril_indices triu triu_indices
+    unbind_copy.int unfold_backward unfold_copy unsafe_split.Tensor unsafe_split_with_sizes unsqueeze_copy view_copy
+    xlogy.Scalar_Other xlogy.Scalar_Self xlogy.Tensor
 """
 
 
