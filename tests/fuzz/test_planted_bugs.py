@@ -36,7 +36,7 @@ BUGS = {
     "mask analysis": ("triton", masks, "Limit", off_by_one),
     "alias test of a kernel": ("triton", assume, "_assume_disjoint", always_disjoint),
     "alias test of a nest": ("c", checks, "require", no_overlap_test),
-    "GEP fold": ("c", pointer_folds, "_elements", half_steps),
+    "GEP fold": ("c", pointer_folds, "variable_part", half_steps),
 }
 
 

@@ -23,7 +23,7 @@ _OF_FLOATS = """
     max_unpool3d mish mish_backward mse_loss mse_loss_backward native_dropout_backward nll_loss2d_backward
     nll_loss2d_forward nll_loss_backward nll_loss_forward reflection_pad1d_backward reflection_pad2d_backward
     reflection_pad3d_backward renorm smooth_l1_loss smooth_l1_loss_backward soft_margin_loss soft_margin_loss_backward
-    softplus softplus_backward upsample_linear1d upsample_trilinear3d
+    softplus softplus_backward
 """
 _OF_NUMBERS = """
     isin.Tensor_Scalar isin.Tensor_Tensor linalg_cross mvlgamma reflection_pad1d reflection_pad2d reflection_pad3d
