@@ -12,6 +12,7 @@ A function of a whole program takes a record of `Threads`, or null, before its o
 
 from dataclasses import dataclass
 from enum import IntEnum
+from math import prod
 from typing import NamedTuple
 
 from lowtide.errors import Position
@@ -186,6 +187,11 @@ class Parameter:
     @property
     def is_dynamic(self) -> bool:
         return None in (self.shape or ())
+
+    @property
+    def count(self) -> int:
+        """The number of elements, or 0 if a size is dynamic."""
+        return prod(size or 0 for size in self.shape or ())
 
 
 @dataclass(frozen=True)

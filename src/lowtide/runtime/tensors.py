@@ -4,50 +4,34 @@ import ctypes
 import struct
 import sys
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from lowtide.errors import Error, RunError, located
+from lowtide.errors import Error
 from lowtide.float_modes import default_modes
-from lowtide.runtime import threads
-from lowtide.runtime.abi import ENTRY, OUT_OF_MEMORY, Parameter, Routine, TensorCode
+from lowtide.runtime.abi import Parameter, TensorCode
 from lowtide.runtime.calls import Array, Pickled, Plain, as_array, has_elements, has_shape
 from lowtide.runtime.kernel import Support
-from lowtide.runtime.loader import Library
+from lowtide.runtime.routines import NOWHERE, Native, aligned, describe, words
 from lowtide.runtime.storage import address_of
 from lowtide.target import CACHE_LINE
 
-_Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_char_p)
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
-_pack_threads = struct.Struct("3q").pack
-NOWHERE = np.zeros(CACHE_LINE, np.uint8)
-"""The memory that stands in for an empty tensor, to which PyTorch gives no address."""
 ALIGNED_FROM = 1 << 14
 """The size from which a result starts on a cache line."""
-
-
-def describe(shape: Sequence[int | None] | None, dtype: object) -> str:
-    sizes = "x".join("?" if size is None else str(size) for size in shape or ())
-    return f"one {dtype}" if shape is None else f"a {sizes or '0-d'} array of {dtype}"
 
 
 def _address(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-def aligned(size: int) -> Array:
-    memory = np.empty(size + CACHE_LINE, np.uint8)
-    start = -_address(memory) % CACHE_LINE
-    return memory[start : start + size]
-
-
-def byte_count(parameter: Parameter) -> int:
+def _byte_count(parameter: Parameter) -> int:
     """Returns the size of a value of a static shape, or 0 for any other."""
-    return prod(size or 0 for size in parameter.shape or ()) * np.dtype(parameter.dtype).itemsize
+    return parameter.count * np.dtype(parameter.dtype).itemsize
 
 
 class _Passing:
@@ -55,7 +39,7 @@ class _Passing:
 
     def __init__(self, parameter: Parameter) -> None:
         self.shape, self.dtype, self.is_dynamic = parameter.shape, np.dtype(parameter.dtype), parameter.is_dynamic
-        self.size = byte_count(parameter)
+        self.size = _byte_count(parameter)
 
     @cached_property
     def torch_dtype(self) -> Any:
@@ -93,32 +77,12 @@ class _Passing:
         return torch.from_numpy(memory.view(f"i{self.dtype.itemsize}")).view(self.torch_dtype)
 
 
-class Native:
-    """Holds a routine that has been loaded into the process."""
-
-    def __init__(self, name: str, routine: Routine, support: Support) -> None:
-        self.name, self._sites = name, routine.sites
-        self._library = Library(routine.code, ENTRY, imports=support.addresses)
-        self._entry = _Entry(self._library.address(ENTRY))
-
-    def __call__(self, slots: bytes) -> None:
-        if status := self._entry(_pack_threads(*threads.provider()), slots):
-            if status == OUT_OF_MEMORY:
-                raise RunError(f"{self.name}: there is not enough memory for its tensors")
-            site = self._sites[status - 1]
-            raise RunError(located(site.position, f"in {self.name}: {site.text}"))
-
-
-def words(slots: Sequence[int]) -> bytes:
-    return struct.pack(f"{len(slots)}Q", *slots)
-
-
 @default_modes()
 def prepare(name: str, code: TensorCode, resources: Mapping[str, bytes], support: Support) -> tuple[Array, list[int]]:
     """Runs the routine that prepares the constants, and returns the memory with its results and the offset of each."""
     offsets = [0]
     for parameter in code.prepare.outputs if code.prepare else ():
-        offsets.append(offsets[-1] + -(-max(byte_count(parameter), 1) // CACHE_LINE) * CACHE_LINE)
+        offsets.append(offsets[-1] + -(-max(_byte_count(parameter), 1) // CACHE_LINE) * CACHE_LINE)
     memory = aligned(offsets.pop())
     if code.prepare:
         if missing := [each for each in code.constants if isinstance(each, str) and each not in resources]:

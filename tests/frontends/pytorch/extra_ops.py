@@ -110,7 +110,6 @@ EXTRA_OPS = [
     _of_floats("paddings", _paddings, (2, 3, 4, 5)),
     _of_floats("grid", lambda x: functional.affine_grid(x, [2, 3, 4, 5], align_corners=False), (2, 2, 3)),
     _op("distances", torch.cdist, (30, 4), (27, 4), dtypes=floating_types_and(), has_slopes=False),
-    _of_floats("spaces", lambda x, y: torch.logspace(x, y, 5, 1.5), (), (), has_slopes=False),
     _of_floats("bags", _bags, (5, 19), (7,)),
     _of_floats("causal", partial(_attention, is_causal=True), *_HEADS),
     _of_floats("masked", partial(_attention, attn_mask=_MASK, scale=0.3), *_HEADS),

@@ -144,7 +144,7 @@ class Head(torch.nn.Linear):
         return super().forward(x).relu().cumsum(0).det()
 model = torch.compile(torch.nn.Sequential(torch.nn.Tanh(), Head(9, 5)).requires_grad_(False), backend="lowtide")
 model(torch.ones(5, 9)), model(torch.ones(5, 9))
-print("lowered" if "xdsl" in sys.modules else "loaded")
+print("lowered" if {"xdsl", "ml_dtypes"} & {*sys.modules} else "loaded")
 """
 
 

@@ -22,6 +22,7 @@ from lowtide.runtime import cache, host
 OPTIONS = ("freezing", "strict")
 
 
+@garbage.without_collections()
 def backend(
     graph: GraphModule, inputs: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Any:
@@ -43,6 +44,7 @@ def backend(
     )(graph, inputs)
 
 
+@garbage.without_collections()
 def _compile(
     module: GraphModule, _: Sequence[Any], *, strict: bool, is_guarded: bool = True, weights: set[int] | None = None
 ) -> Callable[[list[Any]], Sequence[Any]]:
@@ -53,8 +55,7 @@ def _compile(
     def build() -> Plan:
         from lowtide.frontends.pytorch.partition import partition
 
-        with garbage.without_collections():
-            return partition(graph, frozen, target, is_timed)
+        return partition(graph, frozen, target, is_timed)
 
     plan = cache.cached(cache.key(target, "graph", fingerprint(graph), frozen, is_timed), build)
     _report([*graph.nodes], plan, strict)

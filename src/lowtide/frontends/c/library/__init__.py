@@ -6,6 +6,7 @@ import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -39,9 +40,14 @@ class CFunction(Pickled):
             converted = kinds.convert(arguments)
         except TypeError as error:
             raise Error(f"{self.name}: {error}") from None
+        return self._entry(*converted)
+
+    @cached_property
+    def _entry(self) -> Any:
+        kinds = self.signature
+        assert kinds is not None
         result = kinds.result.c_type if kinds.result else None
-        prototype = ctypes.CFUNCTYPE(result, *(each.c_type for each in kinds.parameters))
-        return prototype((self.name, self.library))(*converted)
+        return ctypes.CFUNCTYPE(result, *(each.c_type for each in kinds.parameters))((self.name, self.library))
 
 
 def load(path: Path | str, options: Sequence[str] = ()) -> dict[str, CFunction]:

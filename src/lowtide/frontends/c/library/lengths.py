@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from lowtide.frontends.c.importer.llvm_text import split
 
@@ -39,13 +40,20 @@ class Length:
         """Returns whether the declaration promises an array, and so forbids a null pointer."""
         return "static" in self.text.split()
 
-    def value(self, numbers: Mapping[str, int]) -> int | None:
-        """Returns the length, or None if it is more than arithmetic on the named numbers."""
+    @cached_property
+    def _tree(self) -> ast.expr | None:
         text = _WIDE_CAST.sub("", _QUALIFIERS.sub("", self.text))
         text = re.sub(r"\b[A-Za-z_]\w*", r"_\g<0>", re.sub(r"\b(\d+)[UL]+\b", r"\1", text))  # `in` is a name in C.
-        with suppress(SyntaxError, LookupError, ArithmeticError, ValueError):
-            return _evaluate(ast.parse(text.strip(), mode="eval").body, numbers)
+        with suppress(SyntaxError, ValueError):
+            return ast.parse(text.strip(), mode="eval").body
         return None
+
+    def value(self, numbers: Mapping[str, int]) -> int | None:
+        """Returns the length, or None if it is more than arithmetic on the named numbers."""
+        try:
+            return None if self._tree is None else _evaluate(self._tree, numbers)
+        except (LookupError, ArithmeticError, ValueError):
+            return None
 
 
 def _evaluate(node: ast.expr, numbers: Mapping[str, int]) -> int:

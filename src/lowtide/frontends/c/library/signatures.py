@@ -5,6 +5,7 @@ import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from math import prod
 from numbers import Real
@@ -28,13 +29,17 @@ class Number:
     def c_type(self) -> Any:
         return np.ctypeslib.as_ctypes_type(self.dtype)
 
+    @cached_property
+    def _limits(self) -> tuple[int, int]:
+        return (0, 1) if self.dtype.kind == "b" else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
+
     def convert(self, argument: Any, numbers: Mapping[str, int]) -> Any:
         if self.dtype.kind == "f":
             if not isinstance(argument, Real):
                 raise TypeError(f"expected a number, not {type(argument).__name__}")
             return float(argument)
         number = operator.index(bool(argument) if isinstance(argument, np.bool_) else argument)
-        low, high = (0, 1) if self.dtype.kind == "b" else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
+        low, high = self._limits
         if not low <= number <= high:
             raise TypeError(f"{number} does not fit in {self.dtype}")
         return number

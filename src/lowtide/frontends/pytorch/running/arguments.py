@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from lowtide.errors import Error
-from lowtide.runtime.tensors import NOWHERE, describe
+from lowtide.runtime.routines import NOWHERE, describe
 
 
 def conformed(x: Any, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...], origin: str) -> Any:

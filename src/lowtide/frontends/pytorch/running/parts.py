@@ -18,7 +18,7 @@ from lowtide.frontends.pytorch.plan import Part
 from lowtide.frontends.pytorch.running.arguments import Overlap
 from lowtide.frontends.pytorch.running.weights import Constants
 from lowtide.runtime import host
-from lowtide.runtime.tensors import Native
+from lowtide.runtime.routines import Native
 
 REFUSALS = RunError, Overlap, struct.error
 """What a call of a part may raise. The last means that a Python integer does not fit in 64 bits."""

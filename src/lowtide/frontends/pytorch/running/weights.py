@@ -16,14 +16,14 @@ from operator import attrgetter
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from lowtide.float_modes import default_modes
 from lowtide.frontends.pytorch.running.arguments import span, stand_in
 from lowtide.runtime.abi import TensorCode
-from lowtide.runtime.calls import Array
 from lowtide.runtime.kernel import Support
-from lowtide.runtime.tensors import Native, aligned, byte_count, words
+from lowtide.runtime.routines import Native, aligned, words
 
 _version = attrgetter("_version")
 _lock = threading.RLock()
@@ -39,14 +39,16 @@ class _Weight:
 
 _weights: dict[tuple[int, int], _Weight] = {}
 """The current version of each frozen weight whose storage is alive, by its address and its size in bytes."""
-_shared: "weakref.WeakValueDictionary[Hashable, Array]" = weakref.WeakValueDictionary()
+_shared: "weakref.WeakValueDictionary[Hashable, NDArray[Any]]" = weakref.WeakValueDictionary()
 """The prepared constants that some part uses, by their recipe and the versions of its weights."""
 
 
 class Prepared:
     """A part's constants for one set of weights."""
 
-    def __init__(self, owner: dict[Hashable, "Prepared"], weights: Sequence[Any], memory: Sequence[Array]) -> None:
+    def __init__(
+        self, owner: dict[Hashable, "Prepared"], weights: Sequence[Any], memory: Sequence[NDArray[Any]]
+    ) -> None:
         self._owner, self._key, self._memory = owner, tuple(map(torch.Tensor.data_ptr, weights)), memory
         self.slots = words([each.ctypes.data for each in memory])
         self.watched = [not each.is_inference() for each in weights]  # Such a tensor does not count its changes.
@@ -100,7 +102,8 @@ class Constants:
 
     def __init__(self, name: str, code: TensorCode, support: Support) -> None:
         assert code.prepare is not None
-        self._native, self._sizes = Native(name, code.prepare, support), [*map(byte_count, code.prepare.outputs)]
+        self._native = Native(name, code.prepare, support)
+        self._sizes = [x.count * getattr(torch, x.dtype).itemsize for x in code.prepare.outputs]
         self._recipes = code.recipes or [None] * len(self._sizes)
         self._prepared: dict[Hashable, Prepared] = {}
         if code.prepare.inputs:
