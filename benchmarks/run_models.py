@@ -6,7 +6,6 @@ import statistics
 from pathlib import Path
 
 import click
-import iree_peer
 import platformdirs
 import torch
 from models import MODELS
@@ -43,7 +42,7 @@ def contenders(module, x, source):
         "Inductor unfrozen": {},
         "Lowtide unfrozen": {"backend": "lowtide"},
     }
-    functions = {"eager": module, "from .mlir": lowtide.compile(source).main}
+    functions = {"eager": module} | ({"from .mlir": lowtide.compile(source).main} if source else {})
     for name, settings in compilers.items():
         with torch._inductor.config.patch(freezing=name == "Inductor"):
             functions[name] = torch.compile(_own_code(module), dynamic=False, **settings)
@@ -58,6 +57,8 @@ def _own_code(module):
 
 def fastest_iree(source, x, is_right):
     """None if it refuses the model, or gets it wrong, at every setting."""
+    import iree_peer
+
     best = None
     for path in iree_peer.build(source).values():
         call, tensor = iree_peer.load(path, x)
@@ -74,10 +75,10 @@ def measure(model, batch, folder):
     exact = copy.deepcopy(module).double()(x.double() if x.is_floating_point() else x)
     eager = module(x)
     allowed = 4 * (eager - exact).norm() + 1e-6 * exact.norm()
-    calls = contenders(module, x, source := exported(model, module, x, folder))
+    calls = contenders(module, x, source := folder and exported(model, module, x, folder))
     for name, call in calls.items():
         assert (call() - exact).norm() <= allowed, f"{name} is wrong on {model.name}"
-    if iree := fastest_iree(source, x, lambda result: (result(eager) - exact).norm() <= 100 * allowed):
+    if iree := source and fastest_iree(source, x, lambda result: (result(eager) - exact).norm() <= 100 * allowed):
         calls["IREE"] = iree
     return race(calls, rounds=7, pause=PAUSE)
 
@@ -90,14 +91,15 @@ def measure(model, batch, folder):
     default=platformdirs.user_cache_path("lowtide-benchmarks"),
     help="Keeps the exported models and what IREE makes of them: about 20 GB.",
 )
-def main(only, folder):
+@click.option("--iree/--no-iree", default=True, help="Without IREE, it races only the ways through PyTorch.")
+def main(only, folder, iree):
     folder.mkdir(parents=True, exist_ok=True)
     console, ratios = Console(width=180), {}
     table = Table("ms", *COLUMNS, "over IREE", "over PyTorch", "unfrozen", box=None)
     for model in (each for each in MODELS if any(part in each.name for part in only.split(","))):
         for batch in (1, model.batch):
             with console.status(f"{model.name}, batch {batch}", refresh_per_second=0.1):
-                seconds = measure(model, batch, folder)
+                seconds = measure(model, batch, folder if iree else None)
             gc.collect()
             row = {
                 "over IREE": seconds["IREE"] / seconds["from .mlir"] if "IREE" in seconds else None,
@@ -107,11 +109,12 @@ def main(only, folder):
             }
             for name, ratio in row.items():
                 ratios.setdefault(name, []).extend([ratio] if ratio else [])
-            times = (f"{seconds[name] * 1e3:.3g}" if name in seconds else "refused" for name in COLUMNS)
+            times = (f"{seconds[name] * 1e3:.3g}" if name in seconds else "refused" * iree for name in COLUMNS)
             table.add_row(f"{model.name} x{batch}", *times, *(f"{each:.2f}x" if each else "" for each in row.values()))
     console.print(table)
     for name, each in ratios.items():
-        console.print(f"{name}: geomean {statistics.geometric_mean(each):.2f}x, worst {min(each):.2f}x")
+        if each:
+            console.print(f"{name}: geomean {statistics.geometric_mean(each):.2f}x, worst {min(each):.2f}x")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from lowtide import recording
 from lowtide.dialects.core import ModuleOp, Operation, check_op_names, position, walk
 from lowtide.errors import Error, InternalError, Position, located
 from lowtide.float_modes import default_modes
+from lowtide.frames import with_room_for_frames
 from lowtide.runtime.abi import Site
 from lowtide.target import Target
 
@@ -76,6 +77,7 @@ Observer = Callable[[Pass, ModuleOp], None]
 
 
 @default_modes()
+@with_room_for_frames
 def run_passes(passes: Sequence[Pass], module: ModuleOp, context: Context, observer: Observer | None = None) -> None:
     """Runs passes in order. The observer sees the module after each, which is where tests verify it."""
     for each in passes:

@@ -11,6 +11,7 @@ from torch.fx import GraphModule, Node
 
 from lowtide import garbage, recording
 from lowtide.errors import Error, located
+from lowtide.frames import with_room_for_frames
 from lowtide.frontends.pytorch.nodes import module_of, position_of, title_of
 from lowtide.frontends.pytorch.plan import Fallback, Plan, fingerprint
 from lowtide.frontends.pytorch.private import aot_autograd, list_mode_options
@@ -22,6 +23,7 @@ from lowtide.runtime import cache, host
 OPTIONS = ("freezing", "strict")
 
 
+@with_room_for_frames
 @garbage.without_collections()
 def backend(
     graph: GraphModule, inputs: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
@@ -44,6 +46,7 @@ def backend(
     )(graph, inputs)
 
 
+@with_room_for_frames
 @garbage.without_collections()
 def _compile(
     module: GraphModule, _: Sequence[Any], *, strict: bool, is_guarded: bool = True, weights: set[int] | None = None
