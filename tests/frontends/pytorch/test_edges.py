@@ -87,6 +87,17 @@ def test_a_scale_that_eager_may_ignore_is_left_to_it(dynamic):
         assert torch.equal(compiled(_nearest, dynamic, strict=False)(x), _nearest(x))
 
 
+@pytest.mark.parametrize("offset", [0, 5])
+@pytest.mark.parametrize("first", [lambda x: x, lambda x: (x * 2)[3:]])
+def test_as_strided_sees_the_storage_that_a_scatter_copies(first, offset):
+    def function(x):
+        return torch.slice_scatter(first(x), torch.ones(2), 0, 1, 3).as_strided((3,), (1,), offset) + 0
+
+    with pytest.warns(match="an `as_strided` reads its storage"):
+        for x in (torch.arange(20.0)[4:14], torch.arange(20.0)[2:12]):
+            assert torch.equal(compiled(function, strict=False)(x), function(x))
+
+
 def test_pooling_a_nan_and_going_back():
     x = _tensor([[1, math.nan, 3]]).requires_grad_()
     values, indices = compiled(lambda x: functional.adaptive_max_pool2d(x, (1, 2), True))(x)

@@ -15,6 +15,7 @@ from lowtide.frontends.pytorch.layouts import size_of
 from lowtide.frontends.pytorch.private import OpOverload
 
 aten = torch.ops.aten
+_COPY_STORAGE = (aten.slice_scatter, aten.select_scatter, aten.diagonal_scatter, aten.as_strided_scatter, aten.copy)
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in ', re.MULTILINE)
 _PYTORCH = f"{Path(torch.__file__).parent}/"
 _MODULE_PATH = re.compile(r"_modules|\['?|'?\]|\.")
@@ -34,6 +35,17 @@ def is_view(node: Node) -> bool:
         return is_view(node.args[0])
     is_aten = isinstance(node.target, OpOverload) and node.target.namespace in ("aten", "prims")
     return is_aten and (node.target.is_view or node.target is aten._unsafe_view.default)
+
+
+def storage_chain(node: Node) -> list[Node]:
+    """Returns the nodes that the node's whole storage comes through, from itself back to the one that allocated it.
+
+    Those are views, and the ops that copy all of their first argument's storage, elements outside it included.
+    """
+    chain = [node]
+    while is_view(chain[-1]) or getattr(chain[-1].target, "overloadpacket", None) in _COPY_STORAGE:
+        chain.append(chain[-1].args[0])
+    return chain
 
 
 def aliases(node: Node) -> Iterator[Node]:

@@ -18,7 +18,16 @@ from lowtide.dialects.core import location_at
 from lowtide.frontends.pytorch.boundary import Boundary
 from lowtide.frontends.pytorch.layouts import Layout, size_of, symbols_in, why_not_plain
 from lowtide.frontends.pytorch.lowerings import TABLE, Unsupported, lower, require
-from lowtide.frontends.pytorch.nodes import aliases, is_size, is_view, module_of, position_of, symbols_of, value_of
+from lowtide.frontends.pytorch.nodes import (
+    aliases,
+    is_size,
+    is_view,
+    module_of,
+    position_of,
+    storage_chain,
+    symbols_of,
+    value_of,
+)
 from lowtide.frontends.pytorch.plan import Fallback, Part, Plan, ranges_of
 from lowtide.frontends.pytorch.private import OpOverload, tree_leaves
 from lowtide.rewrite.passes import Context
@@ -66,6 +75,12 @@ def _in_order(graph: Graph) -> list[Node]:
     return sorted(times, key=times.__getitem__)
 
 
+def _with_visible_storage(graph: Graph) -> set[Node]:
+    """Returns the copies whose storage an `as_strided` can see beyond their elements, which compiled code drops."""
+    lookers = (node for node in graph.nodes if "as_strided" in getattr(node.target, "__name__", ""))
+    return {each for node in lookers for each in storage_chain(node.args[0])[:-1] if not is_view(each)}
+
+
 def _may_live_in(source: Node, target: Node) -> bool:
     """Returns whether later steps can read a value from the input that it was written to, and so need no copy."""
     is_result = any(user.op == "output" for alias in aliases(source) for user in alias.users)
@@ -90,6 +105,7 @@ class _Partitioner:
         """Those that the caller knows by now."""
         self._views: set[Node] = set()
         """The views that can be lowered."""
+        self._visible = _with_visible_storage(graph)
         self._seen: set[Node] = set()
         self._open_part()
 
@@ -133,6 +149,7 @@ class _Partitioner:
             require(node.args[0] in self._members or node.args[0] in self._views, "PyTorch has the tuple")
             return self._value(node.args[0])[node.args[1]]
         require(node.target in TABLE or node.target is aten.copy_.default, "Lowtide has no lowering for it")
+        require(node not in self._visible, "an `as_strided` reads its storage")
         for x in tree_leaves([value_of(each) for each in (node, *node.all_input_nodes)]):
             if isinstance(x, torch.Tensor):
                 require(not (reason := why_not_plain(x)), str(reason))
