@@ -102,7 +102,7 @@ def _adaptive_taps(x: Tensor, counts: Sequence[Size], outside: Any) -> Tensor:
     """Swapping the two lengths gives the windows that hold each element, so this serves the gradient too."""
     f, rank, nothing = x.f, len(counts), scalar(x.f, outside, x.dtype)
     sizes, first = x.shape[-rank:], x.rank - rank
-    require(0 not in (*sizes, *counts), "it has no elements")
+    require(0 not in (*x.shape[1:], *sizes, *counts), "it has no elements")
     most = [quotient(n, m) + (0 if size_of(n % m) == 0 else 2) for n, m in zip(sizes, counts)]
 
     def element(at: list[Term]) -> Term:

@@ -10,7 +10,7 @@ from lowtide.frontends.pytorch.lowerings.elements import scalar, to
 from lowtide.frontends.pytorch.lowerings.function import TYPES, require
 from lowtide.frontends.pytorch.lowerings.table import TABLE, Call, lowers, same_dtype, static
 from lowtide.frontends.pytorch.lowerings.tensors import Tensor, count, gathered, generic, guarded
-from lowtide.frontends.pytorch.nodes import storage_chain, value_of
+from lowtide.frontends.pytorch.nodes import is_view, storage_chain, value_of
 from lowtide.frontends.pytorch.private import Max, Min
 from lowtide.frontends.tensor.normalize.generalize.movement import piecewise
 from lowtide.rewrite.terms import Term
@@ -108,8 +108,9 @@ def unfold(op: Call, x: Tensor, axis: int, _: Size, step: Size) -> Tensor:
 @lowers("as_strided")
 def as_strided(op: Call, x: Tensor, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None) -> Tensor:
     """This is a plain view if it stays inside a dense tensor. A place in storage is known only for a new tensor."""
-    layout, root = Layout.of(value_of(source := op.node.args[0])), storage_chain(source)[-1]
-    require(offset is None or root.target in TABLE, "it depends on where a tensor is in its storage")
+    layout, (*views, root) = Layout.of(value_of(source := op.node.args[0])), storage_chain(source)
+    is_placed = root.target in TABLE and all(map(is_view, views))
+    require(offset is None or is_placed, "it depends on where a tensor is in its storage")
     offset = 0 if offset is None else offset - size_of(value_of(source).storage_offset())
     room = count(x.shape) - offset - Layout(x.dtype, tuple(shape), tuple(strides)).span
     is_inside = layout.is_dense and op.f.is_natural(offset) and op.f.is_natural(room)

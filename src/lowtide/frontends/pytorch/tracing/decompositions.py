@@ -42,13 +42,13 @@ _OF_ANY = """
 def _only_for(dtypes: frozenset[Any], decompose: Callable[..., Any]) -> Callable[..., Any]:
     """Keeps the op whole for other dtypes, of its first tensor or its result. PyTorch then runs it, or raises.
 
-    The same goes for layers and losses on an empty input, which eager treats as a special case.
+    The same goes for an empty input, which many of eager's kernels treat as a special case.
     """
 
     def guarded(*arguments: Any, **options: Any) -> Any:
         tensors = [each for each in tree_leaves((arguments, options)) if isinstance(each, torch.Tensor)]
         kinds = [*(x.dtype for x in tensors[:1]), options.get("dtype") or torch.float32]
-        is_empty = dtypes <= FLOATS and any(0 in map(size_of, x.shape) for x in tensors[:1])
+        is_empty = any(0 in map(size_of, x.shape) for x in tensors[:1])
         if any(map(why_not_plain, tensors)) or is_empty or not all(kind in dtypes for kind in kinds):
             return NotImplemented
         return decompose(*arguments, **options)
