@@ -11,7 +11,7 @@ import numpy as np
 
 from lowtide.errors import Error
 from lowtide.runtime.loader import Library
-from lowtide.runtime.storage import address_of
+from lowtide.runtime.storage import address_of, span
 
 Array = np.ndarray[Any, Any]
 
@@ -20,7 +20,7 @@ def as_array(argument: Any) -> Array:
     """Returns a NumPy array or a PyTorch tensor as an array, without a copy."""
     if (torch := sys.modules.get("torch")) and isinstance(argument, torch.Tensor):
         if argument.numel():
-            address_of(argument, 1 + sum((n - 1) * stride for n, stride in zip(argument.shape, argument.stride())))
+            address_of(argument, span(argument.shape, argument.stride()))
         name = str(argument.dtype).removeprefix("torch.")
         integers = getattr(torch, f"int{8 * argument.element_size()}")  # NumPy lacks its narrow floats.
         return np.asarray(argument.detach().view(integers).numpy().view(getattr(ml_dtypes, name, name)))

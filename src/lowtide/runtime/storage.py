@@ -1,6 +1,12 @@
 """Finds the memory behind a PyTorch tensor. Many kinds have a shape and an address, but no values there."""
 
+from collections.abc import Sequence
 from typing import Any
+
+
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """Returns the number of elements from a strided tensor's first to its last."""
+    return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
 
 
 def storage_of(tensor: Any) -> tuple[int, int]:

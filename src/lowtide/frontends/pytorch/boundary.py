@@ -76,7 +76,8 @@ class Boundary:
         function = add_function(Builder(body(module := ModuleOp([]))), name := title_of(nodes), f.block)
         dce(module, context)
         arguments = self._arguments()
-        frozen = [n for n, x in enumerate(arguments) if self._is_frozen(x)]
+        weights = {self._numbers[node] for node in self._frozen}
+        frozen = [n for n, x in enumerate(arguments) if x.node in weights and not x.numbers]
         control.update_function_type(function)
         control.mark_arguments(function, frozen, CONSTANT)
         linalg.mark(function, linalg.IN_PLACE, len(self._updates))
@@ -91,9 +92,6 @@ class Boundary:
             tuple((self._numbers[node], tuple(map(python, layout.strides))) for node, layout in layouts.items()),
             tuple((self._numbers[node], self._numbers[target]) for node, target in aliases.items()),
         )
-
-    def _is_frozen(self, argument: Argument) -> bool:
-        return not argument.numbers and argument.node in {self._numbers[node] for node in self._frozen}
 
     def _arguments(self) -> list[Argument]:
         """Drops the function's unused arguments, and puts those that it updates first."""

@@ -1,12 +1,12 @@
 """Makes sure that a tensor lies in memory as compiled code expects. Dynamo's guards see only to a graph's inputs."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from lowtide.errors import Error
 from lowtide.runtime.routines import NOWHERE, describe
+from lowtide.runtime.storage import span
 
 
 def conformed(x: Any, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...], origin: str) -> Any:
@@ -45,7 +45,3 @@ def check_apart(updated: int, *spans: tuple[int, int]) -> None:
         if start < (end if is_written else written_end):
             raise Overlap
         end, written_end = max(end, start + size), start + size if is_written else written_end
-
-
-def span(shape: Sequence[int], strides: Sequence[int]) -> int:
-    return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
