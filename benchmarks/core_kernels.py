@@ -7,9 +7,7 @@ import torch
 import torch.nn.functional as F
 import triton
 import triton.language as tl
-from workload import Workload, ids, randn
-
-BF16 = torch.bfloat16
+from workload import BF16, Workload, ids, randn
 
 
 @triton.jit
@@ -329,7 +327,14 @@ WORKLOADS = [
         lambda: (torch.randn(500, 300), torch.randn(700, 300).t()),
         2 * 500 * 700 * 300,
     ),
-    Workload("matmul bf16 1024", matmul, torch.matmul, randn((1024, 1024), (1024, 1024), dtype=BF16), 2 * 1024**3),
+    Workload(
+        "matmul bf16 1024",
+        matmul,
+        torch.matmul,
+        randn((1024, 1024), (1024, 1024), dtype=BF16),
+        2 * 1024**3,
+        needs="avx512bf16",
+    ),
     Workload("attention 8x1000x64", attention, causal_attention, randn(*[(1, 8, 1000, 64)] * 3), 2 * 8 * 1000**2 * 64),
     Workload(
         "attention bf16 8x1024x64",

@@ -6,9 +6,7 @@ import torch.nn.functional as F
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice
-from workload import Workload, ids, randn
-
-BF16 = torch.bfloat16
+from workload import BF16, Workload, ids, randn
 
 
 def flat(kernel, out, *arguments):
@@ -308,6 +306,7 @@ WORKLOADS = [
         linear_relu_reference,
         randn((8, 1024), (4096, 1024), 4096, dtype=BF16),
         2 * 8 * 4096 * 1024,
+        needs="avx512bf16",
     ),
     Workload(
         "linear int8 512x1024x1024",
@@ -315,6 +314,7 @@ WORKLOADS = [
         linear_relu_reference,
         lambda: (int8(512, 1024), int8(1024, 1024), ids(99, 1024, dtype=torch.int32)),
         2 * 512 * 1024**2,
+        needs="avx512vnni",
     ),
     Workload("batched matmul 512x32", batched_matmul, torch.bmm, randn(*[(512, 32, 32)] * 2), 2 * 512 * 32**3),
     Workload(

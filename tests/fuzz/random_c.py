@@ -197,5 +197,5 @@ FAST_PATHS = {
     "the new loops": (),
     "vectors": ("simd.map", "simd.reduce"),
     "tiled transposes": ("memref.copy",),
-    "the micro-kernel": ("linalg_ext.matmul_into",),
+    "the micro-kernel": ("vector.store",),
 }

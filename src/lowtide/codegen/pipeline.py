@@ -4,7 +4,7 @@ from lowtide.codegen.floats import narrow_floats
 from lowtide.codegen.floats.contract import allow_contraction
 from lowtide.codegen.floats.narrow_floats.conversions import expand_conversions
 from lowtide.codegen.floats.vector_math import expand_math
-from lowtide.codegen.matmul.microkernel import lower_matmul
+from lowtide.codegen.matmul.buffers import lower_matmul
 from lowtide.codegen.memory.arena import plan_arena
 from lowtide.codegen.memory.copies import lower_copies
 from lowtide.codegen.memory.memref_to_ptr import memref_to_ptr

@@ -66,14 +66,13 @@ _MATMUL = "$a , $b , $c attrs : A , B , C"
 define("linalg_ext.matmul", "a: A, b: B, c: C -> C", _MATMUL, packed=STRING)
 # The same on buffers, into c. With `initial`, it starts from that value and does not read c.
 # With `count`, a and b have one more leading axis, and that many of their products are added.
-# Each element takes its terms in order. With `unfused`, every product is rounded before it is added.
+# With `rows` or `columns`, only that many are wanted: the rest of c may stay as it is, or may get any value.
 define(
     "linalg_ext.matmul_into",
-    "a: A, b: B, c: C, initial?: element(C), count?: index",
-    "$a , $b , $c { from $initial } { terms $count } attrs : A , B , C",
+    "a: A, b: B, c: C, initial?: element(C), count?: index, rows?: index, columns?: index",
+    "$a , $b , $c { from $initial } { terms $count } { rows $rows } { columns $columns } attrs : A , B , C",
     effect=Effect.WRITE,
     packed=STRING,
-    unfused=UNIT,
 )
 # How often each index of the result occurs among the values. Other values are left out.
 define("linalg_ext.histogram", "values: S -> T", "$values attrs : S to T")

@@ -12,6 +12,11 @@ Range = Index | tuple[Index, Index, Index]
 """A length, or a start, stop and step."""
 
 
+def ceiling(b: Builder, x: Index, y: Index) -> Value:
+    """Computes the quotient of two positive numbers, rounded up."""
+    return b.div(b.sub(b.add(x, y), 1), y)
+
+
 @contextmanager
 def each_lane(b: Builder, count: Index, at_most: int | None = None) -> Iterator[Value]:
     block = Block(arg_types=[types.index])

@@ -16,6 +16,7 @@ CPUS: dict[str, dict[str, frozenset[str]]] = {
     "x86_64": {
         "x86-64-v2": _V2,
         **dict.fromkeys(("x86-64-v3", "haswell", "skylake", "znver2", "znver3"), _V3),
+        "alderlake": _V3 | {"avxvnni"},
         **dict.fromkeys(("x86-64-v4", "skylake-avx512"), _V4),
         "icelake-server": _ICELAKE,
         **dict.fromkeys(("znver4", "znver5"), _ICELAKE | {"avx512bf16"}),

@@ -8,6 +8,10 @@ from lowtide.target import Target
 
 MAX_ROWS = 8
 """The most rows in a register tile, since each row needs an address register."""
+IN_FLIGHT = 8
+"""This many accumulators hide the latency of a multiply-add."""
+TALL = 64
+"""From this many rows, a tile that does not divide them is worth the code for a second, shorter one."""
 
 
 @dataclass(frozen=True)
@@ -21,26 +25,24 @@ class Tile:
         return self.vectors * self.lanes
 
 
-def _lanes(target: Target, element: Type) -> int:
-    return target.lanes * 32 // max(types.bits(element), 32)
+def choose_tile(
+    target: Target, element: Type, rows: int | None, columns: int | None, *, pads: bool = True, operands: int = 2
+) -> Tile:
+    """Returns the register tile for a result of these sizes, of which None is unknown.
 
-
-def block_tile(target: Target, rows: int, columns: int, element: Type) -> Tile:
-    """Returns the register tile for blocks that are in the first-level cache, with a width that divides theirs.
-
-    It has enough accumulators to hide the latency of a multiply-add, leaving registers for the operands.
+    Unless it `pads`, its width divides the columns. Each of the `operands` beyond two takes registers from the totals.
     """
-    lanes = min(_lanes(target, element), columns & -columns)
-    accumulators, wide = (16, 4) if target.registers == 32 else (12, 2)
-    vectors = min(max(wide, 8 // rows), columns // lanes & -(columns // lanes))
-    return Tile(min(rows, accumulators // vectors, MAX_ROWS), vectors, lanes)
-
-
-def panel_tile(target: Target, columns: int | None, element: Type) -> Tile:
-    """Returns the register tile for padded panels that stream from L2: as many accumulators as fit, and
-    little padding.
-    """
-    lanes, (accumulators, wide) = _lanes(target, element), (24, 4) if target.registers == 32 else (12, 2)
-    needed = wide if columns is None else -(-columns // lanes)
-    vectors = min(range(wide, 0, -1), key=lambda each: -(-needed // each) * (each + 0.25))
-    return Tile(min(accumulators // vectors, MAX_ROWS), vectors, lanes)
+    lanes = target.lanes * 32 // max(types.bits(element), 32)
+    accumulators, vectors = (24, 4) if target.registers == 32 else (12, 2)
+    if operands > 2:
+        accumulators, vectors = accumulators // 3, vectors // 2
+    if rows is not None:
+        accumulators = accumulators if rows >= TALL else min(accumulators, 16)
+        vectors = max(vectors, IN_FLIGHT // rows)
+    if columns is not None and pads:
+        needed = -(-columns // lanes)
+        vectors = min(range(vectors, 0, -1), key=lambda each: -(-needed // each) * (each + 0.25))
+    elif columns is not None:
+        lanes = min(lanes, columns & -columns)
+        vectors = min(1 << vectors.bit_length() - 1, columns // lanes & -(columns // lanes))
+    return Tile(min(accumulators // vectors, rows or MAX_ROWS, MAX_ROWS), vectors, lanes)

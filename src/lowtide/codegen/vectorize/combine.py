@@ -5,15 +5,19 @@ from collections.abc import Sequence
 from lowtide.codegen.vectorize.widen import Widener
 from lowtide.dialects import types
 from lowtide.dialects.arith import Number, identity
-from lowtide.dialects.core import Block, Value, body_ops, terminator
+from lowtide.dialects.core import Block, Value, body_ops, producer, terminator
 from lowtide.rewrite.builder import Builder
 
 
-def _identity(block: Block) -> Number | None:
-    ops = body_ops(block)
-    if len(ops) != 1 or set(ops[0].operands) != set(block.args) or terminator(block).operands[0].owner is not ops[0]:
-        return None
-    return identity(ops[0].name, block.args[0].type)
+def _identities(block: Block) -> list[Number] | None:
+    """Returns the identity of each result, or None unless each is one known op on its own two arguments."""
+    results, found = terminator(block).operands, []
+    for result, *pair in zip(results, block.args, block.args[len(results) :]):
+        op = producer(result)
+        if op is None or set(op.operands) != set(pair) or (number := identity(op.name, result.type)) is None:
+            return None
+        found.append(number)
+    return found if len(body_ops(block)) == len(results) else None
 
 
 class Combiner:
@@ -22,27 +26,27 @@ class Combiner:
     """
 
     def __init__(self, b: Builder, block: Block) -> None:
-        self._b, self._block, self._identity = b, block, _identity(block)
+        self._b, self._block, self._identities = b, block, _identities(block)
         self._types = terminator(block).operand_types
 
     def empty(self, width: int) -> list[Value]:
         b, vectors = self._b, [types.vector(width, type) for type in self._types]
-        if self._identity is None:
+        if self._identities is None:
             return [*map(b.zero, vectors), b.zero(types.vector(width, types.i1))]
-        return [b.constant(self._identity, vectors[0])]
+        return [*map(b.constant, self._identities, vectors)]
 
     def partial(self, elements: Sequence[Value], mask: Value | None) -> list[Value]:
         b, width = self._b, types.count(elements[0].type)
-        if self._identity is None:
+        if self._identities is None:
             return [*elements, mask or b.constant(1, types.vector(width, types.i1))]
-        return [b.select(mask, elements[0], self._identity) if mask else elements[0]]
+        return [b.select(mask, x, empty) if mask else x for x, empty in zip(elements, self._identities)]
 
     def values(self, partial: Sequence[Value]) -> Sequence[Value]:
         return partial[: len(self._types)]
 
     def merge(self, first: Sequence[Value], second: Sequence[Value]) -> list[Value]:
         b = self._b
-        both = b.all(first[-1], second[-1]) if self._identity is None else None
+        both = b.all(first[-1], second[-1]) if self._identities is None else None
         arguments = dict[Value, Value](zip(self._block.args, [*self.values(first), *self.values(second)]))
         merged = Widener(b, types.count(first[0].type)).emit(self._block, arguments, both)
         if both is None:

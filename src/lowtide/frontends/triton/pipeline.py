@@ -16,6 +16,7 @@ from lowtide.frontends.triton.to_llvm.prefetch import insert_prefetches
 from lowtide.frontends.triton.to_llvm.rt_to_llvm import describe_kernel, rt_to_llvm
 from lowtide.frontends.triton.to_loops.bufferize import bufferize
 from lowtide.frontends.triton.to_loops.defer_matmul import defer_matmul
+from lowtide.frontends.triton.to_loops.fuse_loops import fuse_loops
 from lowtide.frontends.triton.to_loops.pack_matmul import pack_matmul
 from lowtide.passes.pipeline import CANONICALIZE, INLINE, LIFT_BRANCHES
 from lowtide.rewrite.passes import Pass
@@ -40,6 +41,8 @@ TENSORS_TO_LOOPS = (
     Pass("pack-matmul", pack_matmul),
     CANONICALIZE,
     Pass("bufferize", bufferize, removes=("tensor", "bufferization", "linalg", "ptr.gather", "ptr.scatter")),
+    CANONICALIZE,
+    Pass("fuse-loops", fuse_loops, optional=True),
     Pass("describe-kernel", describe_kernel),
     Pass("defer-matmul", defer_matmul, optional=True),
     Pass("atomics-to-llvm", atomics_to_llvm, removes=("rt.atomic_cas",)),

@@ -13,7 +13,7 @@ from lowtide.dialects.spec import Index as Size
 from lowtide.frontends.c.emit.checks import require
 from lowtide.frontends.c.emit.flow import ControlFlow
 from lowtide.frontends.c.emit.products import emit_product
-from lowtide.frontends.c.emit.values import ScratchArray, ceiling, has_checked_root
+from lowtide.frontends.c.emit.values import ScratchArray, has_checked_root
 from lowtide.frontends.c.model import algebra, sets
 from lowtide.frontends.c.model.model import Access, Expr, Nest, Poly, Statement, iterator
 from lowtide.frontends.c.schedule.plan import (
@@ -29,6 +29,7 @@ from lowtide.frontends.c.schedule.plan import (
     variable,
 )
 from lowtide.frontends.c.schedule.storage import Storage, plan_storage
+from lowtide.rewrite.loops import ceiling
 
 MAX_TEMPORARY = 1 << 26
 """A temporary that is allocated before the nest may have this many elements."""

@@ -17,7 +17,7 @@ from lowtide.dialects.core import AffineExpr, AffineMap, Block, Operation, Type,
 from lowtide.dialects.spec import Index as Size
 from lowtide.dialects.spec import operand, prop
 from lowtide.frontends.c.emit import checks
-from lowtide.frontends.c.emit.values import Evaluator, ceiling
+from lowtide.frontends.c.emit.values import Evaluator
 from lowtide.frontends.c.model import subscripts
 from lowtide.frontends.c.model.algebra import FUSED
 from lowtide.frontends.c.model.extract import extract
@@ -38,6 +38,7 @@ from lowtide.frontends.c.model.model import (
 )
 from lowtide.frontends.c.model.subscripts import Shape
 from lowtide.rewrite.builder import Builder, simplest
+from lowtide.rewrite.loops import ceiling
 from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
 
 rules = Rules[None]()

@@ -197,8 +197,3 @@ def has_checked_root(parts: Sequence[Expr]) -> bool:
 
 def _rate_of_change(term: tuple[Monomial, int]) -> tuple[bool, int]:
     return not term[0], max(Index(Poly([term])).depths, default=-1)
-
-
-def ceiling(b: Builder, x: Size, y: Size) -> Value:
-    """Computes the quotient of two positive numbers, rounded up."""
-    return b.div(b.sub(b.add(x, y), 1), y)

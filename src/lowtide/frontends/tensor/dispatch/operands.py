@@ -4,7 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from lowtide.frontends.tensor.formulas import nodes
-from lowtide.frontends.tensor.formulas.contractions import Contraction, factors, unwidened
+from lowtide.frontends.tensor.formulas.contractions import (
+    Contraction,
+    as_members,
+    factors,
+    quickest_instruction,
+    widened,
+)
 from lowtide.frontends.tensor.formulas.indices import count, digits, divide, estimate, flatten, place, reach, substitute
 from lowtide.frontends.tensor.formulas.loops import Loops
 from lowtide.frontends.tensor.formulas.nodes import (
@@ -66,10 +72,9 @@ def _arranged(stage: Stage, target: Target, *, slides: bool) -> tuple[Contractio
     return Contraction(stage, len(columns), target), origins
 
 
-def _copies(stage: Stage, left: Formula, operands: Sequence[Operand], may_pair: bool) -> Iterator[Operand]:
+def _copies(stage: Stage, left: Formula, narrow: Formula, operands: Sequence[Operand]) -> Iterator[Operand]:
     """Yields the tensors that could be stored as the left side, smallest first. The last one always works."""
-    narrow = unwidened(left) if may_pair else None
-    forms = [narrow, left] if narrow else [left]
+    forms = dict.fromkeys([narrow, left])
     for form in forms:
         for tensor, subscripts in operands:
             (rest,) = substitute([form], {tensor.at(subscripts): (element := nodes.variable(tensor.formula.type))})
@@ -84,7 +89,7 @@ def _copies(stage: Stage, left: Formula, operands: Sequence[Operand], may_pair: 
 
 def _packed(contraction: Contraction, store: Store) -> Contraction:
     """Packs right[k, n] at [n div width, k div members, n mod width, k mod members], padding columns with zeros."""
-    stage, width, members = contraction.stage, contraction.tile.width, contraction.members
+    stage, width, members = contraction.stage, contraction.tile.width, contraction.instruction.members
     left, right = factors(stage) or ()
     columns, narrow = count(contraction.columns), contraction.sides[1]
     panel, lane = loop(divide(columns + width - 1, width)[0]), loop(width)
@@ -97,7 +102,7 @@ def _packed(contraction: Contraction, store: Store) -> Contraction:
     (across, along) = divide(place(contraction.columns), width), divide(place(stage.reduced), members)
     at = flatten([*contraction.batch, across[0], along[0], across[1], along[1]], [each.length for each in loops])
     buffer = store(TensorFormula(loops, value)).formula.data
-    return replace(contraction, stage=_with_sides(stage, left, *substitute([right], {narrow: nodes.load(buffer, at)})))
+    return replace(contraction, stage=_with_sides(stage, left, widened(nodes.load(buffer, at), right.type)))
 
 
 def prepare(
@@ -111,13 +116,12 @@ def prepare(
     left, right = sides
 
     def reading(new_left: Formula) -> tuple[Contraction, dict[Formula, Formula]]:
-        wide = new_left if new_left.type == left.type else apply("arith.extf", left.type, new_left)
-        return _arranged(_with_sides(stage, wide, right), target, slides=bool(sliding))
+        return _arranged(_with_sides(stage, widened(new_left, left.type), right), target, slides=bool(sliding))
 
     contraction, origins = reading(left)
     runs = contraction.runs
     if runs is None or (runs.taps and estimate(count(runs.along)) < LONG_RUN):
-        for copy, at in _copies(stage, left, operands, target.has_bf16_dot and bool(unwidened(right))):
+        for copy, at in _copies(stage, left, as_members(left, quickest_instruction(target, left, right)), operands):
             stored = TensorFormula.stored(FlatBuffer(copy.formula.type, count(copy.loops)), copy.shape)
             trial, _ = reading(stored.at(at))
             if trial.runs:

@@ -109,7 +109,7 @@ def _job(w: Writer, job: Job, rows: Formula | None) -> Operation:
         linalg.mark(op, jobs.COLUMNS, contraction.column_loops)
         if job.is_packed:
             linalg.mark(op, jobs.PANEL, contraction.tile.width)
-            linalg.mark(op, jobs.MEMBERS, contraction.members)
+            linalg.mark(op, jobs.MEMBERS, contraction.instruction.members)
     return op
 
 

@@ -10,11 +10,13 @@ width, in which the depth runs from one row of vectors to the next.
 from dataclasses import dataclass
 from functools import cached_property
 
-from lowtide.codegen.matmul.tiles import Tile, panel_tile
+from lowtide.codegen.matmul.instructions import FUSED, Instruction, dot_instruction
+from lowtide.codegen.matmul.tiles import Tile, choose_tile
 from lowtide.dialects import types
+from lowtide.dialects.core import Type
 from lowtide.frontends.tensor.formulas.indices import count, stride
 from lowtide.frontends.tensor.formulas.loops import Loops
-from lowtide.frontends.tensor.formulas.nodes import Formula, guard_of, number_of
+from lowtide.frontends.tensor.formulas.nodes import Formula, apply, guard_of, number_of
 from lowtide.frontends.tensor.formulas.stages import Stage
 from lowtide.target import Target
 
@@ -27,9 +29,25 @@ def factors(stage: Stage) -> tuple[Formula, ...] | None:
     return terms[0].operands if types.bits(terms[0].type) in (32, 64) else None
 
 
-def unwidened(x: Formula) -> Formula | None:
-    """Returns the bf16 formula that an f32 one was extended from, or None."""
-    return x.operands[0] if x.kind == "arith.extf" and (x.type, x.operands[0].type) == (types.f32, types.bf16) else None
+def _unwidened(x: Formula) -> Formula:
+    while x.kind in ("arith.extf", "arith.extsi"):
+        x = x.operands[0]
+    return x
+
+
+def widened(x: Formula, type: Type) -> Formula:
+    """Extends a float or a signed integer to a type that is at least as wide."""
+    return x if x.type == type else apply("arith.extf" if types.is_float(type) else "arith.extsi", type, x)
+
+
+def quickest_instruction(target: Target, left: Formula, right: Formula) -> Instruction:
+    """Returns the instruction for two factors, going by the types that they were widened from."""
+    return dot_instruction(target, _unwidened(left).type, _unwidened(right).type, left.type)
+
+
+def as_members(x: Formula, instruction: Instruction) -> Formula:
+    """Returns a factor in the type that an instruction takes."""
+    return widened(_unwidened(x), instruction.member) if instruction.member else x
 
 
 @dataclass(frozen=True)
@@ -58,18 +76,17 @@ class Contraction:
         return found
 
     @cached_property
-    def members(self) -> int:
-        """Returns how many adjacent elements along K one instruction takes: 2 for a bf16 dot product, or 1."""
-        left, right = map(unwidened, self._factors)
-        if not (left and right and self.target.has_bf16_dot):
-            return 1
-        runs = self._runs(left)
-        return 2 if (count(runs.along if runs else self.stage.reduced[-1:]).static or 1) % 2 == 0 else 1
+    def instruction(self) -> Instruction:
+        """Returns the quickest instruction whose words each lie within one run."""
+        quickest = quickest_instruction(self.target, *self._factors)
+        runs = self._runs(as_members(self._factors[0], quickest))
+        length = count(runs.along if runs else self.stage.reduced[-1:]).static or 1
+        return quickest if length % quickest.members == 0 else FUSED
 
     @property
     def sides(self) -> list[Formula]:
         """Returns the left and right factors in the type that the micro-kernel reads."""
-        return [x.operands[0] if self.members > 1 else x for x in self._factors]
+        return [as_members(x, self.instruction) for x in self._factors]
 
     @property
     def columns(self) -> Loops:
@@ -85,7 +102,7 @@ class Contraction:
 
     @property
     def tile(self) -> Tile:
-        return panel_tile(self.target, count(self.columns).static, self.stage.totals[0].type)
+        return choose_tile(self.target, self.stage.totals[0].type, None, count(self.columns).static)
 
     @property
     def runs(self) -> Runs | None:

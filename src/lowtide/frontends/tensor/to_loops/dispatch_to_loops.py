@@ -90,7 +90,9 @@ def _as_product(k: DispatchWriter, found: Sequence[_Job]) -> bool:
     if not columns or not factors(first.stage) or count(first.stage.reduced) is ZERO:
         return False
     contraction = Contraction(first.stage, columns, k.target)
-    if not contraction.runs or (panel and (panel, members) != (contraction.tile.width, contraction.members)):
+    if not contraction.runs or (
+        panel and (panel, members) != (contraction.tile.width, contraction.instruction.members)
+    ):
         return False
 
     def finish(at: Formula, total: Formula) -> list[Store]:
@@ -100,7 +102,7 @@ def _as_product(k: DispatchWriter, found: Sequence[_Job]) -> bool:
             values[job.outputs[0]] = substitute(job.stage.values, earlier | digits(at, job.stage.loops))[0]
         return [(buffer, at, value) for buffer, value in values.items() if buffer in k.pointers]
 
-    ProductWriter(k, contraction, contraction.runs, bool(panel), finish).write()
+    ProductWriter(k, contraction, contraction.runs, finish).write(is_packed=bool(panel))
     return True
 
 

@@ -100,8 +100,13 @@ class _Bufferizer:
         else:
             for value in filter(buffers.plan.stored.__contains__, op.results):
                 buffer = self.hinted(value, op) or self.fresh(b, value)
-                write(b, buffers, value, buffer)
+                self.fill(b, value, buffer)
                 buffers.bind([value], buffer)
+
+    def fill(self, b: Builder, value: Value, buffer: Value) -> None:
+        """Computes as much of a tensor as is ever read into a buffer of its shape."""
+        sizes = self.buffers.demand.sizes(b, value, views.unit_axis(buffer))
+        write(b, self.buffers, value, b.corner(buffer, sizes))
 
     def define(self, op: Operation, results: Sequence[Value]) -> None:
         for old, new in zip(op.results, results):
@@ -126,7 +131,7 @@ class _Bufferizer:
         buffer, shape = self.buffers.of(value), types.shape(value.type)
         if buffer is None or not views.has_rows(buffer, dense=dense):
             buffer = allocate(b, value.type, len(shape) - 1, dense=dense)
-            write(b, self.buffers, value, buffer)
+            self.fill(b, value, buffer)
         return buffer
 
     def reinterpret(self, b: Builder, op: Operation) -> None:
@@ -148,8 +153,9 @@ class _Bufferizer:
         number = constant(start)
         initial = None if number is None else b.constant(number, types.element(start.type))
         if initial is None and self.buffers.of(start) is not total:
-            write(b, self.buffers, start, total)
-        b.op("linalg_ext.matmul_into", [*operands, total, initial], packed=prop(op, "packed"))
+            self.fill(b, start, total)
+        wanted = [None if isinstance(size, int) else size for size in self.buffers.demand.sizes(b, result, None)[-2:]]
+        b.op("linalg_ext.matmul_into", [*operands, total, initial, None, *wanted], packed=prop(op, "packed"))
         self.define(op, [total])
 
     def insert_slice(self, b: Builder, op: Operation) -> None:
@@ -218,9 +224,9 @@ class _Bufferizer:
         for value, buffer in moves:
             if self.buffers.read_by(value) & targets:
                 temporaries[buffer] = allocate(b, value.type, views.unit_axis(buffer))
-                write(b, self.buffers, value, temporaries[buffer])
+                self.fill(b, value, temporaries[buffer])
         for value, buffer in moves:
             if buffer in temporaries:
                 b.op("memref.copy", [temporaries[buffer], buffer])
             else:
-                write(b, self.buffers, value, buffer)
+                self.fill(b, value, buffer)

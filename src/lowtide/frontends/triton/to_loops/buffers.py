@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from lowtide.codegen.memory.allocations import allocation
 from lowtide.dialects import types
 from lowtide.dialects.core import Operation, Type, Value, producer
+from lowtide.frontends.triton.to_loops.demand import Demand
 from lowtide.frontends.triton.to_loops.fusion import FusionPlan
 from lowtide.frontends.triton.to_loops.layouts import Layouts, default_axis
 from lowtide.rewrite.builder import Builder
@@ -31,6 +32,7 @@ class Buffers:
     def __init__(self, function: Operation) -> None:
         self.plan = FusionPlan(function)
         self.layouts = Layouts(function)
+        self.demand = Demand(function)
         self._buffers: dict[Value, Value] = {}
         self._tensors_in: dict[Value, list[Value]] = {}
 

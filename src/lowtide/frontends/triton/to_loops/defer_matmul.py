@@ -55,7 +55,7 @@ def defer(b: Builder, op: Operation, _: None) -> Outcome:
     if any(_may_write_after(op, use) for side in (left, right) for use in accesses(side)):
         return Declined("an operand's buffer is used again before the product is due")
 
-    before = Builder.at(loop)
+    before, wanted = Builder.at(loop), [optional(op, name) for name in ("rows", "columns")]
     counter = control.carry(loop, before.index(0))
     slot, operands = counter.outputs[0], []
     for side, alloc in zip((left, right), allocs):
@@ -69,7 +69,7 @@ def defer(b: Builder, op: Operation, _: None) -> Outcome:
     is_last = b.compare("ule", b.sub(operand(loop, "upper"), body(loop).args[0]), operand(loop, "step"))
     is_due = b.apply("arith.ori", b.compare("eq", filled, slots), is_last)
     with b.when(is_due):
-        b.op(op.name, [*operands, total, None, filled], packed=prop(op, "packed"))
+        b.op(op.name, [*operands, total, None, filled, *wanted], packed=prop(op, "packed"))
     end, position = counter.inputs[1]
     end.operands[position] = b.select(is_due, 0, filled)
     return []

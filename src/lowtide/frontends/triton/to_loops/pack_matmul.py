@@ -4,22 +4,20 @@ Narrow operands are widened to the accumulator's type, unless the CPU has a dot 
 them. Then neighbours along k are packed into 32 bits:
 
     a: MxK bf16, b: KxN bf16   ->   a: Mx(K/2) i32, b: (K/2)xN i32, packed = "bf16"
-    a: MxK i8, b: KxN i8       ->   a + 128: Mx(K/4) i32, b: (K/4)xN i32, packed = "i8"
+    a: MxK i8, b: KxN i8       ->   a + 128: Mx(K/4) i32, b: (K/4)xN i32, packed = "u8"
 
 The new ops stand right after the operand's definition, so an operand from outside a loop is packed
 once, and fusion folds them into the load.
 """
 
-from functools import reduce
-
+from lowtide.codegen.matmul.instructions import I8, LEAST_LANES, U8, dot_instruction, join
 from lowtide.dialects import control, types
-from lowtide.dialects.core import AffineExpr, ModuleOp, Operation, Type, Value, walk
+from lowtide.dialects.core import AffineExpr, ModuleOp, Operation, Value, walk
 from lowtide.frontends.triton.to_loops.layouts import Layouts
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
 from lowtide.rewrite.static_tensors import generate, swap_last_axes
-from lowtide.rewrite.terms import Term
 from lowtide.target import Target
 
 rules = Rules[tuple[Target, Layouts]]()
@@ -38,25 +36,22 @@ def pack(b: Builder, op: Operation, state: tuple[Target, Layouts]) -> Outcome:
     wanted = types.element(accumulator.type)
     working = types.f32 if types.is_float(wanted) and types.bits(wanted) < 32 else wanted
     *_, depth, columns = types.shape(right.type)
-    packed = _instruction(target, left.type, right.type, working)
-    if packed and depth * types.bits(right.type) % 32 == 0 and columns % 4 == 0:
-        near = _near(left, op)
-        unsigned = near.apply("arith.xori", left, 0x80) if packed == "i8" else left
-        operands = [_group(near, unsigned), _group_rows(_near(right, op), right, layouts)]
+    instruction = dot_instruction(target, left.type, right.type, working)
+    if instruction.member and depth % instruction.members == 0 and columns % LEAST_LANES == 0:
+        near_left, near_right = _near(left, op), _near(right, op)
+        left, right = near_left.resize(left, instruction.member), near_right.resize(right, instruction.member)
+        if instruction is I8:
+            left, instruction = near_left.apply("arith.xori", left, 0x80), U8
+        packed, operands = (
+            instruction.name,
+            [_group(near_left, left), _group_rows(near_right, right, layouts.axis(op.operands[1]))],
+        )
     else:
         packed = None
         operands = [_near(operand, op).resize(operand, working) for operand in (left, right)]
     start = b.resize(accumulator, working)
     product = b.value("linalg_ext.matmul", [*operands, start], start.type, packed=packed)
     return b.resize(product, wanted)
-
-
-def _instruction(target: Target, left: Type, right: Type, total: Type) -> str | None:
-    """Returns the name of the operands' element type, or None if the CPU has no dot instruction for it."""
-    elements = [types.element(each) for each in (left, right, total)]
-    if target.has_bf16_dot and elements == [types.bf16, types.bf16, types.f32]:
-        return "bf16"
-    return "i8" if target.has_int8_dot and elements == [types.i8, types.i8, types.i32] else None
 
 
 def _near(operand: Value, matmul: Operation) -> Builder:
@@ -70,16 +65,14 @@ def _group(b: Builder, value: Value) -> Value:
     return b.value("linalg_ext.group", [value], types.tensor([*outer, last * types.bits(value.type) // 32], types.i32))
 
 
-def _group_rows(b: Builder, value: Value, layouts: Layouts) -> Value:
+def _group_rows(b: Builder, value: Value, unit_axis: int | None) -> Value:
     *batch, rows, columns = types.shape(value.type)
     k, width = len(batch), types.bits(value.type)
-    if layouts.axis(value) == k:  # The neighbours are side by side in memory already: transpose whole groups.
+    if unit_axis == k:  # The neighbours are side by side in memory already: transpose whole groups.
         return swap_last_axes(b, _group(b, swap_last_axes(b, value)))
-
-    def join(*members: Value) -> Value:
-        fields = (Term(b, x).bits().cast(types.i32, signed=False) << n * width for n, x in enumerate(members))
-        return reduce(lambda x, y: x | y, fields).value
 
     size = 32 // width
     inputs = [(value, [*range(k), AffineExpr.dimension(k) * size + n, k + 1]) for n in range(size)]
-    return generate(b, types.tensor([*batch, rows // size, columns], types.i32), inputs, join)
+    return generate(
+        b, types.tensor([*batch, rows // size, columns], types.i32), inputs, lambda *members: join(b, members)
+    )

@@ -30,15 +30,17 @@ def reduce(b: Builder, buffers: Buffers, op: Operation) -> Sequence[Value]:
     )
     layout = None if lanes == axis else lanes - (lanes > axis)
     outputs = [allocate(b, type, layout) for type in op.result_types if types.is_tensor(type)]
+    kept_sizes = buffers.demand.sizes(b, op.results[0], layout) if len(outputs) == 1 else None
+    sizes = shape if kept_sizes is None else [*kept_sizes[:axis], shape[axis], *kept_sizes[axis:]]
     if lanes != axis:
         together = ROWS_AT_ONCE if shape[axis] % ROWS_AT_ONCE == 0 and buffers.plan.is_cheap(op.operands) else 1
-        with nest.each([size // together if n == axis else size for n, size in enumerate(shape)], lanes) as at:
+        with nest.each([*sizes[:axis], shape[axis] // together, *sizes[axis + 1 :]], lanes, shape[lanes]) as at:
             kept, first = [*at[:axis], *at[axis + 1 :]], nest.b.mul(at[axis], together)
             rows = [_inputs(nest, op, [*at[:axis], nest.b.add(first, n), *at[axis + 1 :]]) for n in range(together)]
             combined = functools.reduce(lambda x, y: nest.b.inline(body(op), [*x, *y]), rows)
             _accumulate(nest, op, combined, nest.b.compare("eq", at[axis], 0), outputs, kept, kept)
         return outputs
-    with nest.rows(shape, axis) as complete:
+    with nest.rows(sizes, axis) as complete:
         elements = nest.b.region([types.index], "simd.yield", lambda lane: _inputs(nest, op, complete(lane)))
         count = nest.b.index(shape[axis])
         totals = nest.b.op("simd.reduce", [count], _scalar_types(op), elements, _combiner(nest.b, op)).results

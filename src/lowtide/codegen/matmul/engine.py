@@ -1,0 +1,253 @@
+"""Writes the loops of a product.
+
+    for each batch and block of the result, on threads:
+      start its totals
+      for each slab of the depth:
+        pack the block's rows, unless they are read where they lie
+        for each panel of columns:
+          pack its slab, unless it is packed already
+          for each strip of rows:
+            for each run: the micro-kernel        # which also asks for the next slab
+            after the last slab: finish the strip's rows
+
+Blocks and tiles with no total that is wanted are skipped.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import cycle
+
+from lowtide.codegen.matmul import microkernel, packing
+from lowtide.codegen.matmul.blocking import choose_blocking
+from lowtide.codegen.matmul.microkernel import Strip, Vectors
+from lowtide.codegen.matmul.prefetch import prefetcher
+from lowtide.codegen.matmul.product import ByRows, InBuffer, Matrix, Panels, Piece, Place, Product, Rows
+from lowtide.codegen.matmul.windows import window
+from lowtide.dialects import types
+from lowtide.dialects.core import Value
+from lowtide.dialects.spec import Index
+from lowtide.rewrite.builder import Builder, simplest
+from lowtide.rewrite.loops import ceiling
+from lowtide.target import Target
+
+
+def write_product(b: Builder, product: Product, target: Target) -> None:
+    _Engine(b, product, target).write()
+
+
+@dataclass(frozen=True)
+class _StripRows:
+    """Names a strip's rows within their block. If fewer than `height` are `live`, the last of those is repeated."""
+
+    top: Value
+    height: int
+    live: Index
+
+    def numbers(self, b: Builder) -> list[Value]:
+        is_whole = self.live == self.height
+        return [b.add(self.top, n if is_whole or n == 0 else b.min(n, b.sub(self.live, 1))) for n in range(self.height)]
+
+    def of(self, b: Builder, matrix: Value, column: Index, width: int) -> Strip:
+        if self.live == self.height:
+            whole = window(b, matrix, [self.top, column], {0: self.height, 1: width})
+            return [(whole, n) for n in range(self.height)]
+        return [(window(b, matrix, [row, column], {0: 1, 1: width}), 0) for row in self.numbers(b)]
+
+
+class _Engine:
+    def __init__(self, b: Builder, p: Product, target: Target) -> None:
+        self.b, self.p, self.tile, self.word = b, p, p.tile, p.instruction.word(p.total)
+        self.blocking = choose_blocking(b, p, target)
+        self.keeps_block = not self.blocking.is_one_slab or (isinstance(p.result, ByRows) and bool(p.result.start))
+        """Whether a whole block of totals is kept in memory, and not just one tile."""
+
+    def write(self) -> None:
+        b, blocking = self.b, self.blocking
+        with self.each_block() as (*batch, down, across):
+            self.rows, self.columns = blocking.rows.piece(b, down), blocking.columns.piece(b, across)
+            at = Place(batch, self.columns, blocking.steps.piece(b, b.index(0)))
+            with self.if_live(self.rows.start, self.rows.length, self.columns):
+                self.totals = self.start_block(at)
+                counts = [blocking.runs.count, blocking.steps.count]
+                with b.loops(counts) as numbers:
+                    self.is_first = b.all(*(b.compare("eq", each, 0) for each in numbers))
+                    self.is_last = b.all(*(b.compare("eq", each, b.sub(n, 1)) for each, n in zip(numbers, counts)))
+                    self.runs = blocking.runs.piece(b, numbers[0])
+                    self.slab(replace(at, steps=blocking.steps.piece(b, numbers[1])))
+
+    @contextmanager
+    def each_block(self) -> Iterator[Sequence[Value]]:
+        b, p, blocking = self.b, self.p, self.blocking
+        counts = [*p.batch, blocking.rows.count, blocking.columns.count]
+        if not p.has_threads:
+            with b.loops(counts) as numbers:
+                yield numbers
+            return
+        vectors = -(-blocking.columns.most // self.tile.lanes)
+        work = b.mul(b.add(b.mul(b.mul(p.runs, p.steps), vectors), 1), blocking.rows.size)
+        with b.parallel(reduce(b.mul, counts, b.index(1)), work) as rest:
+            numbers = []
+            for count in reversed(counts[1:]):
+                numbers.insert(0, b.apply("arith.remui", rest, count))
+                rest = b.apply("arith.divui", rest, count)
+            yield [b.index(0) if counts[0] == 1 else rest, *numbers]
+
+    @contextmanager
+    def if_live(self, top: Value, height: Index, columns: Piece) -> Iterator[None]:
+        is_live = self.p.is_live
+        with self.b.when(is_live(top, height, columns.start, columns.length) if is_live else self.b.all()):
+            yield
+
+    def start_block(self, at: Place) -> Value:
+        """Returns the matrix that holds the totals between slabs, and until they are finished."""
+        b, result, width = self.b, self.p.result, self.tile.width
+        if isinstance(result, InBuffer):
+            return result.view(at)
+        rows, panels = self.rows.most if self.keeps_block else self.tile.rows, -(-self.columns.most // width)
+        totals = packing.scratch(b, self.p.total, rows, panels * width, is_padded=panels > 1)
+        if result.start:
+            packing.clear(b, totals, [self.rows.length, b.mul(self.panel_count(), width)])
+            with b.loop(0, self.rows.length) as row:
+                view = window(b, totals, [row.index, 0], {1: panels * width})
+                result.start(at, b.add(self.rows.start, row.index), view)
+        return totals
+
+    def panel_count(self) -> Index:
+        b, width = self.b, self.tile.width
+        return 1 if self.columns.most <= width else simplest(ceiling(b, self.columns.length, width))
+
+    def slab(self, at: Place) -> None:
+        b, left, width = self.b, self.p.left, self.tile.width
+        self.packed_rows = []
+        for operand in left if isinstance(left, Sequence) else ():
+            assert self.runs.most == 1
+            self.packed_rows.append(packing.scratch(b, operand.word, self.rows.most, at.steps.most, is_padded=True))
+            packing.pack_left(b, operand, at, self.runs.start, self.rows, self.packed_rows[-1])
+        with b.loops([self.panel_count()]) as (number,):
+            if self.columns.most > width:
+                start = b.add(self.columns.start, b.mul(number, width))
+                length = b.min(b.sub(self.columns.length, b.mul(number, width)), width)
+                at = replace(at, columns=Piece(b.div(start, width), start, length, width))
+            self.panel(at)
+
+    # One slab of one panel
+
+    def panel(self, at: Place) -> None:
+        b, p = self.b, self.p
+        self.panels = self.right_side(at)
+        self.prefetch = prefetcher(b, p, self.blocking, at, self.columns, lambda: self.packed_slab(at))
+        self.excess: Vectors = []
+        if p.instruction.is_biased:
+            self.excess = self.each_run(
+                self.zeros(1), lambda run, totals: microkernel.excess(b, self.panels(run)[0], at.steps.length, totals)
+            )
+        for rows in self.strips():
+            with self.if_live(b.add(self.rows.start, rows.top), rows.live, at.columns):
+                self.strip(at, rows)
+
+    def packed_slab(self, at: Place) -> Value:
+        b, p = self.b, self.p
+        assert isinstance(p.right, Panels)
+        steps = b.add(b.mul(b.add(b.mul(at.columns.number, p.runs), self.runs.start), p.steps), at.steps.start)
+        return b.advance(p.right.start(at), b.mul(steps, self.tile.width * types.size(self.word)))
+
+    def right_side(self, at: Place) -> Callable[[Value], Sequence[Value]]:
+        """Packs the right side if need be, and returns what gives the views of a run, by its number in the slab."""
+        b, right, width, depth = self.b, self.p.right, self.tile.width, at.steps.most
+        if isinstance(right, Matrix):
+            corner = [at.steps.start, at.columns.start]
+            return lambda run: [window(b, right.view(at, b.add(self.runs.start, run)), corner, {0: depth, 1: width})]
+
+        def views(run: Value) -> list[Value]:
+            return [b.view(each, b.mul(run, depth * width), [depth, width], [width, 1]) for each in memories]
+
+        if isinstance(right, Panels):
+            memories = [b.buffer_at(self.packed_slab(at), self.word)]
+            return views
+        memories = [packing.scratch(b, each.word, self.runs.most * depth * width) for each in right]
+        with b.loops([self.runs.length]) as (run,):
+            for operand, view in zip(right, views(run)):
+                packing.pack_right(b, operand, at, b.add(self.runs.start, run), view)
+        return views
+
+    def strips(self) -> Iterator[_StripRows]:
+        """Runs the caller's loop body in a loop over whole strips, and in another over lower ones for what is left.
+
+        Rows that are unbounded get the code for one height only, since a model has many products to compile.
+        """
+        b, height, count = self.b, self.tile.rows, self.rows.length
+        bound = self.p.rows if isinstance(self.p.rows, int) else self.p.most_rows
+        if bound is None:
+            with b.loop(0, count, height) as loop:
+                yield _StripRows(loop.index, height, b.min(b.sub(count, loop.index), height))
+            return
+        is_static, low = isinstance(self.p.rows, int), bound % height
+        whole = simplest(b.sub(count, b.apply("arith.remui", count, height))) if low or not is_static else count
+        if bound >= height:
+            with b.loop(0, whole, height) as loop:
+                yield _StripRows(loop.index, height, height)
+        if is_static and low:
+            with b.when(b.compare("ne", whole, count)):
+                yield _StripRows(b.index(whole), low, low)
+        elif not is_static and height > 1:
+            low = low or -(-height // 2)
+            with b.loop(whole, count, low) as loop:
+                yield _StripRows(loop.index, low, b.min(b.sub(count, loop.index), low) if low > 1 else 1)
+
+    # One tile
+
+    def zeros(self, rows: int) -> list[Value]:
+        return [self.b.zero(types.vector(self.tile.lanes, self.p.total))] * (rows * self.tile.vectors)
+
+    def each_run(self, start: Vectors, add: Callable[[Value, Vectors], Vectors]) -> Vectors:
+        if self.runs.length == 1:
+            return add(self.b.index(0), start)
+        with self.b.loop(0, self.runs.length, 1, start) as loop:
+            loop.next = add(loop.index, loop.carried)
+        return loop.results
+
+    def left_side(self, at: Place, run: Value, rows: _StripRows) -> list[Strip]:
+        b, left, depth = self.b, self.p.left, at.steps.most
+        if isinstance(left, Matrix):
+            return [rows.of(b, left.view(at, run), at.steps.start, depth)]
+        if isinstance(left, Rows):
+            starts = (left.start(at, run, b.add(self.rows.start, row)) for row in rows.numbers(b))
+            return [[(b.view(b.buffer_at(each, self.word), 0, [1, depth], [depth, 1]), 0) for each in starts]]
+        return [rows.of(b, each, 0, depth) for each in self.packed_rows]
+
+    def strip(self, at: Place, rows: _StripRows) -> None:
+        b, p, result, tile = self.b, self.p, self.p.result, self.tile
+        column = b.sub(at.columns.start, 0 if isinstance(result, InBuffer) else self.columns.start)
+        kept = rows if self.keeps_block or isinstance(result, InBuffer) else _StripRows(b.index(0), *[rows.height] * 2)
+        place = kept.of(b, self.totals, column, tile.width)
+
+        def add_run(run: Value, totals: Vectors) -> Vectors:
+            each_turn = None
+            if prefetch := self.prefetch:
+                runs = b.add(b.mul(b.apply("arith.divui", rows.top, tile.rows), self.runs.most), run)
+                done = b.mul(runs, at.steps.most)
+                each_turn = lambda step: prefetch(b.add(done, step))  # noqa: E731
+            lefts = self.left_side(at, b.add(self.runs.start, run), rows)
+            update = p.update or (lambda total, xs, ys: p.instruction.multiply_add(b, total, xs[0], ys[0]))
+            return microkernel.multiply(b, lefts, self.panels(run), at.steps.length, totals, update, each_turn)
+
+        start = self.start_tile(place)
+        if self.excess:
+            start = [*map(b.sub, start, cycle(self.excess))]
+        microkernel.store_tile(b, place, self.each_run(start, add_run))
+        if isinstance(result, ByRows):
+            with b.when(self.is_last), b.loop(0, rows.live) as line:
+                view = window(b, self.totals, [b.add(kept.top, line.index), column], {1: tile.width})
+                result.finish(at, b.add(b.add(self.rows.start, rows.top), line.index), view)
+
+    def start_tile(self, place: Strip) -> Vectors:
+        b, result, zeros = self.b, self.p.result, self.zeros(len(place))
+
+        def load() -> Vectors:
+            return microkernel.load_tile(b, place, self.tile.lanes)
+
+        if isinstance(result, InBuffer):
+            return [b.spread(result.initial, each.type) for each in zeros] if result.initial else load()
+        return load() if result.start else b.branch(self.is_first, lambda: zeros, load)
