@@ -4,6 +4,7 @@ import pytest
 from fuzz import optional_passes
 from verified import check_each_form_once, run_verified
 
+from lowtide import gpu_model
 from lowtide.dialects.verify import verifier
 from lowtide.frontends.memref import compile as memref_compile
 from lowtide.frontends.tensor import compile as tensor_compile
@@ -29,6 +30,13 @@ def fresh_caches(monkeypatch, tmp_path):
     monkeypatch.setenv("LOWTIDE_CACHE_DIR", str(tmp_path / "lowtide"))
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
     return tmp_path / "lowtide"
+
+
+@pytest.fixture
+def on_gpu():
+    """Turns on the checks that are compiled into a kernel."""
+    with gpu_model.standing_in_for(gpu_model.GpuModel(checks=frozenset({"races", "views", "hints", "numerics"}))):
+        yield
 
 
 @pytest.fixture(params=["tuned", "general", "x86-64-v3"])

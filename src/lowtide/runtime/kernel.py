@@ -6,7 +6,7 @@ import itertools
 import signal
 import struct
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from lowtide.errors import Error, located
@@ -25,7 +25,7 @@ _getsignal = _signal.getsignal
 """The raw form of `signal.getsignal`, whose conversion to an enum would add a tenth to a short launch."""
 
 
-def _wants_interrupts() -> bool:
+def wants_interrupts() -> bool:
     """Returns whether Ctrl-C would raise `KeyboardInterrupt` here. Any other handler expects the launch to finish."""
     is_main = threading.get_ident() == threading.main_thread().ident
     return is_main and _getsignal(signal.SIGINT) is signal.default_int_handler
@@ -41,12 +41,12 @@ class Support:
         self.launch = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(self.addresses["lowtide_launch"])
 
 
-class _Variant:
+class Variant:
     """Holds the kernel as compiled under some assumptions."""
 
-    def __init__(self, executable: Executable, assumptions: frozenset[str]) -> None:
+    def __init__(self, executable: Executable, assumptions: frozenset[str], imports: Mapping[str, int] = {}) -> None:
         self.executable, self.assumptions = executable, assumptions
-        self.library = Library(executable.code, ENTRY)
+        self.library = Library(executable.code, ENTRY, imports=imports)
         self.entry = self.library.address(ENTRY)
         self.arena_size = threads.arena_size(executable.scratch)
         self.work = max(executable.work, 1)
@@ -54,7 +54,7 @@ class _Variant:
 
 
 @dataclass(frozen=True)
-class _Failure:
+class Stop:
     program: int
     site: Site
     details: tuple[int, int]
@@ -65,13 +65,13 @@ class Kernel:
         """Compiles the kernel with `build`, under every assumption. It is called again if a launch breaks one."""
         self.name, self._build, self._support = name, build, support
         self.number = next(_numbers)
-        self._variants: dict[frozenset[str], _Variant] = {}
+        self._variants: dict[frozenset[str], Variant] = {}
         self._first = self._variant(ASSUMPTIONS)
         self.written = self._first.executable.written
 
-    def _variant(self, assumptions: frozenset[str]) -> _Variant:
+    def _variant(self, assumptions: frozenset[str]) -> Variant:
         if assumptions not in self._variants:
-            self._variants[assumptions] = _Variant(self._build(assumptions), assumptions)
+            self._variants[assumptions] = Variant(self._build(assumptions), assumptions)
         return self._variants[assumptions]
 
     def launch(self, x: int, y: int, z: int, slots: bytes, names: Sequence[str], together: bool = False) -> None:
@@ -89,7 +89,7 @@ class Kernel:
                 raise Error(self._explain(failure, (x, y), slots, names))
             variant = self._variant(variant.assumptions - {failure.site.text})
 
-    def _run(self, variant: _Variant, x: int, y: int, z: int, slots: bytes, together: bool) -> _Failure | None:
+    def _run(self, variant: Variant, x: int, y: int, z: int, slots: bytes, together: bool) -> Stop | None:
         programs, size = x * y * z, variant.arena_size
         work = programs * variant.work
         count, parallel, thread_number = max(min(programs, work // abi.THREAD_WORK), 1), 0, 0
@@ -103,7 +103,7 @@ class Kernel:
             arenas = _arenas.at_least(count * size)
             header = _pack_header(
                 variant.entry, arenas.address, size, count, parallel, thread_number, together, variant.grain,
-                programs, x, y, z, work >= abi.POLL_WORK and _wants_interrupts(),
+                programs, x, y, z, work >= abi.POLL_WORK and wants_interrupts(),
             )  # fmt: skip
             if not (status := self._support.launch(header + _ALL_MEMORY + slots)):
                 return None
@@ -113,7 +113,7 @@ class Kernel:
             raise KeyboardInterrupt
         return min(
             (
-                _Failure(
+                Stop(
                     arenas.word(start + Arena.PROGRAM),
                     variant.executable.sites[status - 1],
                     (arenas.word(start + Arena.DETAILS), arenas.word(start + Arena.DETAILS + 8)),
@@ -124,7 +124,7 @@ class Kernel:
             key=lambda failure: failure.program,
         )
 
-    def _explain(self, failure: _Failure, grid: tuple[int, int], slots: bytes, names: Sequence[str]) -> str:
+    def _explain(self, failure: Stop, grid: tuple[int, int], slots: bytes, names: Sequence[str]) -> str:
         site, (origin, address) = failure.site, failure.details
         rest, x = divmod(failure.program, grid[0])
         z, y = divmod(rest, grid[1])

@@ -1,11 +1,13 @@
 """Runs the pipeline and the back end on a Triton kernel."""
 
+from collections.abc import Sequence
+
 from lowtide import text
 from lowtide.backend.machine_code import object_code
 from lowtide.dialects.core import ModuleOp
 from lowtide.frontends.triton import pipeline
 from lowtide.reproducers import reproducible
-from lowtide.rewrite.passes import Context, run_passes
+from lowtide.rewrite.passes import Context, Pass, run_passes
 from lowtide.runtime.abi import ASSUMPTIONS, Executable
 from lowtide.target import Target
 
@@ -20,7 +22,7 @@ def compile_ttir(ttir: str, target: Target, checks: bool, contract: bool, assump
         )
 
 
-def compile_kernel(module: ModuleOp, context: Context) -> Executable:
-    run_passes(pipeline.TRITON, module, context)
+def compile_kernel(module: ModuleOp, context: Context, passes: Sequence[Pass] = ()) -> Executable:
+    run_passes(passes or pipeline.TRITON, module, context)
     code = object_code(module, context.target)
     return Executable(code, context.scratch, context.work, tuple(sorted(context.written)), tuple(context.sites))

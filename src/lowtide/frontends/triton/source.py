@@ -1,15 +1,23 @@
 """Turns TTIR into loaded code, through the cache. The compiler itself is imported only on a miss."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from weakref import WeakValueDictionary
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from lowtide import settings
+from lowtide import gpu_model, settings
 from lowtide.backend.prebuilt import support
 from lowtide.garbage import without_collections
 from lowtide.runtime import cache, host
 from lowtide.runtime.abi import ASSUMPTIONS, Executable
-from lowtide.runtime.kernel import Kernel
+from lowtide.runtime.checked.layout import COMPILED_IN
+from lowtide.runtime.kernel import Kernel, Support
+
+
+def checked_in_code() -> gpu_model.GpuModel | None:
+    """Returns the GPU that launches stand in for, if any of its checks changes a kernel's code."""
+    model = gpu_model.active
+    return model if model and model.checks & COMPILED_IN else None
 
 
 @dataclass(frozen=True)
@@ -34,8 +42,25 @@ class KernelSource:
 
     def load(self) -> Kernel:
         key = self, host.target(), settings.cache_folder()
-        return _loaded.get(key) or _loaded.setdefault(key, Kernel(self.name, self.build, support(key[1])))
+        kind = _DeferredKernel if checked_in_code() else Kernel
+        kernel = _loaded.get(key) or _loaded.setdefault(key, kind(self.name, self.build, support(key[1])))
+        source_of[kernel] = self
+        return kernel
 
 
+class _DeferredKernel(Kernel):
+    """Compiles its ordinary code only when that is needed, which in a test run is never."""
+
+    def __init__(self, name: str, build: Callable[[frozenset[str]], Executable], support: Support) -> None:
+        self.name, self._deferred = name, (build, support)
+
+    def __getattr__(self, attribute: str) -> Any:
+        if not attribute.startswith("__") and "_deferred" in vars(self):
+            vars(self).update(vars(Kernel(self.name, *self._deferred)))
+            vars(self).pop("_deferred", None)
+        return object.__getattribute__(self, attribute)
+
+
+source_of: WeakKeyDictionary[Kernel, KernelSource] = WeakKeyDictionary()
 _loaded: WeakValueDictionary[Hashable, Kernel] = WeakValueDictionary()
 """Loaded kernels are shared, since Triton loads a kernel again for each set of GPU options."""

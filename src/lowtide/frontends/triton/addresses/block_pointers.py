@@ -54,6 +54,12 @@ def _along(b: Builder, line: Value, axis: int, shape: types.Shape) -> Value:
     return line if types.shape(line.type) == shape else b.value("tt.broadcast", [line], types.tensor(shape, element))
 
 
+def indices_along(b: Builder, shape: types.Shape, axis: int) -> Value:
+    """Returns a block in which each element is its own index along one axis."""
+    line = b.value("tt.make_range", [], types.tensor([shape[axis]], types.i32), start=0, end=shape[axis])
+    return _along(b, line, axis, shape)
+
+
 @rules.on("tt.load", "tt.store")
 def access(b: Builder, op: Operation, shadows: Shadows) -> Outcome:
     block, (base, *lists) = tt.pointee(operand(op, "ptr").type), shadows.of(operand(op, "ptr"))

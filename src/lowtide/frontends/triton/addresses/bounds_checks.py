@@ -22,7 +22,7 @@ def insert_bounds_checks(module: ModuleOp, context: Context) -> None:
     if not context.checks:
         return
     for function in control.functions(module):
-        shadows = _Shadows(Origins(function))
+        shadows = OriginValues(Origins(function))
         for op in walk(function, *tt.ACCESSES):
             b, pointer = Builder.at(op), operand(op, "ptr")
             mask = optional(op, "mask") or b.constant(1, types.like(pointer.type, types.i1))
@@ -30,7 +30,7 @@ def insert_bounds_checks(module: ModuleOp, context: Context) -> None:
             b.op("rt.check_access", [pointer, shadows.of(pointer), mask], access=tt.ACCESSES[op.name], size=size)
 
 
-class _Shadows:
+class OriginValues:
     def __init__(self, origins: Origins) -> None:
         self._origins = origins
         self._known: dict[Value, Value] = {}

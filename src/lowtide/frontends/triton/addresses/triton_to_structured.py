@@ -98,7 +98,7 @@ def load(b: Builder, op: Operation, analyses: _Analyses) -> Outcome:
     pointer = _block_pointer(b, operand(op, "ptr"), plan[0], analyses)
     if mask is None:
         return b.value("tts.load", [pointer], type, static_mask_dims=())
-    static, dynamic = mixed_list(_extents(b, plan[1], types.shape(type)))
+    static, dynamic = mixed_list(live_extents(b, plan[1], types.shape(type)))
     padding = uniform_element(b, other) if other and is_uniform(other) else b.zero(types.element(type))
     loaded = b.value("tts.load", [pointer, dynamic, padding], type, static_mask_dims=static)
     return b.select(mask, loaded, other) if other and not is_uniform(other) else loaded
@@ -109,7 +109,7 @@ def store(b: Builder, op: Operation, analyses: _Analyses) -> Outcome:
     if isinstance(plan := analyses.plan(op), Declined):
         return plan
     pointer, value = operand(op, "ptr"), operand(op, "value")
-    static, dynamic = mixed_list(_extents(b, plan[1], types.shape(value.type)) if optional(op, "mask") else [])
+    static, dynamic = mixed_list(live_extents(b, plan[1], types.shape(value.type)) if optional(op, "mask") else [])
     b.op("tts.store", [_block_pointer(b, pointer, plan[0], analyses), value, dynamic], static_mask_dims=static)
     return []
 
@@ -120,11 +120,11 @@ def check(b: Builder, op: Operation, analyses: _Analyses) -> Outcome:
         return plan
     if not is_uniform(operand(op, "origin")):
         return Declined("its elements may come from different arguments")
-    form, extents = plan[0].affine, _extents(b, plan[1], types.shape(operand(op, "ptr").type))
+    form, extents = plan[0].affine, live_extents(b, plan[1], types.shape(operand(op, "ptr").type))
     assert form.base is not None
-    low = high = _evaluate(b, form.offset)
+    low = high = evaluate(b, form.offset)
     for stride, extent in zip(form.strides, extents):
-        step = b.max(b.min(_evaluate(b, stride), MAX_STRIDE), -MAX_STRIDE)
+        step = b.max(b.min(evaluate(b, stride), MAX_STRIDE), -MAX_STRIDE)
         last = b.sub(extent, 1)
         low, high = b.add(low, b.mul(b.min(step, 0), last)), b.add(high, b.mul(b.max(step, 0), last))
     live = b.all(*(b.compare("sgt", extent, 0) for extent in extents))
@@ -134,13 +134,13 @@ def check(b: Builder, op: Operation, analyses: _Analyses) -> Outcome:
     return []
 
 
-def _evaluate(b: Builder, total: Sum) -> Value:
+def evaluate(b: Builder, total: Sum) -> Value:
     products = (reduce(b.mul, map(b.index, factors), b.index(number)) for factors, number in total.terms.items())
     return reduce(b.add, products, b.index(0))
 
 
 def _static_and_dynamic(b: Builder, totals: Sequence[Sum]) -> tuple[tuple[int, ...], list[Value]]:
-    return mixed_list([simplest(_evaluate(b, total)) for total in totals])
+    return mixed_list([simplest(evaluate(b, total)) for total in totals])
 
 
 def _block_pointer(b: Builder, pointers: Value, split: Split, analyses: _Analyses) -> Value:
@@ -163,14 +163,14 @@ def _wrapped_pointer(b: Builder, pointers: Value, form: Affine, axis: int, wrap:
     """The offset of the wrapped axis is inside the remainder, so the rest goes to another axis or to the base."""
     assert form.base is not None
     strides, offsets, shape = list(form.strides), [Sum()] * len(form.strides), [Sum()] * len(form.strides)
-    modulus = _evaluate(b, wrap.modulus)
+    modulus = evaluate(b, wrap.modulus)
     modulus = b.select(b.compare("eq", modulus, 0), 1, modulus)  # A remainder by zero is zero, like one by 1.
     strides[axis], offsets[axis] = wrap.step * wrap.scale, wrap.start * wrap.scale
     shape[axis] = Sum.scalar(modulus) * wrap.scale
     if len(offsets) > 1:
         offsets[axis - 1] = form.offset
     elif form.offset:
-        form = replace(form, base=_advanced(b, form.base, _evaluate(b, form.offset)))
+        form = replace(form, base=_advanced(b, form.base, evaluate(b, form.offset)))
     return _strided_pointer(b, pointers, replace(form, strides=tuple(strides)), offsets, shape)
 
 
@@ -187,7 +187,7 @@ def _indexed_pointer(b: Builder, pointers: Value, split: Split) -> Value:
 
     def scaled(block: Value, scale: Sum) -> Value:
         wide = b.cast(block, types.i64)
-        return b.mul(wide, b.value("tt.splat", [b.cast(_evaluate(b, scale), types.i64)], wide.type))
+        return b.mul(wide, b.value("tt.splat", [b.cast(evaluate(b, scale), types.i64)], wide.type))
 
     terms = [(as_vector(term.block), term.scale) for term in split.terms]
     if form.strides[axis]:
@@ -207,12 +207,12 @@ def _indexed_pointer(b: Builder, pointers: Value, split: Split) -> Value:
     )
 
 
-def _extents(b: Builder, box: MaskBox, shape: Sequence[int]) -> list[Index]:
+def live_extents(b: Builder, box: MaskBox, shape: Sequence[int]) -> list[Index]:
     extents = [b.index(size) for size in shape]
     conditions = list(box.conditions)
     for limit in box.limits:
         if limit.axis is None:
-            start, end = _evaluate(b, limit.start), _evaluate(b, limit.end)
+            start, end = evaluate(b, limit.start), evaluate(b, limit.end)
             conditions.append(b.compare("sle" if limit.inclusive else "slt", start, end))
         else:
             extents[limit.axis] = b.min(extents[limit.axis], _count(b, limit, shape[limit.axis]))
@@ -222,7 +222,7 @@ def _extents(b: Builder, box: MaskBox, shape: Sequence[int]) -> list[Index]:
 
 def _count(b: Builder, limit: Limit, size: int) -> Value:
     """Counts the indices from 0 that meet the limit. Either side may be any 64-bit number, so the gap is unsigned."""
-    start, end = _evaluate(b, limit.start), _evaluate(b, limit.end)
+    start, end = evaluate(b, limit.start), evaluate(b, limit.end)
     gap = b.apply("arith.minui", b.sub(end, start), size * limit.step)
     count = b.apply("arith.divui", b.add(gap, limit.step - 1 + limit.inclusive), limit.step)
     return b.select(b.compare("sle", start, end), count, 0)

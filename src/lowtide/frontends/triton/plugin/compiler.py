@@ -65,11 +65,16 @@ class CPUBackend(BaseBackend):
 @default_modes()
 def _compile(module: Any, metadata: dict[str, Any], options: Options) -> bytes:
     """Triton keeps only the source: the code is in Lowtide's cache, where a launch may need other variants of it."""
-    from lowtide.frontends.triton.source import KernelSource
+    from lowtide.frontends.triton.source import KernelSource, checked_in_code
 
     source = KernelSource(
         module.get_entry_func_name(), module.str(), settings.checks_enabled(), options.enable_fp_fusion
     )
-    source.build()  # Errors belong to the compilation, not to the first launch.
+    if model := checked_in_code():  # Errors belong to the compilation, not to the first launch.
+        from lowtide.frontends.triton.checked_source import build_checked
+
+        build_checked(source, model)
+    else:
+        source.build()
     metadata.update(name=source.name, shared=1)  # Kernels that tune their occupancy divide by it.
     return json.dumps(asdict(source)).encode()

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import triton
 
+from lowtide import gpu_model
 from lowtide.buffers import Buffer
 from lowtide.errors import Error
 from lowtide.frontends.triton.plugin import versions
@@ -119,6 +120,10 @@ class Launcher:
         exit_hook: Callable[[Any], None] | None,
         *arguments: Any,
     ) -> None:
+        if model := gpu_model.active:
+            from lowtide.frontends.triton.checked_source import checked
+
+            kernel = checked(kernel, model, self._names, [get(arguments) for get, _ in self._steps])
         slots = []
         try:
             for get, pack in self._steps:

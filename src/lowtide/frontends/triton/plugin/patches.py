@@ -7,17 +7,19 @@ import ast
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import triton.language as tl
 from triton.compiler.code_generator import CodeGenerator, flatten_values_to_ir
 from triton.compiler.compiler import ASTSource
 from triton.language.core import base_value
+from triton.language.semantic import TritonSemantic
 from triton.runtime.jit import JITCallable
 
 from lowtide.float_modes import default_modes
-from lowtide.frontends.triton.plugin import ranges
+from lowtide.frontends.triton import hint_marks
+from lowtide.frontends.triton.plugin import hints, ranges
 from lowtide.frontends.triton.plugin.options import Options
 
 Method = Callable[..., Any]
@@ -56,6 +58,17 @@ def _hash(original: Method, source: Any) -> Any:
 def _make_ir(original: Method, *arguments: Any, **keywords: Any) -> Any:
     with default_modes():
         return original(*arguments, **keywords)
+
+
+def _hint(name: str, original: Method, semantic: Any, x: Any, numbers: list[int]) -> Any:
+    result = original(semantic, x, numbers)
+    if _is_for_cpu(semantic):
+        hints.mark(semantic, name, x, numbers)
+    return result
+
+
+for _name in hint_marks.NAMES:
+    _replaces(TritonSemantic, _name)(partial(_hint, _name))
 
 
 @_replaces(CodeGenerator, "_find_carries")
