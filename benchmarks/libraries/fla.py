@@ -8,8 +8,9 @@ from fla.modules.norm.l2norm import l2norm
 from fla.modules.rotary import rotary_embedding
 from fla.ops.gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
 from fla.ops.simple_gla import chunk_simple_gla
-from libraries.recurrences import delta_rule_in_chunks, gated_in_chunks
 from workload import BF16, Workload, randn, rms_norm, rotated, wide
+
+from libraries.recurrences import delta_rule_in_chunks, gated_in_chunks
 
 
 def attention_inputs(*shape):

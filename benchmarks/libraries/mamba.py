@@ -6,8 +6,9 @@ from types import ModuleType, SimpleNamespace
 
 import torch
 import torch.nn.functional as F
-from libraries.recurrences import gated_in_chunks
 from workload import Workload, randn, rms_norm
+
+from libraries.recurrences import gated_in_chunks
 
 # Around its Triton kernels, the package imports a CUDA extension and asks PyTorch about the GPU.
 sys.modules.setdefault("selective_scan_cuda", ModuleType("selective_scan_cuda"))

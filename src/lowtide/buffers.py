@@ -24,11 +24,12 @@ class Buffer:
         self.writable: bool = array.flags.writeable
         self._address: int = array.__array_interface__["data"][0]
         low, high = byte_bounds(array)
-        while isinstance(array := array.base, np.ndarray):  # type: ignore[assignment]
-            start, end = byte_bounds(array)
+        while isinstance(array.base, np.ndarray):
+            start, end = byte_bounds(array := array.base)
             low, high = min(low, start), max(high, end)
         self.storage = (low, high - low)
         """The first address and the size in bytes of the array that this one is a view of."""
+        self.is_on_heap: bool = array.flags.owndata
 
     def __reduce__(self) -> tuple[type["Buffer"], tuple[np.ndarray[Any, Any]]]:
         return Buffer, (self.array,)  # A copy has other addresses.

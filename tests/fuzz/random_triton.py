@@ -63,6 +63,18 @@ class Language:
     def cumsum(self, x, axis):
         return x.cumsum(axis, np.int32)
 
+    int8, int32 = np.int8, np.int32
+
+    def cast(self, x, dtype):
+        return x.astype(dtype)
+
+    def dot(self, x, y, out_dtype):
+        return x.astype(out_dtype) @ y
+
+    def atomic_add(self, pointer, value, mask):
+        offset, mask = pointer.live(mask)
+        np.add.at(pointer.memory, offset[mask], np.broadcast_to(value, mask.shape)[mask])
+
     def load(self, pointer, mask, other):
         offset, mask = pointer.live(mask)
         return np.where(mask, pointer.memory[np.where(mask, offset, 0)].astype(np.int32), np.int32(other))
@@ -76,7 +88,7 @@ def parts(seed):
     """The kernel's statements. «x ¦op¦ y» is a division, and ¤ a cast, which NumPy spells differently."""
     stored = "«{} ¦%¦ 251»" if np.dtype(STORED[seed % len(STORED)]).kind not in "iu" else "{}"
     pick = random.Random(seed).choice
-    rows, columns = pick([(1, 128), (4, 64), (16, 16), (32, 32), (32, 2), (8, 8)])
+    rows, columns = pick([(1, 128), (1, 512), (4, 64), (16, 16), (32, 32), (32, 2), (8, 8)])
     values, pointers = ["x", "y"], ["p", "q"]
 
     def scalar():
@@ -116,7 +128,10 @@ def parts(seed):
             f"tl.where({mask()}, {x}, {pick(values)})",
         ]
         forms += [f"(tl.sum({x}, {axis}, keep_dims=True) + {pick(values)})", f"tl.cumsum({x}, {axis})", x]
-        return pick([*forms, f"«{x} ¦//¦ 7»"] + [f"tl.trans({x})"] * (rows == columns))
+        if rows == columns:
+            sides = ", ".join(f"tl.cast({each}, tl.int8)" for each in (x, pick(values)))
+            forms += [f"tl.trans({x})", f"tl.dot({sides}, out_dtype=tl.int32)"]
+        return pick([*forms, f"«{x} ¦//¦ 7»"])
 
     def place(arrays="XY"):
         """Different elements go to different addresses, so the order of a store does not matter."""
@@ -169,12 +184,13 @@ def parts(seed):
                 )
 
     return [
-        "def kernel(X, Y, Out, a, b, big):",
+        "def kernel(X, Y, Out, Sums, a, b, big):",
         f"    r, c = tl.arange(0, {rows})[:, None], tl.arange(0, {columns})[None, :]",
         "    zero = r * 0 + c * 0",
         f"    x, y, p, q = r + c, r - c, {place()}, {place()}",
         *statements(2, "    "),
-        f"    tl.store(Out + r * {columns} + c, x + y * 7, r >= 0)",
+        f"    tl.store(Out + r * {columns} + c, x + y * 7, {pick([box(), 'r >= 0'])})",
+        f"    tl.atomic_add(Sums + zero + (1500 + {index()}), {pick(['r - c', 'r - c', 'x'])}, {mask()})",
         f"    {tile()}",
         f"    {irregular_tile()}",
     ]
@@ -202,8 +218,9 @@ def compare(seed, lines):
     kernel, numbers = jit_source(show(seed, lines)), np.random.default_rng(seed)
     for overlap, big, *shifts in LAUNCHES:
         a, b = (int(n) | 1 for n in numbers.integers(2, 40, 2) + shifts)
-        got = [numbers.integers(-99, 99, SIZE).astype(dtype) for dtype in [STORED[seed % len(STORED)]] * 2 + [np.int32]]
-        want, order = [each.copy() for each in got], [0, 1 - overlap, 2]
+        dtypes = [STORED[seed % len(STORED)]] * 2 + [np.int32] * 2
+        got = [numbers.integers(-99, 99, SIZE).astype(dtype) for dtype in dtypes]
+        want, order = [each.copy() for each in got], [0, 1 - overlap, 2, 3]
         try:
             with np.errstate(over="ignore"):
                 scope["kernel"](*(Pointer(want[n], 0) for n in order), *np.int32([a, b, big]))
@@ -218,5 +235,7 @@ FAST_PATHS = {
     "strided blocks": ("tts.load", "tts.store"),
     "wrapped or indexed views": ("tensor.insert_slice",),
     "indexed rows": ("tts.make_gather_scatter_tptr",),
+    "unlocked atomics": ("rt.update",),
+    "the micro-kernel": ("linalg_ext.matmul_into",),
     "vectors": ("vector.broadcast", "vector.step"),
 }

@@ -13,6 +13,8 @@ EXPENSIVE = 8
 MIN_VECTOR_AXIS = 4
 """The shortest axis that is worth vectorizing. Along a shorter one, most lanes would be idle."""
 UNBOUNDED = 1 << 40
+TYPICAL_TRIPS = 8
+"""The length of a loop that only the arguments decide, where a guess is more useful than `UNBOUNDED`."""
 TYPICAL_SIDE = 128
 """The length that is assumed for a side of a block that a mask has made dynamic."""
 
@@ -39,6 +41,7 @@ _COSTS = {
     **dict.fromkeys(_FREE, _Cost(0)),
     **{f"arith.{name}": _Cost(EXPENSIVE, EXPENSIVE) for name in (*DIVISIONS, "divf")},
     **dict.fromkeys(("arith.remf", "rt.atomic_rmw", "rt.atomic_cas"), _Cost(100)),
+    "rt.update": _Cost(3),
     "rt.libm": _Cost(100, CALL),
     "llvm.call": _Cost(1, CALL),
     "rt.print": _Cost(10_000),
@@ -63,12 +66,12 @@ def scalar_cost_of(name: str) -> int:
     return _COSTS.get(name, _PLAIN).scalar
 
 
-def total_cost(block: Block, lanes: int) -> int:
-    """Returns the cost of running a block once, after bufferization, or `UNBOUNDED` if a loop's length is unknown."""
+def total_cost(block: Block, lanes: int, unknown: int = UNBOUNDED) -> int:
+    """Returns the cost of running a block once, after bufferization. A loop with no bound runs `unknown` times."""
     total = 0
     for op in block.ops:
-        once = sum(total_cost(inner, lanes) for inner in blocks(op))
-        total += cost(op) + _bulk_work(op) // lanes + once * trips(op, lanes)
+        once = sum(total_cost(inner, lanes, unknown) for inner in blocks(op))
+        total += cost(op) + _bulk_work(op) // lanes + once * trips(op, lanes, unknown)
     return min(total, UNBOUNDED)
 
 
@@ -81,11 +84,12 @@ def _bulk_work(op: Operation) -> int:
     return 0
 
 
-def trips(op: Operation, lanes: int) -> int:
+def trips(op: Operation, lanes: int, unknown: int = UNBOUNDED) -> int:
     """Returns how often an op runs its regions."""
     if op.name in simd.LOOPS:
-        return -(-(constant_int(operand(op, "count")) or prop(op, "at_most", UNBOUNDED)) // lanes)
+        return -(-(constant_int(operand(op, "count")) or prop(op, "at_most", unknown)) // lanes)
     if op.name == "scf.for":
         start, stop, step = (constant_int(operand(op, name)) for name in ("lower", "upper", "step"))
-        return UNBOUNDED if start is None or stop is None or not step else len(range(start, stop, step))
-    return UNBOUNDED if op.name == "scf.while" else 1
+        stop = simd.most_rows(op) if stop is None else stop
+        return unknown if start is None or stop is None or not step else len(range(start, stop, step))
+    return unknown if op.name == "scf.while" else 1

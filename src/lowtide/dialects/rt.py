@@ -7,7 +7,7 @@ from typing import Any
 
 from lowtide.dialects.core import Operation
 from lowtide.dialects.llvm import ATOMIC_OPERATION, ORDERING
-from lowtide.dialects.properties import BOOL, I64, STRING, SYMBOL
+from lowtide.dialects.properties import ANY, BOOL, I64, STRING, SYMBOL
 from lowtide.dialects.spec import Effect, define
 
 _STATEMENT: dict[str, Any] = {"effect": Effect.WRITE, "elementwise": True}
@@ -69,6 +69,10 @@ define(
     **_STATEMENT,
 )
 ATOMICS = ("rt.atomic_rmw", "rt.atomic_cas", "rt.atomic_load", "rt.atomic_store", "rt.atomic_poll")
+# Combines the value into memory with an `arith` op, lane after lane and unlocked. A `narrow` float comes as bits.
+define(
+    "rt.update", "ptr: P, value: T", "@combiner $ptr , $value attrs : P , T", combiner=STRING, narrow=ANY, **_STATEMENT
+)
 # LLVM's `cmpxchg` on one integer, without its second result.
 define(
     "rt.compare_exchange",

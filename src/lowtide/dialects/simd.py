@@ -6,7 +6,7 @@ of its own.
 """
 
 from lowtide.dialects.core import Operation
-from lowtide.dialects.properties import I64, UNIT
+from lowtide.dialects.properties import I64
 from lowtide.dialects.spec import define
 
 # `at_most` is a bound on a dynamic count.
@@ -21,6 +21,11 @@ LOOPS = ("simd.map", "simd.reduce", "simd.scan")
 ROWS = "simd.rows"
 
 
-def mark_rows(loop: Operation) -> None:
-    """Say that an `scf.for` runs over the rows of a block, with a `simd` loop along each."""
-    loop.attributes[ROWS] = UNIT.encode(True)
+def mark_rows(loop: Operation, most: int) -> None:
+    """Say that an `scf.for` runs over at most that many rows of a block, with a `simd` loop along each."""
+    loop.attributes[ROWS] = I64.encode(most)
+
+
+def most_rows(loop: Operation) -> int | None:
+    """Returns the bound that `mark_rows` gave, or None if the loop is not marked."""
+    return int(I64.decode(loop.attributes[ROWS])) if ROWS in loop.attributes else None

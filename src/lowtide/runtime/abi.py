@@ -28,8 +28,8 @@ CHUNK_WORK = 2000
 POLL_WORK = 1 << 18
 """The most work that a launch does without looking for Ctrl-C: 0.1 ms at best, and 30 ms if every load misses."""
 
-DISJOINT, IN_RANGE = "disjoint", "in_range"
-ASSUMPTIONS = frozenset({DISJOINT, IN_RANGE})
+DISJOINT, IN_RANGE, EXCLUSIVE = "disjoint", "in_range", "exclusive"
+ASSUMPTIONS = frozenset({DISJOINT, IN_RANGE, EXCLUSIVE})
 
 
 class Frame(IntEnum):
@@ -50,7 +50,9 @@ class Frame(IntEnum):
     GRID = 72
     INTERRUPTIBLE = 96
     """Whether Ctrl-C should stop the launch."""
-    SLOTS = 128
+    STRIDE = 104
+    """The bytes from one thread's copy of the frame to the next, or 0 if they share one."""
+    SLOTS = 136
     """The slot of argument 0. Before it is one whose storage is all of memory."""
 
 
@@ -168,6 +170,27 @@ class Site:
 
 
 @dataclass(frozen=True)
+class Accumulator:
+    """Describes an argument that a kernel only combines values into."""
+
+    argument: int
+    dtype: str = ""
+    """NumPy's code for its elements, or nothing if copies of it cannot be merged."""
+    function: str = ""
+    """The name of NumPy's function that merges them."""
+    identity: float = 0
+
+
+@dataclass(frozen=True)
+class Accumulation:
+    """Describes code that assumes `EXCLUSIVE`, with guesses of a program's updated elements and of its cost."""
+
+    accumulators: tuple[Accumulator, ...]
+    updates: int
+    work: int
+
+
+@dataclass(frozen=True)
 class Executable:
     code: bytes
     """The bytes of the object file."""
@@ -175,6 +198,9 @@ class Executable:
     work: int = 0
     written: tuple[int, ...] = ()
     sites: tuple[Site, ...] = ()
+    atomic: tuple[int, ...] = ()
+    """The arguments that atomics may touch, with -1 for any memory."""
+    accumulation: Accumulation | None = None
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from lowtide.errors import Error, located
 from lowtide.runtime import abi, threads
 from lowtide.runtime.abi import ALL_MEMORY, ASSUMPTIONS, ENTRY, INTERRUPTED, Arena, Executable, Frame, Site, Slot
+from lowtide.runtime.accumulators import Claims, private_copies, storage, threads_without_locks
 from lowtide.runtime.loader import Library
 from lowtide.settings import MAX_THREADS
 
@@ -20,6 +21,7 @@ MAX_GRID = 2**31 - 1
 _ALL_MEMORY = struct.pack("3q", 0, *ALL_MEMORY)
 _pack_header = struct.Struct(f"{(Frame.SLOTS - Slot.SIZE) // 8}q").pack
 _arenas = threads.Arenas()
+_claims = Claims()
 _numbers = itertools.count()
 _getsignal = _signal.getsignal
 """The raw form of `signal.getsignal`, whose conversion to an enum would add a tenth to a short launch."""
@@ -58,6 +60,8 @@ class Stop:
     program: int
     site: Site
     details: tuple[int, int]
+    slots: bytes = b""
+    """The slots of the thread that stopped, if they may differ from the launch's."""
 
 
 class Kernel:
@@ -74,22 +78,53 @@ class Kernel:
             self._variants[assumptions] = Variant(self._build(assumptions), assumptions)
         return self._variants[assumptions]
 
-    def launch(self, x: int, y: int, z: int, slots: bytes, names: Sequence[str], together: bool = False) -> None:
+    def launch(
+        self,
+        x: int,
+        y: int,
+        z: int,
+        slots: bytes,
+        names: Sequence[str],
+        together: bool = False,
+        is_private: Callable[[int], bool] = lambda argument: False,
+    ) -> None:
         """Run a grid. `slots` has an `abi.Slot` for each argument, and `names` its name.
 
-        `together` gives every program a thread, so that any may wait for any other.
+        `together` gives every program a thread, so that any may wait for any other. `is_private` says whether an
+        argument's memory is known to be out of other processes' reach.
         """
         if not (0 < x <= MAX_GRID and 0 < y <= MAX_GRID and 0 < z <= MAX_GRID and x * y * z < 2**62):
             if min(x, y, z) == 0:
                 return
             raise Error(f"{self.name}: the grid {(x, y, z)} must have from 0 to {MAX_GRID} programs on each axis")
         variant = self._first
-        while failure := self._run(variant, x, y, z, slots, together):
+        while failure := (
+            self._run_atomics(variant, x, y, z, slots, together, is_private)
+            if variant.executable.atomic
+            else self._run(variant, x, y, z, slots, together)
+        ):
             if failure.site.kind != "assumption":
-                raise Error(self._explain(failure, (x, y), slots, names))
+                raise Error(self._explain(failure, (x, y), failure.slots or slots, names))
             variant = self._variant(variant.assumptions - {failure.site.text})
 
-    def _run(self, variant: Variant, x: int, y: int, z: int, slots: bytes, together: bool) -> Stop | None:
+    def _run_atomics(
+        self, variant: Variant, x: int, y: int, z: int, slots: bytes, together: bool, is_private: Callable[[int], bool]
+    ) -> Stop | None:
+        code, touched, count = variant.executable.accumulation, variant.executable.atomic, 0
+        if code and not together and all(map(is_private, touched)):
+            count = threads_without_locks(code, slots, x * y * z, min(threads.provider()[0], x * y * z))
+        with _claims.hold([storage(_ALL_MEMORY + slots, index + 1) for index in touched], count > 0) as is_exclusive:
+            if code is None:
+                return self._run(variant, x, y, z, slots, together)
+            if not is_exclusive:
+                return Stop(0, Site("assumption", abi.EXCLUSIVE), (0, 0))
+            with private_copies(code.accumulators, slots, count) as own:
+                return self._run(variant, x, y, z, slots, together, own)
+
+    def _run(
+        self, variant: Variant, x: int, y: int, z: int, slots: bytes, together: bool, own: Sequence[bytearray] = ()
+    ) -> Stop | None:
+        """Runs one variant. If threads have slots of their `own`, there are no more threads than those."""
         programs, size = x * y * z, variant.arena_size
         work = programs * variant.work
         count, parallel, thread_number = max(min(programs, work // abi.THREAD_WORK), 1), 0, 0
@@ -97,15 +132,17 @@ class Kernel:
             count = programs
         elif count > 1:
             available, parallel, thread_number = threads.provider()
-            count = min(count, available)
+            count = min(count, available, len(own) or count)
         status = abi.SHORT_OF_THREADS
         if count <= MAX_THREADS:
             arenas = _arenas.at_least(count * size)
             header = _pack_header(
                 variant.entry, arenas.address, size, count, parallel, thread_number, together, variant.grain,
-                programs, x, y, z, work >= abi.POLL_WORK and wants_interrupts(),
+                programs, x, y, z, work >= abi.POLL_WORK and wants_interrupts(), Frame.SLOTS + len(slots) if own else 0,
             )  # fmt: skip
-            if not (status := self._support.launch(header + _ALL_MEMORY + slots)):
+            header += _ALL_MEMORY
+            frames = b"".join(header + each for each in own) if own else header + slots
+            if not (status := self._support.launch(frames)):
                 return None
         if status == abi.SHORT_OF_THREADS:
             raise Error(f"{self.name}: a cooperative grid needs {programs} threads, which is more than there can be")
@@ -117,6 +154,7 @@ class Kernel:
                     arenas.word(start + Arena.PROGRAM),
                     variant.executable.sites[status - 1],
                     (arenas.word(start + Arena.DETAILS), arenas.word(start + Arena.DETAILS + 8)),
+                    bytes(own[start // size]) if own else slots,
                 )
                 for start in range(0, count * size, size)
                 if (status := arenas.word(start + Arena.STATUS)) > 0

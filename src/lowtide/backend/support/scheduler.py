@@ -32,6 +32,7 @@ def _interruptible(b: SupportBuilder) -> Value:
 
 def _take_part(b: SupportBuilder, frame: Value, thread: Value) -> list[Value]:
     own, first = b.arena(frame, thread), b.arena(frame, 0)
+    own_frame = b.field(frame, b.mul(thread, b.get(frame, Frame.STRIDE)))
     with b.loop(-1, b.get(frame, Frame.THREADS)) as shares:
         share = b.select(b.compare("slt", shares.index, 0), thread, shares.index)
         owner, end = b.arena(frame, share), _share_start(b, frame, b.add(share, 1))
@@ -43,7 +44,7 @@ def _take_part(b: SupportBuilder, frame: Value, thread: Value) -> list[Value]:
         def claim() -> list[Value]:
             chunk = b.max(b.div(unclaimed(), 4), b.get(frame, Frame.GRAIN))
             begin = b.update(owner, Arena.NEXT, "add", chunk)
-            status = b.run_programs(frame, own, b.min(begin, end), b.min(b.add(begin, chunk), end))
+            status = b.run_programs(own_frame, own, b.min(begin, end), b.min(b.add(begin, chunk), end))
             with b.when(b.compare("sgt", status, 0)):
                 b.set(own, Arena.STATUS, status)
                 b.update(first, Arena.STOP, "min", b.get(own, Arena.PROGRAM))

@@ -92,7 +92,8 @@ class Lanes:
 
     def _worth_cutting(self) -> set[Operation]:
         """Returns the ops behind the addresses that turn out linear and the masks that turn out uniform."""
-        names = {"ptr.load": ["ptr"], "ptr.store": ["ptr"], "scf.if": ["condition"], "rt.check_access": ["ptr", "mask"]}
+        names = {name: ["ptr"] for name in ("ptr.load", "ptr.store", "rt.update")}
+        names |= {"scf.if": ["condition"], "rt.check_access": ["ptr", "mask"]}
         ops = [op for block in self._blocks for op in walk(block, *names)]
         stack = [x for op in ops for name in names[op.name] if self.form(x := operand(op, name)) != VARYING]
         if any(op.name == "scf.if" and self.step(operand(op, "condition")) == 0 for op in ops):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from lowtide.codegen.floats.vector_math.support import any_lane
+from lowtide.codegen.updates import updated
 from lowtide.codegen.vectorize.accesses import VectorAccess
 from lowtide.codegen.vectorize.lanes import Unknown
 from lowtide.codegen.vectorize.runs import Run
@@ -77,6 +78,8 @@ class Widener:
                 self.vector(self._get(operand(op, "value")))
             )
             return []
+        if op.name == "rt.update":
+            return self._update(op, mask)
         if op.name == "rt.prefetch":
             return self._prefetch(op)
         operands = [self._get(each) for each in op.operands]
@@ -93,6 +96,18 @@ class Widener:
         if op.name != "ptr.ptr_add":  # A gather is quicker from one base.
             operands = [self.vector(each) for each in operands]
         return b.remake(op, operands, [types.vector(self.width, type) for type in op.result_types])
+
+    def _update(self, op: Operation, mask: Value | None) -> Sequence[Value]:
+        """Updates neighbouring elements as a vector. Any others go one by one, since lanes may share an address."""
+        b, (pointer, value) = self.b, op.operands
+        access, values = self._access(pointer, value, mask), self.vector(self._get(value))
+        if access.step == types.size(value.type):
+            access.store(updated(b, op, access.load(), values))
+            return []
+        addresses = access.addresses()
+        with b.loop(0, self.width) as lane, b.when(b.lane(mask, lane.index) if mask else b.all()):
+            b.remake(op, [b.lane(each, lane.index) for each in (addresses, values)])
+        return []
 
     def _prefetch(self, op: Operation) -> Sequence[Value]:
         b, run, (pointer,) = self.b, self._run, op.operands

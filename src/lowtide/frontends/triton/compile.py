@@ -25,4 +25,12 @@ def compile_ttir(ttir: str, target: Target, checks: bool, contract: bool, assump
 def compile_kernel(module: ModuleOp, context: Context, passes: Sequence[Pass] = ()) -> Executable:
     run_passes(passes or pipeline.TRITON, module, context)
     code = object_code(module, context.target)
-    return Executable(code, context.scratch, context.work, tuple(sorted(context.written)), tuple(context.sites))
+    return Executable(
+        code,
+        context.scratch,
+        context.work,
+        tuple(sorted(context.written)),
+        tuple(context.sites),
+        tuple(sorted(context.atomic)),
+        context.accumulation,
+    )

@@ -1,6 +1,7 @@
 """These passes compile a Triton kernel. The result is still right with all the optional ones left out."""
 
 from lowtide.codegen.pipeline import LOOPS_TO_POINTERS, POINTERS_TO_LLVM, VECTORIZE
+from lowtide.codegen.updates import lower_updates
 from lowtide.frontends.triton.addresses.assume import assume
 from lowtide.frontends.triton.addresses.block_pointers import expand_block_pointers
 from lowtide.frontends.triton.addresses.bounds_checks import insert_bounds_checks
@@ -14,6 +15,7 @@ from lowtide.frontends.triton.to_llvm.atomics_to_llvm import atomics_to_llvm, ve
 from lowtide.frontends.triton.to_llvm.polls import insert_polls
 from lowtide.frontends.triton.to_llvm.prefetch import insert_prefetches
 from lowtide.frontends.triton.to_llvm.rt_to_llvm import describe_kernel, rt_to_llvm
+from lowtide.frontends.triton.to_loops.accumulators import unlock_accumulators
 from lowtide.frontends.triton.to_loops.bufferize import bufferize
 from lowtide.frontends.triton.to_loops.defer_matmul import defer_matmul
 from lowtide.frontends.triton.to_loops.fuse_loops import fuse_loops
@@ -43,6 +45,7 @@ TENSORS_TO_LOOPS = (
     Pass("bufferize", bufferize, removes=("tensor", "bufferization", "linalg", "ptr.gather", "ptr.scatter")),
     CANONICALIZE,
     Pass("fuse-loops", fuse_loops, optional=True),
+    Pass("unlock-accumulators", unlock_accumulators, optional=True),
     Pass("describe-kernel", describe_kernel),
     Pass("defer-matmul", defer_matmul, optional=True),
     Pass("atomics-to-llvm", atomics_to_llvm, removes=("rt.atomic_cas",)),
@@ -56,6 +59,7 @@ TRITON = (
     *LOOPS_TO_POINTERS,
     Pass("insert-prefetches", insert_prefetches, optional=True),
     *VECTORIZE,
+    Pass("lower-updates", lower_updates, removes=("rt.update",)),
     Pass("vector-atomics-to-llvm", vector_atomics_to_llvm, removes=("rt.atomic_rmw",)),
     Pass("rt-to-llvm", rt_to_llvm, removes=("rt.check_access", "rt.assert", "rt.program_id")),
     Pass("insert-polls", insert_polls),

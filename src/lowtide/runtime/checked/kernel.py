@@ -38,6 +38,8 @@ class MonitoredKernel(Kernel):
     def _variant(self, assumptions: frozenset[str]) -> Variant:
         return self._code.under(assumptions)[1]
 
-    def _run(self, variant: Variant, x: int, y: int, z: int, slots: bytes, together: bool) -> Stop | None:
+    def _run(
+        self, variant: Variant, x: int, y: int, z: int, slots: bytes, together: bool, own: Sequence[bytearray] = ()
+    ) -> Stop | None:
         call = Call(self.name, (x, y, z), slots, self._names, self._arguments, self._code.checks)
         return Launch(call, *self._code.under(variant.assumptions), self._support).run()

@@ -19,6 +19,7 @@ _WRITTEN_OPERAND = {
     "rt.atomic_rmw": "ptr",
     "rt.atomic_cas": "ptr",
     "rt.atomic_store": "ptr",
+    "rt.update": "ptr",
     "memref.copy": "target",
     "ptr.store": "ptr",
     "ptr.scatter": "ptr",

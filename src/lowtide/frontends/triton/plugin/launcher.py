@@ -44,6 +44,13 @@ def _pointer(argument: Any) -> bytes:
     return _pointer_slot(argument.data_ptr(), start, size)
 
 
+def _is_private(argument: Any) -> bool:
+    """Returns whether an argument's memory came from the heap. PyTorch cannot resize memory that it only wraps."""
+    if (torch := sys.modules.get("torch")) and isinstance(argument, torch.Tensor):
+        return bool(argument.untyped_storage().resizable()) and not argument.is_shared()
+    return isinstance(argument, Buffer) and argument.is_on_heap
+
+
 def _integer(argument: Any) -> bytes:
     return _integer_slot(int(argument) & 0xFFFF_FFFF_FFFF_FFFF)
 
@@ -137,7 +144,15 @@ class Launcher:
             enter_hook(launch_metadata)
         frame, record = b"".join(slots), _record.get()
         start = 0.0 if record is None else time.perf_counter()
-        kernel.launch(operator.index(x), operator.index(y), operator.index(z), frame, self._names, self._together)
+        kernel.launch(
+            operator.index(x),
+            operator.index(y),
+            operator.index(z),
+            frame,
+            self._names,
+            self._together,
+            lambda index: _is_private(self._steps[index][0](arguments)),
+        )
         if record is not None:
             record.append(Launch(kernel.name, (kernel.number, x, y, z, frame), time.perf_counter() - start))
         if exit_hook:

@@ -58,7 +58,10 @@ def describe_kernel(module: ModuleOp, context: Context) -> None:
     """Records what the launcher needs to know, while the loops are still simple."""
     (kernel,) = control.functions(module)
     context.work = total_cost(body(kernel), context.target.lanes)
-    context.written = Origins(kernel).written_arguments()
+    origins = Origins(kernel)
+    context.written = origins.written_arguments()
+    atomics = walk(kernel, *rt.ATOMICS, "rt.update")
+    context.atomic = frozenset[int]().union(*(origins.of(operand(op, "ptr")) for op in atomics))
     mark_long_loops(kernel, context.target.lanes)
 
 

@@ -85,7 +85,7 @@ class _Bufferizer:
             self.insert_slice(b, op)
         elif op.name == "tensor.extract":
             nest = BlockNest(b, buffers)
-            with nest.rows([1], 0):
+            with nest.rows([1], 0, [1]):
                 self.define(op, [nest.element(operand(op, "source"), variadic(op, "indices"))])
         elif op.name in ("linalg_ext.reduce", "linalg_ext.scan"):
             self.define(op, (reductions.reduce if op.name.endswith("reduce") else reductions.scan)(b, buffers, op))
@@ -181,7 +181,7 @@ class _Bufferizer:
         axis = default_axis(shape, self.buffers.layouts.common_axis(op.operands) if preferred is None else preferred)
         outputs = [allocate(b, result.type, axis) for result in op.results if result.uses]
         nest = BlockNest(b, self.buffers)
-        with nest.each(shape, axis) as at:
+        with nest.each(shape, axis, shape) as at:
             for scalar, output in zip(nest.elementwise(op, at), outputs):
                 nest.b.store(scalar, output, at)
         self.define(op, outputs)

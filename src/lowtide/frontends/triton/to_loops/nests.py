@@ -30,8 +30,13 @@ class BlockNest:
         self._lane: Value | None = None
 
     @contextmanager
-    def rows(self, sizes: Sequence[Index], axis: int) -> Iterator[Callable[[Value], list[Value]]]:
-        """Loops over all axes but one. Gives a function from an index along that one to all the indices."""
+    def rows(
+        self, sizes: Sequence[Index], axis: int, bounds: Sequence[int]
+    ) -> Iterator[Callable[[Value], list[Value]]]:
+        """Loops over all axes but one. Gives a function from an index along that one to all the indices.
+
+        No size is more than its bound.
+        """
         others = [size for other, size in enumerate(sizes) if other != axis]
 
         def complete(lane: Value) -> list[Value]:
@@ -41,14 +46,14 @@ class BlockNest:
         with self.b.loops(others) as outer:
             self._ends.update((index, size) for index, size in zip(outer, others) if size != 1)
             if loop := self.b.block.parent_op():
-                simd.mark_rows(loop)
+                simd.mark_rows(loop, [most for n, most in enumerate(bounds) if n != axis and sizes[n] != 1][-1])
             yield complete
         self._outside.move(*self.b.block.ops)  # Whatever had to be staged on the way is in place by now.
 
     @contextmanager
-    def each(self, sizes: Sequence[Index], axis: int, at_most: int | None = None) -> Iterator[list[Value]]:
+    def each(self, sizes: Sequence[Index], axis: int, bounds: Sequence[int]) -> Iterator[list[Value]]:
         """Loops over every index, with `axis` innermost, and gives the indices."""
-        with self.rows(sizes, axis) as complete, each_lane(self.b, sizes[axis], at_most) as lane:
+        with self.rows(sizes, axis, bounds) as complete, each_lane(self.b, sizes[axis], bounds[axis]) as lane:
             yield complete(lane)
 
     def element(self, value: Value, at: Indices) -> Value:
@@ -123,7 +128,7 @@ def write(b: Builder, buffers: Buffers, value: Value, destination: Value) -> Non
         b.op("memref.copy", [b.corner(source, sizes), destination])
         return
     nest = BlockNest(b, buffers)
-    with nest.each(sizes, axis, shape[axis]) as at:
+    with nest.each(sizes, axis, shape) as at:
         nest.b.store(nest.element(value, at), destination, at)
 
 
@@ -137,7 +142,7 @@ def write_slice(b: Builder, buffers: Buffers, value: Value, destination: Value, 
         b.op("memref.copy", [source, destination])
         return
     nest = BlockNest(b, buffers)
-    with nest.each(sizes, axis, bounds[axis]) as at:
+    with nest.each(sizes, axis, bounds) as at:
         nest.b.store(nest.element(value, at), destination, at)
 
 
@@ -181,7 +186,7 @@ def _copy_from_memory(b: Builder, buffers: Buffers, value: Value, destination: V
     if pad and common != list(sizes):
         with b.when(b.negate(b.all(*(b.compare("eq", x, y) for x, y in zip(common, sizes))))):
             nest = BlockNest(b, buffers)
-            with nest.each(sizes, axis, shape[axis]) as at:
+            with nest.each(sizes, axis, shape) as at:
                 nest.b.store(nest.b.inline(body(pad), at)[0], destination, at)
     outer = producer(destination, "memref.subview")
     b.op(

@@ -34,13 +34,13 @@ def reduce(b: Builder, buffers: Buffers, op: Operation) -> Sequence[Value]:
     sizes = shape if kept_sizes is None else [*kept_sizes[:axis], shape[axis], *kept_sizes[axis:]]
     if lanes != axis:
         together = ROWS_AT_ONCE if shape[axis] % ROWS_AT_ONCE == 0 and buffers.plan.is_cheap(op.operands) else 1
-        with nest.each([*sizes[:axis], shape[axis] // together, *sizes[axis + 1 :]], lanes, shape[lanes]) as at:
+        with nest.each([*sizes[:axis], shape[axis] // together, *sizes[axis + 1 :]], lanes, shape) as at:
             kept, first = [*at[:axis], *at[axis + 1 :]], nest.b.mul(at[axis], together)
             rows = [_inputs(nest, op, [*at[:axis], nest.b.add(first, n), *at[axis + 1 :]]) for n in range(together)]
             combined = functools.reduce(lambda x, y: nest.b.inline(body(op), [*x, *y]), rows)
             _accumulate(nest, op, combined, nest.b.compare("eq", at[axis], 0), outputs, kept, kept)
         return outputs
-    with nest.rows(sizes, axis) as complete:
+    with nest.rows(sizes, axis, shape) as complete:
         elements = nest.b.region([types.index], "simd.yield", lambda lane: _inputs(nest, op, complete(lane)))
         count = nest.b.index(shape[axis])
         totals = nest.b.op("simd.reduce", [count], _scalar_types(op), elements, _combiner(nest.b, op)).results
@@ -63,7 +63,7 @@ def scan(b: Builder, buffers: Buffers, op: Operation) -> Sequence[Value]:
         return inner.sub(shape[axis] - 1, step) if prop(op, "reverse") else step
 
     if lanes != axis:
-        with nest.each(shape, lanes) as at:
+        with nest.each(shape, lanes, shape) as at:
             step = at[axis]
             now, before = ([*at[:axis], position(n), *at[axis + 1 :]] for n in (step, inner.max(inner.sub(step, 1), 0)))
             _accumulate(nest, op, _inputs(nest, op, now), inner.compare("eq", step, 0), outputs, before, now)
@@ -74,7 +74,7 @@ def scan(b: Builder, buffers: Buffers, op: Operation) -> Sequence[Value]:
             inner.store(total, output, complete(position(step)))
         return []
 
-    with nest.rows(shape, axis) as complete:
+    with nest.rows(shape, axis, shape) as complete:
         elements = inner.region([types.index], "simd.yield", lambda step: _inputs(nest, op, complete(position(step))))
         recorder = inner.region([types.index, *_scalar_types(op)], "simd.yield", record)
         inner.op("simd.scan", [inner.index(shape[axis])], [], elements, _combiner(inner, op), recorder)
