@@ -78,8 +78,10 @@ def dot_instruction(target: Target, left: Type, right: Type, total: Type) -> Ins
 
 
 def join(b: Builder, members: Sequence[Value]) -> Value:
-    """Returns the word that holds some members, the first in its low bits. A single member is its own word."""
+    """Returns the integer that holds some members, the first in its low bits. A single member is its own word."""
     if len(members) == 1:
         return members[0]
-    fields = (Term(b, x).bits().cast(types.i32, signed=False) << n * types.bits(x.type) for n, x in enumerate(members))
+    width = types.bits(members[0].type)
+    word = types.integer(width * len(members))
+    fields = (Term(b, x).bits().cast(word, signed=False) << n * width for n, x in enumerate(members))
     return reduce(lambda x, y: x | y, fields).value

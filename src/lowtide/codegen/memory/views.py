@@ -22,6 +22,17 @@ def bounds(memref: Value) -> types.Shape:
     return types.shape((operand(op, "source") if (op := producer(memref, "memref.subview")) else memref).type)
 
 
+def whole(memref: Value) -> Value:
+    """Returns the view that a memref is a corner of, in which the same indices reach the same elements."""
+    while op := producer(memref, "memref.subview"):
+        source = operand(op, "source")
+        is_corner = set(mixed(op, "offsets")) == {0} and set(mixed(op, "strides")) == {1}
+        if not is_corner or len(types.shape(source.type)) != len(types.shape(memref.type)):
+            break
+        memref = source
+    return memref
+
+
 def unit_axis(memref: Value) -> int | None:
     """Returns the last axis longer than 1 whose stride is known to be 1, or None."""
     pairs = enumerate(zip(bounds(memref), types.strides(memref.type)))

@@ -1,12 +1,13 @@
 """Vector loads and stores, by the step between the lanes' addresses."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lowtide.dialects import types
 from lowtide.dialects.core import Type, Value
 from lowtide.dialects.spec import Index
 from lowtide.rewrite.builder import Builder
+from lowtide.target import Target
 
 MAX_SHUFFLED_STEP = 4
 """The largest step between lanes, in elements, for which a longer masked access and a shuffle beat a gather."""
@@ -23,9 +24,31 @@ class VectorAccess:
     """The bytes from one lane's address to the next, or None if the addresses are not linear."""
     addresses: Callable[[], Value]
     mask: Value | None
+    target: Target
+
+    def _has_slow_masks(self, is_store: bool) -> bool:
+        """Returns whether masks are slow. AVX2 has none for narrow types, and on AMD's CPUs its store is microcoded."""
+        return not self.target.has_avx512 and (is_store or self.target.lanes < 8 or types.bits(self.type) < 32)
+
+    def _unless_whole(self, is_store: bool, access: Callable[["VectorAccess"], Sequence[Value]]) -> Sequence[Value]:
+        """Builds an access, with a way around a slow mask for when every lane is on."""
+        if self.mask is None or self.step is None or not self._has_slow_masks(is_store):
+            return access(self)
+        is_whole = self.b.value("vector.reduction", [self.mask], types.i1, kind="and")
+        return self.b.branch(is_whole, lambda: access(replace(self, mask=None)), lambda: access(self))
 
     def load(self) -> Value:
-        b = self.b
+        return self._unless_whole(False, lambda access: [access._load()])[0]
+
+    def store(self, value: Value) -> None:
+        self._unless_whole(True, lambda access: access._store(value))
+
+    def _load(self) -> Value:
+        b, width, size = self.b, types.count(self.type), types.size(self.type)
+        if self.mask is None and self.step == 2 * size and width > 1:
+            # The second half is loaded from one element earlier, so that it ends with the last lane's.
+            low, high = (b.value("ptr.load", [b.advance(self.first, n * size)], self.type) for n in (0, width - 1))
+            return b.shuffle(low, high, [*range(0, width, 2), *range(width + 1, 2 * width, 2)])
 
         def strided(start: Value, span: Type, lanes: Sequence[int], mask: Value | None) -> list[Value]:
             loaded = (
@@ -40,14 +63,23 @@ class VectorAccess:
 
         return self._dispatch(strided, gather)[0]
 
-    def store(self, value: Value) -> None:
-        b = self.b
+    def _store(self, value: Value) -> Sequence[Value]:
+        b, step = self.b, self.step
+        if (
+            self.mask is None
+            and isinstance(step, int)
+            and abs(step) > types.size(self.type)
+            and self._has_slow_masks(True)
+        ):
+            for lane in range(types.count(self.type)):
+                b.op("ptr.store", [b.lane(value, lane), b.advance(self.first, lane * step)])
+            return []
 
         def strided(start: Value, span: Type, lanes: Sequence[int], mask: Value | None) -> list[Value]:
             spread = _pick(b, value, _inverse(lanes, types.count(span), 0))
             return list(b.op("ptr.masked_store" if mask else "ptr.store", [spread, start, mask]).results)
 
-        self._dispatch(strided, lambda mask: b.op("ptr.scatter", [value, self.addresses(), mask]).results)
+        return self._dispatch(strided, lambda mask: b.op("ptr.scatter", [value, self.addresses(), mask]).results)
 
     def _dispatch(
         self,

@@ -49,7 +49,7 @@ def vectorize_loop(b: Builder, op: Operation, target: Target) -> Outcome:
 
 class _Map:
     def __init__(self, b: Builder, op: Operation, target: Target, bound: int) -> None:
-        self.b, self.op, self.count = b, op, operand(op, "count")
+        self.b, self.op, self.count, self.target = b, op, operand(op, "count"), target
         self.blocks = [body(op, n) for n in range(0, len(op.regions), 2)]
         self.lanes = Lanes(self.blocks)
         self.bound = bound
@@ -131,7 +131,7 @@ class _Map:
         return self.finish(state)
 
     def head(self, start: Value) -> Run:
-        return Run(self.b, self.lanes, [block.args[0] for block in self.blocks], start, self.count)
+        return Run(self.b, self.lanes, [block.args[0] for block in self.blocks], start, self.count, self.target)
 
     def sweep(self, run: Run, stop: Value, is_on: int, initial: State) -> State:
         """Emits the unrolled loop over whole vectors, for when the uniform masks are all on or all off."""

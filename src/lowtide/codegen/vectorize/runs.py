@@ -6,6 +6,7 @@ from lowtide.dialects.arith import MIRRORED
 from lowtide.dialects.core import Operation, Value
 from lowtide.dialects.spec import Index, operand, prop
 from lowtide.rewrite.builder import Builder
+from lowtide.target import Target
 
 
 class Run:
@@ -14,8 +15,10 @@ class Run:
     If the loop is cut, the length is valid only for `start` < `count`.
     """
 
-    def __init__(self, b: Builder, lanes: Lanes, indices: list[Value], start: Value, count: Value) -> None:
-        self.lanes = lanes
+    def __init__(
+        self, b: Builder, lanes: Lanes, indices: list[Value], start: Value, count: Value, target: Target
+    ) -> None:
+        self.lanes, self.target = lanes, target
         self._b = b
         self._first = dict.fromkeys(indices, start)
         self._steps: dict[Value, Value] = {}

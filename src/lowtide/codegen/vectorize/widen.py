@@ -123,11 +123,17 @@ class Widener:
         def addresses() -> Value:
             return self.vector(self._get(pointer))
 
-        if not self._is_linear(pointer):
-            return VectorAccess(b, type, b.lane(addresses(), 0), None, addresses, mask)
         assert run is not None and self._offset is not None
+        if not self._is_linear(pointer):
+            return VectorAccess(b, type, b.lane(addresses(), 0), None, addresses, mask, run.target)
         return VectorAccess(
-            b, type, run.advance(b, pointer, run.first(pointer), self._offset), run.step(pointer), addresses, mask
+            b,
+            type,
+            run.advance(b, pointer, run.first(pointer), self._offset),
+            run.step(pointer),
+            addresses,
+            mask,
+            run.target,
         )
 
     def _branch(self, op: Operation, mask: Value | None) -> Sequence[Value]:

@@ -7,13 +7,13 @@ from lowtide.codegen.memory.allocations import allocation, static_strides
 from lowtide.dialects import control, ptr, types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.control import Channel
-from lowtide.dialects.core import Block, ModuleOp, Operation, Value, blocks, body, producer, replace, users, walk
+from lowtide.dialects.core import Block, ModuleOp, Operation, Value, blocks, body, producer, replace, walk
 from lowtide.dialects.spec import is_terminator, mixed, operand, prop, variadic
 from lowtide.frontends.triton.to_loops import reductions
 from lowtide.frontends.triton.to_loops.buffers import Buffers, allocate
 from lowtide.frontends.triton.to_loops.fusion import is_corner, is_fusible
-from lowtide.frontends.triton.to_loops.layouts import default_axis
-from lowtide.frontends.triton.to_loops.nests import BlockNest, own_axis, write, write_slice
+from lowtide.frontends.triton.to_loops.layouts import default_axis, is_left_of_dot
+from lowtide.frontends.triton.to_loops.nests import BlockNest, as_memref, own_axis, write, write_slice
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.elements import scalar_op
 from lowtide.rewrite.passes import Context
@@ -121,7 +121,8 @@ class _Bufferizer:
 
     def fresh(self, b: Builder, value: Value) -> Value:
         """Allocates a buffer with the layout that the tensor's users need, or else the one that is cheapest to fill."""
-        shape, names = types.shape(value.type), {user.name for user in users(value)}
+        shape = types.shape(value.type)
+        names = {use.operation.name for use in value.uses if not is_left_of_dot(use)}
         if names & {*_RESHAPES, "linalg_ext.matmul", "linalg_ext.group"}:
             return allocate(b, value.type, len(shape) - 1, dense=not names.isdisjoint(_RESHAPES))
         return allocate(b, value.type, default_axis(shape, own_axis(self.buffers, value)))
@@ -132,6 +133,12 @@ class _Bufferizer:
         if buffer is None or not views.has_rows(buffer, dense=dense):
             buffer = allocate(b, value.type, len(shape) - 1, dense=dense)
             self.fill(b, value, buffer)
+        return buffer
+
+    def anywhere(self, b: Builder, value: Value) -> Value:
+        """Returns the tensor in a buffer of any layout."""
+        if (buffer := as_memref(b, self.buffers, value)) is None:
+            self.fill(b, value, buffer := self.fresh(b, value))
         return buffer
 
     def reinterpret(self, b: Builder, op: Operation) -> None:
@@ -146,7 +153,7 @@ class _Bufferizer:
 
     def matmul(self, b: Builder, op: Operation) -> None:
         start, result = operand(op, "c"), op.results[0]
-        operands = [self.in_rows(b, operand(op, side)) for side in ("a", "b")]
+        operands = [self.anywhere(b, operand(op, "a")), self.in_rows(b, operand(op, "b"))]
         candidates = (self.hints.get(result), self.buffers.of(start))
         usable = (each for each in candidates if each and views.has_rows(each) and self.buffers.is_free(each, op))
         total = next(usable, None) or self.fresh_rows(b, result)
@@ -154,7 +161,8 @@ class _Bufferizer:
         initial = None if number is None else b.constant(number, types.element(start.type))
         if initial is None and self.buffers.of(start) is not total:
             self.fill(b, start, total)
-        wanted = [None if isinstance(size, int) else size for size in self.buffers.demand.sizes(b, result, None)[-2:]]
+        sizes = [*zip(self.buffers.demand.sizes(b, result, None), types.shape(result.type))]
+        wanted = [None if size == whole else b.index(size) for size, whole in sizes[-2:]]
         b.op("linalg_ext.matmul_into", [*operands, total, initial, None, *wanted], packed=prop(op, "packed"))
         self.define(op, [total])
 
@@ -196,7 +204,7 @@ class _Bufferizer:
             if buffer is None:
                 buffer = self.hints.get(channel.outputs[-1])
             if buffer is None or buffer in taken or not self.buffers.is_free(buffer, op):
-                buffer = allocate(b, first.type)
+                buffer = allocate(b, first.type, self.buffers.layouts.axis(channel.outputs[0]))
             carried.append((channel, buffer))
             for (user, _), source in zip(channel.inputs, channel.sources):
                 self.transfers.setdefault(user, []).append((source, buffer))

@@ -9,13 +9,13 @@ tensor. What lies beyond the demand may hold any value.
 from collections.abc import Callable, Iterator, Sequence
 
 from lowtide.dialects import control, linalg, types
-from lowtide.dialects.core import Operation, Value, blocks, producer, walk
+from lowtide.dialects.core import Operation, Value, producer, walk
 from lowtide.dialects.spec import Effect, Index, is_elementwise, mixed, own_effect, prop
 from lowtide.frontends.triton.to_loops.fusion import is_corner
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.scalars import Scalars
 
-Extents = tuple[Value | None, ...]
+Extents = tuple[Index | None, ...]
 """For each axis, the number of leading indices that are read, or None for all of them."""
 
 LONG_ROW, TALL = 256, 8
@@ -40,21 +40,22 @@ class Demand:
 
     def sizes(self, b: Builder, value: Value, vector_axis: int | None) -> list[Index]:
         """Returns the extents that are worth stopping at. The builder must stand no earlier than the tensor's op."""
-        shape = types.shape(value.type)
-        return [
-            self._scalars.at(b, extent, _home(value))
-            if extent and size >= (LONG_ROW if axis == vector_axis else TALL)
-            else size
-            for axis, (size, extent) in enumerate(zip(shape, self._extents.get(value) or _everything(value)))
-        ]
+        sizes: list[Index] = [*types.shape(value.type)]
+        for axis, extent in enumerate(self._extents.get(value, ())):
+            if extent and types.shape(value.type)[axis] >= (LONG_ROW if axis == vector_axis else TALL):
+                sizes[axis] = extent if isinstance(extent, int) else self._scalars.at(b, extent, _home(value))
+        return sizes
+
+    def _is_known(self, extent: Index | None, value: Value) -> bool:
+        return not isinstance(extent, Value) or self._scalars.is_known_at(extent, _home(value))
 
     def _add(self, value: Value, extents: Extents) -> None:
         """Keeps only extents that are known where the tensor is made. So none changes in a loop that carries it."""
         old = self._extents.get(value)
         if old is None:
-            new = tuple(each if each and self._scalars.is_known_at(each, _home(value)) else None for each in extents)
+            new = tuple(each if self._is_known(each, value) else None for each in extents)
         else:
-            new = tuple(x if x is y else None for x, y in zip(old, extents))
+            new = tuple(x if x == y else None for x, y in zip(old, extents))
         if new != old:
             self._extents[value], self._has_changed = new, True
 
@@ -71,7 +72,7 @@ class Demand:
 
 def _home(value: Value) -> Operation:
     op = producer(value) or value.owner.parent_op()
-    assert op is not None and (producer(value) or value.owner in blocks(op))
+    assert op is not None
     return op
 
 
@@ -83,7 +84,7 @@ def _slice(op: Operation, position: int, read: Extents) -> Extents:
     sizes = mixed(op, "sizes")
     if not is_corner(op) or set(mixed(op, "strides")) != {1} or len(sizes) != len(read):
         return _everything(op.operands[position])
-    return tuple(None if isinstance(size, int) else size for size in sizes)
+    return tuple(None if size == whole else size for size, whole in zip(sizes, types.shape(op.operands[0].type)))
 
 
 def _generic(op: Operation, position: int, read: Extents) -> Extents:

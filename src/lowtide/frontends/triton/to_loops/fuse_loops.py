@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from lowtide.codegen.costs import EXPENSIVE, total_cost
 from lowtide.codegen.memory import views
+from lowtide.codegen.memory.allocations import accesses
 from lowtide.dialects import control, simd, types
 from lowtide.dialects.core import (
     Block,
@@ -32,7 +33,7 @@ from lowtide.dialects.core import (
 from lowtide.dialects.spec import Effect, is_terminator, operand, own_effect, variadic
 from lowtide.frontends.triton.addresses.origins import Origins
 from lowtide.rewrite.addressing import VIEWS
-from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.builder import Builder, simplest
 from lowtide.rewrite.passes import Context
 
 LOOK_BACK = 4
@@ -65,16 +66,17 @@ def fuse_loops(module: ModuleOp, context: Context) -> None:
     for function in control.functions(module):
         _Fuser(function).visit(body(function))
         for alloc in walk(function, "memref.alloc"):
-            if all(use.operation.name == "memref.store" for use in alloc.results[0].uses):
-                for op in [*(use.operation for use in alloc.results[0].uses), alloc]:
+            users = [use.operation for use in accesses(alloc.results[0])]
+            if all(op.name in ("memref.store", "memref.subview") for op in users):
+                for op in (*reversed(users), alloc):
                     erase(op)
 
 
 def _range(loop: Operation) -> tuple[object, ...] | None:
     """Returns what is equal for loops that may merge, or None for any other op."""
     if loop.name in ("simd.map", "simd.reduce"):
-        return (operand(loop, "count"),)
-    return tuple(loop.operands) if loop.name == "scf.for" and simd.ROWS in loop.attributes else None
+        return (simplest(operand(loop, "count")),)
+    return tuple(map(simplest, loop.operands)) if loop.name == "scf.for" and simd.ROWS in loop.attributes else None
 
 
 def _access(op: Operation, memory: Value, is_write: bool) -> _Access:
@@ -86,17 +88,17 @@ def _access(op: Operation, memory: Value, is_write: bool) -> _Access:
 
 
 def _summarise(whole: Operation) -> _Summary:
-    accesses, checks, is_opaque = [], False, False
+    found, checks, is_opaque = [], False, False
     for op in (whole, *walk(whole)):
         if op.name in ("memref.load", "memref.store"):
-            accesses.append(_access(op, operand(op, "memref"), not op.results))
+            found.append(_access(op, operand(op, "memref"), not op.results))
         elif op.name == "ptr.store" or (op.name == "ptr.load" and own_effect(op) == Effect.READ):
-            accesses.append(_access(op, operand(op, "ptr"), not op.results))
+            found.append(_access(op, operand(op, "ptr"), not op.results))
         elif op.name in _CHECKS:
             checks = True
         elif op.name not in (*simd.LOOPS, "memref.alloc") and not is_terminator(op):
             is_opaque |= own_effect(op) != Effect.NONE
-    return _Summary(frozenset(free_operands(whole)), accesses, checks, is_opaque)
+    return _Summary(frozenset(free_operands(whole)), found, checks, is_opaque)
 
 
 class _Fuser:
@@ -170,13 +172,13 @@ def _is_same_iteration(x: Operation, y: Operation, first: Operation, second: Ope
     """Returns whether two accesses can only meet in the same iteration. Along lanes, they must then always meet."""
     if not x.name.startswith("memref.") or not y.name.startswith("memref."):
         return False
-    memory, indices = operand(x, "memref"), (body(first).args[0], body(second).args[0])
+    memory, indices = views.whole(operand(x, "memref")), (body(first).args[0], body(second).args[0])
     pairs = [*zip(variadic(x, "indices"), variadic(y, "indices"))]
-    if memory is not operand(y, "memref") or indices not in pairs or not views.is_injective(memory):
+    if memory is not views.whole(operand(y, "memref")) or indices not in pairs or not views.is_injective(memory):
         return False
     is_unconditional = all(op.results or op.parent_op() is loop for op, loop in ((x, first), (y, second)))
     return first.name == "scf.for" or (
-        is_unconditional and all(pair == indices or pair[0] is pair[1] for pair in pairs)
+        is_unconditional and all(pair == indices or simplest(pair[0]) == simplest(pair[1]) for pair in pairs)
     )
 
 

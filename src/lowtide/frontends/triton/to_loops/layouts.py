@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from lowtide.codegen.costs import MIN_VECTOR_AXIS
 from lowtide.codegen.memory import views
 from lowtide.dialects import control, linalg, ptr, types
-from lowtide.dialects.core import AffineExpr, Operation, Value, blocks, walk
+from lowtide.dialects.core import AffineExpr, Operation, Use, Value, users, walk
 from lowtide.dialects.spec import is_elementwise, operand, prop
 
 _ROW_MAJOR = ("linalg_ext.matmul", "linalg_ext.group", "tensor.collapse_shape", "tensor.expand_shape")
@@ -17,15 +17,30 @@ def default_axis(shape: Sequence[int], preferred: int | None = None) -> int:
     return next((axis for axis in axes if shape[axis] >= MIN_VECTOR_AXIS), max(axes, key=lambda axis: shape[axis]))
 
 
+def is_left_of_dot(use: Use) -> bool:
+    """Returns whether a use is a dot's left side, which the micro-kernel reads a scalar at a time, in any layout."""
+    return use.operation.name == "linalg_ext.matmul" and use.index == 0
+
+
 class Layouts:
     def __init__(self, function: Operation) -> None:
         self._axes: dict[Value, int | None] = {}
-        for op in walk(function):
-            if op.name in control.STRUCTURED:
-                for value in (*op.results, *(argument for block in blocks(op) for argument in block.args)):
-                    if types.is_tensor(value.type):
-                        self._axes[value] = default_axis(types.shape(value.type))
-            elif op.results and types.is_tensor(op.results[0].type):
+        ops, channels = (
+            walk(function),
+            [each for op in walk(function, *control.STRUCTURED) for each in control.channels(op)],
+        )
+        channels = [each for each in channels if types.is_tensor(each.outputs[0].type)]
+        if any(len(types.shape(each.outputs[0].type)) > 1 for each in channels):
+            self._guess_all(ops)
+        for each in channels:  # What a loop carries lies like what it is updated from, unless it is needed in rows.
+            needs_rows = any(user.name in _ROW_MAJOR for value in each.outputs for user in users(value))
+            axis = default_axis(types.shape(each.outputs[0].type), None if needs_rows else self.axis(each.sources[-1]))
+            self._axes.update(dict.fromkeys(each.outputs, axis))
+        self._guess_all(ops)
+
+    def _guess_all(self, ops: Sequence[Operation]) -> None:
+        for op in ops:
+            if op.name not in control.STRUCTURED and op.results and types.is_tensor(op.results[0].type):
                 self._axes.update(dict.fromkeys(op.results, self._guess(op)))
 
     def axis(self, value: Value) -> int | None:

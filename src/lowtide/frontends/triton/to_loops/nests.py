@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from lowtide.codegen.costs import MIN_VECTOR_AXIS
+from lowtide.codegen.matmul.instructions import join
 from lowtide.codegen.memory import views
 from lowtide.dialects import linalg, simd, types
 from lowtide.dialects.arith import constant
@@ -118,10 +119,13 @@ def write(b: Builder, buffers: Buffers, value: Value, destination: Value) -> Non
         return
     shape, sizes = types.shape(value.type), views.sizes(destination)
     axis = default_axis(shape, views.unit_axis(destination))
+    if _has_pairs(destination) and not buffers.of(value):
+        _write_pairs(b, buffers, value, destination)
+        return
     if _crosses(buffers, value, axis):
         if _copy_from_memory(b, buffers, value, destination, axis):
             return
-        source = _as_memref(b, buffers, value)
+        source = as_memref(b, buffers, value)
         if source is None:
             source = allocate(b, value.type, own_axis(buffers, value))
             write(b, buffers, value, b.corner(source, sizes))
@@ -130,6 +134,23 @@ def write(b: Builder, buffers: Buffers, value: Value, destination: Value) -> Non
     nest = BlockNest(b, buffers)
     with nest.each(sizes, axis, shape) as at:
         nest.b.store(nest.element(value, at), destination, at)
+
+
+def _has_pairs(buffer: Value) -> bool:
+    """Returns whether a buffer of the kernel's own has neighbours that fit one integer, as `tl.join` makes them."""
+    shape, element = types.shape(buffer.type), types.element(buffer.type)
+    is_narrow = (types.is_integer(element) or types.is_float(element)) and 8 <= types.bits(element) <= 32
+    is_own = producer(buffer, "memref.alloc") is not None
+    return is_own and is_narrow and len(shape) > 1 and shape[-1] == 2 and views.has_rows(buffer, dense=True)
+
+
+def _write_pairs(b: Builder, buffers: Buffers, value: Value, destination: Value) -> None:
+    """Stores each pair as one integer, so that no store is strided."""
+    shape, wide = types.shape(value.type)[:-1], types.integer(2 * types.bits(value.type))
+    pairs = b.view(b.unrealized_cast(destination, types.unranked_memref(wide)), 0, shape, types.row_major(shape))
+    nest = BlockNest(b, buffers)
+    with nest.each(shape, default_axis(shape), shape) as at:
+        nest.b.store(join(nest.b, [nest.element(value, [*at, nest.b.index(n)]) for n in range(2)]), pairs, at)
 
 
 def write_slice(b: Builder, buffers: Buffers, value: Value, destination: Value, block: types.Shape) -> None:
@@ -156,12 +177,12 @@ def _permuted(value: Value) -> tuple[Value, list[int]] | None:
     return (source, loops) if len(subscripts) == len(set(loops)) == len(types.shape(value.type)) else None
 
 
-def _as_memref(b: Builder, buffers: Buffers, value: Value) -> Value | None:
+def as_memref(b: Builder, buffers: Buffers, value: Value) -> Value | None:
     """Returns the tensor as a view, or None unless it is in a buffer already or is a transpose of one."""
     if buffers.of(value) or not (permuted := _permuted(value)):
         return buffers.of(value)
     source, loops = permuted
-    if (buffer := _as_memref(b, buffers, source)) is None:
+    if (buffer := as_memref(b, buffers, source)) is None:
         return None
     strides = dict(zip(loops, types.strides(buffer.type)))
     return b.view(buffer, 0, types.shape(value.type), [strides[loop] or 0 for loop in sorted(loops)])

@@ -6,6 +6,7 @@ into the result an element at a time, so that memory is still read in order.
 
 import functools
 from collections.abc import Sequence
+from math import gcd
 
 from lowtide.dialects import types
 from lowtide.dialects.core import Block, Operation, Type, Value, body
@@ -16,8 +17,11 @@ from lowtide.frontends.triton.to_loops.nests import BlockNest, Indices
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.loops import each_lane
 
-ROWS_AT_ONCE = 4
-"""This many rows are combined in registers, to save loading and storing the result for each."""
+ROWS_AT_ONCE, SHORT_ROWS_AT_ONCE, SHORT_ROW = 4, 8, 32
+"""This many rows are combined in registers, to save loading and storing the result for each.
+
+A short row is so few vectors that the next would wait for the store.
+"""
 
 
 def reduce(b: Builder, buffers: Buffers, op: Operation) -> Sequence[Value]:
@@ -33,7 +37,8 @@ def reduce(b: Builder, buffers: Buffers, op: Operation) -> Sequence[Value]:
     kept_sizes = buffers.demand.sizes(b, op.results[0], layout) if len(outputs) == 1 else None
     sizes = shape if kept_sizes is None else [*kept_sizes[:axis], shape[axis], *kept_sizes[axis:]]
     if lanes != axis:
-        together = ROWS_AT_ONCE if shape[axis] % ROWS_AT_ONCE == 0 and buffers.plan.is_cheap(op.operands) else 1
+        together = gcd(shape[axis], SHORT_ROWS_AT_ONCE if shape[lanes] <= SHORT_ROW else ROWS_AT_ONCE)
+        together = together if buffers.plan.is_cheap(op.operands) else 1
         with nest.each([*sizes[:axis], shape[axis] // together, *sizes[axis + 1 :]], lanes, shape) as at:
             kept, first = [*at[:axis], *at[axis + 1 :]], nest.b.mul(at[axis], together)
             rows = [_inputs(nest, op, [*at[:axis], nest.b.add(first, n), *at[axis + 1 :]]) for n in range(together)]
