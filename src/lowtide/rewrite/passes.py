@@ -9,7 +9,7 @@ from lowtide.dialects.core import ModuleOp, Operation, check_op_names, position,
 from lowtide.errors import Error, InternalError, Position, located
 from lowtide.float_modes import default_modes
 from lowtide.frames import with_room_for_frames
-from lowtide.runtime.abi import Accumulation, Site
+from lowtide.runtime.abi import Accumulation, Site, Workspace
 from lowtide.target import Target
 
 
@@ -48,6 +48,9 @@ class Context:
     atomic: frozenset[int] = frozenset()
     """The arguments that atomics may touch, with -1 for any memory."""
     accumulation: Accumulation | None = None
+    is_shareable: bool = False
+    """Whether threads could share the main loop of a lone program."""
+    workspace: Workspace | None = None
     sites: list[Site] = field(default_factory=list)
     """The places where the code can stop; a status of n is the nth."""
     steps: list[Site] = field(default_factory=list)

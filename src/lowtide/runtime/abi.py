@@ -30,6 +30,14 @@ POLL_WORK = 1 << 18
 
 DISJOINT, IN_RANGE, EXCLUSIVE = "disjoint", "in_range", "exclusive"
 ASSUMPTIONS = frozenset({DISJOINT, IN_RANGE, EXCLUSIVE})
+"""What a kernel's first variant takes for granted."""
+ALONE = "alone"
+"""This assumes that the grid has one program, and that the iterations of its main loop may be shared among threads."""
+
+
+def overlapping(argument: int) -> str:
+    """Returns the name of the exception to `DISJOINT` that lets an argument share storage with others that have one."""
+    return f"overlapping_{argument}"
 
 
 class Frame(IntEnum):
@@ -191,6 +199,16 @@ class Accumulation:
 
 
 @dataclass(frozen=True)
+class Workspace:
+    """Gives the bytes of the memory that is the last argument of code which assumes `ALONE`."""
+
+    zeros: int
+    """This many at its start must be zeros."""
+    common: int
+    for_each_thread: int
+
+
+@dataclass(frozen=True)
 class Executable:
     code: bytes
     """The bytes of the object file."""
@@ -201,6 +219,9 @@ class Executable:
     atomic: tuple[int, ...] = ()
     """The arguments that atomics may touch, with -1 for any memory."""
     accumulation: Accumulation | None = None
+    is_shareable: bool = False
+    """Whether the kernel has a variant that assumes `ALONE`."""
+    workspace: Workspace | None = None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import signal
 import struct
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lowtide.errors import Error, located
 from lowtide.runtime import abi, threads
@@ -17,10 +17,12 @@ from lowtide.runtime.loader import Library
 from lowtide.settings import MAX_THREADS
 
 MAX_GRID = 2**31 - 1
+SHARED_BYTES = 1 << 18
+"""A lone program is shared among threads if the storage that it writes is at least this large."""
 
 _ALL_MEMORY = struct.pack("3q", 0, *ALL_MEMORY)
 _pack_header = struct.Struct(f"{(Frame.SLOTS - Slot.SIZE) // 8}q").pack
-_arenas = threads.Arenas()
+_arenas, _workspaces = threads.Arenas(), threads.Arenas()
 _claims = Claims()
 _numbers = itertools.count()
 _getsignal = _signal.getsignal
@@ -98,14 +100,49 @@ class Kernel:
                 return
             raise Error(f"{self.name}: the grid {(x, y, z)} must have from 0 to {MAX_GRID} programs on each axis")
         variant = self._first
-        while failure := (
-            self._run_atomics(variant, x, y, z, slots, together, is_private)
-            if variant.executable.atomic
-            else self._run(variant, x, y, z, slots, together)
-        ):
+        while True:
+            if variant.executable.atomic:
+                failure = self._run_atomics(variant, x, y, z, slots, together, is_private)
+            elif variant.executable.is_shareable and x * y * z == 1 and self._is_large(slots):
+                failure = self._run_shared(variant, slots)
+            else:
+                failure = self._run(variant, x, y, z, slots, together)
+            if failure is None:
+                return
             if failure.site.kind != "assumption":
                 raise Error(self._explain(failure, (x, y), failure.slots or slots, names))
-            variant = self._variant(variant.assumptions - {failure.site.text})
+            variant = self._variant(self._without(variant.assumptions, failure.site.text, slots))
+
+    def _without(self, assumptions: frozenset[str], broken: str, slots: bytes) -> frozenset[str]:
+        """Returns what may still be assumed. Arguments that overlap do not stop the others from being disjoint."""
+        spans = [storage(slots, index) for index in range(len(slots) // Slot.SIZE)] if broken == abi.DISJOINT else []
+        exceptions = {
+            abi.overlapping(index)
+            for written in (self.written if spans else ())
+            for other, (start, end) in enumerate(spans)
+            if other != written and start < spans[written][1] and spans[written][0] < end
+            for index in (written, other)
+        }
+        return assumptions | exceptions if exceptions - assumptions else assumptions - {broken}
+
+    def _is_large(self, slots: bytes) -> bool:
+        written = sum(end - start for start, end in (storage(slots, index) for index in self.written))
+        return written >= SHARED_BYTES and threads.provider()[0] > 1
+
+    def _run_shared(self, variant: Variant, slots: bytes) -> Stop | None:
+        """Runs a lone program on all threads, or on one if its iterations turn out to depend on each other."""
+        key = variant.assumptions | {abi.ALONE}
+        if key not in self._variants and (failure := self._run(variant, 1, 1, 1, slots, False, is_trial=True)):
+            return failure
+        shared, helpers = self._variant(key), threads.provider()[0]
+        if (workspace := shared.executable.workspace) is None:
+            return self._run(variant, 1, 1, 1, slots, False)
+        memory = _workspaces.at_least(workspace.common + helpers * workspace.for_each_thread)
+        memory.pages[: workspace.zeros] = bytes(workspace.zeros)
+        failure = self._run(shared, helpers, 1, 1, slots + struct.pack("3q", *[memory.address] * 2, memory.size), False)
+        if failure and failure.site == Site("assumption", abi.ALONE):
+            return self._run(variant, 1, 1, 1, slots, False)
+        return failure and replace(failure, program=0)
 
     def _run_atomics(
         self, variant: Variant, x: int, y: int, z: int, slots: bytes, together: bool, is_private: Callable[[int], bool]
@@ -122,10 +159,21 @@ class Kernel:
                 return self._run(variant, x, y, z, slots, together, own)
 
     def _run(
-        self, variant: Variant, x: int, y: int, z: int, slots: bytes, together: bool, own: Sequence[bytearray] = ()
+        self,
+        variant: Variant,
+        x: int,
+        y: int,
+        z: int,
+        slots: bytes,
+        together: bool,
+        own: Sequence[bytearray] = (),
+        is_trial: bool = False,
     ) -> Stop | None:
-        """Runs one variant. If threads have slots of their `own`, there are no more threads than those."""
-        programs, size = x * y * z, variant.arena_size
+        """Runs one variant, or in a trial only tests its assumptions.
+
+        If threads have slots of their `own`, there are no more threads than those.
+        """
+        programs, size = 0 if is_trial else x * y * z, variant.arena_size
         work = programs * variant.work
         count, parallel, thread_number = max(min(programs, work // abi.THREAD_WORK), 1), 0, 0
         if together:

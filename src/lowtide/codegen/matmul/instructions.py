@@ -38,12 +38,12 @@ class Instruction:
 
     def multiply_add(self, b: Builder, total: Value, x: Value, y: Value) -> Value:
         """Adds the product of a scalar word of the left side and a vector of words of the right."""
+        if self is I8:  # On the scalar, since LLVM 22 never finishes selecting instructions for it on the vector.
+            x = b.apply("arith.xori", x, BIAS)
         x, lanes = b.spread(x, y.type), types.count(y.type)
         if self.member is None:
             is_fused = self is FUSED and types.is_float(y.type)
             return b.apply("llvm.intr.fmuladd", x, y, total) if is_fused else b.add(total, b.mul(x, y))
-        if self is I8:
-            x = b.apply("arith.xori", x, BIAS)
         words = [b.value("vector.bitcast", [each], types.vector(lanes * self.members, self.member)) for each in (x, y)]
         if self is I16:
             return b.add(total, b.value("llvm.call_intrinsic", words, total.type, intrin=_PAIR_SUMS[lanes]))

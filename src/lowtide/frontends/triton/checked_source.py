@@ -12,7 +12,7 @@ from lowtide.frontends.triton.source import KernelSource, source_of
 from lowtide.garbage import without_collections
 from lowtide.gpu_model import GpuModel
 from lowtide.runtime import cache, host
-from lowtide.runtime.abi import ASSUMPTIONS, EXCLUSIVE
+from lowtide.runtime.abi import ASSUMPTIONS
 from lowtide.runtime.checked import layout
 from lowtide.runtime.checked.kernel import MonitoredCode, MonitoredKernel
 from lowtide.runtime.checked.layout import COMPILED_IN, MONITORED, CheckedCode
@@ -24,7 +24,7 @@ _loaded: WeakKeyDictionary[Kernel, dict[GpuModel, Kernel | MonitoredCode]] = Wea
 
 
 def build_checked(source: KernelSource, model: GpuModel, assumptions: frozenset[str] = ASSUMPTIONS) -> CheckedCode:
-    target, checks, assumptions = host.target(), model.checks & COMPILED_IN, assumptions - {EXCLUSIVE}
+    target, checks = host.target(), model.checks & COMPILED_IN
 
     def compile() -> CheckedCode:
         from lowtide.frontends.triton.checking.compile import compile_checked

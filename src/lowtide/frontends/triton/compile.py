@@ -33,4 +33,6 @@ def compile_kernel(module: ModuleOp, context: Context, passes: Sequence[Pass] = 
         tuple(context.sites),
         tuple(sorted(context.atomic)),
         context.accumulation,
+        context.is_shareable,
+        context.workspace,
     )

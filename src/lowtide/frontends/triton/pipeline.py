@@ -10,6 +10,7 @@ from lowtide.frontends.triton.addresses.coarse_checks import coarse_checks
 from lowtide.frontends.triton.addresses.structured_to_memref import structured_to_memref
 from lowtide.frontends.triton.addresses.triton_to_structured import triton_to_structured
 from lowtide.frontends.triton.check_blocks import check_blocks
+from lowtide.frontends.triton.sharing.turns import share_main_loop
 from lowtide.frontends.triton.to_linalg.triton_to_linalg import triton_to_linalg
 from lowtide.frontends.triton.to_llvm.atomics_to_llvm import atomics_to_llvm, vector_atomics_to_llvm
 from lowtide.frontends.triton.to_llvm.polls import insert_polls
@@ -35,6 +36,7 @@ TRITON_TO_TENSORS = (
     Pass("triton-to-structured", triton_to_structured, optional=True),
     Pass("coarse-checks", coarse_checks, optional=True),
     CANONICALIZE,
+    Pass("share-main-loop", share_main_loop, optional=True),
     Pass("structured-to-memref", structured_to_memref, removes=("tts",)),
     Pass("triton-to-linalg", triton_to_linalg, removes=("tt",)),
 )

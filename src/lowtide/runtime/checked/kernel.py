@@ -39,7 +39,7 @@ class MonitoredKernel(Kernel):
         return self._code.under(assumptions)[1]
 
     def _run(
-        self, variant: Variant, x: int, y: int, z: int, slots: bytes, together: bool, own: Sequence[bytearray] = ()
+        self, variant: Variant, x: int, y: int, z: int, slots: bytes, together: bool, *_: Any, **__: Any
     ) -> Stop | None:
         call = Call(self.name, (x, y, z), slots, self._names, self._arguments, self._code.checks)
         return Launch(call, *self._code.under(variant.assumptions), self._support).run()

@@ -1,6 +1,7 @@
 """Lets the rest of the compiler take two things for granted, and tests both once at launch.
 
-DISJOINT: no argument that the kernel writes shares storage with another. Marks them `llvm.noalias`.
+DISJOINT: no argument that the kernel writes shares storage with another. Marks them `llvm.noalias`,
+except those that a launch has found to overlap.
 IN_RANGE: the block arithmetic behind addresses and masks does not overflow. Marks it `overflow<nsw>`,
 and makes its divisions unsigned, which is cheaper, where that shows that nothing is negative.
 
@@ -17,7 +18,7 @@ from lowtide.frontends.triton.addresses.origins import NO_ALIAS, Origins, points
 from lowtide.frontends.triton.addresses.signs import Signs
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
-from lowtide.runtime.abi import DISJOINT, IN_RANGE
+from lowtide.runtime.abi import DISJOINT, IN_RANGE, overlapping
 
 _MAY_OVERFLOW = ("arith.addi", "arith.subi", "arith.muli")
 _UNSIGNED = {"arith.divsi": "arith.divui", "arith.remsi": "arith.remui"}
@@ -32,20 +33,21 @@ def assume(module: ModuleOp, context: Context) -> None:
     for function in control.functions(module):
         b = Builder(body(function), body(function).first_op, function.location)
         if DISJOINT in context.assumptions:
-            b.op("rt.require", [_assume_disjoint(b, function)], assumption=DISJOINT)
+            b.op("rt.require", [_assume_disjoint(b, function, context.assumptions)], assumption=DISJOINT)
         if IN_RANGE in context.assumptions:
             b.op("rt.require", [_assume_in_range(b, function)], assumption=IN_RANGE)
 
 
-def _assume_disjoint(b: Builder, function: Operation) -> Value:
+def _assume_disjoint(b: Builder, function: Operation, assumptions: frozenset[str]) -> Value:
     pointers = [argument.index for argument in body(function).args if points(argument.type) and argument.uses]
     written = Origins(function).written_arguments()
-    control.mark_arguments(function, pointers, NO_ALIAS)
+    excepted = {index for index in pointers if overlapping(index) in assumptions}
+    control.mark_arguments(function, [index for index in pointers if index not in excepted], NO_ALIAS)
     spans = {}
     for index in pointers:
         start, size = b.op("rt.storage", [b.constant(index, types.i32)], [types.i64] * 2).results
         spans[index] = start, b.add(start, size)
-    pairs = [(spans[i], spans[j]) for i, j in combinations(pointers, 2) if i in written or j in written]
+    pairs = [(spans[i], spans[j]) for i, j in combinations(pointers, 2) if written & {i, j} and {i, j} - excepted]
     return b.all(*(b.compare("sge", b.max(x[0], y[0]), b.min(x[1], y[1])) for x, y in pairs))
 
 

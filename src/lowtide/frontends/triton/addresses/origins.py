@@ -72,7 +72,9 @@ class Origins:
 
     def may_alias(self, read: Value, write: Value) -> bool:
         first, second = self.of(read), self.of(write)
-        return bool(first & second) or not (first | second) <= self._distinct
+        if first & second or UNKNOWN in first | second:
+            return True
+        return not (first <= self._distinct or second <= self._distinct)
 
     def written_arguments(self) -> frozenset[int]:
         targets = filter(None, map(written, walk(self._function)))

@@ -14,6 +14,9 @@ from lowtide.rewrite.passes import Context, Pass
 from lowtide.runtime.checked.layout import MONITORED, CheckedCode
 from lowtide.target import Target
 
+_ORDINARY_ONLY = ("share-main-loop", "unlock-accumulators")
+"""These passes change how a grid is launched."""
+
 
 def compile_checked(source: KernelSource, target: Target, assumptions: frozenset[str], model: GpuModel) -> CheckedCode:
     """The monitor reads the memory that it is told of, so with it the bounds checks are always on."""
@@ -25,7 +28,7 @@ def compile_checked(source: KernelSource, target: Target, assumptions: frozenset
         ("insert-bounds-checks", MONITORED, Pass("watch-accesses", watcher.watch_accesses)),
         ("insert-polls", MONITORED, Pass("watch-waits", watcher.watch_waits)),
     ]
-    passes = list(pipeline.TRITON)
+    passes = [each for each in pipeline.TRITON if each.name not in _ORDINARY_ONLY]
     for after, checks, addition in additions:
         if model.checks & checks:
             passes.insert([each.name for each in passes].index(after) + 1, addition)

@@ -14,11 +14,11 @@ from lowtide.dialects import control, rt, types
 from lowtide.dialects.arith import identity
 from lowtide.dialects.core import ModuleOp, Operation, ancestors, body, erase, walk
 from lowtide.dialects.spec import Effect, operand, own_effect, prop
-from lowtide.frontends.triton.addresses.origins import UNKNOWN, Origins, points
+from lowtide.frontends.triton.addresses.origins import NO_ALIAS, UNKNOWN, Origins, points
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.terms import Term
-from lowtide.runtime.abi import DISJOINT, EXCLUSIVE, Accumulation, Accumulator
+from lowtide.runtime.abi import EXCLUSIVE, Accumulation, Accumulator
 
 _COMBINERS = {
     "fadd": ("arith.addf", "add"),
@@ -36,7 +36,7 @@ _COMBINERS = {
 
 def unlock_accumulators(module: ModuleOp, context: Context) -> None:
     (kernel,) = control.functions(module)
-    if not {DISJOINT, EXCLUSIVE} <= context.assumptions or not (atomics := walk(kernel, *rt.ATOMICS)):
+    if EXCLUSIVE not in context.assumptions or not (atomics := walk(kernel, *rt.ATOMICS)):
         return
     origins, updates = Origins(kernel), defaultdict[int, list[Operation]](list)
     for op in atomics:
@@ -66,7 +66,7 @@ def _is_alone(kernel: Operation, origins: Origins, arguments: set[int]) -> bool:
                 return False
             if op.name in ("ptr.load", "ptr.store") and UNKNOWN in origins.of(operand(op, "ptr")):
                 return False
-    return UNKNOWN not in arguments
+    return arguments <= control.marked_arguments(kernel, NO_ALIAS)
 
 
 def _describe(index: int, ops: list[Operation]) -> Accumulator:
