@@ -28,7 +28,7 @@ from lowtide.frontends.tensor import pipeline as tensor_pipeline
 from lowtide.frontends.triton import pipeline as triton_pipeline
 from lowtide.runtime import host
 
-FUZZERS = {"triton": 20_000, "linalg": 5_000, "c": 2_000, "text": 20_000}
+FUZZERS = {"triton": 20_000, "races": 2_000, "linalg": 5_000, "c": 2_000, "text": 20_000}
 """With how many programs each runs by default."""
 PATIENCE, BATCH = 120, 50
 TABLES = {

@@ -4,6 +4,7 @@ import fuzz
 import pytest
 import random_c
 import random_linalg
+import random_races
 import random_text
 import random_triton
 
@@ -27,6 +28,12 @@ def test_random_programs_on_empty_tensors(monkeypatch):
     monkeypatch.setattr(random_linalg, "SIZES", (0, 0, 0, *random_linalg.SIZES))
     seeds = [*filter(has_an_empty_argument, range(60))][:6]
     assert [fuzz.outcome(random_linalg, seed)[1] for seed in seeds] == [None] * 6
+
+
+def test_planted_races():
+    outcomes = [fuzz.outcome(random_races, seed) for seed in range(8)]
+    assert [report for _, report in outcomes if report] == []
+    assert {path for paths, _ in outcomes for path in paths} == {*random_races.FAST_PATHS}
 
 
 def test_random_c():

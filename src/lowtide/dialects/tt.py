@@ -143,6 +143,16 @@ define(
     libpath=STRING,
     pure=BOOL,
 )
+define(
+    "tt.elementwise_inline_asm",
+    "args*: Ts -> Us",
+    "@asm_string attrs { $args : Ts } -> Us",
+    effect=WRITE,
+    asm_string=STRING,
+    constraints=STRING,
+    packed_element=I32,
+    pure=BOOL,
+)
 define("tt.addptr", "ptr: P, offset: T -> P", "$ptr , $offset attrs : P , T", elementwise=True)
 
 define(

@@ -120,12 +120,22 @@ def test_device_print(capfd):
     launch(kernel, 1, np.array([1.5, 2], np.float16))
     assert [line.removeprefix("pid (0, 0, 0) ") for line in capfd.readouterr().out.splitlines()] == [
         ' 100%s "%n\\',
-        "idx (0, 0) x: (operand 0) 1.500000",
-        "idx (0, 1) x: (operand 0) 2.000000",
+        "idx (0, 0) x: (operand 0) 1.5",
+        "idx (0, 1) x: (operand 0) 2",
         "idx (0) x: (operand 1) -2",
         "idx (1) x: (operand 1) -1",
         "idx () bits: 0x000000ff",
     ]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_device_print_shows_floats_in_full(capfd, dtype):
+    @triton.jit
+    def kernel(X):
+        tl.device_print("x", tl.load(X + tl.arange(0, 4)))
+
+    launch(kernel, 1, x := np.array([1e-7, 1 / 3, np.finfo(dtype).max, -np.inf], dtype))
+    assert_same(np.array([float(line.split()[-1]) for line in capfd.readouterr().out.splitlines()], dtype), x)
 
 
 @needs_3_9

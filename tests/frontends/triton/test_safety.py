@@ -170,7 +170,7 @@ def test_an_unsupported_op_names_its_line():
     @triton.jit
     def kernel(X):
         x = tl.load(X + tl.arange(0, 4))
-        y = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], tl.int32, True, 1)
+        y = tl.inline_asm_elementwise("activemask.b32 $0;", "=r,r", [x], tl.int32, True, 1)
         tl.store(X + tl.arange(0, 4), y)
 
     with pytest.raises(lowtide.Error, match="inline") as error:

@@ -9,6 +9,7 @@ from lowtide.frontends.triton.addresses.coarse_checks import coarse_checks
 from lowtide.frontends.triton.addresses.structured_to_memref import structured_to_memref
 from lowtide.frontends.triton.addresses.triton_to_structured import triton_to_structured
 from lowtide.frontends.triton.check_blocks import check_blocks
+from lowtide.frontends.triton.to_linalg.ptx import expand_inline_ptx
 from lowtide.frontends.triton.to_linalg.triton_to_linalg import triton_to_linalg
 from lowtide.frontends.triton.to_llvm.atomics_to_llvm import atomics_to_llvm, vector_atomics_to_llvm
 from lowtide.frontends.triton.to_llvm.polls import insert_polls
@@ -23,6 +24,7 @@ from lowtide.rewrite.passes import Pass
 TRITON_TO_TENSORS = (
     LIFT_BRANCHES,
     INLINE,
+    Pass("expand-inline-ptx", expand_inline_ptx, removes=("tt.elementwise_inline_asm",)),
     Pass("expand-block-pointers", expand_block_pointers, removes=("tt.make_tensor_ptr", "tt.advance")),
     CANONICALIZE,
     Pass("carry-steps", carry_steps, optional=True),

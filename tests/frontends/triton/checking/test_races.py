@@ -132,6 +132,7 @@ def test_atomics_race_with_plain_accesses():
     launch(kernel, 4, ints(1), ints(1), -1, -1)
     for clears, reads in ((0, -1), (3, -1), (-1, 0), (-1, 3)):
         report(kernel, 4, ints(1), ints(1), clears, reads)
+        report(kernel, 4, ints(1) + 9, ints(1), clears, reads)
 
 
 @pytest.mark.parametrize("wrong", [{"TAKE": "relaxed"}, {"GIVE": "relaxed"}, {"SCOPE": "cta"}])

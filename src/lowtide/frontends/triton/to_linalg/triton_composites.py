@@ -101,7 +101,8 @@ def _printable(b: Builder, value: Value, is_signed: bool, as_hex: bool) -> tuple
         return "0x%llx", b.convert("rt.to_address", value, types.i64)
     if types.is_float(value.type):
         wide = value if types.bits(value.type) == 64 else b.convert("arith.extf", value, types.f64)
-        return "%a" if as_hex else "%f", wide
+        digits = 17 if wide is value else 9  # These tell any two values apart.
+        return "%a" if as_hex else f"%.{digits}g", wide
     is_signed = is_signed and not as_hex and not types.is_bool(value.type)
     conversion = f"0x%0{types.bits(value.type) // 4}llx" if as_hex else "%lld" if is_signed else "%llu"
     return conversion, b.cast(value, types.i64, signed=is_signed)
@@ -109,7 +110,7 @@ def _printable(b: Builder, value: Value, is_signed: bool, as_hex: bool) -> tuple
 
 @rules.on("tt.print")
 def print_(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
-    """Prints a line for each element, in the format that Triton has on a GPU."""
+    """Prints a line for each element, as Triton does on a GPU, but with floats in full."""
     prefix = prop(op, "prefix").replace("%", "%%")
     program = [b.value("rt.program_id", [], types.i32, axis=axis) for axis in range(3)]
     if not op.operands:

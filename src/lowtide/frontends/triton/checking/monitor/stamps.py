@@ -30,6 +30,10 @@ def _unchanged_stamp(stamp: Term, access: Term) -> Term:
     return has(access, Access.ATOMIC).choose(stamp & ~int(Access.WRITES), stamp)
 
 
+def _is_plain_since(stamp: Term, first: Term) -> Term:
+    return stamp.compare("uge", first) & negated(has(stamp, Access.ATOMIC))
+
+
 def _stamp_cell(
     b: MonitorBuilder, m: State, tagged: Term, writers: Term, readers: Term, stamp: Term, access: Term, change: Term
 ) -> None:
@@ -56,6 +60,8 @@ def _stamp_cell(
     after_change = has(access, Access.OBSERVES).choose(
         has(reader, _ATOMIC_WRITE).choose(0, reader), writer_is_unordered.choose(writer, reader)
     )
+    # Later atomics do not race with this one, but they may with the plain store before it.
+    after_change = (is_atomic & _is_plain_since(writer, m[Monitor.FIRST])).choose(writer, after_change)
     outranks = reader_is_unordered & (is_atomic | negated(has(reader, Access.ATOMIC)))
     stays = writer_is_unordered.choose(negated(rewrites) & (is_excused | outranks), outranks)
     after_read = stays.choose(reader, _unchanged_stamp(stamp, access))
@@ -129,8 +135,9 @@ class _Run:
             changes = self.changes(at, width)
             with b.when(_any(b, changes)):
                 b.write(writers, changes.choose(narrow(self.stamp), writer))
-            with b.when(_any(b, negated(changes))):
-                b.write(readers, changes.choose(reader, own))
+            displaces = _is_plain_since(writer, narrow(m[Monitor.FIRST])) & has(self.access, Access.ATOMIC)
+            with b.when(_any(b, negated(changes) | displaces)):
+                b.write(readers, changes.choose(displaces.choose(writer, reader), own))
             return []
 
         b.branch(_any(b, is_suspect(writer) | in_the_way), lambda: self.stamp_each(at, width, writes=writes), at_once)
