@@ -24,6 +24,7 @@ bench: .venv/.installed-dev
 	$(BIN)/pip install -q -e '.[bench]'
 	$(BIN)/python benchmarks/run.py --chart docs/speed.png
 	$(BIN)/python benchmarks/overheads.py
+	$(BIN)/python benchmarks/checking.py
 	$(BIN)/python benchmarks/run_models.py
 	$(BIN)/python benchmarks/changing_shapes.py
 	$(BIN)/python benchmarks/compile_models.py

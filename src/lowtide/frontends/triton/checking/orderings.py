@@ -1,5 +1,6 @@
 """Decides what each access means for the order between programs."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 from lowtide.dialects import tt
@@ -37,12 +38,16 @@ class Orderings:
             access |= Access.OBSERVES
         if op in self._acquires:
             access |= Access.ACQUIRES
-        if written(op) and self._semantics(op) in ("release", "acq_rel") and self._meets(op, self._acquires):
+        if written(op) and self._semantics(op) in ("release", "acq_rel") and self._may_alias(op, self._acquires):
             access |= Access.RELEASES
         return access
 
-    def _meets(self, op: Operation, others: list[Operation]) -> bool:
+    def _may_alias(self, op: Operation, others: list[Operation]) -> bool:
         return any(self._origins.may_alias(operand(op, "ptr"), operand(other, "ptr")) for other in others)
+
+    def _shares_an_argument(self, op: Operation, others: Iterable[Operation]) -> bool:
+        own = self._origins.of(operand(op, "ptr"))
+        return any(own & self._origins.of(operand(other, "ptr")) for other in others)
 
     def _semantics(self, op: Operation) -> str | None:
         """Returns how an access orders different programs, or None if it is not atomic."""
@@ -50,8 +55,7 @@ class Orderings:
             return "relaxed" if prop(op, "scope") == "cta" else str(prop(op, "sem"))
         if op.name == "tt.load":
             return "acquire" if _is_volatile(op) else None
-        flags = (self._origins.of(operand(load, "ptr")) for load in self._observers if _is_volatile(load))
-        return "release" if any(flag & self._origins.of(operand(op, "ptr")) for flag in flags) else None
+        return "release" if self._shares_an_argument(op, filter(_is_volatile, self._observers)) else None
 
     @cached_property
     def _acquires(self) -> list[Operation]:
@@ -61,4 +65,4 @@ class Orderings:
         happens to have proves nothing.
         """
         acquires = (op for op in self._accesses if self._semantics(op) in ("acquire", "acq_rel"))
-        return [op for op in acquires if self._meets(op, self._observers)]
+        return [op for op in acquires if self._shares_an_argument(op, self._observers)]
