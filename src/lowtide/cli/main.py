@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from lowtide import gpu_model
 from lowtide.errors import Error, InternalError, check_replaceable, failing_to
 
 _TITLE_END = b": Lowtide</title>"
@@ -106,6 +107,19 @@ def explain(file: Path, arguments: tuple[str, ...], output: Path | None) -> None
     with failing_to(f"write {output}"):
         output.write_text(report.page(file.name, compilations), encoding="utf-8")
     click.echo(f"The page is {output}")
+
+
+@main.command(context_settings={"allow_interspersed_args": False})
+@click.option("--gpu", default=gpu_model.GpuModel.name, metavar="NAME", help=f"One of {', '.join(gpu_model.GPUS)}.")
+@click.option("--unchecked", multiple=True, metavar="CHECKS", help=f"Turn off some of {', '.join(gpu_model.CHECKS)}.")
+@click.option("--every-config", is_flag=True, help="Run all of an autotuner's configs, and compare their results.")
+@click.argument("script", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def check(gpu: str, unchecked: tuple[str, ...], every_config: bool, script: Path, arguments: tuple[str, ...]) -> None:
+    """Run a Python SCRIPT that was written for a GPU, and check its kernels against that GPU's rules."""
+    from lowtide.cli.check import run
+
+    run(gpu_model.chosen(gpu, unchecked, every_config), script, arguments)
 
 
 @main.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)

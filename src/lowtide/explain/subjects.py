@@ -19,13 +19,13 @@ def compile_file(path: Path, arguments: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(LOWTIDE_CACHE_DIR=folder, TRITON_CACHE_DIR=folder, TRITON_DEFAULT_BACKEND="cpu")
         if path.suffix == ".py":
-            _run(path, arguments)
+            run_script(path, arguments)
             return
         for function in compile(path).functions.values():
             getattr(function, "loaded", None)  # A kernel is compiled only when it is needed.
 
 
-def _run(script: Path, arguments: Sequence[str]) -> None:
+def run_script(script: Path, arguments: Sequence[str]) -> None:
     """Runs a script as `python script` would."""
     sys.argv, sys.path[0] = [str(script), *arguments], str(script.absolute().parent)
     try:

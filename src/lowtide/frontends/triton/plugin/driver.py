@@ -13,7 +13,7 @@ from lowtide.frontends.triton.plugin.benchmarker import Benchmarker
 from lowtide.frontends.triton.plugin.launcher import Launcher
 
 
-class _Utilities:
+class Utilities:
     @staticmethod
     def load_binary(name: str, binary: bytes, shared: int, device: int) -> tuple[Any, Any, int, int, int]:
         """Gives a module, a function, and the numbers of registers, spills and threads allowed."""
@@ -41,7 +41,7 @@ class _Utilities:
 
 
 class CPUDriver(DriverBase):
-    utils = _Utilities
+    utils = Utilities
     launcher_cls = Launcher
 
     def __init__(self) -> None:

@@ -6,6 +6,7 @@ Importing this module makes them, so they are made once whatever the threads do.
 import ast
 import threading
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any
@@ -16,12 +17,15 @@ from triton.compiler.compiler import ASTSource
 from triton.language.core import base_value
 from triton.runtime.jit import JITCallable
 
+from lowtide.errors import Position, located
 from lowtide.float_modes import default_modes
 from lowtide.frontends.triton.plugin import ranges
 from lowtide.frontends.triton.plugin.options import Options
 
 Method = Callable[..., Any]
 _parsing = threading.RLock()
+differences: ContextVar[list[str] | None] = ContextVar("differences", default=None)
+"""While a kernel is compiled for a GPU, this list collects each read of a value that Lowtide would have corrected."""
 
 
 def _replaces(owner: type, name: str) -> Callable[[Method], None]:
@@ -70,13 +74,32 @@ def _find_carries(original: Method, self: Any, loop: ast.AST, live: dict[str, An
     iteration, so it would keep its first value.
     """
     names, handles, types = original(self, loop, live, ignore)
-    if _is_for_cpu(self):
-        assigned = {node.id for node in ast.walk(loop) if isinstance(node, ast.Name) and type(node.ctx) is ast.Store}
-        for name in sorted(assigned - {*names, *ignore}):
-            own = flatten_values_to_ir([live[name]]) if isinstance(live.get(name), base_value) else []
-            if any(handle in handles for handle in own):
-                names, handles, types = [*names, name], [*handles, *own], [*types, live[name].type]
+    assigned = {node.id for node in ast.walk(loop) if isinstance(node, ast.Name) and type(node.ctx) is ast.Store}
+    for name in sorted(assigned - {*names, *ignore}):
+        own = flatten_values_to_ir([live[name]]) if isinstance(live.get(name), base_value) else []
+        if not any(handle in handles for handle in own):
+            continue
+        if _is_for_cpu(self):
+            names, handles, types = [*names, name], [*handles, *own], [*types, live[name].type]
+        else:
+            _distrust(self, name, live[name], "starts as a copy, so Triton does not carry it through the loop")
     return names, handles, types
+
+
+def _distrust(generator: Any, name: str, value: Any, reason: str) -> None:
+    """Notes that a variable is wrong on a GPU for as long as it holds this value."""
+    vars(generator).setdefault("lowtide_distrusted", []).append((name, value, reason))
+
+
+@_replaces(CodeGenerator, "visit_Name")
+def _visit_name(original: Method, self: Any, node: ast.Name) -> Any:
+    value = original(self, node)
+    if (found := differences.get()) is not None:
+        for name, wrong, reason in vars(self).get("lowtide_distrusted", ()):
+            if name == node.id and value is wrong:
+                position = Position(self.file_name, self.begin_line + node.lineno, node.col_offset + 1)
+                found.append(located(position, f"the GPU will differ: '{name}' {reason}"))
+    return value
 
 
 @dataclass
@@ -96,8 +119,12 @@ def _known(value: Any) -> Any:
 @_replaces(CodeGenerator, "visit_For")
 def _visit_for(original: Method, self: Any, loop: Any) -> None:
     """Gives Triton the loop in a form that counts upwards, and leaves the variable with its last value afterwards."""
-    if not _is_for_cpu(self) or self.visit(loop.iter.func) not in (range, tl.range):
+    if self.visit(loop.iter.func) not in (range, tl.range):
         original(self, loop)
+        return
+    if not _is_for_cpu(self):
+        original(self, loop)
+        _distrust(self, loop.target.id, self.lscope.get(loop.target.id), "has no defined value after its loop")
         return
     arguments, keywords = [*map(self.visit, loop.iter.args)], dict(map(self.visit, loop.iter.keywords))
     given = tl.range(*arguments, **keywords)

@@ -14,7 +14,10 @@ from typing import Any
 
 import triton.language as tl
 
+from lowtide import gpu_model
+
 ZERO_STEP = "the step of a range must not be zero"
+NEGATIVE_STEP = "the GPU will differ: this step is negative, and Triton takes every run-time step for positive"
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ def counted(s: Any, *given: Any) -> Counted:
     start, stop, step = (s.cast(each, wide) for each in operands)
     s.builder.create_assert(s.not_equal(step, zero).handle, ZERO_STEP)
     is_down = s.less_than(step, zero) if operands[2].dtype.is_int_signed() else s.to_tensor(False)
+    if gpu_model.is_checked("compiler") and not isinstance(given[2], tl.constexpr):
+        s.builder.create_assert(s.or_(s.not_(is_down), s.equal(start, stop)).handle, NEGATIVE_STEP)
     bias = _bias(s, operands[:2]) if any(each.dtype == tl.uint64 for each in operands[:2]) else None
 
     def flipped(x: Any) -> Any:

@@ -1,0 +1,41 @@
+"""Applies `autocast("cuda")` to device tensors, and `autocast("cpu")` to host tensors only.
+
+PyTorch keeps CUDA's autocast state even without a GPU, but applies it to no CPU tensor. The CPU's autocast lowers the
+same products and convolutions, so it is switched on for each call. The ops that only CUDA raises to f32 are listed.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from lowtide.testing.cuda.sides import Side
+
+_IN_FLOAT32 = {
+    *("acos", "asin", "cosh", "sinh", "tan", "erfinv", "exp", "expm1", "log", "log10", "log2", "log1p", "softplus"),
+    *("pow", "__pow__", "__rpow__", "reciprocal", "__rdiv__", "__rtruediv__", "rsqrt"),
+    *("sum", "prod", "cumsum", "cumprod", "logsumexp", "softmax", "log_softmax", "softmin"),
+    *("norm", "normalize", "renorm", "layer_norm", "group_norm", "dist", "pdist", "cosine_similarity"),
+    "cross_entropy",
+}
+
+
+def _widened(value: Any) -> Any:
+    is_half = isinstance(value, torch.Tensor) and value.dtype in (torch.float16, torch.bfloat16)
+    return value.float() if is_half else value
+
+
+def call(function: Callable[..., Any], name: str, side: Side, arguments: Sequence[Any], keywords: Any) -> Any:
+    is_on, was_on = torch.is_autocast_enabled("cuda"), torch.is_autocast_enabled("cpu")
+    if side == "cpu" or not (is_on or was_on):
+        return function(*arguments, **keywords)
+    if is_on and name in _IN_FLOAT32 and keywords.get("dtype") is None and keywords.get("out") is None:
+        arguments, keywords = [*map(_widened, arguments)], {key: _widened(value) for key, value in keywords.items()}
+    dtype = torch.get_autocast_dtype("cpu")
+    torch.set_autocast_enabled("cpu", is_on)
+    torch.set_autocast_dtype("cpu", torch.get_autocast_dtype("cuda"))
+    try:
+        return function(*arguments, **keywords)
+    finally:
+        torch.set_autocast_enabled("cpu", was_on)
+        torch.set_autocast_dtype("cpu", dtype)

@@ -1,0 +1,121 @@
+"""Compiles a kernel twice: with Triton's back end for the GPU, for its verdict, and with Lowtide's, to run it."""
+
+import hashlib
+import sys
+import threading
+from collections import namedtuple
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+from unittest import mock
+
+from triton._C.libtriton import get_cache_invalidating_env_vars, ir
+from triton.backends.compiler import GPUTarget
+from triton.compiler import compiler as stock
+from triton.runtime.cache import get_cache_key
+
+from lowtide import gpu_model
+from lowtide.errors import Error
+from lowtide.frontends.triton.plugin import patches
+from lowtide.frontends.triton.plugin.driver import CPUDriver
+from lowtide.runtime import cache
+from lowtide.testing.deception import Method
+from lowtide.testing.kernels.driver import target_of
+
+_SHARED_OPTIONS = ("debug", "sanitize_overflow", "enable_fp_fusion", "launch_cooperative_grid", "num_warps")
+"""These options of a GPU's back end mean the same to Lowtide's."""
+_lowering = threading.Lock()
+
+
+def backend_for(original: Method, target: GPUTarget) -> Any:
+    """Takes the place of `make_backend`. A launch's keywords are parsed by the GPU's back end only if it has a say."""
+    is_stood_in = gpu_model.active is not None and target == target_of(gpu_model.active)
+    return original(
+        CPUDriver().get_current_target() if is_stood_in and not gpu_model.is_checked("compiler") else target
+    )
+
+
+def compile(original: Method, src: Any, target: Any = None, options: Any = None, **rest: Any) -> Any:
+    """Takes the place of `triton.compile`. It returns Lowtide's kernel, with the GPU's resources in its metadata."""
+    model = gpu_model.active
+    if model is None or not isinstance(src, stock.ASTSource) or target not in (None, target_of(model)):
+        return original(src, target, options, **rest)
+    target, options = target_of(model), dict(options or {})
+    resources = _resources(src, target, options) if "compiler" in model.checks else {}
+    own = {name: options[name] for name in _SHARED_OPTIONS if name in options}
+    # A kernel may ask for its target, and ranges are checked in the code, so both belong in Triton's key.
+    own["arch"] = model.name if "compiler" in model.checks else f"{model.name} unchecked"
+    kernel = original(src, CPUDriver().get_current_target(), own, **rest)
+    tuning = {name: options[name] for name in ("num_stages", "num_ctas") if name in options}
+    fields = kernel.metadata._asdict() | tuning | {"warp_size": target.warp_size} | resources
+    kernel.metadata = namedtuple("KernelMetadata", fields)(**fields)  # type: ignore[misc]
+    kernel.asm = _Listings(kernel.asm, lambda: original(src, target, options).asm)
+    return kernel
+
+
+class _Listings(dict[str, Any]):
+    """Adds the GPU's listings, such as `asm["ptx"]`, for which the kernel is compiled in full when they are read."""
+
+    def __init__(self, own: dict[str, Any], of_gpu: Callable[[], Any]) -> None:
+        super().__init__(own)
+        self._of_gpu = of_gpu
+
+    def __missing__(self, stage: str) -> Any:
+        return self._of_gpu()[stage]
+
+
+def _resources(source: Any, target: GPUTarget, given: dict[str, Any]) -> dict[str, int]:
+    """Returns what the kernel needs of the GPU, or raises what Triton would. Only a success is cached."""
+    backend = stock.make_backend(target)
+    options = backend.parse_options(given)
+    key = f"resources {get_cache_key(source, backend, options, get_cache_invalidating_env_vars())}"
+    return cache.cached(hashlib.sha256(key.encode()).hexdigest(), lambda: _lower(source, backend, options))
+
+
+def _lower(source: Any, backend: Any, options: Any) -> dict[str, int]:
+    """Runs the back end until it calls on LLVM, which takes most of the time and accepts all but inline assembly."""
+    context = ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    module = _front_end(source, backend, options, context)
+    has_assembly = "tt.elementwise_inline_asm" in module.str()
+    stages: dict[str, Method] = {}
+    backend.add_stages(stages, options, source.language)
+    metadata = {"target": backend.target, **vars(options)}
+    with _lowering, suppress(_ReachedLLVM):
+        llvm = sys.modules[type(backend).__module__].llvm if has_assembly else _NoLLVM()
+        with mock.patch(f"{type(backend).__module__}.llvm", llvm):
+            code = module
+            for stage in stages.values():
+                code = stage(code, metadata)
+    return {  # The stages have rewritten the module in place.
+        "shared": module.get_int_attr("ttg.shared"),
+        "tmem_size": module.get_int_attr("ttg.tensor_memory_size"),
+        "num_warps": module.get_int_attr("ttg.total-num-warps") or options.num_warps,
+        "global_scratch_size": module.get_int_attr("ttg.global_scratch_memory_size") or 0,
+    }
+
+
+def _front_end(source: Any, backend: Any, options: Any, context: Any) -> Any:
+    differences: list[str] = []
+    token = patches.differences.set(differences)
+    try:
+        functions = backend.get_codegen_implementation(options)
+        module = source.make_ir(backend.target, options, functions, backend.get_module_map(), context)
+    except Exception as error:
+        stock.filter_traceback(error)
+        raise
+    finally:
+        patches.differences.reset(token)
+    if differences:
+        raise Error(differences[0])
+    return module
+
+
+class _ReachedLLVM(Exception):
+    """The back end has finished its MLIR passes."""
+
+
+class _NoLLVM:
+    def init_targets(self) -> None:
+        raise _ReachedLLVM
