@@ -135,3 +135,10 @@ def test_new_integers_are_large_unless_the_check_is_off():
     assert torch.empty(1, dtype=torch.int32, device="cuda").item() == 0x5A5A5A5A
     with gpu_model.standing_in_for(gpu_model.active.without(["uninitialized"])):
         assert not torch.empty(1 << 24, device="cuda")[-1].isnan()
+
+
+def test_layer_norm_sums_the_gradient_of_its_bias_in_float32():
+    x, bias = torch.randn(4096, 8).half().cuda(), torch.zeros(8).half().cuda().requires_grad_()
+    y = torch.nn.functional.layer_norm(x, (8,), torch.ones_like(bias), bias)
+    y.backward(torch.full_like(y, 0.25))
+    assert y.dtype == torch.float16 and (bias.grad == 1024).all()

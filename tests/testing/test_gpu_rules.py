@@ -1,5 +1,7 @@
 """Launches that a GPU would refuse are refused, and their sound twins run."""
 
+from contextvars import Context
+
 import pytest
 import torch
 import triton
@@ -71,7 +73,7 @@ def test_a_tall_grid_is_refused():
 
 
 def test_a_kernel_must_fit_in_shared_memory():
-    with gpu(), pytest.raises(OutOfResources, match="shared memory.*166912"):
+    with gpu(), pytest.raises(OutOfResources, match=r"shared memory.*166912"):
         multiply(32, 512, num_stages=4)
     with gpu():
         assert multiply(32, 512, num_stages=2).metadata.shared == 2 * 32 * 512 * 2
@@ -196,3 +198,25 @@ def test_every_config_must_agree():
         assert (x == 2).all()
         with pytest.raises(lowtide.Error, match=r"(?s)disagree about X\[4\].*2.0 with BLOCK: 8.*1.0 with BLOCK: 4"):
             double[(1,)](ones(8), 8)
+
+
+def test_a_compiled_kernel_needs_its_constants_too():
+    with gpu(), pytest.raises(lowtide.Error, match="takes 6 arguments, constants included, but was given 4"):
+        multiply(16, 16)[(1, 1, 1)](ones(1), ones(1), ones(1), 0)
+
+
+def test_a_descriptor_made_in_a_kernel_needs_an_allocator_on_hopper():
+    @triton.jit
+    def kernel(X):
+        rows = tl.make_tensor_descriptor(X, [8, 8], [8, 1], [8, 8])
+        rows.store([0, 0], rows.load([0, 0]) + 1)
+
+    def with_an_allocator(x):
+        triton.set_allocator(lambda size, *_: ones(size, dtype=torch.int8))
+        kernel[(1,)](x)
+
+    with gpu("sm_90"):
+        with pytest.raises(RuntimeError, match="no allocator was set"):
+            Context().run(kernel[(1,)], x := ones(8, 8))
+        Context().run(with_an_allocator, x)
+    assert (x == 2).all()

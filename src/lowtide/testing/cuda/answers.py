@@ -64,7 +64,7 @@ def functions(model: GpuModel) -> dict[Any, dict[str, Callable[..., Any]]]:
         "device_count": _gives(1),
         "current_stream": _Stream,
     }
-    cuda = {
+    cuda: dict[str, Callable[..., Any]] = {
         **dict.fromkeys(("is_initialized", "is_bf16_supported"), _gives(True)),
         **dict.fromkeys(("init", "set_device"), _gives(None)),
         **dict.fromkeys(("device", "device_of", "stream", "Stream", "default_stream"), _Stream),

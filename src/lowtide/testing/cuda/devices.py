@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils import _device
 
 from lowtide import gpu_model
-from lowtide.testing.cuda import autocast, generators, poison
+from lowtide.testing.cuda import generators, poison, precision
 from lowtide.testing.cuda.sides import (
     CUDA,
     DISGUISED,
@@ -129,7 +129,7 @@ def _call(function: Any, arguments: Sequence[Any], keywords: dict[str, Any], inp
     name = getattr(function, "overloadpacket", function).__name__
 
     with _running_on("cpu" if is_transfer else side), generators.drawing(name, side, keywords.get("generator")):
-        result = autocast.call(function, name, side, arguments, keywords)
+        result = precision.call(function, name, side, arguments, keywords)
         if is_transfer and storages([result]) == storages(arguments[:1]):
             result = result.clone()
 

@@ -9,11 +9,11 @@ from functools import cache
 from typing import Any, Self
 
 import torch
+from torch import Generator as HostGenerator
 
 from lowtide.testing.cuda.sides import CUDA, Side
 
 _STATE = struct.Struct("QQ")
-HostGenerator = torch.Generator
 
 
 class DeviceGenerator(HostGenerator):
@@ -60,7 +60,7 @@ def _is_random(name: str) -> bool:
     """The functions of `torch.nn` that draw numbers are named after an ATen op, but for those that this lists."""
     if name in ("dropout1d", "dropout2d", "dropout3d", "gumbel_softmax", "kaiming_uniform_"):
         return True
-    op = None if name.startswith("__") else getattr(torch.ops.aten, name, None)
+    op: Any = None if name.startswith("__") else getattr(torch.ops.aten, name, None)
     overloads = op.overloads() if hasattr(op, "overloads") else ()
     return any(torch.Tag.nondeterministic_seeded in getattr(op, overload).tags for overload in overloads)
 

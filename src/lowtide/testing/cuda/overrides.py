@@ -15,7 +15,7 @@ import torch
 from torch.library import Library
 
 from lowtide.testing.cuda.devices import deceiving, running
-from lowtide.testing.cuda.sides import CUDA, common_side, named_side, storages
+from lowtide.testing.cuda.sides import CUDA, common_side, has_kernel, named_side, storages
 from lowtide.testing.deception import Method, is_user, module_of
 
 _REGISTRARS = ("torch.library", "torch._library", "lowtide.testing")
@@ -59,7 +59,7 @@ def register(original: Method, library: Any, op_name: Any, fn: Method, dispatch_
     if key == device_key:
         with_keys = options.get("with_keyset", False)
         _device_kernels[name, key] = kernel if with_keys else lambda _, *args, **keywords: kernel(*args, **keywords)
-    elif (name, device_key) not in _device_kernels or not _has_kernel(name, device_key):
+    elif (name, device_key) not in _device_kernels or not has_kernel(name, device_key):
         return
     if not hasattr(library, "lowtide_routers"):  # A library that is bound to CUDA's key cannot register under another.
         library.lowtide_routers = Library(library.ns, "IMPL")
@@ -73,10 +73,6 @@ def destroy(original: Method, library: Any) -> None:
     if routers := vars(library).pop("lowtide_routers", None):
         original(routers)
     original(library)
-
-
-def _has_kernel(name: str, key: str) -> bool:
-    return bool(torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, key))
 
 
 def _host_kernel(name: str, key: str) -> Method | None:
@@ -99,7 +95,7 @@ def _router(name: str, on_device: Method, on_host: Method | None) -> Callable[..
 
 
 def _with_tensors_for_numbers(name: str, arguments: Sequence[Any]) -> Iterator[Any]:
-    """In `x + 1`, a kernel in Python gets a number for a tensor. The kernel that it passes the call to needs a tensor."""
+    """In `x + 1`, a kernel in Python gets a number for a tensor. The host's kernel needs a tensor."""
     schema = torch._C._get_schema(*name.partition(".")[::2])
     other = next((each for each in arguments if isinstance(each, torch.Tensor)), 0)
     for argument, parameter in zip(arguments, schema.arguments):

@@ -58,7 +58,7 @@ def _showing(module: ModuleType, values: dict[str, Any]) -> type:
 
 def _generator(device: Any = "cpu") -> Any:
     is_for_device = isinstance(device, int) or named_side(device) == "cuda"
-    return generators.DeviceGenerator() if is_for_device else generators.HostGenerator(device)
+    return generators.DeviceGenerator() if is_for_device else torch.Generator(device)
 
 
 def _default_device() -> Any:

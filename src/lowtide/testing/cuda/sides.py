@@ -10,7 +10,7 @@ Side = Literal["cpu", "cuda"]
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
 DISGUISED = torch.device("cpu")
-"""PyTorch's own code sees this very object as the device of a device tensor, so what it makes there is on the device."""
+"""PyTorch's own code sees this very object as a device tensor's device, so what it makes there is on the device."""
 
 
 def named_side(value: Any) -> Side | None:
@@ -51,3 +51,7 @@ def common_side(inputs: Iterable[Any]) -> Side:
 
 def is_pinned(storage: Any) -> bool:
     return getattr(storage, "lowtide_pinned", False)
+
+
+def has_kernel(name: str, key: str) -> bool:
+    return bool(torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, key))

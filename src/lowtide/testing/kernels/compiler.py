@@ -45,10 +45,11 @@ def compile(original: Method, src: Any, target: Any = None, options: Any = None,
     own = {name: options[name] for name in _SHARED_OPTIONS if name in options}
     # A kernel may ask for its target, and ranges are checked in the code, so both belong in Triton's key.
     own["arch"] = model.name if "compiler" in model.checks else f"{model.name} unchecked"
+    own["default_dot_input_precision"] = "ieee" if model.is_amd else "tf32"
     kernel = original(src, CPUDriver().get_current_target(), own, **rest)
     tuning = {name: options[name] for name in ("num_stages", "num_ctas") if name in options}
     fields = kernel.metadata._asdict() | tuning | {"warp_size": target.warp_size} | resources
-    kernel.metadata = namedtuple("KernelMetadata", fields)(**fields)  # type: ignore[misc]
+    kernel.metadata = namedtuple("KernelMetadata", fields)(**fields)
     kernel.asm = _Listings(kernel.asm, lambda: original(src, target, options).asm)
     return kernel
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from triton.backends.compiler import GPUTarget
+from triton.runtime import _allocation
 
 from lowtide import gpu_model
 from lowtide.errors import Error
@@ -89,13 +90,18 @@ class _CheckedLauncher:
     def __call__(self, *everything: Any) -> None:
         """Takes the grid, six arguments that are Triton's own, and the kernel's arguments."""
         grid, arguments = everything[:3], everything[9:]
+        if len(arguments) != len(self._parameters):
+            counts = f"{len(self._parameters)} arguments, constants included, but was given {len(arguments)}"
+            raise LaunchError(f"{self._metadata.name}: the compiled kernel takes {counts}")
+        if getattr(self._metadata, "global_scratch_size", 0):
+            _allocation._allocator.get()(self._metadata.global_scratch_size, 128, 0)  # It raises if none was set.
         with torch._C.DisableTorchFunction():
             if gpu_model.is_checked("devices"):
                 self._check_devices(arguments)
             if gpu_model.is_checked("grid"):
                 self._check_grid(grid)
-            self._tally.launches[self._name] += 1
             self._launch(*everything)
+        self._tally.launches[self._name] += 1
 
     def _check_devices(self, arguments: Sequence[Any]) -> None:
         for name, argument in zip(self._parameters, arguments):
