@@ -2,7 +2,7 @@
 
 import sys
 from contextlib import ExitStack
-from functools import partial, wraps
+from functools import wraps
 from types import ModuleType
 from typing import Any
 
@@ -26,7 +26,7 @@ def patch_torch(stack: ExitStack, model: GpuModel) -> None:
     wrap(stack, torch.library.Library, "impl", overrides.register)
     wrap(stack, torch.library.Library, "_destroy", overrides.destroy)
     wrap(stack, torch.autograd, "_engine_run_backward", _run_backward)
-    wrap(stack, torch, "compile", partial(_compile, stack))
+    wrap(stack, torch, "compile", _compile)
     stack.enter_context(FakeDevice())
 
 
@@ -70,7 +70,8 @@ def _run_backward(original: Method, *arguments: Any, **keywords: Any) -> Any:
         return original(*arguments, **keywords)
 
 
-def _compile(stack: ExitStack, original: Method, *arguments: Any, **keywords: Any) -> Any:
-    """Compiled functions run eagerly, since a graph for the CPU would bypass the stand-in and its checks."""
-    stack.enter_context(torch.compiler.set_stance("force_eager"))
+def _compile(original: Method, *arguments: Any, **keywords: Any) -> Any:
+    """What is meant for Inductor runs eagerly, since its code for the CPU would bypass the stand-in and its checks."""
+    if keywords.get("backend") in (None, "inductor"):
+        keywords["disable"] = True
     return original(*arguments, **keywords)
