@@ -142,3 +142,8 @@ def test_layer_norm_sums_the_gradient_of_its_bias_in_float32():
     y = torch.nn.functional.layer_norm(x, (8,), torch.ones_like(bias), bias)
     y.backward(torch.full_like(y, 0.25))
     assert y.dtype == torch.float16 and (bias.grad == 1024).all()
+
+
+def test_a_product_may_have_a_wider_result():
+    x = torch.full((1, 2), 300.0, dtype=torch.float16, device="cuda")
+    assert torch.mm(x, x.T, out_dtype=torch.float32).item() == 180_000

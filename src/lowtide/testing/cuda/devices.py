@@ -27,6 +27,8 @@ from lowtide.testing.cuda.sides import (
 )
 from lowtide.testing.deception import is_user
 
+__tracebackhide__ = True
+
 _UNCHANGED = {
     *(torch.device, torch._C._nn._parse_to, Tensor.shape.__get__, Tensor.dtype.__get__, Tensor.ndim.__get__),
     *(Tensor.size, Tensor.stride, Tensor.dim, Tensor.numel, Tensor.data_ptr, Tensor.is_contiguous),

@@ -18,6 +18,8 @@ from lowtide.testing.cuda.devices import deceiving, running
 from lowtide.testing.cuda.sides import CUDA, common_side, has_kernel, named_side, storages
 from lowtide.testing.deception import Method, is_user, module_of
 
+__tracebackhide__ = True
+
 _REGISTRARS = ("torch.library", "torch._library", "lowtide.testing")
 _ON_REAL_TENSORS = ("", "CPU", "Autograd", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
 """Kernels under these keys may get device tensors too, so they must see them as such."""

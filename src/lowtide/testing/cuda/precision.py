@@ -11,6 +11,8 @@ import torch
 
 from lowtide.testing.cuda.sides import Side, has_kernel
 
+__tracebackhide__ = True
+
 _IN_FLOAT32 = {
     *("acos", "asin", "cosh", "sinh", "tan", "erfinv", "exp", "expm1", "log", "log10", "log2", "log1p", "softplus"),
     *("pow", "__pow__", "__rpow__", "reciprocal", "__rdiv__", "__rtruediv__", "rsqrt"),
@@ -18,6 +20,8 @@ _IN_FLOAT32 = {
     *("norm", "normalize", "renorm", "layer_norm", "group_norm", "dist", "pdist", "cosine_similarity"),
     "cross_entropy",
 }
+_PRODUCTS = {"mm", "bmm", "addmm", "baddbmm"}
+"""Only CUDA has the forms of these ops that take an `out_dtype`."""
 _SUMMED_IN_FLOAT32 = {"layer_norm", "group_norm"}
 """The CPU adds up the gradients of these ops' parameters in 16 bits, which would make them poor references."""
 
@@ -40,6 +44,8 @@ def call(function: Callable[..., Any], name: str, side: Side, arguments: Sequenc
     is_on, was_on = torch.is_autocast_enabled("cuda"), torch.is_autocast_enabled("cpu")
     if side == "cuda" and not is_on and arguments and _needs_wider_sums(name):
         return _in_float32(function, arguments, keywords).to(arguments[0].dtype)
+    if side == "cuda" and name in _PRODUCTS and (wide := keywords.pop("out_dtype", None)):
+        arguments = [each.to(wide) if isinstance(each, torch.Tensor) else each for each in arguments]
     if side == "cpu" or not (is_on or was_on):
         return function(*arguments, **keywords)
     dtype = torch.get_autocast_dtype("cpu")
