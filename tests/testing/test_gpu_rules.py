@@ -114,7 +114,7 @@ def test_the_verdict_is_cached_and_is_that_of_a_whole_compilation(monkeypatch):
         assert multiply(16, 16).metadata.shared == whole.metadata.shared > 0
 
 
-def test_triton_stops_before_llvm(monkeypatch, fresh_caches):
+def test_triton_stops_before_it_makes_ptx(monkeypatch, fresh_caches):
     monkeypatch.setattr(triton.backends.nvidia.compiler.CUDABackend, "make_ptx", None)
     with gpu():
         count[(1,)](x := ones(1))

@@ -1,15 +1,15 @@
 """Compiles a kernel twice: with Triton's back end for the GPU, for its verdict, and with Lowtide's, to run it."""
 
 import hashlib
-import sys
+import re
 import threading
 from collections import namedtuple
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 from unittest import mock
 
-from triton._C.libtriton import get_cache_invalidating_env_vars, ir
+from triton._C.libtriton import amd, get_cache_invalidating_env_vars, ir, nvidia
 from triton.backends.compiler import GPUTarget
 from triton.compiler import compiler as stock
 from triton.runtime.cache import get_cache_key
@@ -24,6 +24,8 @@ from lowtide.testing.kernels.driver import target_of
 
 _SHARED_OPTIONS = ("debug", "sanitize_overflow", "enable_fp_fusion", "launch_cooperative_grid", "num_warps")
 """These options of a GPU's back end mean the same to Lowtide's."""
+_JUDGED_LATE = re.compile(r"tt\.elementwise_inline_asm|f8E\dM\d")
+"""Only the last stages say which inline assembly and which conversions of fp8 a GPU has."""
 _lowering = threading.Lock()
 
 
@@ -74,21 +76,19 @@ def _resources(source: Any, target: GPUTarget, given: dict[str, Any]) -> dict[st
 
 
 def _lower(source: Any, backend: Any, options: Any) -> dict[str, int]:
-    """Runs the back end until it calls on LLVM, which takes most of the time and accepts all but inline assembly."""
+    """Runs the back end until it knows the shared memory. The stages after that take most of the time."""
     context = ir.context()
     ir.load_dialects(context)
     backend.load_dialects(context)
     module = _front_end(source, backend, options, context)
-    has_assembly = "tt.elementwise_inline_asm" in module.str()
+    is_whole = _JUDGED_LATE.search(module.str())
     stages: dict[str, Method] = {}
     backend.add_stages(stages, options, source.language)
     metadata = {"target": backend.target, **vars(options)}
-    with _lowering, suppress(_ReachedLLVM):
-        llvm = sys.modules[type(backend).__module__].llvm if has_assembly else _NoLLVM()
-        with mock.patch(f"{type(backend).__module__}.llvm", llvm):
-            code = module
-            for stage in stages.values():
-                code = stage(code, metadata)
+    with _lowering, nullcontext() if is_whole else _stopping_after_allocation(module, backend.target):
+        code = module
+        for stage in stages.values():
+            code = stage(code, metadata)
     return {  # The stages have rewritten the module in place.
         "shared": module.get_int_attr("ttg.shared"),
         "tmem_size": module.get_int_attr("ttg.tensor_memory_size"),
@@ -113,10 +113,18 @@ def _front_end(source: Any, backend: Any, options: Any, context: Any) -> Any:
     return module
 
 
-class _ReachedLLVM(Exception):
-    """The back end has finished its MLIR passes."""
+class _Allocated(Exception):
+    """The back end has laid out the kernel's memory."""
 
 
-class _NoLLVM:
-    def init_targets(self) -> None:
-        raise _ReachedLLVM
+@contextmanager
+def _stopping_after_allocation(module: Any, target: GPUTarget) -> Iterator[None]:
+    """Runs the passes that are queued when the back end asks for its conversion to LLVM, and ends the compilation."""
+
+    def stop(manager: Any, *_: Any, **__: Any) -> None:
+        manager.run(module, "allocate")
+        raise _Allocated
+
+    vendor = amd if target.backend == "hip" else nvidia
+    with mock.patch.object(vendor.passes.ttgpuir, "add_to_llvmir", stop), suppress(_Allocated):
+        yield
