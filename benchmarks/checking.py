@@ -26,7 +26,9 @@ def shadow_ratio(call):
 
     def measured(*arguments):
         if regions := written_regions(*arguments):
-            ratios.append(sum(2 * each.shadow_size for each in regions) / sum(each.end - each.start for each in regions))
+            ratios.append(
+                sum(2 * each.shadow_size for each in regions) / sum(each.end - each.start for each in regions)
+            )
         return regions
 
     with patch.object(launch, "written_regions", measured):

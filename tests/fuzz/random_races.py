@@ -65,7 +65,10 @@ class Part:
 
 def tiles(t):
     """Each program works on its own tile, but for one step of the culprit."""
-    steps = [lambda owner: t.store(owner, "4 * p + 4"), *t.random.choices([t.load, t.update, t.add], k=t.random.randrange(3))]
+    steps = [
+        lambda owner: t.store(owner, "4 * p + 4"),
+        *t.random.choices([t.load, t.update, t.add], k=t.random.randrange(3)),
+    ]
     wrong, stray = t.random.randrange(len(steps)), f"tl.where(racy & (p == {t.culprit}), {t.victim}, p)"
     return "\n".join(step(stray if n == wrong else "p") for n, step in enumerate(steps)), t.elements(t.victim)
 
@@ -145,7 +148,9 @@ def _program(seed, numbers):
     for k, number in enumerate(numbers):
         part, start = Part(number, int(np.prod(_grid(seed)))), len(lines) + 1
         rows, columns = part.block
-        text = f"racy, rows, columns = plant == -2 - {k}, tl.arange(0, {rows})[:, None], tl.arange(0, {columns})[None, :]"
+        text = (
+            f"racy, rows, columns = plant == -2 - {k}, tl.arange(0, {rows})[:, None], tl.arange(0, {columns})[None, :]"
+        )
         lines += indent(re.sub(r"\b([DFO])\b", rf"\g<1>{k}", f"{text}\n{part.text}"), "    ").splitlines()
         placed.append((part, range(start, len(lines) + 1)))
     return "\n".join(lines) + "\n", placed

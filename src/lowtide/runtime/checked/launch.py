@@ -4,14 +4,14 @@ import ctypes
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from lowtide.errors import Error
 from lowtide.runtime import threads
-from lowtide.runtime.abi import ALL_MEMORY, INTERRUPTED, Arena, Frame, Slot
+from lowtide.runtime.abi import ALL_MEMORY, INTERRUPTED, NEVER, Arena, Frame, Slot
 from lowtide.runtime.checked import layout, reports
 from lowtide.runtime.checked.clocks import Clocks
 from lowtide.runtime.checked.layout import Argument, CheckedCode, Failure, Monitor, Request
@@ -21,7 +21,11 @@ from lowtide.runtime.checked.views import View
 from lowtide.runtime.kernel import Stop, Support, Variant, wants_interrupts
 
 MAX_EPOCHS = 1 << 26
-_TABLES = {Monitor.OWNERS: 4 * MAX_EPOCHS, Monitor.LOG: 24 * layout.LOG_CAPACITY, Monitor.CLOCK: MAX_EPOCHS // 8}
+_TABLES = {
+    Monitor.OWNERS: 4 * MAX_EPOCHS,
+    Monitor.LOG: layout.EVENT_SIZE * layout.LOG_CAPACITY,
+    Monitor.CLOCK: MAX_EPOCHS // 8,
+}
 
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, *[ctypes.c_int64] * 3)
@@ -41,6 +45,7 @@ class Call:
 class Launch:
     def __init__(self, call: Call, code: CheckedCode, variant: Variant, support: Support) -> None:
         self._call, self._watches, self._variant, self._support = call, code.watches, variant, support
+        self._synchronises = code.synchronises
         self._programs = call.grid[0] * call.grid[1] * call.grid[2]
         self._shift = layout.KIND_BITS + len(code.watches).bit_length()
         self._max_epochs = min(MAX_EPOCHS, STAMPS_PER_LAUNCH >> self._shift)
@@ -97,23 +102,26 @@ class Launch:
 
     def run(self) -> Stop | None:
         """Returns why the kernel stopped, if it did so by one of its own checks, and raises what the monitor found."""
-        callback = _Callback(self._serve)
-        self._set(Monitor.CALLBACK, ctypes.cast(callback, ctypes.c_void_p).value or 0)
         self._frame = self._frame_for_one_thread()
-        turns = self._turns = Turns(self._has_more, self._run_more)
         try:
-            self._ended(self._support.launch(self._frame), self._arena)
+            if self._synchronises:
+                self._run_in_turns()
+            else:
+                self._ended(self._support.launch(self._frame), self._arena)
         finally:
-            try:
-                turns.finish(lambda: self._stop_all(INTERRUPTED))
-            finally:
-                _shadow.retire(self._get(Monitor.EPOCH) << self._shift)
-                del self._turns
-        if self._arena.word(Arena.STOP) == INTERRUPTED:
-            raise KeyboardInterrupt
+            _shadow.retire(self._get(Monitor.EPOCH) << self._shift)
         if isinstance(self._outcome, BaseException):
             raise self._outcome
+        if self._outcome is None and self._arena.word(Arena.STOP) == INTERRUPTED:
+            raise KeyboardInterrupt
         return self._outcome
+
+    def _run_in_turns(self) -> None:
+        turns = Turns(self._has_more, self._run_more, self._fail)
+        callback = _Callback(partial(self._serve, turns))
+        self._set(Monitor.CALLBACK, ctypes.c_void_p.from_buffer(callback).value or 0)
+        struct.pack_into("q", self._arena.pages, Arena.STOP, NEVER)
+        turns.run()
 
     def _frame_for_one_thread(self) -> bytes:
         header = bytearray(Frame.SLOTS)
@@ -131,13 +139,13 @@ class Launch:
         return b"".join((header, self._call.slots, *own))
 
     def _has_more(self) -> bool:
-        return 0 < self._get(Monitor.NEXT_PROGRAM) < self._programs and self._arena.word(Arena.STOP) != INTERRUPTED
+        return self._get(Monitor.NEXT_PROGRAM) < self._programs and self._arena.word(Arena.STOP) == NEVER
 
     def _run_more(self) -> None:
         try:
             arena, begin = threads.Memory(self._variant.arena_size), self._get(Monitor.NEXT_PROGRAM)
             self._ended(_Entry(self._variant.entry)(self._frame, arena.address, begin, self._programs), arena)
-        except Error as error:
+        except Exception as error:
             self._fail(error)
 
     def _ended(self, status: int, arena: threads.Memory) -> None:
@@ -152,28 +160,23 @@ class Launch:
             self._fail(stop)
 
     def _fail(self, outcome: Stop | BaseException) -> None:
-        if self._outcome is None:
-            self._outcome = outcome
-            self._stop_all(0)
+        """Keeps the first failure, and ends every long loop and wait as Ctrl-C would."""
+        self._outcome = self._outcome or outcome
+        self._set(Monitor.NEXT_PROGRAM, self._programs)
+        struct.pack_into("q", self._arena.pages, Arena.STOP, INTERRUPTED)
 
-    def _stop_all(self, reason: int) -> None:
-        """Keeps programs from beginning, and makes those that wait give up."""
-        self._set(Monitor.NEXT_PROGRAM, -1)
-        struct.pack_into("q", self._arena.pages, Arena.STOP, reason)
-
-    def _serve(self, request: int) -> None:
+    def _serve(self, turns: Turns, request: int) -> None:
         try:
-            if request in (Request.RUN_OTHERS, Request.RUN_THOSE_WAITING):
-                if request == Request.RUN_OTHERS or not self._has_more():
-                    self._turns.wait()
-                return
-            log = self._offsets[Monitor.LOG]
-            self._clocks.add(self._memory.pages[log : log + 24 * self._get(Monitor.LOG_COUNT)])
+            if request in (Request.EMPTY_LOG, Request.UPDATE_CLOCK):
+                log = self._offsets[Monitor.LOG]
+                self._clocks.add(self._memory.pages[log : log + layout.EVENT_SIZE * self._get(Monitor.LOG_COUNT)])
             if request == Request.UPDATE_CLOCK:
                 epochs, start = self._get(Monitor.EPOCH), self._offsets[Monitor.CLOCK]
                 bits = self._clocks.before(epochs - 1).to_bytes(epochs // 8 + 1, "little")
                 self._memory.pages[start : start + len(bits)] = bits
-        except BaseException as error:  # It cannot pass through native code.
+            elif request == Request.RUN_OTHERS or (request == Request.RUN_THOSE_WAITING and not self._has_more()):
+                turns.wait()
+        except Exception as error:  # It cannot pass through native code.
             self._fail(error)
 
     @cached_property

@@ -32,7 +32,7 @@ KIND_BITS = 2
 STAMP_SIZE = 4
 STRIDED_AXES = 3
 MAX_LEVELS = 8
-LOG_CAPACITY = 1 << 14
+LOG_CAPACITY, EVENT_SIZE = 1 << 14, 24
 
 
 class Access(IntFlag):
@@ -146,3 +146,5 @@ class CheckedCode:
     executable: Executable
     watches: tuple[Watch, ...]
     largest_block: int
+    synchronises: bool
+    """Whether programs may order themselves or wait, so that the monitor calls back into Python."""

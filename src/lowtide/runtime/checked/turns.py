@@ -4,19 +4,35 @@ A program that waits keeps its thread, which sleeps, and another thread goes on 
 program has begun, or there can be no more threads, those that wait take turns. Nothing here depends on timing.
 """
 
+import _thread
 import threading
 from collections import deque
 from collections.abc import Callable
 
+from lowtide.errors import Error
 from lowtide.settings import MAX_THREADS
 
 
 class Turns:
-    def __init__(self, has_more: Callable[[], bool], run_more: Callable[[], None]) -> None:
-        """`run_more` runs programs that have not begun, for as long as its thread's are the latest."""
-        self._has_more, self._run_more = has_more, run_more
+    def __init__(
+        self, has_more: Callable[[], bool], run_more: Callable[[], None], stop: Callable[[BaseException], None]
+    ) -> None:
+        """`run_more` runs programs that have not begun, until one has waited. `stop` makes all of them end soon."""
+        self._has_more, self._run_more, self._stop = has_more, run_more, stop
         self._sleepers: deque[threading.Lock] = deque()
-        self._finished = _held_lock()
+        self._finished, self._has_finished = _held_lock(), False
+
+    def run(self) -> None:
+        """Returns when all programs have ended.
+
+        The calling thread only sleeps, since a signal's handler may raise in it at any point. That stops the launch.
+        """
+        _thread.start_new_thread(self._work, ())
+        while not self._has_finished:
+            try:
+                self._finished.acquire()
+            except BaseException as error:
+                self._stop(error)
 
     def wait(self) -> None:
         """Returns when the calling program has its next turn."""
@@ -24,21 +40,18 @@ class Turns:
         self._pass_on()
         turn.acquire()
 
-    def finish(self, on_interrupt: Callable[[], None]) -> None:
-        """Returns when all programs have ended. The thread that began the launch calls it once its own have."""
-        self._pass_on()
-        try:
-            self._finished.acquire()
-        except KeyboardInterrupt:
-            on_interrupt()
-            self._finished.acquire()
-            raise
-
     def _pass_on(self) -> None:
         if self._has_more() and len(self._sleepers) < MAX_THREADS:
-            threading.Thread(target=self._work, daemon=True).start()
+            try:
+                _thread.start_new_thread(self._work, ())
+                return
+            except RuntimeError as error:
+                self._stop(Error(f"cannot check a launch in which {len(self._sleepers)} programs wait: {error}"))
+        if self._sleepers:
+            self._sleepers.popleft().release()
         else:
-            (self._sleepers.popleft() if self._sleepers else self._finished).release()
+            self._has_finished = True
+            self._finished.release()
 
     def _work(self) -> None:
         try:

@@ -1,5 +1,9 @@
 """Each racy kernel has a sound twin, which is the same kernel with `RACY=False`."""
 
+import signal
+import threading
+import time
+
 import numpy as np
 import pytest
 import triton
@@ -9,6 +13,8 @@ from support import launch, line_of
 import lowtide
 from lowtide import gpu_model
 from lowtide.gpu_model import GpuModel
+from lowtide.runtime.checked.layout import Watch
+from lowtide.runtime.checked.shadows import written_regions
 
 pytestmark = pytest.mark.usefixtures("on_gpu")
 
@@ -226,6 +232,36 @@ def test_a_cooperative_grid():
 def test_a_failure_ends_the_programs_that_wait():
     with pytest.raises(lowtide.Error, match=r"out-of-bounds load in program \(5, 0, 0\)"):
         launch(rotate, 12, ints(12), ints(1), False, 100)
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGALRM"])
+def test_a_signal_ends_programs_that_wait_for_ever(name):
+    @triton.jit
+    def kernel(Flags, wanted):
+        tl.store(Flags + 1, 1)
+        while tl.atomic_add(Flags, 0) != wanted:
+            pass
+
+    def send_once_begun():
+        while not flags[1]:
+            time.sleep(0.01)
+        signal.pthread_kill(threading.main_thread().ident, number)
+
+    number, flags = getattr(signal, name), ints(2)
+    before = signal.signal(number, signal.default_int_handler)
+    try:
+        threading.Thread(target=send_once_begun, daemon=True).start()
+        with pytest.raises(KeyboardInterrupt):
+            launch(kernel, 3, flags, 2)
+    finally:
+        signal.signal(number, before)
+    launch(kernel, 3, flags, 0)
+
+
+def test_only_written_storages_have_shadows_of_at_most_eight_times_their_size():
+    watches = [Watch("load", None, frozenset({0, 2}), 4, False), Watch("store", None, frozenset({1}), 1, True)]
+    (region,) = written_regions(watches, {0: (8192, 64), 1: (8256, 100), 2: (8300, 100)})
+    assert (region.arguments, 2 * region.shadow_size) == ({1, 2}, 8 * 144)
 
 
 def test_arguments_of_different_types_in_one_storage():

@@ -31,4 +31,6 @@ def compile_checked(source: KernelSource, target: Target, assumptions: frozenset
             passes.insert([each.name for each in passes].index(after) + 1, addition)
     executable = compile_kernel(text.parse(source.ttir, "<ttir>", generated=True), context, passes)
     written = tuple(index for index in executable.written if index != watcher.addresses_slot)
-    return CheckedCode(replace(executable, written=written), tuple(watcher.watches), watcher.largest_block)
+    return CheckedCode(
+        replace(executable, written=written), tuple(watcher.watches), watcher.largest_block, watcher.synchronises
+    )

@@ -40,6 +40,7 @@ class Watcher:
     finds_races: bool
     watches: list[Watch] = field(default_factory=list)
     largest_block: int = 1
+    synchronises: bool = False
     monitor_slot: int = -1
     addresses_slot: int = -1
 
@@ -63,6 +64,7 @@ class Watcher:
             size, arguments = types.size(tt.pointee(pointer.type)), origins.of(pointer) - {UNKNOWN}
             self.watches.append(Watch(tt.ACCESSES[op.name], position(op), arguments, size, bool(written(op))))
             self.largest_block = max(self.largest_block, types.count(pointer.type))
+            self.synchronises |= bool(access & (Access.ACQUIRES | Access.RELEASES))
             if access & Access.RELEASES:
                 calls.call(b, layout.GIVE_WAY, [])
             if written(op):
@@ -84,6 +86,7 @@ class Watcher:
                 slot = b.advance(body(function).args[0], Frame.SLOTS + self.monitor_slot * Slot.SIZE)
                 b.op("llvm.call", [[b.value("ptr.load", [slot], ptr.POINTER)]], callee=layout.WAIT)
                 replace(op, [])
+                self.synchronises = True
 
 
 def _mask(op: Operation, access: Access) -> Value:

@@ -77,10 +77,11 @@ def _wait(b: MonitorBuilder, m: State) -> None:
 def _log(b: MonitorBuilder, m: State, event: Term, address: Term) -> None:
     with b.when(m[Monitor.LOG_COUNT].equals(layout.LOG_CAPACITY).value):
         _ask(b, m, Request.EMPTY_LOG)
-    entry = m[Monitor.LOG] + m[Monitor.LOG_COUNT] * 24
+    entry, is_repeat = m[Monitor.LOG] + m[Monitor.LOG_COUNT] * layout.EVENT_SIZE, m[Monitor.LOG_COUNT] > 0
     for n, word in enumerate((m[Monitor.EPOCH] - 1, event, address)):
+        is_repeat &= b.read(entry + (8 * n - layout.EVENT_SIZE)).equals(word)  # Another table lies before the first.
         b.write(entry + 8 * n, word)
-    m[Monitor.LOG_COUNT] += 1
+    m[Monitor.LOG_COUNT] += negated(is_repeat).cast(types.index, signed=False)
 
 
 def _is_unordered(b: MonitorBuilder, m: State, stamp: Term) -> Term:

@@ -59,7 +59,9 @@ def _expand(b: Builder, op: Operation) -> list[Value]:
         words = [machine.read(f"${next(numbers)}", bits * step) for _ in range(count)]
         whole = _collect(b, [part.value for word in words for part in unpack(word, step)], types.count(block))
         whole = whole if group == 1 else _reshape(b, whole, types.shape(block))
-        results.append(b.convert("tt.int_to_ptr" if tt.is_pointer(type) else "arith.bitcast", whole, types.element(type)))
+        results.append(
+            b.convert("tt.int_to_ptr" if tt.is_pointer(type) else "arith.bitcast", whole, types.element(type))
+        )
     return results
 
 
@@ -126,7 +128,9 @@ def _deal(b: Builder, x: Value, group: int) -> list[Value]:
         return [x]
     count = types.count(x.type)
     half = types.tensor([count // 2], types.element(x.type))
-    even, odd = (_deal(b, each, group // 2) for each in b.op("tt.split", [_reshape(b, x, [count // 2, 2])], [half] * 2).results)
+    even, odd = (
+        _deal(b, each, group // 2) for each in b.op("tt.split", [_reshape(b, x, [count // 2, 2])], [half] * 2).results
+    )
     return [member for pair in zip(even, odd) for member in pair]
 
 
@@ -135,4 +139,6 @@ def _collect(b: Builder, members: Sequence[Value], count: int) -> Value:
     if len(members) == 1:
         return members[0]
     halves = [_collect(b, members[first::2], count // 2) for first in (0, 1)]
-    return _reshape(b, b.value("tt.join", halves, types.tensor([count // 2, 2], types.element(halves[0].type))), [count])
+    return _reshape(
+        b, b.value("tt.join", halves, types.tensor([count // 2, 2], types.element(halves[0].type))), [count]
+    )

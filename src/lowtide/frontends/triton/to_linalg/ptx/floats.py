@@ -1,4 +1,4 @@
-"""Implements PTX's arithmetic on floats. An `.approx` function gives the accurate result, which is within its bounds."""
+"""Implements PTX's arithmetic on floats. An `.approx` function gives Lowtide's usual, more accurate result."""
 
 import math
 from collections.abc import Callable

@@ -76,7 +76,9 @@ def _extract_field(i: Instruction) -> None:
 def _insert_field(i: Instruction) -> None:
     bits = i.kind.bits
     field, x, start, length = i.sources(bits, bits, 32, 32)
-    mask, field = (_shifted(each, "arith.shli", start & 255, bits) for each in (_low_ones(x, length & 255, bits), field))
+    mask, field = (
+        _shifted(each, "arith.shli", start & 255, bits) for each in (_low_ones(x, length & 255, bits), field)
+    )
     i.set(x & (mask ^ -1) | field & mask)
 
 
