@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from lowtide.errors import Error
 from lowtide.runtime.checked import layout
 from lowtide.runtime.checked.launch import Call, Launch
 from lowtide.runtime.checked.layout import CheckedCode
 from lowtide.runtime.kernel import Kernel, Stop, Support, Variant
 from lowtide.runtime.loader import Library
+from lowtide.settings import MAX_THREADS
 
 
 class MonitoredCode:
@@ -41,5 +43,7 @@ class MonitoredKernel(Kernel):
     def _run(
         self, variant: Variant, x: int, y: int, z: int, slots: bytes, together: bool, own: Sequence[bytearray] = ()
     ) -> Stop | None:
+        if together and x * y * z > MAX_THREADS:
+            raise Error(f"{self.name}: at most {MAX_THREADS} programs can wait for each other, not {x * y * z}")
         call = Call(self.name, (x, y, z), slots, self._names, self._arguments, self._code.checks)
         return Launch(call, *self._code.under(variant.assumptions), self._support).run()

@@ -30,7 +30,7 @@ def test_a_false_hint_is_an_error_at_its_line(hint, true, false):
         def kernel(Out, n):
             j = tl.arange(0, 16)
             i, spread, paired, grouped = n + j, n * j, j + j // (n + 1) * 9, j // n
-            pointers, wrapped, clamped = Out + i, i % 21, tl.where(i < 11 + n // 2, i, 0)
+            pointers, wrapped, clamped = Out + i, (i % 21).to(tl.int64), tl.where(i < 11 + n // 2, i, 0)
             tile = j[:, None] * n + j[None, :]
             {f"tile = {hint}" if "tile" in hint else hint}
             tl.store(pointers, spread + paired + grouped + wrapped + clamped + tl.sum(tile, 0))

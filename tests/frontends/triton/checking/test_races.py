@@ -227,6 +227,8 @@ def test_a_cooperative_grid():
     launch(rotate, 12, x := np.arange(12, dtype=np.int32), ints(1), False, launch_cooperative_grid=True)
     np.testing.assert_array_equal(x, np.roll(np.arange(12), -3))
     assert len({report(rotate, 12, x.copy(), ints(1), True, launch_cooperative_grid=True) for _ in range(3)}) == 1
+    with pytest.raises(lowtide.Error, match="at most 1024 programs"):
+        launch(rotate, 1025, ints(1025), ints(1), False, launch_cooperative_grid=True)
 
 
 def test_a_failure_ends_the_programs_that_wait():

@@ -42,7 +42,7 @@ def _assert(b: Builder, condition: Value, hint: str) -> None:
 
 
 def _before_wrapping(indices: Value) -> Value:
-    op = producer(indices, "arith.remsi", "arith.remui", "arith.minsi", "arith.select")
+    op = producer(indices, "arith.remsi", "arith.remui", "arith.minsi", "arith.select", "arith.extsi")
     varying = [each for each in op.operands[-2:] if not is_uniform(each)] if op else []
     return _before_wrapping(varying[0]) if len(varying) == 1 else indices
 
