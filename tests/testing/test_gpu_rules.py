@@ -82,6 +82,7 @@ def test_a_kernel_must_fit_in_shared_memory():
 @pytest.mark.parametrize(
     ("wrong", "error", "message"),
     [
+        ({"m": 256, "k": 256, "dtype": torch.float32, "num_stages": 4}, OutOfResources, "shared memory"),
         ({"k": 4}, CompilationError, "K >= 16"),
         ({"num_warps": 3}, AssertionError, "power of 2"),
         ({"num_warps": 64}, OutOfResources, "threads"),
@@ -220,3 +221,10 @@ def test_a_descriptor_made_in_a_kernel_needs_an_allocator_on_hopper():
             Context().run(kernel[(1,)], x := ones(8, 8))
         Context().run(with_an_allocator, x)
     assert (x == 2).all()
+
+
+@pytest.mark.parametrize(("name", "expected"), [("sm_80", 16), ("gfx942", 16 + 2**-8)])
+def test_a_dot_has_the_default_precision_of_the_gpu(name, expected):
+    with gpu(name):
+        matmul[(1,)](ones(16, 16) + 2**-12, ones(16, 16), c := ones(16, 16), 1, M=16, K=16)
+    assert (c == expected).all()
