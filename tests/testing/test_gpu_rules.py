@@ -74,7 +74,7 @@ def test_a_tall_grid_is_refused():
 
 def test_a_kernel_must_fit_in_shared_memory():
     with gpu(), pytest.raises(OutOfResources, match=r"shared memory.*166912"):
-        multiply(32, 512, num_stages=4)
+        multiply(256, 256, torch.float32, num_stages=4)
     with gpu():
         assert multiply(32, 512, num_stages=2).metadata.shared == 2 * 32 * 512 * 2
 
@@ -82,7 +82,6 @@ def test_a_kernel_must_fit_in_shared_memory():
 @pytest.mark.parametrize(
     ("wrong", "error", "message"),
     [
-        ({"m": 256, "k": 256, "dtype": torch.float32, "num_stages": 4}, OutOfResources, "shared memory"),
         ({"k": 4}, CompilationError, "K >= 16"),
         ({"num_warps": 3}, AssertionError, "power of 2"),
         ({"num_warps": 64}, OutOfResources, "threads"),
@@ -223,7 +222,7 @@ def test_a_descriptor_made_in_a_kernel_needs_an_allocator_on_hopper():
     assert (x == 2).all()
 
 
-@pytest.mark.parametrize(("name", "expected"), [("sm_80", 16), ("gfx942", 16 + 2**-8)])
+@pytest.mark.parametrize(("name", "expected"), [("sm_80", 16), ("gfx950", 16 + 2**-8)])
 def test_a_dot_has_the_default_precision_of_the_gpu(name, expected):
     with gpu(name):
         matmul[(1,)](ones(16, 16) + 2**-12, ones(16, 16), c := ones(16, 16), 1, M=16, K=16)

@@ -44,16 +44,35 @@ def compile(original: Method, src: Any, target: Any = None, options: Any = None,
         return original(src, target, options, **rest)
     target, options = target_of(model), dict(options or {})
     resources = _resources(src, target, options) if "compiler" in model.checks else {}
-    own = {name: options[name] for name in _SHARED_OPTIONS if name in options}
-    # A kernel may ask for its target, and ranges are checked in the code, so both belong in Triton's key.
-    own["arch"] = model.name if "compiler" in model.checks else f"{model.name} unchecked"
-    own["default_dot_input_precision"] = "ieee" if model.is_amd else "tf32"
-    kernel = original(src, CPUDriver().get_current_target(), own, **rest)
-    tuning = {name: options[name] for name in ("num_stages", "num_ctas") if name in options}
-    fields = kernel.metadata._asdict() | tuning | {"warp_size": target.warp_size} | resources
+    if resources.get("shared", 0) > model.hardware.shared_memory:
+        kernel, fields = _Oversized(src), vars(stock.make_backend(target).parse_options(options)) | {"name": src.name}
+    else:
+        kernel = original(src, CPUDriver().get_current_target(), _own_options(model, options), **rest)
+        fields = kernel.metadata._asdict() | {key: options[key] for key in ("num_stages", "num_ctas") if key in options}
+    fields |= {"warp_size": target.warp_size, **resources}
     kernel.metadata = namedtuple("KernelMetadata", fields)(**fields)
     kernel.asm = _Listings(kernel.asm, lambda: original(src, target, options).asm)
     return kernel
+
+
+def _own_options(model: gpu_model.GpuModel, given: dict[str, Any]) -> dict[str, Any]:
+    """Returns the options with which Lowtide's back end gives a kernel the meaning that it has on the GPU."""
+    defaults = stock.make_backend(target_of(model)).parse_options({})
+    return {
+        **{name: given[name] for name in _SHARED_OPTIONS if name in given},
+        "default_dot_input_precision": defaults.default_dot_input_precision,
+        "allowed_dot_input_precisions": defaults.allowed_dot_input_precisions,
+        # A kernel may ask for its target, and ranges are checked in the code, so both belong in Triton's key.
+        "arch": model.name if "compiler" in model.checks else f"{model.name} unchecked",
+    }
+
+
+class _Oversized(stock.CompiledKernel):
+    """Triton raises `OutOfResources` when it loads this kernel, so no time is spent on code for the CPU."""
+
+    def __init__(self, source: Any) -> None:
+        self.src, self.name, self.asm = source, source.name, dict[str, Any]()
+        self.module = self.function = self._run = self.packed_metadata = None
 
 
 class _Listings(dict[str, Any]):
