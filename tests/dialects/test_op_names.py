@@ -17,6 +17,7 @@ KNOWN = {*SPECS, *(attribute.name for attribute in ATTRIBUTES)}
 NOT_OPS = re.compile(
     r"llvm\.(x86|aarch64|experimental|prefetch)\..*|llvm\.assume"  # LLVM's intrinsics
     r"|llvm\.(noalias|loop|loop_licm|loop_annotation)|simd\.rows"  # keys of attributes and of metadata
+    r"|tt\.(divisibility|contiguity|constancy)|ttg\.(shared|\w+_memory_size)"  # keys of Triton's attributes
 )
 
 
