@@ -28,6 +28,8 @@ bench: .venv/.installed-dev
 	$(BIN)/python benchmarks/changing_shapes.py
 	$(BIN)/python benchmarks/compile_models.py
 	$(BIN)/python benchmarks/check_models.py
+	$(BIN)/python benchmarks/check_exports.py
+	$(BIN)/python benchmarks/start_up.py
 	$(BIN)/python benchmarks/c_kernels.py
 
 .venv/.installed: pyproject.toml

@@ -10,11 +10,20 @@ from lowtide.errors import Error
 
 if TYPE_CHECKING:
     from lowtide.buffers import Buffer, buffer
+    from lowtide.frontends.pytorch.export import export
     from lowtide.program import Program, compile
+    from lowtide.runtime.libraries import load
 
-__all__ = ["Buffer", "Error", "Program", "buffer", "compile"]
+__all__ = ["Buffer", "Error", "Program", "buffer", "compile", "export", "load"]
 
-_HOMES = {"Buffer": "buffers", "buffer": "buffers", "Program": "program", "compile": "program"}
+_HOMES = {
+    "Buffer": "buffers",
+    "buffer": "buffers",
+    "Program": "program",
+    "compile": "program",
+    "export": "frontends.pytorch.export",
+    "load": "runtime.libraries",
+}
 
 
 def __getattr__(name: str) -> Any:

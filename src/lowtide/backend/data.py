@@ -71,17 +71,22 @@ _AARCH64_SYSTEM_CALL = bytes.fromhex("e80306aa 010000d4 c0035fd6")
 """The machine code for `mov x8, x6; svc 0; ret`."""
 
 
-@writes("rt.system_call")
-def system_call(w: FunctionWriter, op: Operation) -> str:
-    """Calls Linux through a stub that is given as bytes, since llvmlite has an assembler only for its own CPU.
+def stub_definition(name: str, result: str, inputs: str, code: bytes) -> str:
+    """Returns the LLVM IR for a function that is given as bytes, since llvmlite has an assembler only for its own CPU.
 
     It is weak, so that LLVM concludes nothing from its empty body.
     """
-    code = _X86_SYSTEM_CALL if w.target.is_x86 else _AARCH64_SYSTEM_CALL
     text = "".join(f"\\{byte:02X}" for byte in code)
-    head = f"define weak hidden i64 {{}}({', '.join(['i64'] * len(op.operands))}) naked noinline nounwind"
-    stub = w.declare(f'{head} prologue [{len(code)} x i8] c"{text}" {{{{ unreachable }}}}', "@lowtide.system_call")
-    return w.compute(f"call i64 {stub}({w.typed(*op.operands)})")
+    head = f"define weak hidden {result} {name}({inputs}) naked noinline nounwind"
+    return f'{head} prologue [{len(code)} x i8] c"{text}" {{ unreachable }}'
+
+
+@writes("rt.system_call")
+def system_call(w: FunctionWriter, op: Operation) -> str:
+    code, name = _X86_SYSTEM_CALL if w.target.is_x86 else _AARCH64_SYSTEM_CALL, "@lowtide.system_call"
+    stub = stub_definition(name, "i64", ", ".join(["i64"] * len(op.operands)), code)
+    w.declare(stub.replace("{", "{{").replace("}", "}}"), name)
+    return w.compute(f"call i64 {name}({w.typed(*op.operands)})")
 
 
 @writes("func.call")

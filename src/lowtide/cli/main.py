@@ -62,7 +62,7 @@ def run(
     inputs: tuple[str, ...],
     outputs: tuple[str, ...],
 ) -> None:
-    """Compile a .mlir or .ttir FILE and call a function; print its results and the arrays that it changed.
+    """Call a function of a .mlir, .ttir, .pt2 or .so FILE; print its results and the arrays that it changed.
 
     An argument is a number, a list such as [1,2,3], zeros:4x8, 2x3xf32=1.5, or a .npy file.
     """
@@ -76,10 +76,12 @@ def run(
 @main.command(context_settings={"ignore_unknown_options": True})
 @click.argument("words", nargs=-1, required=True, metavar="FILE [-I.. -D..]")
 @click.option("-o", "output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="Where to write.")
-@click.option("--target", metavar="CPU", help="Such as x86-64-v3 or aarch64. By default, this machine's.")
+@click.option(
+    "--target", multiple=True, metavar="CPU[,CPU]", help="Such as x86-64-v3 or aarch64. By default, this one."
+)
 @click.option("--header", type=click.Path(dir_okay=False, path_type=Path), help="By default, the output with .h.")
-def compile(words: tuple[str, ...], output: Path, header: Path | None, target: str | None) -> None:
-    """Compile a tensor program to a .so, .o, .s or .ll with a C header, or raise a .c FILE to affine .mlir."""
+def compile(words: tuple[str, ...], output: Path, header: Path | None, target: tuple[str, ...]) -> None:
+    """Compile a .mlir or .pt2 FILE to a .so, .o, .s or .ll with a C header, or a .pt2 or .c FILE to .mlir."""
     from lowtide.cli.compile import run
 
     run(words, output, header, target)

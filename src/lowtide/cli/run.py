@@ -11,7 +11,10 @@ from lowtide.cli import values
 from lowtide.errors import Error
 from lowtide.program import compile
 from lowtide.runtime.calls import NativeFunction, View
+from lowtide.runtime.libraries import LibraryFunction, load
 from lowtide.runtime.tensors import TensorFunction
+
+_OnTensors = TensorFunction | LibraryFunction
 
 
 def run(
@@ -19,11 +22,11 @@ def run(
 ) -> None:
     if file.endswith(".c"):
         raise Error(f"this command runs MLIR; build {file} with `lowtide cc`, or call it through `lowtide.compile`")
-    program = compile(Path(file))
+    program = load(file) if file.endswith(".so") else compile(Path(file))
     if name is None and len(program.functions) > 1 and "main" not in program.functions:
         raise Error(f"choose a function with --function: {', '.join(program.functions)}")
-    function = program[name or ("main" if len(program.functions) != 1 else next(iter(program.functions)))]
-    if isinstance(function, NativeFunction | TensorFunction) == (grid is not None):
+    function: Any = program[name or ("main" if len(program.functions) != 1 else next(iter(program.functions)))]
+    if isinstance(function, NativeFunction | _OnTensors) == (grid is not None):
         raise Error("a Triton kernel needs --grid" if grid is None else "only a Triton kernel takes --grid")
     if grid and not all(size.strip().isdecimal() for size in grid.split(",")):
         raise Error(f"--grid takes whole numbers with commas between, not '{grid}'")
@@ -33,13 +36,13 @@ def run(
     if odd := [each for each in outputs if each not in ("", "-") and not each.startswith(("@", "+"))]:
         raise Error(f"--output takes @FILE, +FILE, - or nothing, not '{odd[0]}'")
     arguments = [values.parse(text, dtype) for text, dtype in zip(texts, [*_dtypes(function), *[None] * len(texts)])]
-    before = [] if isinstance(function, TensorFunction) else [np.asarray(each).tobytes() for each in arguments]
+    before = [] if isinstance(function, _OnTensors) else [np.asarray(each).tobytes() for each in arguments]
     results = (function[[*map(int, grid.split(","))]] if grid else function)(*arguments)
     shown = {f"result{n}": result for n, result in enumerate(results if count > 1 else [results] * count)}
     shown |= {f"arg{n}": arguments[n] for n, old in enumerate(before) if np.asarray(arguments[n]).tobytes() != old}
     for n, (label, value) in enumerate(shown.items()):
         dtype, where = (
-            function.outputs[n].dtype if isinstance(function, TensorFunction) else None,
+            function.outputs[n].dtype if isinstance(function, _OnTensors) else None,
             [*outputs[n:], "-"][0],
         )
         value = shown[label] = value if dtype is None else np.asarray(value, dtype)
@@ -52,7 +55,7 @@ def run(
 
 
 def _dtypes(function: Any) -> Sequence[Any]:
-    if isinstance(function, TensorFunction):
+    if isinstance(function, _OnTensors):
         return [each.dtype for each in function.inputs]
     if isinstance(function, NativeFunction):
         return [kind.dtype if isinstance(kind, View) else None for kind in function.inputs]

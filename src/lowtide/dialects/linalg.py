@@ -90,6 +90,8 @@ IN_PLACE = "lowtide.in_place"
 """Marks a function whose caller gives the memory for every result, with the number of leading results that
 replace leading arguments.
 """
+STATE = "lowtide.state"
+"""Does as `IN_PLACE` does, except that the function allocates its other results of a dynamic size as usual."""
 WRITTEN_AS = "lowtide.written_as"
 """The attribute that keeps the name of the op that a generic was made from, for messages."""
 

@@ -15,7 +15,7 @@ ELIDED = "__elided__"
 class Blob:
     name: str
     type: Type
-    content: bytes
+    content: bytes | memoryview
 
 
 class Resource(Data[Blob]):

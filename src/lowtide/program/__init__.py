@@ -59,13 +59,17 @@ class _OnDemand(Mapping[str, Any]):
 
 
 def compile(source: str | Path) -> Program:
-    """Compiles MLIR text, or the MLIR or C file at a path, for this CPU."""
+    """Compiles MLIR text, or the MLIR, C or `.pt2` file at a path, for this CPU."""
     return _compile(Origin.of(source))
 
 
 def _compile(origin: Origin) -> Program:
     if origin.is_c:
         return Program(c.load(origin.path), origin)
+    if origin.is_model:
+        from lowtide.program.models import load_model
+
+        return Program(load_model(origin.path).functions, origin)
     parsed = read_module(origin.path if origin.text is None else origin.text, origin.name)
     public = control.public_functions(module := parsed.module)
     if not public and (nested := control.nested_modules(module)):

@@ -37,9 +37,15 @@ class Origin:
     def is_c(self) -> bool:
         return self.text is None and self.path.suffix == ".c"
 
+    @property
+    def is_model(self) -> bool:
+        return self.text is None and self.path.suffix == ".pt2"
+
     def recipe(self, *function: str) -> tuple[Any, ...]:
         from lowtide.program import restore
 
+        if self.is_model:
+            raise Error(f"a program from {self.name} cannot be pickled; compile it to a library, and load that")
         if self.is_c:
             raise Error(
                 f"a program from C cannot be pickled, since {self.name} may include other files; compile it again"

@@ -1,42 +1,15 @@
 """Calls a compiled function on Python values. `frontends/memref/entry_points.py` has the other side."""
 
 import ctypes
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import ml_dtypes
 import numpy as np
 
 from lowtide.errors import Error
+from lowtide.runtime.arrays import Array, as_array, has_elements, has_shape
 from lowtide.runtime.loader import Library
-from lowtide.runtime.storage import address_of, span
-
-Array = np.ndarray[Any, Any]
-
-
-def as_array(argument: Any) -> Array:
-    """Returns a NumPy array or a PyTorch tensor as an array, without a copy."""
-    if (torch := sys.modules.get("torch")) and isinstance(argument, torch.Tensor):
-        if argument.numel():
-            address_of(argument, span(argument.shape, argument.stride()))
-        name = str(argument.dtype).removeprefix("torch.")
-        integers = getattr(torch, f"int{8 * argument.element_size()}")  # NumPy lacks its narrow floats.
-        return np.asarray(argument.detach().view(integers).numpy().view(getattr(ml_dtypes, name, name)))
-    if not isinstance(argument, np.ndarray):
-        raise TypeError(f"expected an array, not {type(argument).__name__}")
-    return argument
-
-
-def has_shape(array: Array, shape: Sequence[int | None]) -> bool:
-    """Returns whether an array has a shape, in which None stands for any size."""
-    return array.ndim == len(shape) and all(n in (None, m) for n, m in zip(shape, array.shape))
-
-
-def has_elements(array: Array, dtype: np.dtype[Any]) -> bool:
-    """Returns whether an array has an element type. Either sign will do for integers, since MLIR's have none."""
-    return bool(array.dtype == dtype or (dtype.kind == "i" and array.dtype == np.dtype(f"u{dtype.itemsize}")))
 
 
 class Kind(Protocol):
@@ -45,32 +18,6 @@ class Kind(Protocol):
     def pack(self, argument: Any) -> Array: ...
     def blank(self) -> Array: ...
     def unpack(self, memory: Array) -> Any: ...
-
-
-@dataclass(frozen=True)
-class Plain:
-    """Passes a number, a vector or a struct by value."""
-
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...] = ()
-
-    def pack(self, argument: Any) -> Array:
-        if self.dtype.kind == "i":  # Integers have no sign, so 255 is a fine i8.
-            given = np.asarray(argument)
-            half = 1 << 8 * self.dtype.itemsize - 1
-            if given.dtype.kind not in "biu" or int(given.min()) < -half or int(given.max()) >= 2 * half:
-                raise TypeError(f"{argument!r} is not an integer of {8 * self.dtype.itemsize} bits")
-            argument = given.astype(self.dtype)
-        memory = np.array(argument, self.dtype, order="C")
-        if memory.shape != self.shape or argument is None:
-            raise TypeError(f"expected {f'the shape {self.shape}' if self.shape else 'one value'}")
-        return memory
-
-    def blank(self) -> Array:
-        return np.zeros(self.shape, self.dtype)
-
-    def unpack(self, memory: Array) -> Any:
-        return memory if self.shape else memory.item()
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,11 @@ from lowtide.errors import Error
 from lowtide.target import Target
 
 _V2 = frozenset({"sse4.2", "popcnt"})
-_V3 = _V2 | {"avx2", "fma", "f16c", "bmi2"}
+_V3 = _V2 | {"avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe"}
 _V4 = _V3 | {"avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd"}
 _ICELAKE = _V4 | {"avx512vnni", "avx512vbmi", "avx512vbmi2"}
+_N1 = frozenset({"neon", "lse", "rdm", "fullfp16", "dotprod"})
+_V1 = _N1 | {"bf16", "i8mm", "sve"}
 CPUS: dict[str, dict[str, frozenset[str]]] = {
     "x86_64": {
         "x86-64-v2": _V2,
@@ -21,7 +23,7 @@ CPUS: dict[str, dict[str, frozenset[str]]] = {
         **dict.fromkeys(("znver4", "znver5"), _ICELAKE | {"avx512bf16"}),
         "sapphirerapids": _ICELAKE | {"avx512bf16", "avx512fp16"},
     },
-    "aarch64": {"generic": frozenset({"neon"})},
+    "aarch64": {"generic": frozenset({"neon"}), "neoverse-n1": _N1, "neoverse-v1": _V1, "neoverse-v2": _V1 | {"sve2"}},
 }
 """The CPUs that may be named, with their features. LLVM aborts on an unknown name, and cannot list a CPU's features."""
 
@@ -46,7 +48,8 @@ def _target(name: str | None) -> Target:
 
 def named(cpu: str) -> Target:
     """Returns the target for any CPU that Lowtide knows, for code that will run elsewhere."""
-    machine, name = ("aarch64", "generic") if cpu == "aarch64" else ("x86_64", cpu)
-    if name not in CPUS[machine]:
-        raise Error(f"{cpu} is not a CPU that Lowtide knows; choose from {', '.join(CPUS['x86_64'])}, aarch64")
+    known = {machine if name == "generic" else name: (machine, name) for machine in CPUS for name in CPUS[machine]}
+    if cpu not in known:
+        raise Error(f"{cpu} is not a CPU that Lowtide knows; choose from {', '.join(known)}")
+    machine, name = known[cpu]
     return Target(f"{machine}-unknown-linux-gnu", name, CPUS[machine][name])

@@ -1,35 +1,17 @@
-"""Loads and calls one compiled routine on tensors. It does not import `ml_dtypes`, which takes half a second."""
+"""Loads and calls one compiled routine on tensors."""
 
 import ctypes
 import struct
 from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from lowtide.errors import RunError, located
 from lowtide.runtime import threads
 from lowtide.runtime.abi import ENTRY, OUT_OF_MEMORY, Routine
 from lowtide.runtime.kernel import Support
 from lowtide.runtime.loader import Library
-from lowtide.target import CACHE_LINE
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_char_p)
 _pack_threads = struct.Struct("3q").pack
-NOWHERE = np.zeros(CACHE_LINE, np.uint8)
-"""The memory that stands in for an empty tensor, to which PyTorch gives no address."""
-
-
-def describe(shape: Sequence[int | None] | None, dtype: object) -> str:
-    sizes = "x".join("?" if size is None else str(size) for size in shape or ())
-    return f"one {dtype}" if shape is None else f"a {sizes or '0-d'} array of {dtype}"
-
-
-def aligned(size: int) -> NDArray[Any]:
-    memory = np.empty(size + CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % CACHE_LINE
-    return memory[start : start + size]
 
 
 class Native:

@@ -52,7 +52,7 @@ def test_programs_give_the_same_results(tmp_path, monkeypatch):
     results[0].array[-1, -1] += 0.01
     cases = [self_checking(f"case{n}", *case) for n, case in enumerate([*programs, (wrong, results)])]
     (source := tmp_path / "cases.mlir").write_text("".join(cases))
-    write_library(source, tmp_path / "arm.o", host.named("aarch64"))
+    write_library(source, tmp_path / "arm.o", [host.named("aarch64")])
     calls = "".join(f'printf("%d", !!arm_case{n}());' for n in range(len(cases)))
     (tmp_path / "main.c").write_text(f'#include <stdio.h>\n#include "arm.h"\nint main(void) {{ {calls} }}')
     # Zig builds the C library first, and this build is quickest.

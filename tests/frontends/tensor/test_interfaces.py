@@ -177,11 +177,13 @@ def test_compile_says_what_is_wrong(model, arguments, message):
     assert result.exit_code == 1 and message in result.output
 
 
-def test_linking_without_a_c_compiler_says_so(model, monkeypatch):
+def test_linking_needs_no_tools(model, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    assert "neither is installed" in lowtide_command("compile", model, "-o", "model.so").output
-    assert list(Path().iterdir()) == [Path(model.name)]
+    monkeypatch.setattr(subprocess, "Popen", None)
+    assert lowtide_command("compile", model, "-o", "model.so").exit_code == 0
+    y, first = lowtide.load("model.so").main(X, 0.5)
+    assert first == y[0, 0]
+    np.testing.assert_array_equal(y, X @ WEIGHTS + 0.5)
 
 
 @pytest.mark.parametrize("file", E2E, ids=lambda file: file.stem)

@@ -7,6 +7,8 @@ A graph meets the folders in this order:
 - `running` calls those compiled parts, and has PyTorch run the ops between them.
 
 The `plan` that `partition` makes is cached, so a later process goes straight from the first step to the last.
+
+`export` uses the same table for `lowtide.export`, which leaves nothing to PyTorch.
 """
 
 from lowtide.frontends.pytorch.backend import backend

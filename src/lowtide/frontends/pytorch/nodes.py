@@ -16,6 +16,7 @@ from lowtide.frontends.pytorch.private import OpOverload
 
 aten = torch.ops.aten
 _COPY_STORAGE = (aten.slice_scatter, aten.select_scatter, aten.diagonal_scatter, aten.as_strided_scatter, aten.copy)
+_BOOKKEEPING = ("_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size", "_assert_tensor_metadata")
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in ', re.MULTILINE)
 _PYTORCH = f"{Path(torch.__file__).parent}/"
 _MODULE_PATH = re.compile(r"_modules|\['?|'?\]|\.")
@@ -28,6 +29,24 @@ def value_of(node: Node) -> Any:
 
 def is_size(node: Node) -> bool:
     return isinstance(value_of(node), torch.SymInt)
+
+
+def _op_name(node: Node) -> str:
+    return str(getattr(node.target, "__name__", "")).partition(".")[0]
+
+
+def is_bookkeeping(node: Node) -> bool:
+    """Returns whether the op only states something that tracing found out about sizes or dtypes."""
+    return _op_name(node) in _BOOKKEEPING
+
+
+def is_uninitialized(node: Node) -> bool:
+    """Returns whether the op is `torch.empty` or one of its kind."""
+    return getattr(node.target, "namespace", None) in ("aten", "prims") and "empty" in _op_name(node).split("_")
+
+
+def is_random(node: Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
 def is_view(node: Node) -> bool:

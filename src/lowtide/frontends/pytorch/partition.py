@@ -20,7 +20,10 @@ from lowtide.frontends.pytorch.layouts import Layout, size_of, symbols_in, why_n
 from lowtide.frontends.pytorch.lowerings import TABLE, Unsupported, lower, require
 from lowtide.frontends.pytorch.nodes import (
     aliases,
+    is_bookkeeping,
+    is_random,
     is_size,
+    is_uninitialized,
     is_view,
     module_of,
     position_of,
@@ -34,7 +37,6 @@ from lowtide.rewrite.passes import Context
 from lowtide.target import Target
 
 aten = torch.ops.aten
-_BOOKKEEPING = ("_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size", "_assert_tensor_metadata")
 _WRAPPERS = ("auto_functionalized", "with_effects", "triton_kernel_wrapper", "run_and_save_rng", "run_with_rng")
 """The higher-order ops that stand for one custom op, kernel or random draw."""
 
@@ -43,24 +45,19 @@ def partition(graph: Graph, frozen: Sequence[int], target: Target, is_timed: boo
     return _Partitioner(graph, frozen, target, is_timed).run()
 
 
-def _is_random(node: Node) -> bool:
-    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-
-
 def _belongs_in_pytorch(node: Node) -> bool:
     """Returns whether there is nothing to gain from compiling the op, or it must be PyTorch's own code that runs."""
     target, name = node.target, getattr(node.target, "__name__", "")
     if not isinstance(target, OpOverload):
         return getattr(target, "namespace", None) != "higher_order" or name.startswith(_WRAPPERS)
     has_tensor = any(isinstance(each, torch.Tensor) for each in tree_leaves(value_of(node)))
-    only_moves = "empty" in name.partition(".")[0].split("_") or target is aten.copy_.default or is_view(node)
+    only_moves = is_uninitialized(node) or target is aten.copy_.default or is_view(node)
     is_builtin = target.namespace in ("aten", "prims")
-    return not is_builtin or not has_tensor or only_moves or _is_random(node)
+    return not is_builtin or not has_tensor or only_moves or is_random(node)
 
 
 def _has_side_effect(node: Node) -> bool:
-    name = getattr(node.target, "__name__", "").partition(".")[0]
-    return node.op == "call_function" and name not in _BOOKKEEPING and not _is_random(node) and node.is_impure()
+    return node.op == "call_function" and not is_bookkeeping(node) and not is_random(node) and node.is_impure()
 
 
 def _in_order(graph: Graph) -> list[Node]:
@@ -75,10 +72,20 @@ def _in_order(graph: Graph) -> list[Node]:
     return sorted(times, key=times.__getitem__)
 
 
-def _with_visible_storage(graph: Graph) -> set[Node]:
+def with_visible_storage(graph: Graph) -> set[Node]:
     """Returns the copies whose storage an `as_strided` can see beyond their elements, which compiled code drops."""
     lookers = (node for node in graph.nodes if "as_strided" in getattr(node.target, "__name__", ""))
     return {each for node in lookers for each in storage_chain(node.args[0])[:-1] if not is_view(each)}
+
+
+def require_plain(node: Node, symbols: set[Any], visible: set[Node]) -> None:
+    """Declines an op on tensors that compiled code cannot hold, or whose sizes are not made of the known symbols."""
+    require(node not in visible, "an `as_strided` reads its storage")
+    for x in tree_leaves([value_of(each) for each in (node, *node.all_input_nodes)]):
+        if isinstance(x, torch.Tensor):
+            require(not (reason := why_not_plain(x)), str(reason))
+            layout = Layout.of(x)
+            require(symbols_in(layout.shape + layout.strides) <= symbols, "a size depends on the data")
 
 
 def _may_live_in(source: Node, target: Node) -> bool:
@@ -105,7 +112,7 @@ class _Partitioner:
         """Those that the caller knows by now."""
         self._views: set[Node] = set()
         """The views that can be lowered."""
-        self._visible = _with_visible_storage(graph)
+        self._visible = with_visible_storage(graph)
         self._seen: set[Node] = set()
         self._open_part()
 
@@ -149,12 +156,7 @@ class _Partitioner:
             require(node.args[0] in self._members or node.args[0] in self._views, "PyTorch has the tuple")
             return self._value(node.args[0])[node.args[1]]
         require(node.target in TABLE or node.target is aten.copy_.default, "Lowtide has no lowering for it")
-        require(node not in self._visible, "an `as_strided` reads its storage")
-        for x in tree_leaves([value_of(each) for each in (node, *node.all_input_nodes)]):
-            if isinstance(x, torch.Tensor):
-                require(not (reason := why_not_plain(x)), str(reason))
-                layout = Layout.of(x)
-                require(symbols_in(layout.shape + layout.strides) <= self._symbols, "a size depends on the data")
+        require_plain(node, self._symbols, self._visible)
         arguments, options = map_arg((node.args, node.kwargs), self._value)
         with self._part.f.b.placed(location_at(position_of(node), module_of(node))):
             if node.target is aten.copy_.default:

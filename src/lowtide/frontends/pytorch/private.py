@@ -6,30 +6,41 @@ from torch._C._dynamo.guards import _empty_strided_cpu as empty_strided  # type:
 from torch._decomp import get_decompositions
 from torch._dispatch.python import no_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import aot_export_module
 from torch._inductor import list_mode_options
 from torch._ops import OpOverload
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
-from torch.utils._pytree import tree_leaves
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.export._trace import _ignore_backend_decomps as ignore_backend_decompositions
+from torch.export.pt2_archive._package import load_pt2
+from torch.utils._pytree import SERIALIZED_TYPE_TO_PYTHON_TYPE, tree_leaves, tree_map_only
 from torch.utils._sympy.functions import FloorDiv, Max, Min
 from torch.utils._sympy.printers import PythonPrinter
-from torch.utils._sympy.value_ranges import bound_sympy
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 __all__ = [
     "ELEMENTWISE_TYPE_PROMOTION_KIND",
+    "SERIALIZED_TYPE_TO_PYTHON_TYPE",
+    "FakeTensorMode",
     "FloorDiv",
     "Max",
     "Min",
     "OpOverload",
     "PythonPrinter",
+    "ValueRanges",
     "aot_autograd",
+    "aot_export_module",
     "bound_sympy",
     "elementwise_dtypes",
     "empty_strided",
     "get_decompositions",
+    "ignore_backend_decompositions",
     "list_mode_options",
+    "load_pt2",
     "no_python_dispatcher",
     "overloads",
     "tree_leaves",
+    "tree_map_only",
 ]
 
 

@@ -49,6 +49,11 @@ def _parameter(function: Operation, type: Type) -> Parameter:
     return Parameter(name, shape if types.is_tensor(type) else None)
 
 
+def parameters_of(function: Operation) -> list[tuple[Parameter, ...]]:
+    """Describes a function's inputs, and then its outputs."""
+    return [tuple(_parameter(function, type) for type in side) for side in control.signature(function)]
+
+
 def _with_callees(function: Operation, module: ModuleOp) -> ModuleOp:
     """Returns a new module with copies of a function and of those that it calls."""
     symbols, needed = {prop(op, "sym_name"): op for op in body(module).ops if op.name in control.FUNCTIONS}, [function]
@@ -76,7 +81,7 @@ def _run(passes: Sequence[Pass], module: ModuleOp, context: Context, progress: P
 
 
 def _routine(function: Operation, module: ModuleOp, context: Context, progress: Progress, finish: Finish) -> Routine:
-    inputs, outputs = (tuple(_parameter(function, type) for type in side) for side in control.signature(function))
+    inputs, outputs = parameters_of(function)
     _run(pipeline.FLOW_TO_LLVM, own := _with_callees(function, module), context, progress)
     progress.step("machine code")
     return Routine(finish(own, context.target), inputs, outputs, tuple(context.sites), tuple(context.steps))

@@ -15,7 +15,7 @@ import numpy as np
 
 from lowtide.frontends.c.importer.llvm_text import LlvmFunction, Module
 from lowtide.frontends.c.library.lengths import Declarations, Length
-from lowtide.runtime.calls import Array, as_array, has_shape
+from lowtide.runtime.arrays import Array, as_array, has_shape
 
 _KINDS = {"float": "f", "signed": "i", "signed_char": "i", "unsigned": "u", "unsigned_char": "u", "boolean": "b"}
 _ALIASES = ("typedef", "const_type", "volatile_type", "restrict_type", "enumeration_type")

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from lowtide.errors import Error
-from lowtide.runtime.routines import NOWHERE, describe
+from lowtide.runtime.arrays import NOWHERE, describe
 from lowtide.runtime.storage import span
 
 

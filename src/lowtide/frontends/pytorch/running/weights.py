@@ -22,8 +22,9 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from lowtide.float_modes import default_modes
 from lowtide.frontends.pytorch.running.arguments import stand_in
 from lowtide.runtime.abi import TensorCode
+from lowtide.runtime.arrays import aligned
 from lowtide.runtime.kernel import Support
-from lowtide.runtime.routines import Native, aligned, words
+from lowtide.runtime.routines import Native, words
 from lowtide.runtime.storage import span
 
 _version = attrgetter("_version")

@@ -14,18 +14,20 @@ from torch.nn import functional
 from lowtide.frontends.pytorch.private import no_python_dispatcher
 
 
+def check_classes(input: Any, num_classes: int) -> Any:
+    """A traced `one_hot` gives zeros for a class that is out of range. Looking it up first makes that an error."""
+    if num_classes == -1:
+        return input
+    classes = torch.arange(num_classes, dtype=input.dtype, device=input.device)
+    return classes.index_select(0, input.flatten()).view(input.shape)
+
+
 def _one_hot(input: Any, num_classes: int = -1) -> Any:
-    """As PyTorch traces it, a class that is out of range gives zeros. Looking it up first makes that an error."""
-    if num_classes != -1:
-        classes = torch.arange(num_classes, dtype=input.dtype, device=input.device)
-        input = classes.index_select(0, input.flatten()).view(input.shape)
-    return functional.one_hot(input, num_classes)
+    return functional.one_hot(check_classes(input, num_classes), num_classes)
 
 
-def _interpolate(
-    input: Any, size: Any = None, scale_factor: Any = None, mode: str = "nearest", *rest: Any, **options: Any
-) -> Any:
-    """Keeps the op whole, for PyTorch to run, on integers, and if a fractional scale keeps or doubles a size.
+def is_traced_exactly(input: Any, scale_factor: Any, mode: str) -> bool:
+    """An interpolation is not traced exactly on integers, or if a fractional scale keeps or doubles a size.
 
     Some of eager's kernels then ignore the scale, and which kernel runs depends on the image's size and layout.
     """
@@ -33,7 +35,14 @@ def _interpolate(
     pairs = zip(sizes, scales if isinstance(scales, Sequence) else [scales] * len(sizes))
     is_ambiguous = any(scale != n and torch.sym_int(old * scale) == old * n for old, scale in pairs for n in (1, 2))
     is_exact = input.is_floating_point() or (input.dtype is torch.uint8 and mode.startswith("nearest"))
-    if is_exact and not is_ambiguous:
+    return bool(is_exact and not is_ambiguous)
+
+
+def _interpolate(
+    input: Any, size: Any = None, scale_factor: Any = None, mode: str = "nearest", *rest: Any, **options: Any
+) -> Any:
+    """Keeps the op whole, for PyTorch to run, unless it is traced exactly."""
+    if is_traced_exactly(input, scale_factor, mode):
         return functional.interpolate(input, size, scale_factor, mode, *rest, **options)
     input = input.expand([*map(int, input.shape)])  # The whole op takes no symbols.
     size, scale_factor = (

@@ -110,9 +110,10 @@ class _FunctionLowering:
                 if storage.plan.is_overwritten(origin(value)):
                     dense = dense.copied_to(b, self.target, tensor_memory.allocate(b, dense.sizes, dense.element))
                 copies.append((dense, place))
+        owned = [(pair, storage.transfer(end, pair[:1])[0]) for pair in dynamic]  # Before any argument is overwritten.
         for dense, place in copies:
             dense.copied_to(b, self.target, place)
-        for (value, place), pointer in [(pair, storage.transfer(end, pair[:1])[0]) for pair in dynamic]:
+        for (value, place), pointer in owned:
             given = b.value("rt.give_away", [pointer], ptr.POINTER)
             for n, field in enumerate([given, *map(b.index, storage.sizes(value))]):
                 tensor_memory.write(b, field, b.advance(place, 8 * n))

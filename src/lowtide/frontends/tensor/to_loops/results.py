@@ -14,7 +14,10 @@ class Results:
     def __init__(self, function: Operation) -> None:
         block, count = body(function), linalg.marked(function, linalg.IN_PLACE)
         self._values, self._lifetimes = terminator(block).operands, Lifetimes(block)
-        self._has_all, self._replaced = count is not None, block.args[: count or 0]
+        self._has_all, self._replaced = (
+            count is not None,
+            block.args[: count or linalg.marked(function, linalg.STATE) or 0],
+        )
         self._times: dict[object, int] = {op: time for time, op in enumerate(block.ops)}
         self._numbers: dict[Value, list[int]] = {}
         for number, value in enumerate(self._values):
