@@ -44,3 +44,8 @@ def path(request, monkeypatch, fresh_caches):
         monkeypatch.setenv("LOWTIDE_TARGET", request.param)
     with optional_passes(request.param != "general"):
         yield request.param
+
+
+@pytest.fixture
+def in_empty_folder(monkeypatch, tmp_path_factory):
+    monkeypatch.chdir(tmp_path_factory.mktemp("work"))

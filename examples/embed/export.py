@@ -1,4 +1,4 @@
-"""Exports a sentence encoder and its tokenizer, as `encoder.so`, `encoder.h` and `tokenizer.json` in the current folder.
+"""Exports a sentence encoder and its tokenizer, as `encoder.so` and `tokenizer.json` in the current folder.
 
 python export.py sentence-transformers/all-MiniLM-L6-v2
 """

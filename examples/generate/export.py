@@ -14,7 +14,7 @@ import lowtide
 class Generator(torch.nn.Module):
     def __init__(self, model, length):
         super().__init__()
-        model.generation_config.cache_implementation = "static"
+        model.generation_config.update(use_cache=True, cache_implementation="static")
         self.cached = TorchExportableModuleWithStaticCache(model, batch_size=1, max_cache_len=length)
 
     def forward(self, tokens, start):

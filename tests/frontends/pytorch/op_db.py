@@ -258,7 +258,7 @@ def _watch(stack, outcome):
         targets = (nodes[step.node].target for step in plan if isinstance(step, Fallback) and step.reason)
         outcome.left.update(map(str, targets))
         outcome.left.update(
-            "random" for step in plan if isinstance(step, Fallback) and partition._is_random(nodes[step.node])
+            "random" for step in plan if isinstance(step, Fallback) and partition.is_random(nodes[step.node])
         )
         outcome.is_whole = True
 

@@ -1,5 +1,10 @@
 """Every private name of PyTorch that the front end uses. A test imports this file, so it fails when one changes."""
 
+import contextlib
+import traceback
+from collections.abc import Iterator
+from unittest.mock import patch
+
 import torch
 import torch._inductor.inductor_prims  # It defines `prims.fma`.
 from torch._C._dynamo.guards import _empty_strided_cpu as empty_strided  # type: ignore[attr-defined]
@@ -39,9 +44,26 @@ __all__ = [
     "load_pt2",
     "no_python_dispatcher",
     "overloads",
+    "recording_frames_below",
     "tree_leaves",
     "tree_map_only",
 ]
+_LIBRARIES = f"{torch.__path__[0]}/", contextlib.__file__
+"""The files whose frames lie between the user's code and the tracer."""
+
+
+@contextlib.contextmanager
+def recording_frames_below(file: str) -> Iterator[None]:
+    """Has tracing record where the user wrote each op. By itself it keeps only frames called `forward`."""
+    usual = torch.fx.proxy.TracerBase._filter_traceback_frames
+
+    def frames(tracer: object, stack: traceback.StackSummary) -> traceback.StackSummary:
+        start = max((n + 1 for n, frame in enumerate(stack) if frame.filename == file), default=len(stack))
+        own = [frame for frame in stack[start:] if not frame.filename.startswith(_LIBRARIES)]
+        return traceback.StackSummary.from_list(own[-1:] or usual(tracer, stack))
+
+    with patch.object(torch.fx.proxy.TracerBase, "_filter_traceback_frames", frames):
+        yield
 
 
 def overloads(names: str) -> list[OpOverload]:

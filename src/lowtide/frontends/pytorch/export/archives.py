@@ -20,6 +20,8 @@ def read_archive(file: Path) -> ExportedProgram:
     with failing_to(f"read {file}"), file.open("rb") as stream:
         try:
             archive = zipfile.ZipFile(stream)
+            if min((each.header_offset for each in archive.infolist()), default=1):
+                raise zipfile.BadZipFile  # The end that was found is that of an archive inside it.
             models = (archive.read(name) for name in archive.namelist() if re.search(r"/models/[^/]*\.json$", name))
             named = {name.decode() for model in models for name in _CONTAINER.findall(model)}
             damaged = archive.testzip()

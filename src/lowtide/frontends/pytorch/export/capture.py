@@ -7,7 +7,7 @@ import torch
 from torch.export import ExportedProgram
 
 from lowtide.errors import Error
-from lowtide.frontends.pytorch.private import tree_leaves, tree_map_only
+from lowtide.frontends.pytorch.private import recording_frames_below, tree_leaves, tree_map_only
 
 
 class _Method(torch.nn.Module):
@@ -45,7 +45,7 @@ def _capture(name: str, module: Callable[..., Any], examples: Any, dynamic_shape
     arguments, named = ((), dict(examples)) if isinstance(examples, Mapping) else (examples, {})
     arguments, named = _distinct(((arguments,) if isinstance(arguments, torch.Tensor) else tuple(arguments), named))
     try:
-        with torch.no_grad():
+        with torch.no_grad(), recording_frames_below(__file__):
             return torch.export.export(module, arguments, named, dynamic_shapes=dynamic_shapes, strict=False)
     except Exception as error:
         raise Error(f"torch.export cannot capture {name}: {error}") from error

@@ -1,0 +1,243 @@
+"""`lowtide.export`, and `.pt2` files. What any library does is in tests/frontends/tensor/test_libraries.py."""
+
+import pickle
+import re
+import subprocess
+from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from click.testing import CliRunner
+from torch import nn
+from torch.export import Dim
+from torch.nn import functional
+
+import lowtide
+from lowtide.cli.main import main
+
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
+
+
+class Calls(nn.Module):
+    def __init__(self, forward):
+        super().__init__()
+        self.forward = forward
+
+
+def exported(model, examples, dynamic_shapes=None):
+    model = model if isinstance(model, nn.Module | dict) else Calls(model)
+    lowtide.export(model, examples, "model.so", dynamic_shapes=dynamic_shapes)
+    return lowtide.load("model.so")
+
+
+def command(*arguments):
+    return CliRunner().invoke(main, arguments, catch_exceptions=False)
+
+
+def assert_close(got, want):
+    torch.testing.assert_close(got, want, rtol=2e-5, atol=2e-5)
+
+
+def refuses(function, arguments, message):
+    with pytest.raises(lowtide.Error, match=re.escape(message)):
+        function(*arguments)
+
+
+def test_dynamic_sizes_are_computed_and_checked(path):
+    def model(x, y):
+        joined = torch.cat([x.flatten(1), y[:, 1:]], 1) * x.shape[1] ** -0.5
+        return joined[:, ::3].softmax(1), joined.shape[1] // 2
+
+    batch, length = Dim("batch"), Dim("length", min=3, max=40)
+    axes = {0: batch, 1: length}, {0: batch, 1: 2 * length + 1}
+    forward = exported(model, (torch.ones(2, 4, 3), torch.ones(2, 9)), axes).forward
+    for rows, n in (1, 3), (5, 40), (2, 17):
+        x, y = torch.randn(rows, n, 3), torch.randn(rows, 2 * n + 1)
+        assert_close(forward(x, y=y), model(x, y))
+    refuses(forward, (torch.ones(2, 41, 3), torch.ones(2, 83)), "in forward: x.shape[1] must be from 3 to 40")
+    refuses(forward, (torch.ones(0, 4, 3), torch.ones(0, 9)), "x.shape[0] must be at least 1")
+    refuses(forward, (torch.ones(2, 4, 3), torch.ones(3, 9)), "y.shape[0] must equal x.shape[0]")
+    refuses(forward, (torch.ones(2, 4, 3), torch.ones(2, 8)), "y.shape[1] must equal 1 + 2 * x.shape[1]")
+    refuses(forward, (torch.ones(2, 4, 2), y), "x must be a ?x?x3 array of float32; it is a 2x4x2 array of float32")
+    refuses(forward, (x,), "forward takes (x, y), but is given 1 by position")
+
+
+def test_a_size_that_is_only_given_as_a_multiple():
+    forward = exported(lambda x: x.view(-1, 4).sum(1), (torch.ones(12),), ({0: 4 * Dim("n")},)).forward
+    assert forward(torch.ones(20)).tolist() == [4] * 5
+    refuses(forward, (torch.ones(18),), "x.shape[0] must be a multiple of 4")
+
+
+def test_a_branch_on_a_size_is_checked():
+    def model(batch):
+        return batch["x"] + 1 if batch["x"].shape[0] % 3 == 0 else batch["x"] - 1
+
+    forward = exported(model, ({"x": torch.ones(6)},), ({"x": {0: Dim.DYNAMIC}},)).forward
+    assert forward(batch_x=torch.ones(9)).tolist() == [2] * 9
+    refuses(forward, (torch.ones(7),), "the model was traced for batch_x.shape[0] % 3 == 0")
+
+
+@pytest.mark.parametrize("model", [lambda x: x[:, :2] + 1, lambda x: x[:, 1] + 1])
+def test_a_size_may_be_one_only_where_the_graph_allows(model):
+    forward = exported(model, (torch.ones(3, 4),), ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},)).forward
+    assert_close(forward(x := torch.randn(1, 5)), model(x))
+    refuses(forward, (torch.ones(3, 1),), "x.shape[1] must be at least 2")
+
+
+def test_a_minimum_of_two_that_the_user_states_is_kept():
+    forward = exported(lambda x: x + 1, (torch.ones(3),), ({0: Dim("n", min=2)},)).forward
+    refuses(forward, (torch.ones(1),), "must be at least 2")
+
+
+def test_an_integer_argument():
+    forward = exported(lambda x, n: x + n, (torch.ones(3), 5), (None, Dim.DYNAMIC)).forward
+    assert [forward(torch.ones(3), n)[0].item() for n in (0, 1, 70)] == [1, 2, 71]
+
+
+def test_arguments_and_results_keep_their_names():
+    Pair = namedtuple("Pair", "low high")
+
+    def model(default, pixels, scale=2):
+        return {"sum": default + pixels * scale, "nothing": None, "range": Pair(pixels.min(), pixels), "in": default}
+
+    x, pixels = torch.randn(1, 3, 1), torch.arange(250, 253, dtype=torch.uint8).view(3, 1)
+    forward = exported(model, {"default": x, "pixels": pixels, "scale": 1}).forward
+    assert (forward.input_names, forward.output_names) == (
+        ("default", "pixels"),
+        ("sum", "range_low", "range_high", "in"),
+    )
+    assert_close(forward(x, pixels), (x + pixels, pixels.min(), pixels, x))
+    assert (
+        "const float *default_ " in Path("model.h").read_text() and "uint8_t *range_high" in Path("model.h").read_text()
+    )
+    subprocess.run(["cc", "-fsyntax-only", "-Wall", "-Werror", "-xc", "-include", "model.h", "/dev/null"], check=True)
+
+
+class Memory(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(256, 256)
+        self.register_buffer("rows", torch.zeros(1, 4096, 256))
+        self.register_buffer("count", torch.tensor(3))
+
+    def write(self, x):
+        before = self.count.clone()
+        self.rows.index_copy_(1, self.count + torch.arange(x.shape[0]), self.linear(x)[None])
+        self.count += x.shape[0]
+        return before
+
+    def read(self, x):
+        return self.rows[0, :16] @ self.linear(x)
+
+
+@torch.no_grad()
+def test_functions_share_weights_and_each_context_has_its_state(path):
+    model, x = Memory(), torch.randn(5, 256)
+    functions, examples = {"write": model.write, "read": model.read}, {"write": (x,), "read": (x[0],)}
+    library = exported(functions, examples, {"write": ({0: Dim("n", max=100)},)})
+    assert model.count == 3 and not model.rows.any()
+    assert path == "general" or Path("model.so").stat().st_size < 2 * 256 * 256 * 4 + (1 << 17)
+
+    def work(context):
+        counts = [context.write(x[: n % 5 + 1]).item() for n in range(200)]
+        return counts, context.read(x[0])
+
+    with ThreadPoolExecutor(4) as pool:
+        found = [*pool.map(work, [library, *(library.context() for _ in range(3))])]
+    assert_close(found, [work(model)] * 4)
+    with pytest.raises(lowtide.Error, match=r"test_export.py:\d+:1: in write: .*(bounds|range)"):
+        for _ in range(40):
+            library.write(torch.ones(100, 256))
+
+
+def test_weights_keep_their_width():
+    model, x = nn.Linear(512, 1024).bfloat16(), torch.randn(7, 512).bfloat16()
+    torch.testing.assert_close(exported(model, (x,)).forward(x), model(x), atol=0.02, rtol=0.02)
+    assert Path("model.so").stat().st_size < 512 * 1024 * 2 + (1 << 18)
+
+
+def changes_its_argument(x):
+    return x.add_(1)
+
+
+def uses_fft(x):
+    return torch.fft.rfft(x).real
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (
+            uses_fft,
+            rf"test_export.py:{uses_fft.__code__.co_firstlineno + 1}:1: aten._fft_r2c.default cannot be exported",
+        ),
+        (nn.Dropout(), r"random numbers; is the model in `eval\(\)` mode"),
+        (lambda x: x[x > 0], "a size depends on the data|has no lowering"),
+        (lambda x: x * x.sum().item(), "makes a Python number from a tensor's elements"),
+        (lambda x: x if x.sum() > 0 else -x, "torch.export cannot capture forward"),
+        (changes_its_argument, "the model changes its argument x"),
+        (lambda x: functional.interpolate(x[None, None], scale_factor=1.1), "eager's kernels differ"),
+    ],
+)
+def test_what_cannot_be_exported_leaves_the_old_files(model, message):
+    Path("model.so").write_text("old")
+    with pytest.raises(lowtide.Error, match=message):
+        exported(model, (torch.ones(4),))
+    assert [(each.name, each.read_text()) for each in Path().iterdir()] == [("model.so", "old")]
+
+
+def test_a_class_out_of_range_is_an_error():
+    forward = exported(lambda x: functional.one_hot(x, 3), (torch.tensor([0, 1]),)).forward
+    assert forward(torch.tensor([2, 0])).tolist() == [[0, 0, 1], [1, 0, 0]]
+    refuses(forward, (torch.tensor([3, 0]),), "in forward")
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(3, 2)
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        self.calls += 1
+        return self.linear(x) + self.calls
+
+
+@pytest.mark.parametrize("is_functional", [False, True])
+def test_a_saved_program(is_functional):
+    model, x = Counter(), torch.randn(4, 3)
+    program = torch.export.export(model, (x,), dynamic_shapes=({0: Dim.AUTO},))
+    torch.export.save(program.run_decompositions() if is_functional else program, "model.pt2")
+    compiled = lowtide.compile("model.pt2")
+    assert command("compile", "model.pt2", "-o", "model.so").exit_code == 0
+    library, first = lowtide.load("model.so"), model.linear(x) + 1
+    for rows in (4, 1):
+        expected = model(x[:rows])
+        assert_close((compiled.forward(x[:rows]), library.forward(x[:rows])), (expected, expected))
+    np.save("x.npy", x)
+    for file in ("model.so", "model.pt2"):
+        assert command("run", file, "--input=@x.npy", "--output=@y.npy").exit_code == 0
+        assert_close(torch.from_numpy(np.load("y.npy")), first)
+    with pytest.raises(lowtide.Error, match="cannot be pickled"):
+        pickle.dumps(compiled)
+
+
+def test_a_damaged_archive():
+    torch.export.save(torch.export.export(model := nn.Linear(30, 20), (torch.ones(30),)), "whole.pt2")
+    whole = Path("whole.pt2").read_bytes()
+    flipped = whole.replace(model.bias.detach().numpy().tobytes(), bytes(80))
+    for content, message in (whole[:-100], "is truncated"), (b"", "is truncated"), (flipped, "is damaged"):
+        Path("model.pt2").write_bytes(content)
+        result = command("compile", "model.pt2", "-o", "model.so")
+        assert result.exit_code == 1 and f"model.pt2 {message}" in result.output
+    assert {each.suffix for each in Path().iterdir()} == {".pt2"}
+
+
+def test_mlir_is_an_ordinary_tensor_program():
+    model, x = Counter(), torch.randn(4, 3)
+    lowtide.export(model, (x,), "model.mlir", dynamic_shapes=({0: Dim("n")},))
+    assert_close(lowtide.compile("model.mlir").forward(torch.tensor(0.0), x[:3]), (torch.tensor(1.0), model(x[:3])))
+    assert [each.name for each in Path().iterdir()] == ["model.mlir"]
