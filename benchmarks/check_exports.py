@@ -1,6 +1,6 @@
 """Exports published models unedited, calls each library from C, and compares its results with eager's.
 
-python benchmarks/check_exports.py [minilm resnet vit whisper smollm] [--target CPU,CPU] [--keep FOLDER]
+python benchmarks/check_exports.py [minilm resnet vit whisper smollm large] [--target CPU,CPU] [--keep FOLDER]
 """
 
 import argparse
@@ -30,12 +30,16 @@ def error_of(found, expected):
     return np.abs(found - expected).max() / np.abs(expected).max() if found.shape == expected.shape else np.inf
 
 
+def first(results):
+    return results if isinstance(results, torch.Tensor) else results[0]
+
+
 def compare(model, cases, library, target, dynamic_shapes=None):
     """Exports the model on the first of the cases, and returns the worst error over all of them."""
     lowtide.export(model, cases[0], library, dynamic_shapes=dynamic_shapes, target=target)
     names = lowtide.load(library).forward.input_names
     results = (from_c.call(library, "forward", [case[name].numpy() for name in names]) for case in cases)
-    return max(error_of(found, model(**case)[0]) for found, case in zip(results, cases))
+    return max(error_of(found, first(model(**case))) for found, case in zip(results, cases))
 
 
 def minilm(library, target):
@@ -86,7 +90,13 @@ def smollm(library, target):
     return error_of(logits, model(**prompt).logits[0, -1])
 
 
-MODELS = {each.__name__: each for each in (minilm, resnet, vit, whisper, smollm)}
+def large(library, target):
+    """This one has random weights: 2.5 GB in one tensor, and a layer that lies beyond it."""
+    model = torch.nn.Sequential(torch.nn.Embedding(600_000, 1024), torch.nn.Linear(1024, 1024))
+    return compare(model, [{"input": torch.tensor([0, 300_000, 599_999])}], library, target)
+
+
+MODELS = {each.__name__: each for each in (minilm, resnet, vit, whisper, smollm, large)}
 
 
 @torch.no_grad()

@@ -61,7 +61,7 @@ class _Native:
         try:
             text = ctypes.string_at(ctypes.addressof(ctypes.c_char.in_dll(self.handle, manifest.SYMBOL)))
         except ValueError:
-            raise Error(f"{path} has no manifest, so Lowtide 0.1 or later did not write it") from None
+            raise Error(f"{path} has no manifest; if Lowtide wrote it, compile it again") from None
         self.manifest = Manifest.parse(text, str(path))
         self._explain = self.own("_error")
         self._explain.restype = ctypes.c_char_p

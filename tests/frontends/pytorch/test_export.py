@@ -3,7 +3,7 @@
 import pickle
 import re
 import subprocess
-from collections import namedtuple
+from collections import OrderedDict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from click.testing import CliRunner
 from torch import nn
 from torch.export import Dim
 from torch.nn import functional
+from torch.utils import _pytree as pytree
 
 import lowtide
 from lowtide.cli.main import main
@@ -80,11 +81,11 @@ def test_a_branch_on_a_size_is_checked():
     refuses(forward, (torch.ones(7),), "the model was traced for batch_x.shape[0] % 3 == 0")
 
 
-@pytest.mark.parametrize("model", [lambda x: x[:, :2] + 1, lambda x: x[:, 1] + 1])
+@pytest.mark.parametrize("model", [lambda x: x[:, :2] + 1, lambda x: x[:, 1] + 1, nn.ReflectionPad1d(1)])
 def test_a_size_may_be_one_only_where_the_graph_allows(model):
     forward = exported(model, (torch.ones(3, 4),), ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},)).forward
     assert_close(forward(x := torch.randn(1, 5)), model(x))
-    refuses(forward, (torch.ones(3, 1),), "x.shape[1] must be at least 2")
+    refuses(forward, (torch.ones(3, 1),), ".shape[1] must be at least 2")
 
 
 def test_a_minimum_of_two_that_the_user_states_is_kept():
@@ -151,6 +152,25 @@ def test_functions_share_weights_and_each_context_has_its_state(path):
     with pytest.raises(lowtide.Error, match=r"test_export.py:\d+:1: in write: .*(bounds|range)"):
         for _ in range(40):
             library.write(torch.ones(100, 256))
+
+
+class Fibonacci(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("low", torch.zeros(40))
+        self.register_buffer("high", torch.arange(40.0))
+
+    def forward(self, x):
+        old = self.low.clone()
+        self.low.copy_(self.high.flip(0))
+        self.high += old
+        return old, old[: x.shape[0]], self.high
+
+
+def test_buffers_that_feed_each_other_and_the_results(path):
+    forward = exported(model := Fibonacci(), (torch.ones(3),), ({0: Dim("n", max=39)},)).forward
+    for n in (1, 5, 39, 2):
+        assert_close(forward(torch.ones(n)), model(torch.ones(n)))
 
 
 def test_weights_keep_their_width():
@@ -223,6 +243,26 @@ def test_a_saved_program(is_functional):
         assert_close(torch.from_numpy(np.load("y.npy")), first)
     with pytest.raises(lowtide.Error, match="cannot be pickled"):
         pickle.dumps(compiled)
+
+
+def test_a_saved_program_takes_sizes_of_one_and_results_of_a_type_that_is_not_imported(monkeypatch):
+    class Output(OrderedDict):
+        pass
+
+    pytree.register_pytree_node(
+        Output,
+        lambda x: ([*x.values()], [*x]),
+        lambda *pair: Output(zip(*pair[::-1])),
+        serialized_type_name="my.Output",
+    )
+    model = Calls(lambda x: Output(scores=(x.transpose(0, 1) @ torch.ones(4, 4)).flatten(0, 1)))
+    axes = ({0: Dim("batch"), 1: Dim("length")},)
+    torch.export.save(torch.export.export(model, (torch.ones(2, 3, 4),), dynamic_shapes=axes), "model.pt2")
+    monkeypatch.delitem(pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE, "my.Output")
+    forward = lowtide.compile("model.pt2").forward
+    assert forward.output_names == ("scores",)
+    for x in torch.randn(1, 1, 4), torch.randn(1, 5, 4), torch.randn(3, 1, 4):
+        assert_close(forward(x), model(x)["scores"])
 
 
 def test_a_damaged_archive():

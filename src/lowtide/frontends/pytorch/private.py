@@ -39,6 +39,7 @@ __all__ = [
     "elementwise_dtypes",
     "empty_strided",
     "get_decompositions",
+    "guards_of",
     "ignore_backend_decompositions",
     "list_mode_options",
     "load_pt2",
@@ -64,6 +65,11 @@ def recording_frames_below(file: str) -> Iterator[None]:
 
     with patch.object(torch.fx.proxy.TracerBase, "_filter_traceback_frames", frames):
         yield
+
+
+def guards_of(program: torch.export.ExportedProgram) -> list[str]:
+    """Returns the Python expressions that must hold for the arguments of an exported program."""
+    return [*program._guards_code]
 
 
 def overloads(names: str) -> list[OpOverload]:

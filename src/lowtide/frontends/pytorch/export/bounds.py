@@ -2,7 +2,7 @@
 
 PyTorch traces as if every dynamic size were at least 2, and then lets 1 through. Mostly that is right. But `x[:, :2]`
 has been given two columns, and code that took its word would read out of bounds. So a size may be 1 only if the graph,
-run on fake tensors of that size, gives every node the shape that its symbols say.
+run on fake tensors of that size, raises no error and gives every node the shape that its symbols say.
 """
 
 import logging
@@ -79,7 +79,8 @@ def _holds_at(graph: Traced, point: Mapping[Any, int]) -> bool:
         return torch.empty_strided(shape(x), [*map(blank, x.stride())], dtype=x.dtype)
 
     try:
-        with FakeTensorMode(), _quietly():
+        with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad(), _quietly():
+            graph.original(*map(blank, map(value_of, graph.original.graph.find_nodes(op="placeholder"))))
             for node in graph.module.graph.nodes:
                 if node.op == "call_function":
                     arguments, options = map_arg((node.args, node.kwargs), values.__getitem__)

@@ -5,10 +5,12 @@ as transformers does its caches. So the program's flat graph goes straight to AO
 """
 
 import copy
+import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import sympy
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
@@ -17,9 +19,14 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from lowtide.errors import Error, located
 from lowtide.frontends.pytorch.export.names import Leaf, input_leaves, output_names
-from lowtide.frontends.pytorch.layouts import python, why_not_plain
+from lowtide.frontends.pytorch.layouts import python, size_of, symbols_in, why_not_plain
 from lowtide.frontends.pytorch.nodes import position_of, value_of
-from lowtide.frontends.pytorch.private import FakeTensorMode, aot_export_module, ignore_backend_decompositions
+from lowtide.frontends.pytorch.private import (
+    FakeTensorMode,
+    aot_export_module,
+    guards_of,
+    ignore_backend_decompositions,
+)
 from lowtide.frontends.pytorch.tracing.calls import check_classes, is_traced_exactly
 from lowtide.frontends.pytorch.tracing.decompositions import decompositions
 
@@ -45,6 +52,8 @@ class Owned:
 @dataclass(frozen=True)
 class Traced:
     module: GraphModule
+    original: GraphModule
+    """The same function before its ops were broken down."""
     owned: Mapping[Node, Owned]
     inputs: Mapping[Node, Leaf]
     updates: Mapping[Node, Node]
@@ -63,7 +72,8 @@ def trace(program: ExportedProgram) -> Traced:
     flat = _Flat(program)
     mode = next((x.fake_mode for x in map(value_of, program.graph.nodes) if hasattr(x, "fake_mode")), None)
     mode = mode or FakeTensorMode(shape_env=ShapeEnv())
-    known = len(mode.shape_env.guards)
+    _assume_two_or_more(mode.shape_env, flat.examples)
+    known, dynamic = len(mode.shape_env.guards), _dynamic_axes(flat)
     with mode, torch.no_grad(), ignore_backend_decompositions():
         # New tensors, since tracing would take the value of a small constant for granted even if it is updated.
         fakes = [*map(_like, flat.examples)]
@@ -84,9 +94,13 @@ def trace(program: ExportedProgram) -> Traced:
     for node in module.graph.find_nodes(op="get_attr"):
         if isinstance(constant := getattr(module, node.target), torch.Tensor):
             owned[node] = Owned(node.target, constant)
-    guards = [*program._guards_code, *flat.assertions, *(python(x.expr) for x in mode.shape_env.guards[known:])]
+    assumed = [*flat.assertions, *(guard.expr for guard in mode.shape_env.guards[known:])]
+    guards = [*guards_of(program), *(python(mode.shape_env.replace(each)) for each in assumed)]
+    for name in sorted(dynamic - _dynamic_axes(flat)):
+        warnings.warn(f"{name} is fixed at the example's size, since an op cannot be traced otherwise", stacklevel=2)
     return Traced(
         module,
+        flat.module,
         owned,
         {node: role for node, role in roles.items() if isinstance(role, Leaf)},
         updates,
@@ -94,6 +108,19 @@ def trace(program: ExportedProgram) -> Traced:
         program.range_constraints,
         [*dict.fromkeys(guards)],
     )
+
+
+def _assume_two_or_more(environment: Any, examples: Sequence[Any]) -> None:
+    """A saved program has lost this assumption, without which every broadcast and view adds a guard against 1."""
+    for symbol in symbols_in([size_of(size) for x in examples for size in getattr(x, "shape", ())]):
+        known = environment.var_to_range[symbol]
+        if known.lower < 2 <= environment.backed_var_to_val.get(symbol, 2) and known.upper > 2:
+            environment.constrain_symbol_range(symbol, 2, known.upper)
+
+
+def _dynamic_axes(flat: "_Flat") -> set[str]:
+    shapes = ((role.name, getattr(x, "shape", ())) for role, x in zip(flat.roles, flat.examples))
+    return {f"{name}.shape[{n}]" for name, shape in shapes for n, x in enumerate(shape) if symbols_in([size_of(x)])}
 
 
 def _like(x: Any) -> Any:
@@ -107,14 +134,14 @@ class _Flat:
         self._program, self._graph, self._copies = program, Graph(), dict[Node, Any]()
         self.roles: list[Owned | Leaf] = []
         self.examples: list[Any] = []
-        self.assertions: list[str] = []
+        self.assertions: list[Any] = []
         self._targets: dict[str, Node] = {}
         """The argument for each name by which the program's signature may say that it is updated."""
         self._add_arguments()
         for node in program.graph.nodes:
             if node.target is aten._assert_scalar.default:
                 condition = value_of(node.args[0]) if isinstance(node.args[0], Node) else node.args[0]
-                self.assertions.append(python(condition.node.expr if hasattr(condition, "node") else condition))
+                self.assertions.append(condition.node.expr if hasattr(condition, "node") else sympy.sympify(condition))
             elif node.op not in ("placeholder", "output"):
                 self._copies[node] = self._graph.node_copy(node, self._copies.__getitem__)
         results = dict(self._results())
@@ -147,7 +174,7 @@ class _Flat:
     def _argument(self, node: Node, role: Owned | Leaf) -> Node:
         self.roles.append(role)
         self.examples.append(value_of(node))
-        return self._graph.placeholder(node.name)
+        return self._graph.node_copy(node)
 
     def _results(self) -> Iterator[tuple[str, Node]]:
         """Yields the user's results, but for those such as None that tracing found to be constant."""

@@ -99,7 +99,7 @@ class _Entries:
     def _is_whole(self) -> Value:
         """Has Linux read the end of the data first, since a load from beyond the end of a file is a signal.
 
-        Waiting on a futex for a value that it cannot have, or for no time, returns at once.
+        A wait on a futex reads its word, and fails with `EAGAIN` only if that is there and is not the 0 waited for.
         """
         b = self._b
         end, no_time = b.field(self._data.start(b), self._data.append(_END)), b.on_stack(16)
