@@ -176,7 +176,7 @@ def elements(attr: Any) -> Sequence[Number]:
 def raw_bytes(attr: Any) -> bytes:
     """Returns the bytes that a number, dense elements or a string has in memory."""
     if isinstance(attr, Resource):
-        return attr.data.content
+        return bytes(attr.data.content)
     if isinstance(attr, DenseIntOrFPElementsAttr):
         return attr.data.data * (types.count(attr.type) // max(len(attr), 1))
     return attr.data.encode() if isinstance(attr, StringAttr) else bytes(attr.type.pack(elements(attr)))

@@ -14,7 +14,7 @@ from lowtide.frontends.memref.assertions import reported_assertions
 from lowtide.frontends.memref.compile import compile_program
 from lowtide.frontends.memref.entry_points import entry_name
 from lowtide.frontends.memref.unranked import is_base_address
-from lowtide.runtime import calls, host
+from lowtide.runtime import arrays, calls, host
 from lowtide.runtime.loader import Library
 
 
@@ -28,15 +28,15 @@ class Flat:
     def _view(self) -> calls.View:
         return calls.View(self.dtype, (None,), (1,), 0, is_row_major=True)
 
-    def pack(self, argument: Any) -> calls.Array:
-        if not (array := calls.as_array(argument)).flags.c_contiguous:
+    def pack(self, argument: Any) -> arrays.Array:
+        if not (array := arrays.as_array(argument)).flags.c_contiguous:
             raise TypeError("an unranked memref needs a contiguous array")
         return self._view.pack(array.reshape(-1))
 
-    def blank(self) -> calls.Array:
+    def blank(self) -> arrays.Array:
         return self._view.blank()
 
-    def unpack(self, memory: calls.Array) -> Any:
+    def unpack(self, memory: arrays.Array) -> Any:
         return self._view.unpack(memory)
 
 
@@ -46,13 +46,13 @@ class Status:
 
     messages: Sequence[str]
 
-    def pack(self, argument: Any) -> calls.Array:
+    def pack(self, argument: Any) -> arrays.Array:
         return np.array(argument, np.int64)
 
-    def blank(self) -> calls.Array:
+    def blank(self) -> arrays.Array:
         return self.pack(0)
 
-    def unpack(self, memory: calls.Array) -> None:
+    def unpack(self, memory: arrays.Array) -> None:
         if status := memory.item():
             raise Error(self.messages[status - 1])
 
@@ -78,9 +78,9 @@ def _kind(function: Operation, type: Type) -> calls.Kind:
         layout = types.strides(type), types.offset(type), types.has_identity_layout(type)
         return calls.View(dtype_of(function, types.element(type)), shape, *layout)
     if types.is_vector(type) and not types.is_bool(type):
-        return calls.Plain(dtype_of(function, types.element(type)), types.shape(type))
+        return arrays.Plain(dtype_of(function, types.element(type)), types.shape(type))
     dtype = dtype_of(function, type)
-    return calls.Pointer() if dtype == np.uint64 else calls.Plain(dtype)
+    return calls.Pointer() if dtype == np.uint64 else arrays.Plain(dtype)
 
 
 def takes_memory(function: Operation) -> bool:

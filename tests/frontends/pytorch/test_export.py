@@ -265,6 +265,28 @@ def test_a_saved_program_takes_sizes_of_one_and_results_of_a_type_that_is_not_im
         assert_close(forward(x), model(x)["scores"])
 
 
+class Modes(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(4, 4)
+
+    def forward(self, x, *rest):
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            y = self.linear(x) * torch.tensor([1.0, 2, 3, 4])
+        return y + rest[0].sum() if rest[0].shape[0] < 5 * x.shape[0] else y
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_program_that_the_user_has_exported(strict):
+    model, shapes, examples = Modes(), torch.export.ShapesCollection(), (torch.ones(3, 4), torch.ones(2))
+    for x in examples:
+        shapes[x] = {0: Dim.DYNAMIC}
+    lowtide.export(torch.export.export(model, examples, dynamic_shapes=shapes, strict=strict), None, "model.so")
+    forward, x = lowtide.load("model.so").forward, torch.randn(1, 4)
+    assert_close(forward(x, torch.ones(4)), model(x, torch.ones(4)))
+    refuses(forward, (x, torch.ones(5)), "the model was traced for")
+
+
 def test_a_damaged_archive():
     torch.export.save(torch.export.export(model := nn.Linear(30, 20), (torch.ones(30),)), "whole.pt2")
     whole = Path("whole.pt2").read_bytes()

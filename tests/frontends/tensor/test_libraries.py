@@ -51,9 +51,9 @@ def write(output="model.so", targets=None, weights=WEIGHTS):
     write_library(Path("model.mlir"), Path(output), targets_named(targets))
 
 
-def build(*compiler, library="./model.so"):
+def build(library="./model.so"):
     Path("main.c").write_text(MAIN)
-    subprocess.run([*(compiler or ["cc"]), "main.c", library, "-lm", "-o", "main"], check=True)
+    subprocess.run(["cc", "main.c", library, "-lm", "-o", "main"], check=True)
 
 
 def output_of(*emulator):
@@ -81,7 +81,12 @@ def test_neoverse_servers():
         return output_of("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", cpu)
 
     write(targets="neoverse-n1,neoverse-v2")
-    build(sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-linux-gnu", "-Wl,-rpath,.")
+    # With start-up code of its own, the program spares Zig a minute of building the C library's.
+    Path("main.c").write_text(f"#include <stdlib.h>\n{MAIN}\nvoid _start(void) {{ exit(main()); }}")
+    zig, libc = [sys.executable, "-m", "ziglang"], "/usr/aarch64-linux-gnu/lib/libc.so.6"
+    subprocess.run([*zig, "cc", "-target", "aarch64-linux-gnu", "-O1", "-c", "main.c", "-o", "main.o"], check=True)
+    loader = "--dynamic-linker=/lib/ld-linux-aarch64.so.1"
+    subprocess.run([*zig, "ld.lld", loader, "main.o", "./model.so", libc, "-o", "main"], check=True)
     assert is_right(on("neoverse-n1")) and is_right(on("max,sve128=on"))
     assert on("cortex-a72").startswith(b"this CPU lacks instructions")
     write(targets="neoverse-v1")

@@ -10,7 +10,7 @@ from lowtide.errors import Error
 from lowtide.frontends.pytorch.private import recording_frames_below, tree_leaves, tree_map_only
 
 
-class _Method(torch.nn.Module):
+class _Method(torch.nn.Module):  # type: ignore[misc]
     """Stands for a method of a module, since `torch.export` takes only `forward`."""
 
     def __init__(self, method: Any) -> None:

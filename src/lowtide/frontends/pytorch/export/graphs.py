@@ -150,7 +150,8 @@ class _Flat:
         self.module = GraphModule(program.graph_module, self._graph)
         self.module = copy.deepcopy(self.module) if any(self.module.children()) else self.module
         for each in self.module.modules():
-            _mend_calls(each)
+            if isinstance(each, GraphModule):
+                _mend_calls(each)
 
     def _add_arguments(self) -> None:
         program, leaves, seen = self._program, iter(input_leaves(self._program)), dict[Hashable, Node]()

@@ -4,7 +4,6 @@
 `entries` writes the C functions that choose among those, and `header` declares them.
 """
 
-import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -96,7 +95,7 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
                 yield file
             return
         with tempfile.TemporaryDirectory(dir=path.resolve().parent) as folder:
-            mode = 0o777 if path.suffix == ".so" else 0o666
-            with open(draft := Path(folder, "draft"), "wb", opener=lambda *given: os.open(*given, mode)) as file:
+            (draft := Path(folder, "draft")).touch(0o777 if path.suffix == ".so" else 0o666)
+            with draft.open("wb") as file:
                 yield file
             draft.replace(path.resolve())
