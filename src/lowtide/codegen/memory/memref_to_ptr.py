@@ -22,8 +22,15 @@ class _Layouts:
     def __init__(self) -> None:
         self.are_carried = False
         self._shadows = Shadows(self._parts, _kinds)
+        self._known: dict[tuple[Builder, Value], Layout] = {}
 
     def of(self, b: Builder, memref: Value) -> Layout:
+        """Returns a view's layout. A builder only moves forwards in its block, so what it has computed stays valid."""
+        if (b, memref) not in self._known:
+            self._known[b, memref] = self._compute(b, memref)
+        return self._known[b, memref]
+
+    def _compute(self, b: Builder, memref: Value) -> Layout:
         if op := producer(memref, *VIEWS, control.CAST):
             source = op.operands[0]
             if op.name != control.CAST:
