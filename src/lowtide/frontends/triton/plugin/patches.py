@@ -13,11 +13,12 @@ from typing import Any
 import triton.language as tl
 from triton.compiler.code_generator import CodeGenerator, flatten_values_to_ir
 from triton.compiler.compiler import ASTSource
+from triton.language import standard
 from triton.language.core import base_value
 from triton.runtime.jit import JITCallable
 
 from lowtide.float_modes import default_modes
-from lowtide.frontends.triton.plugin import ranges
+from lowtide.frontends.triton.plugin import ranges, sorting
 from lowtide.frontends.triton.plugin.options import Options
 
 Method = Callable[..., Any]
@@ -77,6 +78,19 @@ def _find_carries(original: Method, self: Any, loop: ast.AST, live: dict[str, An
             if any(handle in handles for handle in own):
                 names, handles, types = [*names, name], [*handles, *own], [*types, live[name].type]
     return names, handles, types
+
+
+@_replaces(CodeGenerator, "call_JitFunction")
+def _call(original: Method, self: Any, function: Any, args: Any, kwargs: Any, *rest: Any, **more: Any) -> Any:
+    """Calls the sorting network's loops in place of its unrolled form."""
+    if _is_for_cpu(self) and function is standard._bitonic_merge_hypercube:
+        function = sorting.merge_hypercube
+    elif _is_for_cpu(self) and function is standard.sort_impl:
+        given = function.signature.bind(*args, **kwargs).arguments
+        x, k, axis = (tl.core._unwrap_if_constexpr(given.get(name)) for name in ("x", "k", "dim"))
+        if k is None and x.shape and x.shape[-1] > 1 and axis in (None, len(x.shape) - 1):
+            function, args, kwargs = sorting.sort_rows, [x, given.get("descending", tl.constexpr(False))], {}
+    return original(self, function, args, kwargs, *rest, **more)
 
 
 @dataclass
