@@ -6,7 +6,7 @@ traps, and a shift by the width or more shifts every bit out.
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from importlib import import_module
@@ -241,7 +241,13 @@ def signed(number: int, type: Type) -> int:
 
 def constant_attribute(number: Number, type: Type) -> Attribute:
     key = struct.pack("d", number) if types.is_float(type) else signed(int(number), type)
-    return _constant_attribute(key, type)
+    return _constants_of(type)(key)
+
+
+@types.by_identity
+def _constants_of(type: Type) -> Callable[[int | bytes], Attribute]:
+    """Returns a cache in front of `_constant_attribute`, which spares hashing the type."""
+    return lru_cache(1024)(lambda key: _constant_attribute(key, type))
 
 
 @lru_cache(4096)
@@ -257,7 +263,7 @@ def constant(value: Value) -> Number | None:
 
     Integers are signed, so true is -1.
     """
-    if not isinstance(value, OpResult) or value.op.name != "arith.constant":
+    if type(value) is not OpResult or value.op.name != "arith.constant":
         return None
     attr: Any = value.op.properties["value"]
     number: Number

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
+from typing import cast
 
 from xdsl.dialects.builtin import (
     CallSiteLoc,
@@ -18,6 +19,7 @@ from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, Region
 from xdsl.ir.affine import AffineExpr, AffineMap
 from xdsl.rewriter import Rewriter
 
+from lowtide.dialects.links import collect, erase, operands_of, replace_uses
 from lowtide.errors import Position
 
 __all__ = [
@@ -35,6 +37,9 @@ __all__ = [
     "Type",
     "Use",
     "Value",
+    "erase",
+    "operands_of",
+    "replace_uses",
 ]
 
 Type = Attribute
@@ -54,7 +59,7 @@ def check_op_names(names: Iterable[str], *, or_dialects: bool = False) -> None:
 
 def producer(value: Value, *names: str) -> Operation | None:
     """Returns the op that defines `value`, or None if there is none or if names are given and it has none of them."""
-    if isinstance(value, OpResult) and (not names or value.op.name in names):
+    if type(value) is OpResult and (not names or value.op.name in names):
         return value.op
     if not OP_NAMES.issuperset(names):
         check_op_names(names)
@@ -90,19 +95,8 @@ def walk(root: Operation | Block, *names: str) -> list[Operation]:
     """Returns the ops inside `root`, each before those nested in it. The list is safe to use while rewriting."""
     check_op_names(names)
     found: list[Operation] = []
-
-    def visit(block: Block) -> None:
-        op = block.first_op
-        while op is not None:
-            if not names or op.name in names:
-                found.append(op)
-            if op.regions:
-                for inner in blocks(op):
-                    visit(inner)
-            op = op.next_op
-
     for block in [root] if isinstance(root, Block) else blocks(root):
-        visit(block)
+        collect(block, names, found)
     return found
 
 
@@ -123,17 +117,17 @@ def ancestor_beside(op: Operation, sibling: Operation) -> Operation:
 
 def is_inside(value: Value, op: Operation) -> bool:
     """Returns whether `value` is defined in one of the regions of `op`."""
-    return value.owner is not op and op.is_ancestor(value.owner)
-
-
-def erase(op: Operation) -> None:
-    op.detach()
-    op.erase()
+    block = value.op.parent if type(value) is OpResult else cast(Block, value.owner)
+    while block is not None and block.parent is not None:
+        if (parent := block.parent.parent) is op:
+            return True
+        block = parent.parent if parent else None
+    return False
 
 
 def replace(op: Operation, values: Sequence[Value]) -> None:
     for old, new in zip(op.results, values, strict=True):
-        old.replace_all_uses_with(new)
+        replace_uses(old, new)
     erase(op)
 
 

@@ -104,10 +104,17 @@ _INTEGER_CASTS = frozenset(f"arith.{name}" for name in ("extsi", "extui", "trunc
 _REVERSIBLE = frozenset(
     {"arith.bitcast", "builtin.unrealized_conversion_cast", "tt.bitcast", "llvm.bitcast", "memref.cast"}
 )
+_POINTER_SUMS = ("ptr.ptr_add", "tt.addptr")
+_SPREADS = ("vector.broadcast", "tensor.splat", "tt.splat", "tt.broadcast", "tt.reshape", "tt.expand_dims")
+FOLDABLE = frozenset(
+    {*_EVALUATE, *_NEUTRAL, "arith.cmpi", "arith.select", *_INTEGER_CASTS, *_REVERSIBLE, *_POINTER_SUMS, *_SPREADS}
+)
 
 
 def fold(name: str, operands: Sequence[Value], type: Type, properties: Mapping[str, Attribute]) -> Folded:
     """Returns the constant or existing value that an op with one result equals, or None if it has to be computed."""
+    if name not in FOLDABLE:
+        return None
     if types.is_tensor(type) and types.DYNAMIC in types.shape(type) and name not in _REVERSIBLE:
         return None  # No constant has such a type.
     if name in _EVALUATE or name in _NEUTRAL:
@@ -120,8 +127,8 @@ def fold(name: str, operands: Sequence[Value], type: Type, properties: Mapping[s
         return _integer_cast(name, operands[0], type)
     if name in _REVERSIBLE and len(operands) == 1:
         return _round_trip(name, operands[0], type)
-    if name in ("ptr.ptr_add", "tt.addptr") and constant(operands[1]) == 0 and types.same(operands[0].type, type):
+    if name in _POINTER_SUMS and constant(operands[1]) == 0 and types.same(operands[0].type, type):
         return operands[0]
-    if name in ("vector.broadcast", "tensor.splat", "tt.splat", "tt.broadcast", "tt.reshape", "tt.expand_dims"):
+    if name in _SPREADS:
         return constant(operands[0])
     return None

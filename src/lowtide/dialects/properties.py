@@ -4,7 +4,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from functools import cache, reduce
 from operator import or_
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from xdsl.dialects.builtin import (
     AffineMapAttr,
@@ -23,6 +23,8 @@ from xdsl.ir import Attribute, Data, SpacedOpaqueSyntaxAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
+
+from lowtide.dialects.types import by_identity
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def _parse_list(parser: AttrParser, item: Callable[[], Any]) -> tuple[Any, ...]:
 def _integers(type: Any) -> Codec:
     return Codec(
         cache(lambda values: DenseArrayBase.from_list(type, values)),
-        lambda attr: attr.get_values(),
+        by_identity(lambda attr: cast(Any, attr).get_values()),
         lambda parser: _parse_list(parser, parser.parse_integer),
         lambda values: str(list(values)),
     )

@@ -10,7 +10,7 @@ from xdsl.ir import OpTraits
 from xdsl.traits import IsTerminator, OpTrait
 
 from lowtide.dialects import types
-from lowtide.dialects.core import OP_NAMES, Attribute, Operation, Type, Value, walk
+from lowtide.dialects.core import OP_NAMES, Attribute, Operation, Type, Value, operands_of
 from lowtide.dialects.properties import I32_ARRAY, Codec
 from lowtide.dialects.signature import Bindings, SignatureSlot, parse_slots
 
@@ -144,7 +144,7 @@ def split(
 
 def operand_groups(op: Operation) -> dict[str, Sequence[Value]]:
     slots, segments = SPECS[op.name].operands, op.properties.get(SEGMENTS)
-    groups = split(slots, tuple(op.operands), None if segments is None else I32_ARRAY.decode(segments))
+    groups = split(slots, tuple(operands_of(op)), None if segments is None else I32_ARRAY.decode(segments))
     return {slot.name: group for slot, group in zip(slots, groups)}
 
 
@@ -152,7 +152,7 @@ def operand(op: Operation, name: str) -> Value:
     """Returns the one operand that has a name in the op's signature."""
     position = SPECS[op.name].positions.get(name)
     if position is not None:
-        return op.operands[position]
+        return operands_of(op)[position]
     (value,) = variadic(op, name)
     return value
 
@@ -201,16 +201,22 @@ def own_effect(op: Operation) -> Effect:
         return Effect.WRITE
     if op.name.startswith("linalg.") and op.operands and types.is_memref(op.operands[-1].type):
         return Effect.WRITE  # Its output is a memref.
-    if spec.effect == Effect.READ and any(
-        prop(op, name) not in _PLAIN for name in ("volatile_", "isVolatile", "ordering")
-    ):
-        return Effect.WRITE
+    if spec.effect == Effect.READ:
+        for name in op.properties:
+            if name in ("volatile_", "isVolatile", "ordering") and prop(op, name) not in _PLAIN:
+                return Effect.WRITE
     return spec.effect
 
 
 def effect(op: Operation) -> Effect:
-    own = own_effect(op)
-    return max(own, *map(own_effect, walk(op))) if op.regions and own != Effect.WRITE else own
+    """Returns the strongest effect of an op and of those inside it."""
+    strongest = own_effect(op)
+    for region in op.regions:
+        for block in region.blocks:
+            inner = block.last_op  # Stores come last, and the first one found settles it.
+            while inner is not None and strongest != Effect.WRITE:
+                strongest, inner = max(strongest, effect(inner)), inner.prev_op
+    return strongest
 
 
 def is_elementwise(op: Operation) -> bool:

@@ -1,9 +1,9 @@
 """Builtin types: cached constructors, and questions that look through tensors and vectors."""
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, wraps
 from math import prod
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import (
@@ -28,6 +28,26 @@ Shape = tuple[int, ...]
 _interned: dict[Type, Type] = {}
 
 
+T = TypeVar("T")
+_REMEMBERED = 4096
+
+
+def by_identity(compute: Callable[[Type], T]) -> Callable[[Type], T]:
+    """Caches a function of a type by the type's identity, since hashing one visits all of its parts."""
+    known: dict[int, tuple[T, Type]] = {}
+
+    @wraps(compute)
+    def remembered(type: Type) -> T:
+        if (entry := known.get(id(type))) is None:
+            if len(known) > _REMEMBERED:
+                known.clear()
+            entry = known[id(type)] = compute(type), type  # Holding the type keeps its identity from being reused.
+        return entry[0]
+
+    return remembered
+
+
+@by_identity
 def intern(type: Type) -> Type:
     """Returns the canonical object for a type. Comparing and hashing by identity is far quicker than by structure."""
     return _interned.setdefault(type, type)
@@ -47,9 +67,13 @@ def same(a: Type, b: Type) -> bool:
     return a is b or (type(a) is type(b) and a == b)
 
 
-@cache
+@by_identity
+def _shaped_types(element: Type) -> Callable[[Any, Shape], Type]:
+    return cache(lambda kind, shape: intern(kind(element, shape)))
+
+
 def _shaped(kind: Any, shape: Shape, element: Type) -> Type:
-    return intern(kind(element, shape))
+    return _shaped_types(element)(kind, shape)
 
 
 def tensor(shape: Sequence[int], element: Type) -> Type:
@@ -90,7 +114,7 @@ def function(inputs: Sequence[Type], outputs: Sequence[Type]) -> FunctionType:
 
 _SHAPED = (TensorType, VectorType, MemRefType)
 _CONTAINERS = (*_SHAPED, UnrankedMemRefType)
-_FLOATS = builtin.AnyFloat.__args__
+_FLOATS = frozenset(builtin.AnyFloat.__args__)
 
 
 def is_tensor(type: Type) -> bool:
@@ -114,6 +138,7 @@ def element(type: Type) -> Type:
     return cast(Type, cast(Any, type).element_type) if type.__class__ in _CONTAINERS else type
 
 
+@by_identity
 def shape(type: Type) -> Shape:
     return cast(Shape, cast(Any, type).get_shape()) if type.__class__ in _SHAPED else ()
 
@@ -124,15 +149,18 @@ def count(type: Type) -> int:
 
 def like(type: Type, new_element: Type) -> Type:
     """Returns `type` with another element type."""
+    if type.__class__ not in _CONTAINERS:
+        return new_element
     if isinstance(type, MemRefType):
         return intern(MemRefType(new_element, type.shape, type.layout, type.memory_space))
     if isinstance(type, UnrankedMemRefType):
         return intern(UnrankedMemRefType(new_element, type.memory_space))
     if isinstance(type, VectorType) and type.get_num_scalable_dims():
         return intern(VectorType(new_element, type.shape, type.scalable_dims))
-    return _shaped(type.__class__, shape(type), new_element) if is_shaped(type) else new_element
+    return _shaped(type.__class__, shape(type), new_element)
 
 
+@by_identity
 def is_float(type: Type) -> bool:
     return element(type).__class__ in _FLOATS
 
@@ -145,10 +173,12 @@ def is_index(type: Type) -> bool:
     return element(type).__class__ is IndexType
 
 
+@by_identity
 def is_bool(type: Type) -> bool:
     return is_integer(type) and bits(type) == 1
 
 
+@by_identity
 def bits(type: Type) -> int:
     """Returns the width of an element in bits. Indices and pointers have 64 on every target."""
     scalar: Any = element(type)
@@ -164,6 +194,7 @@ def row_major(sizes: Sequence[int]) -> Shape:
     return tuple(prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
 
 
+@by_identity
 def strides(type: Type) -> tuple[int | None, ...]:
     """Returns a memref's strides in elements, with None for each dynamic one."""
     assert isinstance(type, MemRefType)

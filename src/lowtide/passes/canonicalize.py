@@ -16,6 +16,7 @@ from lowtide.dialects.core import (
     body,
     body_ops,
     erase,
+    operands_of,
     producer,
     replace,
     terminator,
@@ -53,7 +54,7 @@ def _merge_equal_ops(block: Block, known: dict[Hashable, Value], dominated: Sequ
             for entry, *others in (list(region.blocks) for region in op.regions if region.first_block):
                 _merge_equal_ops(entry, {} if op.name in control.ISOLATED else known, others)
         elif len(op.results) == 1 and own_effect(op) == Effect.NONE:
-            key = identity_key(op.name, op.operands, op.results[0].type, op.properties | op.attributes)
+            key = identity_key(op.name, operands_of(op), op.results[0].type, op.properties | op.attributes)
             if key in known:
                 replace(op, [known[key]])
             else:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
 from lowtide.dialects import types
+from lowtide.dialects.arith import signed
 from lowtide.dialects.core import Operation, Type, Value
 from lowtide.dialects.llvm_types import allocation_size
 from lowtide.dialects.spec import Index, mixed, operand, prop, variadic
-from lowtide.rewrite.builder import Builder
+from lowtide.rewrite.builder import Builder, simplest
 
 ACCESSES = ("memref.load", "memref.store", "vector.load", "vector.store")
 VIEWS = ("memref.reinterpret_cast", "memref.subview", "memref.cast")
@@ -31,13 +31,13 @@ class Layout:
         if view.name == "memref.reinterpret_cast":
             return Layout(self.base, offsets[0], strides, sizes)
         offset, kept = _dot(b, self.offset, offsets, self.strides), kept_axes(view, view.results[0].type)
-        steps = [b.mul(self.strides[axis], strides[axis]) for axis in kept]
+        steps = [_product(b, self.strides[axis], strides[axis]) for axis in kept]
         return replace(self, offset=offset, strides=steps, sizes=[sizes[axis] for axis in kept])
 
     def address(self, b: Builder, memref: Type, indices: Sequence[Index]) -> Value:
         size = allocation_size(types.element(memref))
-        first = b.advance(self.base, b.mul(self.offset, size))
-        return b.advance(first, b.mul(_dot(b, 0, indices, self.strides), size))
+        first = _advance(b, self.base, _product(b, self.offset, size))
+        return _advance(b, first, _product(b, _dot(b, 0, indices, self.strides), size))
 
     def access(self, b: Builder, op: Operation) -> Sequence[Value]:
         """Emits the `ptr` load or store for one of the `ACCESSES` ops."""
@@ -52,8 +52,30 @@ class Layout:
         return [b.value("ptr.load", [address], type, **hints)]
 
 
-def _dot(b: Builder, start: Index, indices: Sequence[Index], strides: Sequence[Index]) -> Value:
-    return reduce(b.add, map(b.mul, indices, strides), b.index(start))
+# These fold static numbers in Python, where the builder would make an op for each number and intermediate result.
+
+
+def _advance(b: Builder, pointer: Value, bytes: Index) -> Value:
+    return pointer if bytes == 0 else b.advance(pointer, bytes)
+
+
+def _product(b: Builder, x: Index, y: Index) -> Index:
+    x, y = simplest(x), simplest(y)
+    if isinstance(x, int) and isinstance(y, int):
+        return signed(x * y, types.index)
+    return 0 if 0 in (x, y) else y if x == 1 else x if y == 1 else b.mul(x, y)
+
+
+def _sum(b: Builder, x: Index, y: Index) -> Index:
+    if isinstance(x, int) and isinstance(y, int):
+        return signed(x + y, types.index)
+    return y if x == 0 else x if y == 0 else b.add(x, y)
+
+
+def _dot(b: Builder, start: Index, indices: Sequence[Index], strides: Sequence[Index]) -> Index:
+    for index, stride in zip(indices, strides):
+        start = _sum(b, start, _product(b, index, stride))
+    return start
 
 
 def kept_axes(slice: Operation, part: Type) -> list[int]:

@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from lowtide.dialects import ptr, types
+from lowtide.dialects import links, ptr, types
 from lowtide.dialects.arith import Number, constant, constant_attribute
 from lowtide.dialects.control import CAST
 from lowtide.dialects.core import (
@@ -22,6 +22,7 @@ from lowtide.dialects.core import (
     Block,
     Location,
     Operation,
+    OpResult,
     Region,
     Type,
     Value,
@@ -35,6 +36,8 @@ from lowtide.dialects.spec import SEGMENTS, SPECS, Effect, Index
 Operand = Value | Number
 Group = Value | Sequence[Value] | None
 """The operands in one slot of an op's signature."""
+_VALUES = (OpResult, Value)
+"""Means the same as `Value` to `isinstance`, which is slow with an abstract class but stops at an exact match."""
 
 
 @dataclass
@@ -79,10 +82,7 @@ class Builder:
     # Any op
 
     def insert(self, op: Operation) -> Operation:
-        if self.before is None:
-            self.block.add_op(op)
-        else:
-            self.block.insert_op_before(op, self.before)
+        links.insert(op, self.block, self.before)
         self.created.append(op)
         return op
 
@@ -141,7 +141,7 @@ class Builder:
     ) -> tuple[list[Value], dict[str, Attribute]]:
         spec = SPECS[name]
         encoded = {key: spec.properties[key].encode(value) for key, value in properties.items() if value is not None}
-        lists = [[group] if isinstance(group, Value) else group or () for group in groups]
+        lists = [[group] if isinstance(group, _VALUES) else group or () for group in groups]
         if spec.has_segments:
             encoded[SEGMENTS] = I32_ARRAY.encode((*map(len, lists), *[0] * (len(spec.operands) - len(lists))))
         return [value for group in lists for value in group], encoded
@@ -154,12 +154,10 @@ class Builder:
         results: Sequence[Type],
         blocks: Sequence[Block] = (),
     ) -> Operation:
-        regions = [Region(block) for block in blocks]
-        return self.insert(
-            SPECS[name].cls.create(
-                operands=operands, result_types=results, properties=properties, regions=regions, location=self.location
-            )
-        )
+        op = links.create(SPECS[name].cls, operands, properties, results, self.location)
+        for block in blocks:
+            op.add_region(Region(block))
+        return self.insert(op)
 
     def encoded(self, name: str, operands: Sequence[Value], properties: Mapping[str, Attribute], type: Type) -> Value:
         """Does what `value` does, given properties that are already attributes."""
@@ -270,7 +268,13 @@ class Builder:
     # Arithmetic
 
     def constant(self, number: Number, type: Type) -> Value:
-        return self.encoded("arith.constant", (), {"value": constant_attribute(number, type)}, type)
+        attribute = constant_attribute(number, type)
+        key = ("arith.constant", id(type), id(attribute), "value")  # As `identity_key` has it, for a third of all ops.
+        for scope in self._scopes:
+            if key in scope:
+                return scope[key]
+        result = self._scopes[-1][key] = self._create("arith.constant", (), {"value": attribute}, [type]).results[0]
+        return result
 
     def index(self, value: Index) -> Value:
         return self.cast(value, types.index)
@@ -282,7 +286,7 @@ class Builder:
 
     def spread(self, value: Operand, type: Type) -> Value:
         """Broadcasts a number or scalar to the shape of `type`. A shaped value is returned as it is."""
-        if not isinstance(value, Value):
+        if not isinstance(value, _VALUES):
             return self.constant(value, type)
         if types.is_shaped(value.type) or not types.is_shaped(type):
             return value
@@ -290,9 +294,15 @@ class Builder:
         return self.value(name, [value], types.like(type, value.type))
 
     def _alike(self, *operands: Operand) -> list[Value]:
-        known = [operand.type for operand in operands if isinstance(operand, Value)]
-        type = next(filter(types.is_shaped, known), known[0] if known else types.index)
-        return [self.spread(operand, type) for operand in operands]
+        type = None
+        for operand in operands:
+            if isinstance(operand, _VALUES):
+                if types.is_shaped(operand.type):
+                    type = operand.type
+                    break
+                if type is None:
+                    type = operand.type
+        return [self.spread(operand, types.index if type is None else type) for operand in operands]
 
     def apply(self, name: str, *operands: Operand, **properties: Any) -> Value:
         """Builds an elementwise op whose operands and result have one type."""

@@ -16,8 +16,10 @@ from lowtide.dialects.core import (
     blocks,
     check_op_names,
     erase,
+    operands_of,
     position,
     producer,
+    replace_uses,
     retype,
     walk,
 )
@@ -53,7 +55,7 @@ class TypeConverter:
 
     def changes(self, op: Operation) -> bool:
         """Returns whether any operand, result or region argument of the op has a type to convert."""
-        for values in (op.operands, op.results, *(block.args for block in blocks(op))):
+        for values in (operands_of(op), op.results, *([block.args for block in blocks(op)] if op.regions else ())):
             for value in values:
                 if self(value.type) is not value.type:
                     return True
@@ -124,7 +126,7 @@ class Conversion:
         return self._casts.get(value) or self.convert.to_target(b, value, new)
 
     def operands(self, b: Builder, op: Operation) -> list[Value]:
-        return [self.operand(b, value) for value in op.operands]
+        return [self.operand(b, value) for value in operands_of(op)]
 
     def result_type(self, op: Operation) -> Type:
         return self.convert(op.results[0].type)
@@ -155,7 +157,7 @@ class Conversion:
 
     def _convert_all(self, ops: Sequence[Operation], full: bool, depth: int) -> None:
         for op in ops:
-            if op.parent is not None and not any(result in self._casts for result in op.results):
+            if op.parent is not None and self._casts.keys().isdisjoint(op.results):
                 legal = self.target.is_legal(op)
                 if legal is False or (legal is None and (full or op.name in self.rules)):
                     self._convert(op, legal is False or full, full, depth)
@@ -176,6 +178,6 @@ class Conversion:
         if not isinstance(outcome, Changed):
             for old, new in zip(op.results, outcome, strict=True):
                 if old.uses:
-                    old.replace_all_uses_with(self.stand_in(b, new, old.type))
+                    replace_uses(old, self.stand_in(b, new, old.type))
             erase(op)
             self._convert_all(created, full, depth + 1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from lowtide.dialects.core import Operation, Value, erase, position, producer, replace, users, walk
+from lowtide.dialects.core import Operation, Value, erase, operands_of, position, producer, replace, users, walk
 from lowtide.dialects.folds import fold
 from lowtide.dialects.spec import Effect, effect, is_terminator
 from lowtide.errors import InternalError, located
@@ -24,7 +24,7 @@ def is_dead(op: Operation) -> bool:
 def apply_greedily(root: Operation, rules: Rules[State], state: State, where: Filter = lambda op: True) -> None:
     """Applies the rules to a fixed point, leaving alone the ops for which `where` is false."""
     pending = dict.fromkeys(reversed(walk(root)))  # An ordered set, taken from the end.
-    budget = REWRITES_PER_OP * (len(pending) + sum(len(op.operands) for op in pending) + 1)
+    budget = REWRITES_PER_OP * (len(pending) + sum(map(len, map(operands_of, pending))) + 1)
     while pending:
         op, _ = pending.popitem()
         if op.parent is None or not where(op):
@@ -43,7 +43,7 @@ def _visit(op: Operation, rules: Rules[State], state: State) -> list[Operation] 
         touched = _neighbours(op)
         erase(op)
         return touched
-    folded = fold(op.name, op.operands, op.results[0].type, op.properties) if len(op.results) == 1 else None
+    folded = fold(op.name, operands_of(op), op.results[0].type, op.properties) if len(op.results) == 1 else None
     if folded is None and op.name not in rules:
         return None
     b, touched = Builder.at(op), _neighbours(op)
@@ -60,7 +60,7 @@ def _visit(op: Operation, rules: Rules[State], state: State) -> list[Operation] 
 
 
 def _neighbours(op: Operation) -> list[Operation]:
-    operands = [value for inner in (op, *walk(op)) for value in inner.operands] if op.regions else op.operands
+    operands = [value for inner in ((op, *walk(op)) if op.regions else (op,)) for value in operands_of(inner)]
     found = [*map(producer, operands), *(user for result in op.results for user in users(result))]
     parent = op.parent_op()
     return [other for other in (*found, parent) if other is not None and (other is not parent or _is_last(op))]

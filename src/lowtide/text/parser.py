@@ -6,25 +6,34 @@ from functools import cache
 from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import Builtin, FileLineColLoc, IntAttr, StringAttr, UnknownLoc
+from xdsl.dialects.builtin import Builtin, CallSiteLoc, FileLineColLoc, IntAttr, NameLoc, StringAttr, UnknownLoc
 from xdsl.ir import OpTraits
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from lowtide.dialects import arith, ptr, syntax, tt, types
-from lowtide.dialects.core import OP_NAMES, Block, ModuleOp, Operation, Region, call_stack
+from lowtide.dialects.core import OP_NAMES, Block, ModuleOp, Operation, Region, Type, call_stack
 from lowtide.dialects.properties import ATTRIBUTES
 from lowtide.dialects.resources import ELIDED, Blob, Resource
 from lowtide.dialects.spec import SPECS
 from lowtide.errors import Error, Position, located
 from lowtide.float_modes import default_modes
+from lowtide.text.lexer import Lexer
 
 MAX_NESTING = 64
 """The deepest nesting that is accepted, of regions and of types and attributes."""
 
 _LOCATION_ALIAS = re.compile(r"^#\w+ = loc\(.*$", re.MULTILINE)
+_SIMPLE_LOCATION = re.compile(
+    r"""(?P<alias>\#loc\d*)\ =\ loc\(
+        (?: "(?P<text>[^"\\]*)" (?: :(?P<line>\d{1,9}):(?P<column>\d{1,9}) | \((?P<named>\#\w+)\) )
+          | callsite\((?P<callee>\#\w+)\ at\ (?P<caller>\#\w+)\) )\)""",
+    re.VERBOSE | re.ASCII,
+)
+_LOCATIONS = (FileLineColLoc, NameLoc, CallSiteLoc, UnknownLoc)
 _NEXT_LOCATION = re.compile(r"loc\((#\w+)\)")
 _QUOTED = re.compile(r'//.*|"(?:[^"\\\n\v\f]|\\["nt\\]|\\[0-9a-fA-F]{2})*+("?)')
+_SIMPLE_TYPE = re.compile(r"(tensor<(?:\d+x)*)?(?:!tt\.ptr<\w+>|[if]\d+|bf16)(?(1)>)(?=[\s,)])")
 _RESULTS = re.compile(r"(?:%[^=]*=\s*)?")
 
 
@@ -68,6 +77,8 @@ class _Parser(Parser):
         self, text: str, file: str, first_line: int, unregistered: bool, contents: Mapping[str, bytes]
     ) -> None:
         super().__init__(_context(unregistered), text, file)
+        self._parser_state.lexer = Lexer(self.lexer.input)
+        self._types: dict[str, Type] = {}
         self._contents = contents
         self._text, self._file, self._first_line = text, StringAttr(file), first_line
         self._counted = (0, first_line)
@@ -78,8 +89,9 @@ class _Parser(Parser):
 
     def read(self) -> ModuleOp:
         for match in _LOCATION_ALIAS.finditer(self._text):
-            self._resume_from(match.start())
-            super()._parse_alias_def()  # type: ignore[no-untyped-call]
+            if not self._define_simple_location(match[0]):
+                self._resume_from(match.start())
+                super()._parse_alias_def()  # type: ignore[no-untyped-call]
             self._alias_ends[match.start()] = match.end()
         self._resume_from(0)
         ops = []
@@ -95,6 +107,23 @@ class _Parser(Parser):
         for name in self.forward_ssa_references:
             self.raise_error(f"use of undeclared SSA value name %{name}", self._first_uses[name])
         return ops[0] if len(ops) == 1 and isinstance(ops[0], ModuleOp) else ModuleOp(ops)
+
+    def _define_simple_location(self, line: str) -> bool:
+        """Defines an alias for a position, a name or a call, as Triton writes them, and returns whether it was one."""
+        match, aliases = _SIMPLE_LOCATION.fullmatch(line), self.attribute_aliases
+        if match is None or match["alias"] in aliases:
+            return False
+        parts: list[Any] = [aliases.get(name) for name in match.group("named", "callee", "caller") if name]
+        if not all(isinstance(part, _LOCATIONS) for part in parts):
+            return False
+        if match["line"]:
+            numbers = IntAttr(int(match["line"])), IntAttr(int(match["column"]))
+            aliases[match["alias"]] = FileLineColLoc(StringAttr(match["text"]), *numbers)
+        else:
+            aliases[match["alias"]] = (
+                NameLoc(StringAttr(match["text"]), *parts) if match["named"] else CallSiteLoc(*parts)
+            )
+        return True
 
     def resolve_operand(self, operand: Any, type: Any) -> Any:
         name = operand.operand_name
@@ -145,9 +174,11 @@ class _Parser(Parser):
     def parse_operation(self) -> Operation:
         results = _RESULTS.match(self._text, self.pos)
         assert results is not None
+        if self._alias_ends:
+            return super().parse_operation()
         _, line, column = self.position(results.end())
         op = super().parse_operation()
-        if isinstance(op.location, UnknownLoc) and not self._alias_ends:
+        if isinstance(op.location, UnknownLoc):
             op.location = FileLineColLoc(self._file, IntAttr(line), IntAttr(column))
         return op
 
@@ -164,6 +195,24 @@ class _Parser(Parser):
         return op
 
     def parse_optional_type(self) -> Any:
+        """Parses a type. A kernel repeats a few simple ones thousands of times, so those are read only once."""
+        simple = _SIMPLE_TYPE.match(self._text, self.pos)
+        if simple is None:
+            return self._parse_type()
+        if (type := self._types.get(simple[0])) is None:
+            type = self._types[simple[0]] = self._parse_type()
+        else:
+            self._resume_from(simple.end())
+        return type
+
+    def parse_optional_location(self) -> Any:
+        alias = _NEXT_LOCATION.match(self._text, self.pos)
+        if alias and isinstance(location := self.attribute_aliases.get(alias[1]), _LOCATIONS):
+            self._resume_from(alias.end())
+            return location
+        return super().parse_optional_location()
+
+    def _parse_type(self) -> Any:
         self._descend()
         type: Any
         if self._current_token.text == "<":  # A type that can only be a pointer is written without its name.
