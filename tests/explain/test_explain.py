@@ -53,7 +53,7 @@ def explained(tmp_path_factory):
 def test_the_summary_of_a_script(explained):
     printed, page = explained
     assert printed.startswith("['--size', '3']\npick: compiled in")
-    assert re.search(r"a <b>.py:6:\d+: this load is not a strided block because", printed)
+    assert re.search(r"a <b>.py:6:\d+: this load is not a strided block because .*: it comes from `tl.load`", printed)
     assert not re.search(r"(src|href)=.?(http|/)", page.read_text())
 
 

@@ -11,6 +11,7 @@ from lowtide.dialects import simd, types
 from lowtide.dialects.arith import constant_int
 from lowtide.dialects.core import ModuleOp, Operation, Value, body, walk
 from lowtide.dialects.spec import Effect, is_elementwise, is_terminator, operand, own_effect, prop
+from lowtide.dialects.wording import in_source_words
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
@@ -39,7 +40,7 @@ def vectorize_loop(b: Builder, op: Operation, target: Target) -> Outcome:
         is_plain_load = inner.name == "ptr.load" and own_effect(inner) == Effect.READ
         is_lanewise = is_elementwise(inner) and inner.name != "rt.print"
         if not (is_plain_load or is_lanewise or is_terminator(inner) or inner.name in _SUPPORTED):
-            return Declined(f"it contains {inner.name}")
+            return Declined(f"it contains {in_source_words(inner)}")
     bound = constant_int(operand(op, "count")) or prop(op, "at_most", 1 << 30)
     if bound == 1:
         return Declined("there is only one")

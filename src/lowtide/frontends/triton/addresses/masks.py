@@ -12,6 +12,7 @@ from lowtide.dialects.arith import MIRRORED, constant
 from lowtide.dialects.core import Operation, Value, walk
 from lowtide.dialects.spec import operand, prop
 from lowtide.dialects.types import is_bool, is_tensor, shape
+from lowtide.dialects.wording import in_source_words
 from lowtide.frontends.triton.addresses.strides import Affine, Strides, Sum
 from lowtide.rewrite.rules import Declined
 
@@ -44,7 +45,7 @@ class Masks:
                 self._boxes[op.results[0]] = self._analyse(op)
 
     def of(self, mask: Value) -> MaskBox | Declined:
-        return self._boxes.get(mask) or Declined("it changes in a loop or branch")
+        return self._boxes.get(mask) or Declined("it is assigned in a loop or an `if`")
 
     def _analyse(self, op: Operation) -> MaskBox | Declined:
         if op.name == "tt.splat":
@@ -54,7 +55,7 @@ class Masks:
         if op.name == "arith.cmpi":
             return self._comparison(op)
         if op.name != "arith.andi" and op.name not in tt.REARRANGEMENTS:
-            return Declined(f"it is made by {op.name}")
+            return Declined(f"it comes from {in_source_words(op)}")
         boxes = []
         for source in op.operands:
             if isinstance(box := self.of(source), Declined):
@@ -65,7 +66,7 @@ class Masks:
             limits, conditions = first.limits + second.limits, first.conditions + second.conditions
             return MaskBox(tuple(dict.fromkeys(limits)), tuple(dict.fromkeys(conditions)))
         if (axes := tt.source_axes(op)) is None:
-            return Declined("it is reshaped")
+            return Declined("it goes through `tl.reshape`")
         moved = {axis: new for new, axis in enumerate(axes) if axis is not None}
         limits = tuple(replace(each, axis=None if each.axis is None else moved[each.axis]) for each in boxes[0].limits)
         return replace(boxes[0], limits=limits)
@@ -73,7 +74,7 @@ class Masks:
     def _comparison(self, op: Operation) -> MaskBox | Declined:
         predicate = prop(op, "predicate")
         if predicate[0] != "s":
-            return Declined(f"it compares with {predicate}")
+            return Declined("it compares unsigned integers" if predicate[0] == "u" else "it compares with `==` or `!=`")
         forms: list[Affine] = []
         for source in op.operands:
             if isinstance(form := self._strides.of(source), Declined):
@@ -88,8 +89,8 @@ class Masks:
         steps = [(axis, (a - b).number) for axis, (a, b) in enumerate(zip(low.strides, high.strides)) if a - b]
         steps = [(axis, step) for axis, step in steps if sizes[axis] > 1]
         if len(steps) > 1:
-            return Declined("it ties two axes together")
+            return Declined("it compares one axis with another, as a causal mask does")
         axis, step = steps[0] if steps else (None, 1)
         if step is None or step < 0:
-            return Declined("it is not an upper bound with a known step")
+            return Declined("it is a lower bound, or its step is not a constexpr")
         return MaskBox((Limit(axis, step, low.offset, high.offset, predicate == "sle"),))

@@ -14,6 +14,7 @@ from lowtide.dialects import tt, types
 from lowtide.dialects.arith import constant_int, never_overflows
 from lowtide.dialects.core import Operation, Value, walk
 from lowtide.dialects.spec import prop
+from lowtide.dialects.wording import in_source_words
 from lowtide.polynomials import Polynomial
 from lowtide.rewrite.rules import Declined
 
@@ -67,7 +68,7 @@ class Strides:
                 self._forms[op.results[0]] = self._analyse(op)
 
     def of(self, value: Value) -> Affine | Declined:
-        return self._forms.get(value) or Declined("it changes in a loop or branch by more than a uniform step")
+        return self._forms.get(value) or Declined("a loop or an `if` changes it, other than by adding a scalar")
 
     def _analyse(self, op: Operation) -> Affine | Declined:
         result = op.results[0]
@@ -81,7 +82,7 @@ class Strides:
         if op.name == "tt.splat" or constant_int(result) is not None:
             return Affine(Sum.scalar(op.operands[0] if op.operands else result), flat)
         if op.name not in _RULES:
-            return Declined("it is read from memory" if op.name == "tt.load" else f"it is made by {op.name}")
+            return Declined(f"it comes from {in_source_words(op)}")
         operands = []
         for operand in op.operands:
             if isinstance(form := self.of(operand), Declined):
@@ -102,14 +103,14 @@ def _wrapping(op: Operation, form: Affine) -> Affine | Declined:
 
 def _multiply(op: Operation, x: Affine, y: Affine) -> Affine | Declined:
     if not (x.is_uniform or y.is_uniform):
-        return Declined("it multiplies two indices")
+        return Declined("it multiplies two blocks that both vary")
     return _wrapping(op, x.scaled(y) if y.is_uniform else y.scaled(x))
 
 
 def _rearrange(op: Operation, x: Affine) -> Affine | Declined:
     axes = tt.source_axes(op)
     if axes is None:
-        return Declined("it is reshaped")
+        return Declined("it goes through `tl.reshape`")
     return x.rearranged(axes)
 
 

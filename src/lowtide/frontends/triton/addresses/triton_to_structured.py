@@ -39,11 +39,11 @@ class _Analyses:
         if isinstance(form := self.strides.of(pointer), Affine):
             split = Split(form)
         elif (found := self._with_irregular_axis(op)) is None:
-            return Declined(f"its address is not affine: {form.reason}")
+            return Declined(f"its offset is not `start + stride * tl.arange(...)` on each axis: {form.reason}")
         else:
             split = found
         if isinstance(box := self.masks.of(mask) if mask else MaskBox(), Declined):
-            return Declined(f"its mask is not a box: {box.reason}")
+            return Declined(f"its mask is not `tl.arange(...) < n` on each axis: {box.reason}")
         return split, box
 
     def _with_irregular_axis(self, op: Operation) -> Split | None:
