@@ -11,11 +11,31 @@ MAX_THREADS = 1024
 THREADS_VARIABLE = "LOWTIDE_NUM_THREADS"
 
 
-def checks_enabled() -> bool:
-    text = os.environ.get("LOWTIDE_CHECK") or "1"
+def _switch(name: str, default: str) -> bool:
+    text = os.environ.get(name) or default
     if text not in ("0", "1"):
-        raise Error(f"LOWTIDE_CHECK must be 0 or 1, not {text!r}")
+        raise Error(f"{name} must be 0 or 1, not {text!r}")
     return text == "1"
+
+
+def checks_enabled() -> bool:
+    return _switch("LOWTIDE_CHECK", "1")
+
+
+def wants_debug_info() -> bool:
+    """Returns whether kernels are to be shared libraries with names and lines, for profilers and debuggers."""
+    return _switch("LOWTIDE_DEBUG_INFO", "0")
+
+
+def variables() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name.startswith("LOWTIDE_")}
+
+
+def set_variables(values: dict[str, str]) -> None:
+    """Gives this process the settings that `variables` returned in another."""
+    for name in variables():
+        del os.environ[name]
+    os.environ.update(values)
 
 
 def target_cpu() -> str | None:

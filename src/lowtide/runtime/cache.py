@@ -47,6 +47,10 @@ def key(target: Target, *inputs: object) -> str:
     return hashlib.sha256(json.dumps([compiler_version(), fields, *inputs]).encode()).hexdigest()
 
 
+def has(name: str) -> bool:
+    return os.path.exists(settings.cache_folder() / name)
+
+
 def cached(name: str, build: Callable[[], T]) -> T:
     path, limit = settings.cache_folder() / name, settings.cache_limit()
     if (content := _read(path)) is not None:
@@ -58,10 +62,23 @@ def cached(name: str, build: Callable[[], T]) -> T:
     content = pickle.dumps(built)
     with suppress(OSError):
         if len(content) < limit:
-            _write(path, content)
+            _write(path, _checksum(name, content) + b"\n" + content)
         if secrets.randbelow(limit + 1) < TRIMS * len(content):  # Measuring a full folder takes as long as a compile.
             _trim(path.parent, limit)
     return built
+
+
+def library_path(code: bytes) -> Path:
+    return settings.cache_folder().absolute() / "debug" / f"kernel-{hashlib.sha256(code).hexdigest()[:16]}.so"
+
+
+def keep_library(code: bytes) -> Path:
+    """Returns a file that holds a shared library. It is never trimmed, since a recorded profile refers to it."""
+    path = library_path(code)
+    if not path.exists() or path.read_bytes() != code:
+        path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _write(path, code)
+    return path
 
 
 def _checksum(name: str, content: bytes) -> bytes:
@@ -80,7 +97,7 @@ def _read(path: Path) -> bytes | None:
 def _write(path: Path, content: bytes) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        (draft := Path(folder, path.name)).write_bytes(_checksum(path.name, content) + b"\n" + content)
+        (draft := Path(folder, path.name)).write_bytes(content)
         os.replace(draft, path)
 
 

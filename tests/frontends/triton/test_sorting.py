@@ -26,8 +26,15 @@ def run(x, how, down):
 
 @pytest.mark.parametrize(
     ("shape", "how", "down"),
-    [((2, 8), "sort", False), ((1, 8), "sort", True), ((4, 1), "sort", True), ((2, 8), "merge", True), ((2, 16), 4, True), ((1, 8), 8, False)],
-)  # fmt: skip
+    [
+        ((2, 8), "sort", False),
+        ((1, 8), "sort", True),
+        ((4, 1), "sort", True),
+        ((2, 8), "merge", True),
+        ((2, 16), 4, True),
+        ((1, 8), 8, False),
+    ],
+)
 def test_the_loops_give_the_bits_of_the_unrolled_network(shape, how, down, monkeypatch):
     x = np.random.default_rng(0).choice(np.float32([np.nan, 0.0, -0.0, 1, 2, -3, np.inf, 5]), shape)
     looped, _ = run(x, how, down)

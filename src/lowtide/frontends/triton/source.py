@@ -30,7 +30,14 @@ class KernelSource:
             with without_collections():
                 return compile_ttir(self.ttir, target, self.checks, self.contract, assumptions)
 
-        return cache.cached(cache.key(target, self.ttir, self.checks, self.contract, sorted(assumptions)), compile)
+        return cache.cached(self._key(assumptions), compile)
+
+    def is_built(self) -> bool:
+        return cache.has(self._key(ASSUMPTIONS))
+
+    def _key(self, assumptions: frozenset[str]) -> str:
+        inputs = self.ttir, self.checks, self.contract, sorted(assumptions), settings.wants_debug_info()
+        return cache.key(host.target(), *inputs)
 
     def load(self) -> Kernel:
         key = self, host.target(), settings.cache_folder()

@@ -6,8 +6,12 @@ Configs that differ only in GPU options run the same code on the same arguments,
 import sys
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass
+from math import inf
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -19,6 +23,31 @@ BUDGET = 0.02
 PATIENCE = 1.0
 """A terminal shows progress once tuning has taken this many seconds."""
 REMEMBERED = 256
+LOSING, LOSING_RUNS = 1.5, 3
+"""A config has lost once the fastest of that many runs has taken this many times as long as the best config."""
+HOPELESS = 4
+"""A first run, with its cold caches, settles it if it takes this many times as long, and longer than the budget."""
+
+
+@dataclass
+class Contest:
+    """Holds the median seconds of the best config in one round of tuning."""
+
+    best: float = inf
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        token = _contest.set(self)
+        try:
+            yield
+        finally:
+            _contest.reset(token)
+
+    def has_lost(self, seconds: Sequence[float]) -> bool:
+        return len(seconds) == LOSING_RUNS and min(seconds) > LOSING * self.best
+
+
+_contest: ContextVar[Contest | None] = ContextVar("contest", default=None)
 
 
 class Benchmarker:
@@ -29,13 +58,15 @@ class Benchmarker:
 
     def __call__(self, call: Callable[[], object], *, quantiles: Sequence[float] | None = None, **_: Any) -> Any:
         """Returns the time of a call in milliseconds at each quantile, or the mean if none is asked for."""
+        contest = _contest.get() or Contest()
         with self._progress():
-            seconds = self._measure(call)
+            seconds = self._measure(call, contest)
+        contest.best = min(contest.best, median(seconds))
         self._ended = time.perf_counter()
         milliseconds = np.array(seconds) * 1000
         return (milliseconds.mean() if quantiles is None else np.quantile(milliseconds, quantiles)).tolist()
 
-    def _measure(self, call: Callable[[], object]) -> list[float]:
+    def _measure(self, call: Callable[[], object], contest: Contest) -> list[float]:
         with recording() as launches:
             call()
         work = tuple(launch.identity for launch in launches)
@@ -43,8 +74,9 @@ class Benchmarker:
         if work in self._timings:
             return self._timings[work]
         first = sum(launch.seconds for launch in launches)
-        seconds, end = [first] if first > 10 * BUDGET else [], time.perf_counter() + BUDGET
-        while not seconds or (first < BUDGET and time.perf_counter() < end):
+        is_settled = first > min(10 * BUDGET, max(BUDGET, HOPELESS * contest.best))
+        seconds, end = [first] if is_settled else [], time.perf_counter() + BUDGET
+        while not seconds or (first < BUDGET and time.perf_counter() < end and not contest.has_lost(seconds)):
             start = time.perf_counter()
             call()
             seconds.append(time.perf_counter() - start)

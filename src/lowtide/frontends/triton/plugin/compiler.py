@@ -65,11 +65,12 @@ class CPUBackend(BaseBackend):
 @default_modes()
 def _compile(module: Any, metadata: dict[str, Any], options: Options) -> bytes:
     """Triton keeps only the source: the code is in Lowtide's cache, where a launch may need other variants of it."""
+    from lowtide.frontends.triton import workers
     from lowtide.frontends.triton.source import KernelSource
 
     source = KernelSource(
         module.get_entry_func_name(), module.str(), settings.checks_enabled(), options.enable_fp_fusion
     )
-    source.build()  # Errors belong to the compilation, not to the first launch.
+    workers.build(source)  # Errors belong to the compilation, not to the first launch.
     metadata.update(name=source.name, shared=1)  # Kernels that tune their occupancy divide by it.
     return json.dumps(asdict(source)).encode()

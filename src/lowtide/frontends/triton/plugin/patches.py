@@ -7,7 +7,7 @@ import ast
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import triton.language as tl
@@ -15,11 +15,14 @@ from triton.compiler.code_generator import CodeGenerator, flatten_values_to_ir
 from triton.compiler.compiler import ASTSource
 from triton.language import standard
 from triton.language.core import base_value
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.driver import driver
 from triton.runtime.jit import JITCallable
 
 from lowtide.float_modes import default_modes
 from lowtide.frontends.triton.plugin import ranges, sorting
 from lowtide.frontends.triton.plugin.options import Options
+from lowtide.frontends.triton.plugin.tuning import Round
 
 Method = Callable[..., Any]
 _parsing = threading.RLock()
@@ -57,6 +60,23 @@ def _hash(original: Method, source: Any) -> Any:
 def _make_ir(original: Method, *arguments: Any, **keywords: Any) -> Any:
     with default_modes():
         return original(*arguments, **keywords)
+
+
+@_replaces(Autotuner, "prune_configs")
+def _prune_configs(original: Method, tuner: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Begins a round, since this is how the autotuner lists the configs that it is about to time."""
+    configs = original(tuner, *arguments, **keywords)
+    tuner.lowtide_round = Round(tuner.fn, configs) if driver.active.get_current_target().backend == "cpu" else None
+    return configs
+
+
+@_replaces(Autotuner, "_bench")
+def _bench(original: Method, tuner: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:
+    measure = partial(original, tuner, *args, config=config, **kwargs)
+    if not hasattr(tuner, "lowtide_round") and getattr(tuner, "nargs", None) is not None:
+        tuner.prune_configs(kwargs)  # This round's first config was the first kernel, and so imported these patches.
+    current = getattr(tuner, "lowtide_round", None)
+    return current.time(config, measure, args, kwargs) if current else measure()
 
 
 @_replaces(CodeGenerator, "_find_carries")
