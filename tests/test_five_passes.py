@@ -24,7 +24,7 @@ class Changes(Marks):
         self.before.setdefault(name, self._last)
         self.after.setdefault(name, text.show(module))
 
-    def emitted(self, seconds, assembly):
+    def emitted(self, seconds, assembly, library):
         pass
 
     def replaced(self, name, old, new):

@@ -25,7 +25,8 @@ class Listener(Protocol):
 
     def before_pass(self, module: Any, context: Any) -> None: ...
     def after_pass(self, name: str, seconds: float, module: Any, context: Any) -> None: ...
-    def emitted(self, seconds: float, assembly: Listing) -> None: ...
+    def emitted(self, seconds: float, assembly: Listing, library: bytes) -> None:
+        """Records the last step. `library` is empty unless the code has become a shared library with line numbers."""
 
 
 listener: Listener | None = None

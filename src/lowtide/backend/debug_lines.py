@@ -1,10 +1,8 @@
-"""Debug information, by which each line of assembly is traced to the source.
-
-LLVM is told of one imaginary file, whose line numbers are places in a list of the real positions.
-"""
+"""Debug information, by which each machine instruction is traced to the source."""
 
 import re
 
+from lowtide.backend.spelling import quoted
 from lowtide.errors import Position
 from lowtide.recording import Listing
 
@@ -12,30 +10,58 @@ _FIRST = 10
 """The number of the first debug metadata node. Lower numbers are left for other metadata."""
 _HEAD = f"""!llvm.dbg.cu = !{{!{_FIRST}}}
 !llvm.module.flags = !{{!{_FIRST + 2}}}
-!{_FIRST} = distinct !DICompileUnit(language: DW_LANG_C, file: !{_FIRST + 1}, emissionKind: LineTablesOnly)
-!{_FIRST + 1} = !DIFile(filename: "positions", directory: "")
+!{_FIRST} = distinct !DICompileUnit(language: DW_LANG_C, file: !{_FIRST + 1}, emissionKind: FullDebug)
 !{_FIRST + 2} = !{{i32 2, !"Debug Info Version", i32 3}}"""
 
 
 class DebugLines:
-    def __init__(self) -> None:
-        self._numbers: dict[Position | None, int] = {None: 0}
+    """Tells LLVM of the source's own files and lines. A function is known by its symbol up to the first dot."""
+
+    def __init__(self, file: str) -> None:
+        self._file = file
         self._nodes: dict[str, str] = {}
 
     def _node(self, text: str) -> str:
         return self._nodes.setdefault(text, f"!{_FIRST + 3 + len(self._nodes)}")
 
-    def function(self, name: str) -> str:
-        kind = "type: !DISubroutineType(types: !{}), spFlags: DISPFlagDefinition"
-        return self._node(f'distinct !DISubprogram(name: "{name}", file: !{_FIRST + 1}, {kind}, unit: !{_FIRST})')
+    def function(self, symbol: str, start: Position | None) -> str:
+        place = f"file: !{_FIRST + 1}, line: {start.line if start else 0}, scopeLine: {start.line if start else 0}"
+        kind = "type: !DISubroutineType(types: !{}), spFlags: DISPFlagDefinition | DISPFlagOptimized"
+        name = f"name: {quoted(symbol.partition('.')[0])}"
+        return self._node(f"distinct !DISubprogram({name}, {place}, {kind}, unit: !{_FIRST}) ; {quoted(symbol)}")
 
     def place(self, function: str, position: Position | None) -> str:
-        return self._node(
-            f"!DILocation(line: {self._numbers.setdefault(position, len(self._numbers))}, scope: {function})"
-        )
+        scope = function
+        if position and position.file != self._file:
+            scope = self._node(
+                f"!DILexicalBlockFile(scope: {function}, file: {_file(position.file)}, discriminator: 0)"
+            )
+        return self._node(f"!DILocation(line: {position.line if position else 0}, scope: {scope})")
 
     def metadata(self) -> list[str]:
-        return [_HEAD, *(f"{name} = {text}" for text, name in self._nodes.items())]
+        return [
+            _HEAD,
+            f"!{_FIRST + 1} = {_file(self._file)}",
+            *(f"{name} = {text}" for text, name in self._nodes.items()),
+        ]
+
+
+def _file(name: str) -> str:
+    return f'!DIFile(filename: {quoted(name)}, directory: "")'
+
+
+class NumberedLines(DebugLines):
+    """Tells LLVM of one imaginary file, whose line numbers are places in a list of the real positions."""
+
+    def __init__(self) -> None:
+        super().__init__("positions")
+        self._numbers: dict[Position | None, int] = {None: 0}
+
+    def function(self, symbol: str, start: Position | None) -> str:
+        return super().function(symbol, None)
+
+    def place(self, function: str, position: Position | None) -> str:
+        return super().place(function, Position(self._file, self._numbers.setdefault(position, len(self._numbers)), 0))
 
     def listing(self, assembly: str) -> Listing:
         """Returns the labels and instructions of the assembly, each with its source position, and drops the

@@ -53,10 +53,11 @@ class FunctionWriter:
     def _add_debug(self, function: Operation) -> str:
         if self._debug is None:
             return ""
-        scope, op = self._debug.function(prop(function, "sym_name")), function
+        scope = self._debug.function(prop(function, "sym_name"), position(function))
+        place = self._debug.place(scope, position(function))
         for number, line in enumerate(self._lines):
-            op = self._starts.get(number, op)
-            place = self._debug.place(scope, position(op))
+            if number in self._starts:
+                place = self._debug.place(scope, position(self._starts[number]))
             if line.startswith(" "):
                 self._lines[number] += f", !dbg {place}"
         return f" !dbg {scope}"
@@ -159,6 +160,7 @@ class FunctionWriter:
                 raise InternalError(located(position(op), f"{op.name} has reached the back end"))
             elif (result := self._instructions[op.name](self, op)) is not None:
                 self._names[op.results[0]] = result
+        self._starts[len(self._lines)] = block.parent_op() or end  # What follows is the work of the loop or branch.
         return tuple(end.operands)
 
     def _jump(self, label: str, values: Sequence[str]) -> list[str]:

@@ -7,7 +7,7 @@ import llvmlite.binding as llvm
 
 from lowtide import recording
 from lowtide.backend.data import destructor, global_definition
-from lowtide.backend.debug_lines import DebugLines
+from lowtide.backend.debug_lines import DebugLines, NumberedLines
 from lowtide.backend.function import LIKELY, FunctionWriter
 from lowtide.backend.instructions import INSTRUCTIONS
 from lowtide.backend.spelling import can_spell
@@ -109,10 +109,10 @@ def object_code(module: ModuleOp | str, target: Target) -> bytes:
     return code
 
 
-def record(module: ModuleOp, target: Target, seconds: float = 0) -> None:
+def record(module: ModuleOp, target: Target, seconds: float = 0, code: bytes = b"") -> None:
     if (listener := recording.current()) and listener.wants_assembly:
-        debug = DebugLines()
-        listener.emitted(seconds, debug.listing(assembly(llvm_ir(module, target, debug), target)))
+        debug = NumberedLines()
+        listener.emitted(seconds, debug.listing(assembly(llvm_ir(module, target, debug), target)), code)
 
 
 @default_modes()

@@ -45,6 +45,10 @@ def overload(type: Type) -> str:
     return f"v{types.count(type)}{name}" if types.is_vector(type) else name
 
 
+def quoted(text: str) -> str:
+    return '"' + "".join(f"\\{byte:02X}" for byte in text.encode(errors="surrogateescape")) + '"'
+
+
 def literal(number: Number, type: Type) -> str:
     if types.is_vector(type):
         return f"splat ({type_name(types.element(type))} {literal(number, types.element(type))})"

@@ -99,7 +99,7 @@ def explain(file: Path, arguments: tuple[str, ...], output: Path | None) -> None
     if output.exists() and file.exists() and output.samefile(file):
         raise Error(f"the page would replace {file}")
     with record.recorded() as compilations:
-        subjects.compile_file(file.absolute(), arguments)
+        subjects.compile_file(file.absolute(), arguments, compilations)
     if not compilations:
         raise Error(f"{file} gave the compiler nothing to do")
     click.echo("\n".join(report.summary(compilations)))

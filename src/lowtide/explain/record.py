@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from lowtide import recording, text
 from lowtide.dialects import control
@@ -13,6 +14,7 @@ from lowtide.dialects.spec import prop
 from lowtide.errors import Position
 from lowtide.recording import Listing
 from lowtide.rewrite.passes import Context, Remark
+from lowtide.runtime import cache
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class Compilation:
     calls: int = 0
     run_times: Counter[tuple[str, Position | None]] = field(default_factory=Counter)
     """This has the seconds that all calls spent in the dispatches of each module and line."""
+    library: Path | None = None
+    """This is the file that a kernel is loaded from, if it has line numbers."""
+    samples: Counter[Position | None] = field(default_factory=Counter)
+    """This has the number of times that the sampler found a kernel at each line."""
 
     @property
     def seconds(self) -> float:
@@ -83,11 +89,12 @@ class Recorder:
         compilation.steps.append(Step(name, seconds, None if listing == before else listing))
         compilation.remarks.update(dict.fromkeys(context.remarks))
 
-    def emitted(self, seconds: float, assembly: Listing) -> None:
+    def emitted(self, seconds: float, assembly: Listing, library: bytes) -> None:
         compilation = getattr(self._thread, "compilation", None)
         if compilation and not compilation.is_finished:  # Otherwise it is Lowtide's own support code.
             compilation.steps.append(Step("assembly", seconds, assembly))
             compilation.is_finished = True
+            compilation.library = cache.library_path(library) if library else None
 
 
 @contextmanager

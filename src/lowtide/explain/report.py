@@ -9,12 +9,15 @@ from jinja2 import Environment, PackageLoader
 
 from lowtide import recording
 from lowtide.errors import Position, located
+from lowtide.explain import sampler
 from lowtide.explain.record import Compilation
 from lowtide.recording import Listing
 
 MAX_LINES, MAX_COLUMNS = 30_000, 400
 """Each listing and source file on the page is clipped to this many lines and columns."""
 SLOWEST, MAX_REMARKS = 3, 20
+MIN_SAMPLES, HOTTEST = 20, 8
+"""Fewer samples than this say nothing of a kernel's lines. The summary lists that many lines of a kernel."""
 
 
 def _remarks(compilation: Compilation) -> list[tuple[Position | None, str]]:
@@ -29,6 +32,25 @@ def _run_times(compilation: Compilation) -> Iterator[tuple[Position | None, str]
         yield position, f"{scope}this takes {seconds / compilation.calls * 1e3:.3g} ms a call ({share:.0%})"
 
 
+def _shares(compilation: Compilation) -> list[tuple[Position | None, float]]:
+    """Returns the share of a kernel's run time for each line, the largest first."""
+    total = compilation.samples.total()
+    return [(place, count / total) for place, count in compilation.samples.most_common() if total >= MIN_SAMPLES]
+
+
+def _profile(compilation: Compilation) -> Iterator[str]:
+    total = compilation.samples.total()
+    if total >= MIN_SAMPLES:
+        yield f"  ran for {total * sampler.INTERVAL * 1e3:.0f} ms in all, by {total} samples"
+    elif compilation.library:
+        yield f"  ran for under {MIN_SAMPLES * sampler.INTERVAL * 1e3:.0f} ms in all, too briefly to time its lines"
+    for place, share in _shares(compilation)[:HOTTEST]:
+        if share >= 0.01:
+            where = f"{Path(place.file).name}:{place.line}" if place else "no one line"
+            code = (_source(place.file) or [])[place.line - 1 : place.line] if place else []
+            yield f"  {share:4.0%}  {where}  {''.join(code).strip()}".rstrip()
+
+
 def summary(compilations: Sequence[Compilation]) -> Iterator[str]:
     for each in (each for each in compilations if each.seconds or each.remarks):
         slowest = sorted(each.steps, key=lambda step: -step.seconds)[:SLOWEST]
@@ -40,6 +62,7 @@ def summary(compilations: Sequence[Compilation]) -> Iterator[str]:
         )
         if each.calls:
             yield f"  calls: {each.calls}, of {sum(each.run_times.values()) / each.calls * 1e3:.3g} ms on average"
+        yield from _profile(each)
         remarks = [*islice(_run_times(each), MAX_REMARKS // 2), *_remarks(each)]
         yield from (f"  {located(*remark)}" for remark in remarks[:MAX_REMARKS])
         if len(remarks) > MAX_REMARKS:
@@ -79,6 +102,7 @@ def page(title: str, compilations: Sequence[Compilation]) -> str:
                 {"name": step.name, "seconds": step.seconds, "lines": step.listing and lines(step.listing)}
                 for step in each.steps
             ],
+            "shares": {place(position): share for position, share in _shares(each) if position},
             "remarks": [[text, place(position)] for position, text in (*_run_times(each), *_remarks(each))],
         }
         for each in compilations

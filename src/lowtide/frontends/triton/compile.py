@@ -1,7 +1,9 @@
 """Runs the pipeline and the back end on a Triton kernel."""
 
-from lowtide import text
+from lowtide import settings, text
+from lowtide.backend.debuggable import debuggable_library
 from lowtide.backend.machine_code import object_code
+from lowtide.dialects import control
 from lowtide.dialects.core import ModuleOp
 from lowtide.frontends.triton import pipeline
 from lowtide.reproducers import reproducible
@@ -21,6 +23,10 @@ def compile_ttir(ttir: str, target: Target, checks: bool, contract: bool, assump
 
 
 def compile_kernel(module: ModuleOp, context: Context) -> Executable:
+    name = next(iter(control.public_functions(module)), "kernel")
     run_passes(pipeline.TRITON, module, context)
-    code = object_code(module, context.target)
+    if settings.wants_debug_info():
+        code = debuggable_library(module, name, context.target)
+    else:
+        code = object_code(module, context.target)
     return Executable(code, context.scratch, context.work, tuple(sorted(context.written)), tuple(context.sites))
