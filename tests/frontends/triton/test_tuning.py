@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +14,11 @@ import lowtide
 from lowtide.frontends.triton import compile as triton_compile
 from lowtide.frontends.triton import workers
 from lowtide.frontends.triton.plugin import benchmarker
+
+DIES_AT_WORK = """import sys, multiprocessing.connection
+client = multiprocessing.connection.Connection(int(sys.argv[-1]))
+client.send(None)
+client.poll(5)"""
 
 
 def fill(X, VALUE: tl.constexpr):
@@ -34,14 +40,14 @@ def compiled_here(monkeypatch, fresh_caches):
     monkeypatch.setattr(triton_compile, "compile_ttir", lambda *given: compiled.append(1) or compile_ttir(*given))
     importlib.import_module("lowtide.frontends.triton.plugin.patches")  # As any earlier kernel would have.
     monkeypatch.setattr(workers, "_pool", workers._Pool())
-    monkeypatch.setattr(workers, "LINES_PER_WORKER", 1)
+    monkeypatch.setattr(workers, "MIN_LINES", 1)
     monkeypatch.setattr(workers, "threads", SimpleNamespace(provider=lambda: (2, 0, 0)))
     return compiled
 
 
 def test_a_worker_compiles_for_the_settings_of_the_moment(compiled_here, monkeypatch, tmp_path):
     tune(1, 2)
-    assert len(workers._pool.workers) == 1
+    assert len(workers._pool.workers) == 2
     monkeypatch.setenv("LOWTIDE_CACHE_DIR", str(tmp_path / "other"))
     compiled_here.clear()
     tuned = tune(3, -1, 4, 5, 6, 7)
@@ -49,10 +55,10 @@ def test_a_worker_compiles_for_the_settings_of_the_moment(compiled_here, monkeyp
     assert [timing[0] == np.inf for timing in tuned.configs_timings.values()] == [False, True, *[False] * 4]
 
 
-@pytest.mark.parametrize("script", [None, "exit 1", "printf .; head -c 1"])
+@pytest.mark.parametrize("script", [None, "raise SystemExit", DIES_AT_WORK])
 def test_what_a_broken_worker_leaves_is_compiled_here(compiled_here, monkeypatch, tmp_path, script):
     if script:
-        (tmp_path / "python").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "python").write_text(f"#!{sys.executable}\n{script}\n")
         (tmp_path / "python").chmod(0o700)
     monkeypatch.setattr(workers, "sys", SimpleNamespace(executable=str(tmp_path / "python"), path=[]))
     tune(1, 2, 3)

@@ -50,6 +50,11 @@ class Contest:
 _contest: ContextVar[Contest | None] = ContextVar("contest", default=None)
 
 
+def is_timing() -> bool:
+    """Returns whether this thread is in the middle of timing a config."""
+    return _contest.get() is not None
+
+
 class Benchmarker:
     def __init__(self) -> None:
         self._timings: OrderedDict[Hashable, list[float]] = OrderedDict()
@@ -59,7 +64,7 @@ class Benchmarker:
     def __call__(self, call: Callable[[], object], *, quantiles: Sequence[float] | None = None, **_: Any) -> Any:
         """Returns the time of a call in milliseconds at each quantile, or the mean if none is asked for."""
         contest = _contest.get() or Contest()
-        with self._progress():
+        with self._progress(), contest.entered():
             seconds = self._measure(call, contest)
         contest.best = min(contest.best, median(seconds))
         self._ended = time.perf_counter()

@@ -12,6 +12,7 @@ from triton.backends.compiler import BaseBackend, GPUTarget
 from lowtide import settings
 from lowtide.float_modes import default_modes
 from lowtide.frontends.triton.plugin import versions
+from lowtide.frontends.triton.plugin.benchmarker import is_timing
 from lowtide.frontends.triton.plugin.options import Options
 
 
@@ -71,6 +72,6 @@ def _compile(module: Any, metadata: dict[str, Any], options: Options) -> bytes:
     source = KernelSource(
         module.get_entry_func_name(), module.str(), settings.checks_enabled(), options.enable_fp_fusion
     )
-    workers.build(source)  # Errors belong to the compilation, not to the first launch.
+    workers.build(source, is_tuning=is_timing())  # Errors belong to the compilation, not to the first launch.
     metadata.update(name=source.name, shared=1)  # Kernels that tune their occupancy divide by it.
     return json.dumps(asdict(source)).encode()
