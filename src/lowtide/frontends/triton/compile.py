@@ -1,5 +1,7 @@
 """Runs the pipeline and the back end on a Triton kernel."""
 
+from collections.abc import Sequence
+
 from lowtide import settings, text
 from lowtide.backend.debuggable import debuggable_library
 from lowtide.backend.machine_code import object_code
@@ -7,7 +9,7 @@ from lowtide.dialects import control
 from lowtide.dialects.core import ModuleOp
 from lowtide.frontends.triton import pipeline
 from lowtide.reproducers import reproducible
-from lowtide.rewrite.passes import Context, run_passes
+from lowtide.rewrite.passes import Context, Pass, run_passes
 from lowtide.runtime.abi import ASSUMPTIONS, Executable
 from lowtide.target import Target
 
@@ -22,10 +24,10 @@ def compile_ttir(ttir: str, target: Target, checks: bool, contract: bool, assump
         )
 
 
-def compile_kernel(module: ModuleOp, context: Context) -> Executable:
+def compile_kernel(module: ModuleOp, context: Context, passes: Sequence[Pass] = ()) -> Executable:
     name = next(iter(control.public_functions(module)), "kernel")
-    run_passes(pipeline.TRITON, module, context)
-    if settings.wants_debug_info():
+    run_passes(passes or pipeline.TRITON, module, context)
+    if settings.wants_debug_info() and not passes:  # Checked code imports addresses, which a library cannot be given.
         code = debuggable_library(module, name, context.target)
     else:
         code = object_code(module, context.target)

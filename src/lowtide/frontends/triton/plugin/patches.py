@@ -15,12 +15,14 @@ from triton.compiler.code_generator import CodeGenerator, flatten_values_to_ir
 from triton.compiler.compiler import ASTSource
 from triton.language import standard
 from triton.language.core import base_value
+from triton.language.semantic import TritonSemantic
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.driver import driver
 from triton.runtime.jit import JITCallable
 
 from lowtide.float_modes import default_modes
-from lowtide.frontends.triton.plugin import ranges, sorting
+from lowtide.frontends.triton import hint_marks
+from lowtide.frontends.triton.plugin import hints, ranges, sorting
 from lowtide.frontends.triton.plugin.options import Options
 from lowtide.frontends.triton.plugin.tuning import Round
 
@@ -77,6 +79,17 @@ def _bench(original: Method, tuner: Any, /, *args: Any, config: Any, **kwargs: A
         tuner.prune_configs(kwargs)  # This round's first config was the first kernel, and so imported these patches.
     current = getattr(tuner, "lowtide_round", None)
     return current.time(config, measure, args, kwargs) if current else measure()
+
+
+def _hint(name: str, original: Method, semantic: Any, x: Any, numbers: list[int]) -> Any:
+    result = original(semantic, x, numbers)
+    if _is_for_cpu(semantic):
+        hints.mark(semantic, name, x, numbers)
+    return result
+
+
+for _name in hint_marks.NAMES:
+    _replaces(TritonSemantic, _name)(partial(_hint, _name))
 
 
 @_replaces(CodeGenerator, "_find_carries")
