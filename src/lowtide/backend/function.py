@@ -20,6 +20,14 @@ _LINKAGES = {"private": "internal", "nested": "weak hidden"}
 """The LLVM linkage for each visibility. A `nested` function is shared by the object files of one library only."""
 
 
+def _known_trips(start: Value, stop: Value, step: Value) -> int | None:
+    """Returns how often a loop with constant bounds runs, or None if its index may be negative or overflow."""
+    first, bound, stride = map(constant_int, (start, stop, step))
+    if first is None or bound is None or stride is None or first < 0 or stride <= 0:
+        return None
+    return max(-((first - bound) // stride), 0) if bound + stride < 1 << types.bits(stop.type) - 1 else None
+
+
 class FunctionWriter:
     def __init__(
         self,
@@ -191,6 +199,9 @@ class FunctionWriter:
 
     def _counted_loop(self, op: Operation) -> None:
         (start, stop, step, *initial), (index, *carried) = op.operands, body(op).args
+        if trips := _known_trips(start, stop, step):
+            self._entered_loop(op, trips)
+            return
         head, inside, end = self.labels("for", "do", "endfor")
         limit = None if types.is_index(index.type) or constant_int(step) == 1 else self._last_step(stop, step)
         tests = [self.compute(f"icmp slt {self.typed(start)}, {self.name(stop)}")] if limit else []
@@ -208,6 +219,26 @@ class FunctionWriter:
         self._close(phis, head, [self.compute(f"add nsw {self.typed(index)}, {self.name(step)}"), *following])
         self.start(end)
         self._names.update(zip(op.results, map(self.name, carried)))
+
+    def _entered_loop(self, op: Operation, trips: int) -> None:
+        """Writes a loop that is known to run, with its test at the bottom, which saves LLVM from rotating it."""
+        (start, stop, step, *initial), index = op.operands, body(op).args[0]
+        if trips == 1:
+            self._names.update(zip(body(op).args, map(self.name, (start, *initial))))
+            self._names.update(zip(op.results, map(self.name, self._block(body(op)))))
+            return
+        head, end = self.labels("do", "endfor")
+        entry = self._jump(head, [*map(self.name, (start, *initial))])
+        self.start(head)
+        phis = self._phis(body(op).args, entry)
+        results = [*map(self.name, self._block(body(op)))]
+        following = self.compute(f"add nuw nsw {self.typed(index)}, {self.name(step)}")
+        more = self.compute(f"icmp ult {type_name(index.type)} {following}, {self.name(stop)}")
+        self.line(f"br i1 {more}, label %{head}, label %{end}")
+        for line, value in zip(phis, (following, *results)):
+            self._lines[line] += f", [{value}, %{self._label}]"
+        self.start(end)
+        self._names.update(zip(op.results, results))
 
     def _last_step(self, stop: Value, step: Value) -> str:
         """Returns `stop - step`, saturated, with the step as unsigned.

@@ -87,6 +87,8 @@ def divide(w: FunctionWriter, op: Operation) -> str:
 @writes(*_SHIFTS)
 def shift(w: FunctionWriter, op: Operation) -> str:
     (x, amount), instruction = op.operands, _SHIFTS[op.name]
+    if constant(amount) in range(types.bits(x.type)):
+        return w.compute(f"{instruction} {w.typed(x)}, {w.name(amount)}")
     last = literal(types.bits(x.type) - 1, x.type)
     fits = w.compute(f"icmp ule {w.typed(amount)}, {last}")
     if instruction == "ashr":
