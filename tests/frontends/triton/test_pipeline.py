@@ -47,7 +47,7 @@ def test_division_in_addresses_needs_no_gather_and_says_why_it_is_not_strided():
     found, context = stages(launch(kernel, 1, randn(99), np.zeros(256, np.float32), 50))
     assert "gather" not in found["vectorize"]
     (remark,) = context.remarks
-    assert f"{remark.position}".startswith(line_of(kernel, "tl.load")) and "arith.remsi" in remark.text
+    assert f"{remark.position}".startswith(line_of(kernel, "tl.load")) and "comes from `%`" in remark.text
 
 
 def test_locations_survive_every_pass():

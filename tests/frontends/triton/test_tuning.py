@@ -60,7 +60,9 @@ def test_what_a_broken_worker_leaves_is_compiled_here(compiled_here, monkeypatch
     if script:
         (tmp_path / "python").write_text(f"#!{sys.executable}\n{script}\n")
         (tmp_path / "python").chmod(0o700)
-    monkeypatch.setattr(workers, "sys", SimpleNamespace(executable=str(tmp_path / "python"), path=[]))
+    monkeypatch.setattr(
+        workers, "sys", SimpleNamespace(executable=str(tmp_path / "python"), path=[], modules=sys.modules)
+    )
     tune(1, 2, 3)
     assert len(compiled_here) == 3
 

@@ -14,6 +14,7 @@ from lowtide.frontends.triton.to_llvm.atomics_to_llvm import atomics_to_llvm, ve
 from lowtide.frontends.triton.to_llvm.polls import insert_polls
 from lowtide.frontends.triton.to_llvm.prefetch import insert_prefetches
 from lowtide.frontends.triton.to_llvm.rt_to_llvm import describe_kernel, rt_to_llvm
+from lowtide.frontends.triton.to_llvm.split_kernel import split_kernel
 from lowtide.frontends.triton.to_loops.bufferize import bufferize
 from lowtide.frontends.triton.to_loops.defer_matmul import defer_matmul
 from lowtide.frontends.triton.to_loops.fuse_loops import fuse_loops
@@ -60,4 +61,5 @@ TRITON = (
     Pass("rt-to-llvm", rt_to_llvm, removes=("rt.check_access", "rt.assert", "rt.program_id")),
     Pass("insert-polls", insert_polls),
     *POINTERS_TO_LLVM,
+    Pass("split-kernel", split_kernel, optional=True),
 )

@@ -33,9 +33,9 @@ class KernelSource:
         target = host.target()
 
         def compile() -> Executable:
-            from lowtide.frontends.triton.compile import compile_ttir
+            with without_collections():  # The import alone would set off a full collection.
+                from lowtide.frontends.triton.compile import compile_ttir
 
-            with without_collections():
                 return compile_ttir(self.ttir, target, self.checks, self.contract, assumptions)
 
         return cache.cached(self._key(assumptions), compile)

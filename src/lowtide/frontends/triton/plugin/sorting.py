@@ -11,7 +11,7 @@ from triton.language import standard
 
 
 @triton.jit
-def _merge(flat, stage, flipped):
+def _merge(flat: tl.tensor, stage: tl.tensor, flipped: tl.tensor) -> tl.tensor:
     """Sorts each bitonic run of 2**stage elements. It descends where the index has a bit of `flipped`."""
     index = tl.arange(0, flat.numel)
     for step in range(stage):
@@ -23,14 +23,14 @@ def _merge(flat, stage, flipped):
 
 
 @triton.jit
-def merge_hypercube(x, stage: tl.constexpr, order: tl.constexpr):
+def merge_hypercube(x: tl.tensor, stage: tl.constexpr, order: tl.constexpr) -> tl.tensor:
     """Stands in for `_bitonic_merge_hypercube`, whose order is 0 to ascend, 1 to descend and 2 to alternate."""
     flipped: tl.constexpr = 1 << stage if order == 2 else x.numel * order
     return tl.reshape(_merge(tl.reshape(x, [x.numel]), stage, flipped), x.shape)
 
 
 @triton.jit
-def sort_rows(x, descending: tl.constexpr):
+def sort_rows(x: tl.tensor, descending: tl.constexpr) -> tl.tensor:
     stages: tl.constexpr = standard._log2(x.shape[-1])
     flat = tl.reshape(x, [x.numel])
     for stage in range(1, stages + 1):
