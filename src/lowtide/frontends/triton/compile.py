@@ -31,4 +31,12 @@ def compile_kernel(module: ModuleOp, context: Context, passes: Sequence[Pass] = 
         code = debuggable_library(module, name, context.target)
     else:
         code = object_code(module, context.target)
-    return Executable(code, context.scratch, context.work, tuple(sorted(context.written)), tuple(context.sites))
+    return Executable(
+        code,
+        context.scratch,
+        context.work,
+        tuple(sorted(context.written)),
+        tuple(context.sites),
+        tuple(sorted(context.atomic)),
+        context.accumulation,
+    )
