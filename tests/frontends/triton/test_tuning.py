@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import triton
 import triton.language as tl
+from support import run_script
 
 import lowtide
 from lowtide.frontends.triton import compile as triton_compile
@@ -91,3 +92,19 @@ def test_only_a_config_that_is_slow_every_time_is_cut_short(monkeypatch, millise
     with benchmarker.Contest(best=1e-3).entered():
         benchmarker.Benchmarker()(call)
     assert len(calls) - 1 == runs
+
+
+FIRST_KERNEL = """import numpy as np, triton, triton.language as tl, lowtide
+from lowtide.frontends.triton import workers
+@triton.autotune([triton.Config({"VALUE": value}) for value in (1, 2, 3)], key=[])
+@triton.jit
+def fill(X, VALUE: tl.constexpr):
+    tl.store(X, VALUE)
+fill[(1,)](lowtide.buffer(x := np.zeros(1)))
+print(x[0] == fill.best_config.kwargs["VALUE"], len(workers._pool.workers), fill.lowtide_round is not None)
+"""
+
+
+def test_a_process_whose_first_kernel_is_tuned_gets_workers(tmp_path, fresh_caches, monkeypatch):
+    monkeypatch.setenv("LOWTIDE_NUM_THREADS", "2")
+    assert run_script(tmp_path, FIRST_KERNEL).split() == ["True", "2", "True"]
