@@ -70,10 +70,10 @@ class ObjectFile:
     def number_of(self, name: str) -> int:
         return [*map(self.name, self.sections)].index(name.encode())
 
-    def relocations(self) -> Iterator[tuple[int, Relocation]]:
-        """Yields each relocation of the loaded sections, with the number of the section that it changes."""
+    def relocations(self, are_loaded: bool = True) -> Iterator[tuple[int, Relocation]]:
+        """Yields each relocation of the loaded sections or of the others, with the number of its section."""
         for table in self.sections:
-            if table.kind == RELA and self.sections[table.info].flags & ALLOC:
+            if table.kind == RELA and bool(self.sections[table.info].flags & ALLOC) == are_loaded:
                 yield from ((table.info, Relocation(*each)) for each in RELOCATION.iter_unpack(self.content(table)))
 
     def write(self, file: BinaryIO, name: str, content: Content) -> None:

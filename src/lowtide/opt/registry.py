@@ -63,7 +63,7 @@ FLAGS = {
     "lowtide-compile-kernel": Entry(
         "compile a Triton kernel, and drop the code",
         "opt.whole:kernel",
-        dict.fromkeys(("checks", "contract", "disjoint", "in-range"), True),
+        dict.fromkeys(("checks", "contract", "disjoint", "in-range", "exclusive"), True) | {"alone": False},
     ),
     "lowtide-compile-tensors": Entry("the same for functions on tensors", "opt.whole:tensors"),
     "lowtide-compile-functions": Entry("the same for functions on memrefs and pointers", "opt.whole:functions"),

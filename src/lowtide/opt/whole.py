@@ -9,15 +9,14 @@ from lowtide.frontends.tensor.compile import compile_function
 from lowtide.frontends.triton.compile import compile_kernel
 from lowtide.rewrite.passes import Context, run_passes
 from lowtide.runtime import host
-from lowtide.runtime.abi import DISJOINT, IN_RANGE
 
 _UNTIL_DISPATCHES = pipeline.TENSORS_TO_FLOW[
     : [each.name for each in pipeline.TENSORS_TO_FLOW].index("outline-dispatches")
 ]
 
 
-def kernel(module: ModuleOp, context: Context, checks: bool, contract: bool, disjoint: bool, in_range: bool) -> None:
-    assumptions = frozenset(name for name, is_on in ((DISJOINT, disjoint), (IN_RANGE, in_range)) if is_on)
+def kernel(module: ModuleOp, context: Context, checks: bool, contract: bool, **assumed: bool) -> None:
+    assumptions = frozenset(name for name, is_on in assumed.items() if is_on)
     for name in control.public_functions(module):
         own = control.with_one_entry(module, name)
         compile_kernel(own, Context(host.target(), checks, contract, assumptions))

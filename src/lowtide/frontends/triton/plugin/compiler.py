@@ -12,6 +12,7 @@ from triton.backends.compiler import BaseBackend, GPUTarget
 from lowtide import settings
 from lowtide.float_modes import default_modes
 from lowtide.frontends.triton.plugin import versions
+from lowtide.frontends.triton.plugin.benchmarker import is_timing
 from lowtide.frontends.triton.plugin.options import Options
 
 
@@ -65,6 +66,7 @@ class CPUBackend(BaseBackend):
 @default_modes()
 def _compile(module: Any, metadata: dict[str, Any], options: Options) -> bytes:
     """Triton keeps only the source: the code is in Lowtide's cache, where a launch may need other variants of it."""
+    from lowtide.frontends.triton import workers
     from lowtide.frontends.triton.source import KernelSource, checked_in_code
 
     source = KernelSource(
@@ -75,6 +77,6 @@ def _compile(module: Any, metadata: dict[str, Any], options: Options) -> bytes:
 
         build_checked(source, model)
     else:
-        source.build()
+        workers.build(source, is_tuning=is_timing())
     metadata.update(name=source.name, shared=1)  # Kernels that tune their occupancy divide by it.
     return json.dumps(asdict(source)).encode()

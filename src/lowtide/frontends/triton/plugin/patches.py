@@ -14,15 +14,19 @@ from typing import Any
 import triton.language as tl
 from triton.compiler.code_generator import CodeGenerator, flatten_values_to_ir
 from triton.compiler.compiler import ASTSource
+from triton.language import standard
 from triton.language.core import base_value
 from triton.language.semantic import TritonSemantic
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.driver import driver
 from triton.runtime.jit import JITCallable
 
 from lowtide.errors import Position, located
 from lowtide.float_modes import default_modes
 from lowtide.frontends.triton import hint_marks
-from lowtide.frontends.triton.plugin import hints, ranges
+from lowtide.frontends.triton.plugin import hints, ranges, sorting
 from lowtide.frontends.triton.plugin.options import Options
+from lowtide.frontends.triton.plugin.tuning import Round
 
 Method = Callable[..., Any]
 _parsing = threading.RLock()
@@ -62,6 +66,23 @@ def _hash(original: Method, source: Any) -> Any:
 def _make_ir(original: Method, *arguments: Any, **keywords: Any) -> Any:
     with default_modes():
         return original(*arguments, **keywords)
+
+
+@_replaces(Autotuner, "prune_configs")
+def _prune_configs(original: Method, tuner: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Begins a round, since this is how the autotuner lists the configs that it is about to time."""
+    configs = original(tuner, *arguments, **keywords)
+    tuner.lowtide_round = Round(tuner.fn, configs) if driver.active.get_current_target().backend == "cpu" else None
+    return configs
+
+
+@_replaces(Autotuner, "_bench")
+def _bench(original: Method, tuner: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:
+    measure = partial(original, tuner, *args, config=config, **kwargs)
+    if not hasattr(tuner, "lowtide_round") and getattr(tuner, "nargs", None) is not None:
+        tuner.prune_configs(kwargs)  # This round's first config was the first kernel, and so imported these patches.
+    current = getattr(tuner, "lowtide_round", None)
+    return current.time(config, measure, args, kwargs) if current else measure()
 
 
 def _hint(name: str, original: Method, semantic: Any, x: Any, numbers: list[int]) -> Any:
@@ -113,6 +134,19 @@ def _visit_name(original: Method, self: Any, node: ast.Name) -> Any:
                 position = Position(self.file_name, self.begin_line + node.lineno, node.col_offset + 1)
                 found.append(located(position, f"the GPU will differ: '{name}' {reason}"))
     return value
+
+
+@_replaces(CodeGenerator, "call_JitFunction")
+def _call(original: Method, self: Any, function: Any, args: Any, kwargs: Any, *rest: Any, **more: Any) -> Any:
+    """Calls the sorting network's loops in place of its unrolled form."""
+    if _is_for_cpu(self) and function is standard._bitonic_merge_hypercube:
+        function = sorting.merge_hypercube
+    elif _is_for_cpu(self) and function is standard.sort_impl:
+        given = function.signature.bind(*args, **kwargs).arguments
+        x, k, axis = (tl.core._unwrap_if_constexpr(given.get(name)) for name in ("x", "k", "dim"))
+        if k is None and x.shape and x.shape[-1] > 1 and axis in (None, len(x.shape) - 1):
+            function, args, kwargs = sorting.sort_rows, [x, given.get("descending", tl.constexpr(False))], {}
+    return original(self, function, args, kwargs, *rest, **more)
 
 
 @dataclass
