@@ -24,8 +24,8 @@ class Buffer:
         self.writable: bool = array.flags.writeable
         self._address: int = array.__array_interface__["data"][0]
         low, high = byte_bounds(array)
-        while isinstance(array.base, np.ndarray):
-            start, end = byte_bounds(array := array.base)
+        while isinstance(base := array.base, np.ndarray):
+            start, end = byte_bounds(array := base)
             low, high = min(low, start), max(high, end)
         self.storage = (low, high - low)
         """The first address and the size in bytes of the array that this one is a view of."""

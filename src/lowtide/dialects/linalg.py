@@ -65,12 +65,13 @@ define("linalg_ext.attention", STRUCTURED, f"{OPERANDS} results", scale=ANY, cau
 _MATMUL = "$a , $b , $c attrs : A , B , C"
 define("linalg_ext.matmul", "a: A, b: B, c: C -> C", _MATMUL, packed=STRING)
 # The same on buffers, into c. With `initial`, it starts from that value and does not read c.
-# With `count`, a and b have one more leading axis, and that many of their products are added.
+# With `count`, that many products are added, whose operands lie the elements of the `shifts` in bytes after a and b.
 # With `rows` or `columns`, only that many are wanted: the rest of c may stay as it is, or may get any value.
 define(
     "linalg_ext.matmul_into",
-    "a: A, b: B, c: C, initial?: element(C), count?: index, rows?: index, columns?: index",
-    "$a , $b , $c { from $initial } { terms $count } { rows $rows } { columns $columns } attrs : A , B , C",
+    "a: A, b: B, c: C, initial?: element(C), rows?: index, columns?: index, count?: index, a_shifts?: S, b_shifts?: S",
+    "$a , $b , $c { from $initial } { rows $rows } { columns $columns }"
+    " { terms $count at $a_shifts , $b_shifts : S } attrs : A , B , C",
     effect=Effect.WRITE,
     packed=STRING,
 )

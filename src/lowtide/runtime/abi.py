@@ -85,6 +85,8 @@ class Arena(IntEnum):
     PROGRAM = 0
     DETAILS = 8
     STATUS = 24
+    HAS_RUN = 32
+    """This is 0 when a launch starts, so that what an earlier one left in scratch memory is not trusted."""
     NEXT = 128
     """The first unclaimed program of this thread's share."""
     STOP = 256

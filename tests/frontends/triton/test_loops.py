@@ -73,3 +73,42 @@ def test_a_mask_that_changes_in_a_loop_does_not_limit_what_the_loop_carries(path
     launch(kernel, 1, out := np.zeros((4, 512), np.int32), x := integers(1, 9, 512), 4)
     step = np.arange(4)[:, None]
     assert_same(out, np.where(np.arange(512) < 100 * step + 50, x * (step + 1), 0))
+
+
+TILES = """
+    def kernel(C, A, B, n, k):
+        i, j = tl.program_id(0) // tl.cdiv(n, 128), tl.program_id(0) % tl.cdiv(n, 128)
+        r, c, d = i * {0} + tl.arange(0, {0})[:, None], j * 128 + tl.arange(0, 128)[None, :], tl.arange(0, 64)
+        total = tl.zeros([{0}, 128], tl.float32)
+        for start in range(0, k, 64):
+            a = tl.load(A + r * k + start + d[None, :], mask=start + d[None, :] < k)
+            b = tl.load(B + (start + d[:, None]) * n + c, mask=(start + d[:, None] < k) & (c < n))
+            total = tl.dot(a, b, total)
+        tl.store(C + r * n + c, total, mask=c < n)
+"""
+
+
+@pytest.mark.parametrize(("rows", "dtype"), [(16, np.float32), (64, np.float32), (64, bfloat16)])
+def test_operands_that_programs_share_are_packed_for_one_launch_only(rows, dtype):
+    """The second size has more tiles than a thread keeps."""
+    kernel = jit_source(TILES.format(rows))
+    for m, n, k in [(512, 600, 200), (512, 1100, 4200)]:
+        a, b, out = np.zeros((m, k), dtype), np.zeros((k, n), dtype), np.zeros((m, n), np.float32)
+        for seed in range(2):
+            a[:], b[:] = integers(-3, 4, m, k, seed=seed), integers(-3, 4, k, n, seed=seed)
+            compiled = launch(kernel, m // rows * -(-n // 128), out, a, b, n, k)
+            np.testing.assert_array_equal(out, a.astype(np.float32) @ b.astype(np.float32))
+    assert "lowtide.kept" in stages(compiled)[0]["reuse-operands"]
+
+
+def test_an_operand_that_the_kernel_writes_is_packed_each_time():
+    kernel = jit_source("""
+        def kernel(C, A):
+            i = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+            for step in range(4):
+                a = tl.load(A + tl.program_id(0) // 8 * 1024 + i)
+                tl.store(C + tl.program_id(0) * 4096 + step * 1024 + i, tl.dot(a, tl.full([32, 32], 1, tl.float32)))
+                tl.store(A + tl.program_id(0) // 8 * 1024 + i, a + 1)
+    """)
+    launch(kernel, 1, out := np.zeros((4, 1024), np.float32), np.zeros(1024, np.float32))
+    assert_same(out, np.arange(4)[:, None].repeat(1024, 1) * 32)

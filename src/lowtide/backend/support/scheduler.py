@@ -76,6 +76,7 @@ def _launch(b: SupportBuilder, frame: Value) -> list[Value]:
     first, threads = b.arena(frame, 0), b.get(frame, Frame.THREADS)
     with b.loop(0, threads) as loop:
         b.set(b.arena(frame, loop.index), Arena.STATUS, 0)
+        b.set(b.arena(frame, loop.index), Arena.HAS_RUN, 0)
         b.set(b.arena(frame, loop.index), Arena.NEXT, _share_start(b, frame, loop.index))
     b.set(first, Arena.STOP, NEVER)
     is_interruptible = b.compare("ne", b.get(frame, Frame.INTERRUPTIBLE), 0)

@@ -7,6 +7,7 @@ from lowtide.codegen.matmul.instructions import BY_NAME
 from lowtide.codegen.matmul.product import InBuffer, Matrix, Product
 from lowtide.codegen.matmul.tiles import choose_tile
 from lowtide.codegen.matmul.windows import window
+from lowtide.codegen.memory.allocations import static_strides
 from lowtide.dialects import types
 from lowtide.dialects.core import ModuleOp, Operation, Value, walk
 from lowtide.dialects.spec import operand, optional, prop
@@ -31,8 +32,14 @@ def matmul(b: Builder, op: Operation, target: Target) -> Outcome:
         height, width = types.shape(buffer.type)[-2:]
         return window(b, buffer, [*outer, 0, 0], {-2: height, -1: width}) if outer else buffer
 
-    def side(buffer: Value) -> Matrix:
-        return Matrix(lambda at, run: matrix(buffer, [run, *at.batch] if count else at.batch))
+    def side(buffer: Value, shifts: Value | None) -> Matrix:
+        def term(run: Value) -> Value:
+            if shifts is None:
+                return buffer
+            offset = b.apply("arith.divui", b.load(shifts, [run]), types.size(buffer.type))
+            return b.view(buffer, offset, types.shape(buffer.type), static_strides(buffer.type))
+
+        return Matrix(lambda at, run: matrix(term(run), at.batch))
 
     product = Product(
         types.element(result.type),
@@ -41,8 +48,8 @@ def matmul(b: Builder, op: Operation, target: Target) -> Outcome:
         simplest(optional(op, "rows") or rows),
         simplest(optional(op, "columns") or columns),
         types.shape(left.type)[-1],
-        side(left),
-        side(right),
+        side(left, optional(op, "a_shifts")),
+        side(right, optional(op, "b_shifts")),
         InBuffer(lambda at: matrix(result, at.batch), optional(op, "initial")),
         batch,
         count or 1,

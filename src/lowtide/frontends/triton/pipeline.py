@@ -23,6 +23,7 @@ from lowtide.frontends.triton.to_loops.bufferize import bufferize
 from lowtide.frontends.triton.to_loops.defer_matmul import defer_matmul
 from lowtide.frontends.triton.to_loops.fuse_loops import fuse_loops
 from lowtide.frontends.triton.to_loops.pack_matmul import pack_matmul
+from lowtide.frontends.triton.to_loops.reuse_operands import reuse_operands
 from lowtide.passes.pipeline import CANONICALIZE, INLINE, LIFT_BRANCHES
 from lowtide.rewrite.passes import Pass
 
@@ -49,10 +50,11 @@ TENSORS_TO_LOOPS = (
     CANONICALIZE,
     Pass("bufferize", bufferize, removes=("tensor", "bufferization", "linalg", "ptr.gather", "ptr.scatter")),
     CANONICALIZE,
+    Pass("defer-matmul", defer_matmul, optional=True),
+    Pass("reuse-operands", reuse_operands, optional=True),
     Pass("fuse-loops", fuse_loops, optional=True),
     Pass("unlock-accumulators", unlock_accumulators, optional=True),
     Pass("describe-kernel", describe_kernel),
-    Pass("defer-matmul", defer_matmul, optional=True),
     Pass("atomics-to-llvm", atomics_to_llvm, removes=("rt.atomic_cas",)),
 )
 

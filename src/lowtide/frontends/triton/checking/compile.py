@@ -14,8 +14,8 @@ from lowtide.rewrite.passes import Context, Pass
 from lowtide.runtime.checked.layout import MONITORED, CheckedCode
 from lowtide.target import Target
 
-_ORDINARY_ONLY = ("share-main-loop", "unlock-accumulators")
-"""These passes change how a grid is launched."""
+_ORDINARY_ONLY = ("share-main-loop", "reuse-operands", "unlock-accumulators")
+"""These passes rely on how an ordinary grid is launched."""
 
 
 def compile_checked(source: KernelSource, target: Target, assumptions: frozenset[str], model: GpuModel) -> CheckedCode:

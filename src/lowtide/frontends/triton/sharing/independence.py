@@ -95,7 +95,7 @@ class Independence:
         for value in (each for each in samples[0] if each in self._varying and not tt.is_pointer(each.type)):
             first, second, final = (b.cast(each[value], types.i64) for each in samples)  # It must not wrap around.
             conditions.append(b.compare("eq", b.sub(final, first), b.mul(b.sub(second, first), last)))
-        sweeps = {op: _sweep(b, op, *samples[:2], conditions) for op in self._accesses}
+        sweeps = {op: _sweep(b, op, samples[0], samples[1], conditions) for op in self._accesses}
         return b.all(*conditions, *(_are_apart(b, sweeps[x], sweeps[y], last) for x, y in self._pairs))
 
 

@@ -15,6 +15,7 @@ from lowtide.dialects.arith import identity
 from lowtide.dialects.core import ModuleOp, Operation, ancestors, body, erase, walk
 from lowtide.dialects.spec import Effect, operand, own_effect, prop
 from lowtide.frontends.triton.addresses.origins import NO_ALIAS, UNKNOWN, Origins, points
+from lowtide.frontends.triton.to_loops.effects import may_wait
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.terms import Term
@@ -41,10 +42,10 @@ def unlock_accumulators(module: ModuleOp, context: Context) -> None:
     origins, updates = Origins(kernel), defaultdict[int, list[Operation]](list)
     for op in atomics:
         first, *others = origins.of(operand(op, "ptr")) or [UNKNOWN]
-        if others or op.name != "rt.atomic_rmw" or op.results[0].uses or prop(op, "operation") not in _COMBINERS:
+        if others or op.name != "rt.atomic_rmw" or prop(op, "operation") not in _COMBINERS:
             return
         updates[first].append(op)
-    if not _is_alone(kernel, origins, {*updates}):
+    if may_wait(kernel) or not _is_alone(kernel, origins, {*updates}):
         return
     count = sum(prod(trips(each, 1, TYPICAL_TRIPS) for each in ancestors(op)) for op in atomics)
     accumulators = tuple(_describe(index, ops) for index, ops in updates.items())
@@ -56,11 +57,9 @@ def unlock_accumulators(module: ModuleOp, context: Context) -> None:
 
 
 def _is_alone(kernel: Operation, origins: Origins, arguments: set[int]) -> bool:
-    """Returns whether only atomics and their checks reach the arguments, and no program may wait for another."""
+    """Returns whether only atomics and their checks reach the arguments."""
     for op in walk(kernel):
         is_access = own_effect(op) != Effect.NONE or op.name == "rt.to_address"
-        if prop(op, "volatile_"):
-            return False
         if is_access and not op.regions and op.name not in ("rt.atomic_rmw", "rt.check_access"):
             if any(origins.of(each) & arguments for each in op.operands if points(each.type)):
                 return False

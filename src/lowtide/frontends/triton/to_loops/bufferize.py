@@ -163,7 +163,7 @@ class _Bufferizer:
             self.fill(b, start, total)
         sizes = [*zip(self.buffers.demand.sizes(b, result, None), types.shape(result.type))]
         wanted = [None if size == whole else b.index(size) for size, whole in sizes[-2:]]
-        b.op("linalg_ext.matmul_into", [*operands, total, initial, None, *wanted], packed=prop(op, "packed"))
+        b.op("linalg_ext.matmul_into", [*operands, total, initial, *wanted], packed=prop(op, "packed"))
         self.define(op, [total])
 
     def insert_slice(self, b: Builder, op: Operation) -> None:

@@ -57,19 +57,21 @@ def defer(b: Builder, op: Operation, _: None) -> Outcome:
 
     before, wanted = Builder.at(loop), [optional(op, name) for name in ("rows", "columns")]
     counter = control.carry(loop, before.index(0))
-    slot, operands = counter.outputs[0], []
+    slot, operands, tables = counter.outputs[0], [], []
     for side, alloc in zip((left, right), allocs):
         assert alloc is not None
-        size = buffer_size(alloc.results[0])
+        size, inner = buffer_size(alloc.results[0]), Builder.at(alloc)
         ring = before.value("memref.alloc", [], types.memref((slots * size,), types.i8, (1,)))
-        inner = Builder.at(alloc)
-        replace(alloc, [_view(inner, ring, inner.mul(slot, size), alloc.results[0].type, [], [])])
-        operands.append(_view(b, ring, b.index(0), side.type, [slots], [size // types.size(side.type)]))
+        tables.append(before.value("memref.alloc", [], types.memref((slots,), types.index, (1,))))
+        shift = inner.mul(slot, size)
+        replace(alloc, [tile_view(inner, ring, shift, alloc.results[0].type)])
+        b.store(shift, tables[-1], [slot])
+        operands.append(tile_view(b, ring, b.index(0), side.type))
     filled = b.add(slot, 1)
     is_last = b.compare("ule", b.sub(operand(loop, "upper"), body(loop).args[0]), operand(loop, "step"))
     is_due = b.apply("arith.ori", b.compare("eq", filled, slots), is_last)
     with b.when(is_due):
-        b.op(op.name, [*operands, total, None, filled, *wanted], packed=prop(op, "packed"))
+        b.op(op.name, [*operands, total, None, *wanted, filled, *tables], packed=prop(op, "packed"))
     end, position = counter.inputs[1]
     end.operands[position] = b.select(is_due, 0, filled)
     return []
@@ -80,7 +82,7 @@ def _may_write_after(op: Operation, use: Use) -> bool:
     return is_later and use.index not in READ_OPERANDS.get(use.operation.name, ())
 
 
-def _view(b: Builder, ring: Value, shift: Value, like: Type, sizes: list[int], strides: list[int]) -> Value:
-    """Returns a view of the ring from byte `shift`, with the layout of `like` and more axes in front."""
-    flat = b.value("memref.view", [ring, shift], types.memref((1,), types.element(like), (1,)))
-    return b.view(flat, 0, [*sizes, *types.shape(like)], [*strides, *static_strides(like)])
+def tile_view(b: Builder, memory: Value, shift: Value, like: Type) -> Value:
+    """Returns a view of some bytes from `shift` on, with the layout of `like`."""
+    flat = b.value("memref.view", [memory, shift], types.memref((1,), types.element(like), (1,)))
+    return b.view(flat, 0, types.shape(like), static_strides(like))

@@ -9,7 +9,6 @@ merge by the same rule, and then the loops inside them may.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from lowtide.codegen.costs import EXPENSIVE, total_cost
 from lowtide.codegen.memory import views
@@ -24,15 +23,13 @@ from lowtide.dialects.core import (
     body,
     body_ops,
     erase,
-    free_operands,
-    producer,
     replace,
     terminator,
     walk,
 )
-from lowtide.dialects.spec import Effect, is_terminator, operand, own_effect, variadic
+from lowtide.dialects.spec import operand, variadic
 from lowtide.frontends.triton.addresses.origins import Origins
-from lowtide.rewrite.addressing import VIEWS
+from lowtide.frontends.triton.to_loops.effects import Access, Summary, summarise
 from lowtide.rewrite.builder import Builder, simplest
 from lowtide.rewrite.passes import Context
 
@@ -40,26 +37,6 @@ LOOK_BACK = 4
 """A loop is tried against this many of the loops before it."""
 MAX_COST, MAX_TOTALS = 24 * EXPENSIVE, 4
 """A merged body costs at most this much and has at most this many totals, so that it still fits the registers."""
-_CHECKS = ("rt.check_access", "rt.assert")
-
-
-@dataclass(frozen=True)
-class _Access:
-    op: Operation
-    memory: Value
-    """The allocation, or else the pointer or view into the user's memory."""
-    is_private: bool
-    is_write: bool
-
-
-@dataclass(frozen=True)
-class _Summary:
-    """Says what an op, with those inside it, takes from outside and does to memory."""
-
-    inputs: frozenset[Value]
-    accesses: Sequence[_Access]
-    checks: bool
-    is_opaque: bool
 
 
 def fuse_loops(module: ModuleOp, context: Context) -> None:
@@ -79,32 +56,10 @@ def _range(loop: Operation) -> tuple[object, ...] | None:
     return tuple(map(simplest, loop.operands)) if loop.name == "scf.for" and simd.ROWS in loop.attributes else None
 
 
-def _access(op: Operation, memory: Value, is_write: bool) -> _Access:
-    root = memory
-    while view := producer(root, *VIEWS, "memref.view", control.CAST):
-        root = view.operands[0]
-    is_private = producer(root, "memref.alloc") is not None
-    return _Access(op, root if is_private else memory, is_private, is_write)
-
-
-def _summarise(whole: Operation) -> _Summary:
-    found, checks, is_opaque = [], False, False
-    for op in (whole, *walk(whole)):
-        if op.name in ("memref.load", "memref.store"):
-            found.append(_access(op, operand(op, "memref"), not op.results))
-        elif op.name == "ptr.store" or (op.name == "ptr.load" and own_effect(op) == Effect.READ):
-            found.append(_access(op, operand(op, "ptr"), not op.results))
-        elif op.name in _CHECKS:
-            checks = True
-        elif op.name not in (*simd.LOOPS, "memref.alloc") and not is_terminator(op):
-            is_opaque |= own_effect(op) != Effect.NONE
-    return _Summary(frozenset(free_operands(whole)), found, checks, is_opaque)
-
-
 class _Fuser:
     def __init__(self, function: Operation) -> None:
         self._origins = Origins(function)
-        self._summaries: dict[Operation, _Summary] = {}
+        self._summaries: dict[Operation, Summary] = {}
 
     def visit(self, block: Block) -> None:
         loops: list[Operation] = []
@@ -120,13 +75,13 @@ class _Fuser:
             for inner in blocks(op) if op.name in control.STRUCTURED else ():
                 self.visit(inner)
 
-    def _summary(self, op: Operation) -> _Summary:
+    def _summary(self, op: Operation) -> Summary:
         if op not in self._summaries:
-            self._summaries[op] = _summarise(op)
+            self._summaries[op] = summarise(op)
         return self._summaries[op]
 
-    def _conflicts(self, first: Operation, second: Operation) -> list[tuple[_Access, _Access]]:
-        def may_meet(x: _Access, y: _Access) -> bool:
+    def _conflicts(self, first: Operation, second: Operation) -> list[tuple[Access, Access]]:
+        def may_meet(x: Access, y: Access) -> bool:
             if x.is_private or y.is_private:
                 return x.memory is y.memory
             return self._origins.may_alias(x.memory, y.memory)
@@ -170,7 +125,7 @@ class _Fuser:
 
 def _is_same_iteration(x: Operation, y: Operation, first: Operation, second: Operation) -> bool:
     """Returns whether two accesses can only meet in the same iteration. Along lanes, they must then always meet."""
-    if not x.name.startswith("memref.") or not y.name.startswith("memref."):
+    if not {x.name, y.name} <= {"memref.load", "memref.store"}:
         return False
     memory, indices = views.whole(operand(x, "memref")), (body(first).args[0], body(second).args[0])
     pairs = [*zip(variadic(x, "indices"), variadic(y, "indices"))]
@@ -200,7 +155,7 @@ def _merge_rows(first: Operation, second: Operation) -> Operation:
     return second
 
 
-def _merge_lanes(first: Operation, second: Operation, conflicts: Sequence[tuple[_Access, _Access]]) -> Operation:
+def _merge_lanes(first: Operation, second: Operation, conflicts: Sequence[tuple[Access, Access]]) -> Operation:
     """Builds one loop from two. A load of what the first has stored takes that value."""
     for load, store in {y.op: x.op for x, y in conflicts if not y.is_write}.items():
         replace(load, [operand(store, "value")])
