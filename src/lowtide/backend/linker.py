@@ -1,7 +1,7 @@
 """Links one of Lowtide's object files into a shared library, for x86-64 or AArch64, with no tools on the machine.
 
-    headers, tables, .rodata | .text, .plt | .data, .got, .dynamic | section headers | the large section
-           read only            executable         writable              not loaded        read only
+    headers, tables, .rodata | .text, .plt | .data, .got, .dynamic | .debug_*, section headers | the large section
+           read only            executable         writable                   not loaded              read only
 
 Each address equals its offset in the file. The large section comes last, so its size puts nothing out of the code's
 reach, and a file that is cut short there still loads and can say so. The C library's symbols are imported without
@@ -52,9 +52,9 @@ class _Strings:
         return len(self.content) - len(text) - 1
 
 
-def link_library(code: ObjectFile, file: BinaryIO, large: str, content: Content) -> None:
-    """Writes the library, with `content` in place of that of the section named `large`."""
-    file.writelines([_Linker(code, code.number_of(large), sum(map(len, content))).image(), *content])
+def link_library(code: ObjectFile, file: BinaryIO, large: str | None = None, content: Content = ()) -> None:
+    """Writes the library, with `content` in place of that of the section named `large`, if there is one."""
+    file.writelines([_Linker(code, code.number_of(large) if large else 0, sum(map(len, content))).image(), *content])
 
 
 class _Linker:
@@ -86,6 +86,7 @@ class _Linker:
         self._fill(".rela.dyn", b"".join(self._relocate()))
         self._fill(".dynsym", b"".join(map(self._dynamic_symbol, self._dynamic, self._names)))
         self._fill(".dynamic", self._dynamic_table())
+        self._relocate_debug_info()
         self._write_headers()
         return self._image
 
@@ -135,7 +136,11 @@ class _Linker:
         self._segment(EXECUTE, round_up(len(self._image), PAGE), stubs)
         self._segment(WRITE, round_up(len(self._image), PAGE), writable)
 
-        name = self._section_names.add(self._code.name(self._code.sections[self._large]))
+        for number, each in enumerate(self._code.sections):
+            if self._code.name(each).startswith(b".debug"):
+                self._add(number, self._code.name(each), each, self._code.content(each))
+
+        name = self._section_names.add(self._code.name(self._code.sections[self._large]) or b".large")
         names = self._section_names.content + b".shstrtab\0"
         self._own(".shstrtab", elf.STRTAB, 0, bytes(names))
         self._table = round_up(len(self._image), 8)
@@ -201,10 +206,16 @@ class _Linker:
                 patch(each.kind, place, target)
         return [elf.RELOCATION.pack(*each) for each in left]
 
+    def _relocate_debug_info(self) -> None:
+        for number, each in self._code.relocations(are_loaded=False):
+            layout = "<Q" if each.kind == self._machine.absolute else "<I"  # The other kind is an offset in a section.
+            place = self._section(number).offset + each.offset
+            struct.pack_into(layout, self._image, place, self._address(each.symbol) + each.addend)
+
     # Headers
 
     def _dynamic_table(self) -> bytes:
-        (destructors,) = (each for each in self._sections if each.kind == elf.FINI_ARRAY)
+        destructors = next((each for each in self._sections if each.kind == elf.FINI_ARRAY), self._sections[0])
         values: Mapping[str, int] = {
             "HASH": self._section(".hash").address,
             "STRTAB": self._section(".dynstr").address,

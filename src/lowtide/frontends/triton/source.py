@@ -33,12 +33,19 @@ class KernelSource:
         target = host.target()
 
         def compile() -> Executable:
-            from lowtide.frontends.triton.compile import compile_ttir
+            with without_collections():  # The import alone would set off a full collection.
+                from lowtide.frontends.triton.compile import compile_ttir
 
-            with without_collections():
                 return compile_ttir(self.ttir, target, self.checks, self.contract, assumptions)
 
-        return cache.cached(cache.key(target, self.ttir, self.checks, self.contract, sorted(assumptions)), compile)
+        return cache.cached(self._key(assumptions), compile)
+
+    def is_built(self) -> bool:
+        return cache.has(self._key(ASSUMPTIONS))
+
+    def _key(self, assumptions: frozenset[str]) -> str:
+        inputs = self.ttir, self.checks, self.contract, sorted(assumptions), settings.wants_debug_info()
+        return cache.key(host.target(), *inputs)
 
     def load(self) -> Kernel:
         key = self, host.target(), settings.cache_folder()
