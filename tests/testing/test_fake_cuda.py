@@ -1,5 +1,7 @@
 """PyTorch under the stand-in behaves as it does with a CUDA device."""
 
+import io
+
 import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
@@ -147,3 +149,28 @@ def test_layer_norm_sums_the_gradient_of_its_bias_in_float32():
 def test_a_product_may_have_a_wider_result():
     x = torch.full((1, 2), 300.0, dtype=torch.float16, device="cuda")
     assert torch.mm(x, x.T, out_dtype=torch.float32).item() == 180_000
+
+
+@pytest.mark.parametrize("is_zipped", [True, False])
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("location", [None, "cpu", "cuda", torch.device("cuda", 0)])
+def test_a_loaded_tensor_is_on_its_side_or_where_it_is_mapped(is_zipped, device, location):
+    torch.save(torch.arange(3, device=device), file := io.BytesIO(), _use_new_zipfile_serialization=is_zipped)
+    loaded = torch.load(io.BytesIO(file.getvalue()), map_location=location)
+    assert loaded.tolist() == [0, 1, 2] and loaded.device.type == torch.device(location or device).type
+
+
+@pytest.mark.parametrize("base", [torch.Tensor, torch.nn.Parameter])
+def test_a_subclass_has_a_side_and_is_poisoned(base):
+    x = torch.zeros(2, device="cuda").as_subclass(type("Weight", (base,), {}))
+    assert x.is_cuda and (x * 2).is_cuda and not x.cpu().is_cuda
+    assert torch.empty_like(x).isnan().all()
+
+
+def test_streams_events_ranges_and_statistics_have_nothing_to_wait_for_or_count():
+    with torch.cuda.nvtx.range("step"), torch.cuda.Stream() as stream:
+        (event := stream.record_event(torch.cuda.Event(blocking=True))).wait()
+    assert event.query() and stream.query()
+    assert torch.cuda.current_stream() == torch.cuda.default_stream() != stream
+    torch.cuda.reset_max_memory_allocated()
+    assert torch.cuda.memory_stats()["allocated_bytes.all.peak"] == 0

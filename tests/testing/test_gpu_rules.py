@@ -192,12 +192,13 @@ def double(X, n, BLOCK: tl.constexpr):
     tl.store(X + at, tl.load(X + at, at < n) * 2, at < n)
 
 
-def test_every_config_must_agree():
+@pytest.mark.parametrize("place", [lambda x: x, lambda x: x.cpu().pin_memory()])
+def test_every_config_must_agree(place):
     with gpu(every_config=True):
         double[lambda meta: (triton.cdiv(7, meta["BLOCK"]),)](x := ones(7), 7)
         assert (x == 2).all()
         with pytest.raises(lowtide.Error, match=r"(?s)disagree about X\[4\].*2.0 with BLOCK: 8.*1.0 with BLOCK: 4"):
-            double[(1,)](ones(8), 8)
+            double[(1,)](place(ones(8)), 8)
 
 
 def test_a_compiled_kernel_needs_its_constants_too():

@@ -15,7 +15,7 @@ __tracebackhide__ = True
 Method = Callable[..., Any]
 
 _TRUSTED = ("torch", "lowtide")
-_DECEIVED = ("torch.amp", "torch.cuda.amp", "torch.random", "torch.utils.checkpoint")
+_DECEIVED = ("torch.amp", "torch.cuda.amp", "torch.cuda.nvtx", "torch.random", "torch.utils.checkpoint")
 """These parts of PyTorch only keep a device's state for the user, so they must see the device that the user sees."""
 
 

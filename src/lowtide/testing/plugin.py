@@ -50,6 +50,12 @@ def pytest_load_initial_conftests(early_config: pytest.Config, parser: pytest.Pa
         raise pytest.UsageError(str(error)) from None
 
 
+def _named(mark: pytest.Mark) -> tuple[str, ...]:
+    if mark.kwargs or not mark.args or not all(isinstance(check, str) for check in mark.args):
+        raise Error(f'give each check as a string, as in {MARKER}("races", "views")')
+    return mark.args
+
+
 class _Run:
     """Applies each test's markers and counts its launches. Counts travel in the reports, so xdist adds them up too."""
 
@@ -61,7 +67,9 @@ class _Run:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         try:
-            gpu_model.active = self._model.without(check for mark in item.iter_markers(MARKER) for check in mark.args)
+            gpu_model.active = self._model.without(
+                check for mark in item.iter_markers(MARKER) for check in _named(mark)
+            )
         except Error as error:
             raise pytest.fail.Exception(f"{MARKER}: {error}", pytrace=False) from None
 

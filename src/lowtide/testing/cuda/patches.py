@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from lowtide.gpu_model import GpuModel
-from lowtide.testing.cuda import answers, generators, overrides
+from lowtide.testing.cuda import answers, checkpoints, generators, overrides
 from lowtide.testing.cuda.devices import FakeDevice, deceiving, default_device
 from lowtide.testing.cuda.sides import CPU, CUDA, named_side
 from lowtide.testing.deception import Method, is_user, replace, wrap
@@ -23,6 +23,8 @@ def patch_torch(stack: ExitStack, model: GpuModel) -> None:
     for module, values in answers.variables(model).items():
         stack.callback(setattr, module, "__class__", type(module))
         module.__class__ = _showing(module, values)
+    packages = [checkpoints.PACKAGE, *torch.serialization._package_registry]
+    replace(stack, torch.serialization, "_package_registry", packages)
     wrap(stack, torch.library.Library, "impl", overrides.register)
     wrap(stack, torch.library.Library, "_destroy", overrides.destroy)
     wrap(stack, torch.autograd, "_engine_run_backward", _run_backward)

@@ -26,12 +26,17 @@ def on_cpu(value: Any) -> Any:
     return ("cpu" if isinstance(value, str) else CPU) if named_side(value) == "cuda" else value
 
 
+def _is_ordinary(value: Any) -> bool:
+    """A subclass that takes over dispatch, such as a fake tensor, may have no memory of its own."""
+    return isinstance(value, torch.Tensor) and type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+
+
 def storages(values: Iterable[Any]) -> list[Any]:
     """Returns the storages of the ordinary tensors among the values, and in the lists and tuples among them."""
     found = []
     with torch._C.DisableTorchFunction():
         for value in values:
-            if type(value) in (torch.Tensor, torch.nn.Parameter):
+            if _is_ordinary(value):
                 if value.is_cpu and torch._C._has_storage(value):
                     found.append(value.untyped_storage())
             elif isinstance(value, list | tuple):

@@ -54,7 +54,7 @@ def _compare(tuner: Any, first: Any, others: list[Any], keywords: dict[str, Any]
     def results(config: Any) -> list[Any]:
         try:
             _run(tuner, config, keywords)
-            return [tensor.detach().cpu() for _, tensor in tensors]
+            return [tensor.detach().to("cpu", copy=True) for _, tensor in tensors]
         except Error as error:
             error.add_note(f"The config was {config}")
             raise

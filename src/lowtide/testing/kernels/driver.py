@@ -100,8 +100,8 @@ class _CheckedLauncher:
                 self._check_devices(arguments)
             if gpu_model.is_checked("grid"):
                 self._check_grid(grid)
+            self._tally.launches[self._name] += 1
             self._launch(*everything)
-        self._tally.launches[self._name] += 1
 
     def _check_devices(self, arguments: Sequence[Any]) -> None:
         for name, argument in zip(self._parameters, arguments):
