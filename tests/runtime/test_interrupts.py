@@ -80,7 +80,7 @@ def test_short_launches_and_inner_loops_pay_nothing(monkeypatch):
         tl.store(X, total)
 
     asked, x = [], np.ones(8, np.int32)
-    monkeypatch.setattr(runtime, "_wants_interrupts", lambda: asked.append(1) or False)
+    monkeypatch.setattr(runtime, "wants_interrupts", lambda: asked.append(1) or False)
     short = stages(launch(kernel, 4, x, 8, True))[0]["insert-polls"]
     assert not asked and short.count("monotonic") == 1
     lines = stages(launch(kernel, 1, x, 8, False))[0]["insert-polls"].splitlines()

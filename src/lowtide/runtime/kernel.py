@@ -74,6 +74,7 @@ class Kernel:
         self._variants: dict[frozenset[str], Variant] = {}
         self._first = self._variant(ASSUMPTIONS)
         self.written = self._first.executable.written
+        self.accumulators = self._first.executable.atomic if self._first.executable.accumulation else ()
 
     def _variant(self, assumptions: frozenset[str]) -> Variant:
         if assumptions not in self._variants:
@@ -88,12 +89,12 @@ class Kernel:
         slots: bytes,
         names: Sequence[str],
         together: bool = False,
-        is_private: Callable[[int], bool] = lambda argument: False,
+        is_private: bool = False,
     ) -> None:
         """Run a grid. `slots` has an `abi.Slot` for each argument, and `names` its name.
 
-        `together` gives every program a thread, so that any may wait for any other. `is_private` says whether an
-        argument's memory is known to be out of other processes' reach.
+        `together` gives every program a thread, so that any may wait for any other. `is_private` says whether the
+        memory of the `accumulators` is known to be out of other processes' reach.
         """
         if not (0 < x <= MAX_GRID and 0 < y <= MAX_GRID and 0 < z <= MAX_GRID and x * y * z < 2**62):
             if min(x, y, z) == 0:
@@ -145,10 +146,10 @@ class Kernel:
         return failure and replace(failure, program=0)
 
     def _run_atomics(
-        self, variant: Variant, x: int, y: int, z: int, slots: bytes, together: bool, is_private: Callable[[int], bool]
+        self, variant: Variant, x: int, y: int, z: int, slots: bytes, together: bool, is_private: bool
     ) -> Stop | None:
         code, touched, count = variant.executable.accumulation, variant.executable.atomic, 0
-        if code and not together and all(map(is_private, touched)):
+        if code and not together and is_private:
             count = threads_without_locks(code, slots, x * y * z, min(threads.provider()[0], x * y * z))
         with _claims.hold([storage(_ALL_MEMORY + slots, index + 1) for index in touched], count > 0) as is_exclusive:
             if code is None:

@@ -7,6 +7,7 @@ from support import launch, line_of, randn, stages
 
 from lowtide import text
 from lowtide.cli import demo_kernels
+from lowtide.codegen.memory.allocations import buffer_size
 from lowtide.dialects.core import call_stack, walk
 from lowtide.frontends.triton import pipeline
 from lowtide.rewrite.passes import Context, run_passes
@@ -34,7 +35,8 @@ def test_scratch_memory_is_planned_once_and_reused():
     """Nothing allocates, so nothing can leak: a loop's loads all land in the same place."""
     found, context = stages(attention())
     assert "alloc" not in found["convert-ptr-to-llvm"]
-    assert 0 < context.scratch < found["bufferize"].count("memref.alloc() : memref<64x64") * 64 * 64 * 4
+    sizes = [buffer_size(op.results[0]) for op in walk(text.parse(found["fuse-loops"]), "memref.alloc")]
+    assert 0 < context.scratch <= sum(sizes) - 64 * 64 * 4
 
 
 def test_division_in_addresses_needs_no_gather_and_says_why_it_is_not_strided():

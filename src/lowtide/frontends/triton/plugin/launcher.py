@@ -22,6 +22,7 @@ from lowtide.runtime.storage import storage_of
 if TYPE_CHECKING:
     from lowtide.runtime.kernel import Kernel
 
+_index = operator.index
 _pointer_slot = struct.Struct("3Q").pack
 _integer_slot = struct.Struct("Q16x").pack
 _float_slot = struct.Struct("d16x").pack
@@ -112,7 +113,17 @@ class Launcher:
         ]
         self._together = metadata.launch_cooperative_grid
         self._names = [name for name, _, _ in parameters]
-        self._steps = [(get, pack) for _, get, pack in parameters]
+        self._packers = [pack for _, _, pack in parameters]
+        positions = [index for index, type in enumerate(source.signature.values()) if type != "constexpr"]
+        self._values: Callable[[Sequence[Any]], Sequence[Any]]
+        if (
+            len(positions) > 1
+            and all(isinstance(get, operator.itemgetter) for _, get, _ in parameters)
+            and len(positions) == len(parameters)
+        ):
+            self._values = operator.itemgetter(*positions)
+        else:
+            self._values = lambda arguments: [get(arguments) for _, get, _ in parameters]
 
     def __call__(
         self,
@@ -127,33 +138,26 @@ class Launcher:
         exit_hook: Callable[[Any], None] | None,
         *arguments: Any,
     ) -> None:
+        values = self._values(arguments)
         if model := gpu_model.active:
             from lowtide.frontends.triton.checked_source import checked
 
-            kernel = checked(kernel, model, self._names, [get(arguments) for get, _ in self._steps])
-        slots = []
+            kernel = checked(kernel, model, self._names, values)
+        slots: list[bytes] = []
         try:
-            for get, pack in self._steps:
-                slots.append(pack(get(arguments)))
+            slots += map(operator.call, self._packers, values)
         except (TypeError, ValueError, OverflowError, RuntimeError, struct.error) as error:
             raise Error(f"{kernel.name}: cannot pass '{self._names[len(slots)]}': {error}") from None
         for index in kernel.written:
-            if type(argument := self._steps[index][0](arguments)) is Buffer and not argument.writable:
+            if type(values[index]) is Buffer and not values[index].writable:
                 raise Error(f"{kernel.name}: it writes to '{self._names[index]}', which is a read-only array")
-        if enter_hook:
+        if enter_hook and getattr(enter_hook, "calls", True):  # Triton passes a chain of hooks, even if it is empty.
             enter_hook(launch_metadata)
         frame, record = b"".join(slots), _record.get()
+        is_private = all(_is_private(values[index]) for index in kernel.accumulators) if kernel.accumulators else False
         start = 0.0 if record is None else time.perf_counter()
-        kernel.launch(
-            operator.index(x),
-            operator.index(y),
-            operator.index(z),
-            frame,
-            self._names,
-            self._together,
-            lambda index: _is_private(self._steps[index][0](arguments)),
-        )
+        kernel.launch(_index(x), _index(y), _index(z), frame, self._names, self._together, is_private)
         if record is not None:
             record.append(Launch(kernel.name, (kernel.number, x, y, z, frame), time.perf_counter() - start))
-        if exit_hook:
+        if exit_hook and getattr(exit_hook, "calls", True):
             exit_hook(launch_metadata)
