@@ -3,11 +3,10 @@
 import numpy as np
 import triton
 import triton.language as tl
-from support import launch, line_of, randn, stages
+from support import jit_source, launch, line_of, randn, stages
 
 from lowtide import text
 from lowtide.cli import demo_kernels
-from lowtide.codegen.memory.allocations import buffer_size
 from lowtide.dialects.core import call_stack, walk
 from lowtide.frontends.triton import pipeline
 from lowtide.rewrite.passes import Context, run_passes
@@ -32,11 +31,16 @@ def test_only_what_is_dear_is_stored():
 
 
 def test_scratch_memory_is_planned_once_and_reused():
-    """Nothing allocates, so nothing can leak: a loop's loads all land in the same place."""
-    found, context = stages(attention())
+    """Nothing allocates, so nothing can leak: each dot's blocks land where the last one's were."""
+    kernel = jit_source("""
+        def kernel(X, DOTS: tl.constexpr):
+            i = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+            for _ in tl.static_range(DOTS):
+                tl.store(X + i, tl.dot(tl.load(X + i), tl.load(X + 4096 + i)))
+    """)
+    (found, one), (_, five) = (stages(launch(kernel, 1, np.zeros(8192, np.float32), dots)) for dots in (1, 5))
     assert "alloc" not in found["convert-ptr-to-llvm"]
-    sizes = [buffer_size(op.results[0]) for op in walk(text.parse(found["fuse-loops"]), "memref.alloc")]
-    assert 0 < context.scratch <= sum(sizes) - 64 * 64 * 4
+    assert 0 < one.scratch == five.scratch == 3 * 64 * 64 * 4
 
 
 def test_division_in_addresses_needs_no_gather_and_says_why_it_is_not_strided():
