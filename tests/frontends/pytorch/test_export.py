@@ -1,11 +1,13 @@
 """`lowtide.export`, and `.pt2` files. What any library does is in tests/frontends/tensor/test_libraries.py."""
 
+import ctypes
 import pickle
 import re
 import subprocess
 from collections import OrderedDict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -117,6 +119,25 @@ def test_arguments_and_results_keep_their_names():
     subprocess.run(["cc", "-fsyntax-only", "-Wall", "-Werror", "-xc", "-include", "model.h", "/dev/null"], check=True)
 
 
+def test_any_names_give_a_header_that_compiles():
+    def model(int64_t, NULL, not_eq):
+        return {"": int64_t + 1, "INT8_MAX": NULL + 2, "rows": not_eq + 3}
+
+    functions, examples = dict.fromkeys(["run", "run_rows"], Calls(model)), (torch.ones(2),) * 3
+    library = exported(functions, dict.fromkeys(functions, examples), {"run": (None, None, {0: Dim("n")})})
+    assert_close(library.run(*examples), tuple(model(*examples).values()))
+    for language in "c", "c++":
+        check = ["cc", "-fsyntax-only", "-Wall", "-Werror", f"-x{language}", "-include", "stdio.h"]
+        subprocess.run([*check, "-include", "model.h", "/dev/null"], check=True)
+
+
+def test_a_status_that_the_library_never_gives_is_not_called_success():
+    exported(lambda x: -x, (torch.ones(2),))
+    explain = ctypes.CDLL(str(Path("model.so").absolute())).model_error
+    explain.restype = ctypes.c_char_p
+    assert (explain(0), explain(999)) == (b"no error", b"this library gives no such status")
+
+
 class Memory(nn.Module):
     def __init__(self):
         super().__init__()
@@ -173,6 +194,60 @@ def test_buffers_that_feed_each_other_and_the_results(path):
         assert_close(forward(torch.ones(n)), model(torch.ones(n)))
 
 
+class Assigning(Fibonacci):
+    def forward(self, x):
+        old = self.low
+        self.low, self.high = self.high, self.high + old + x
+        return old[:5], self.high
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, nn.Sequential, lambda x: x.forward], ids=["root", "child", "method"])
+def test_an_assignment_to_a_buffer_is_state(wrap):
+    model, x = wrap(Assigning()), torch.ones(40)
+    lowtide.export(model, (x,), "model.so")
+    forward = lowtide.load("model.so").forward
+    for _ in range(4):
+        assert_close(forward(x), model(x))
+
+
+class Keeping(Fibonacci):
+    def __init__(self, name, update):
+        super().__init__()
+        self.name, self.update, self.plain, self.listed, self.calls = name, update, torch.ones(40), [torch.ones(40)], 0
+        self.cache = SimpleNamespace(keys=torch.ones(40), owner=self)
+
+    def forward(self, x):
+        setattr(self, self.name, self.update(self, x))
+        return x + self.low + self.plain + self.listed[0] + self.cache.keys + self.calls
+
+
+@pytest.mark.parametrize(
+    ("name", "update", "message"),
+    [
+        ("low", lambda self, x: self.low[None], "gives its buffer 0.low another shape or type"),
+        ("low", lambda self, x: self.high, "0.low, which is also another buffer"),
+        ("plain", lambda self, x: self.plain + x, "reads and replaces 0.plain"),
+        ("listed", lambda self, x: [self.listed[0] + x], "reads and replaces 0.listed"),
+        ("cache", lambda self, x: SimpleNamespace(keys=self.cache.keys + x), "reads and replaces 0.cache.keys"),
+        ("name", lambda self, x: setattr(self.low, "data", self.low + x), "assigns to 0.low.data"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The tensor attribute")
+def test_state_that_cannot_be_kept_is_refused(name, update, message):
+    refuses(exported, (nn.Sequential(Keeping(name, update)), (torch.ones(40),)), message)
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attribute")
+def test_an_attribute_that_is_replaced_before_it_is_read_is_no_state():
+    model, x = Keeping("plain", lambda self, x: x * 2), torch.randn(40)
+    assert_close(exported(model, (x,)).forward(x), model(x))
+
+
+def test_a_python_counter_is_warned_of():
+    with pytest.warns(UserWarning, match="changes the number calls, but every call will start from 0"):
+        exported(Keeping("calls", lambda self, x: self.calls + 1), (torch.ones(40),))
+
+
 def test_weights_keep_their_width():
     model, x = nn.Linear(512, 1024).bfloat16(), torch.randn(7, 512).bfloat16()
     torch.testing.assert_close(exported(model, (x,)).forward(x), model(x), atol=0.02, rtol=0.02)
@@ -198,6 +273,7 @@ def uses_fft(x):
         (lambda x: x[x > 0], "a size depends on the data|has no lowering"),
         (lambda x: x * x.sum().item(), "makes a Python number from a tensor's elements"),
         (lambda x: x if x.sum() > 0 else -x, "torch.export cannot capture forward"),
+        (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), r"test_export.py:\d+:1: cond cannot be"),
         (changes_its_argument, "the model changes its argument x"),
         (lambda x: functional.interpolate(x[None, None], scale_factor=1.1), "eager's kernels differ"),
     ],
@@ -296,6 +372,11 @@ def test_a_damaged_archive():
         result = command("compile", "model.pt2", "-o", "model.so")
         assert result.exit_code == 1 and f"model.pt2 {message}" in result.output
     assert {each.suffix for each in Path().iterdir()} == {".pt2"}
+
+
+def test_mlir_has_no_header():
+    with pytest.raises(lowtide.Error, match="which has no header"):
+        lowtide.export(nn.ReLU(), (torch.ones(2),), "model.mlir", header="model.h")
 
 
 def test_mlir_is_an_ordinary_tensor_program():

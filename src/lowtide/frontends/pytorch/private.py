@@ -49,7 +49,7 @@ __all__ = [
     "tree_leaves",
     "tree_map_only",
 ]
-_LIBRARIES = f"{torch.__path__[0]}/", contextlib.__file__
+_LIBRARIES = f"{torch.__path__[0]}/", contextlib.__file__, "<eval_with_key>"
 """The files whose frames lie between the user's code and the tracer."""
 
 

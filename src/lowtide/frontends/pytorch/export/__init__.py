@@ -2,7 +2,7 @@
 
 A model meets the files in this order:
 
-- `capture` has `torch.export` record it, or `archives` reads such a record from a `.pt2`;
+- `capture` has `torch.export` record it, with its `assignments`, or `archives` reads such a record from a `.pt2`;
 - `tensors` tells its weights from the buffers that it updates, and finds those that functions share;
 - `graphs` traces it into the same ATen ops that `torch.compile` gives, and `bounds` settles the range of each size;
 - `functions` lowers the whole graph to one function on tensors, which computes its own sizes with `arithmetic`.

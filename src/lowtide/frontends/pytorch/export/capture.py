@@ -7,6 +7,7 @@ import torch
 from torch.export import ExportedProgram
 
 from lowtide.errors import Error
+from lowtide.frontends.pytorch.export.assignments import Assignments
 from lowtide.frontends.pytorch.private import recording_frames_below, tree_leaves, tree_map_only
 
 
@@ -44,11 +45,16 @@ def _capture(name: str, module: Callable[..., Any], examples: Any, dynamic_shape
         raise Error(f"{name} needs example arguments, as a tuple or as a mapping from their names")
     arguments, named = ((), dict(examples)) if isinstance(examples, Mapping) else (examples, {})
     arguments, named = _distinct(((arguments,) if isinstance(arguments, torch.Tensor) else tuple(arguments), named))
+    assignments = Assignments(module)
     try:
-        with torch.no_grad(), recording_frames_below(__file__):
-            return torch.export.export(module, arguments, named, dynamic_shapes=dynamic_shapes, strict=False)
+        with torch.no_grad(), recording_frames_below(__file__), assignments.watching():
+            program = torch.export.export(module, arguments, named, dynamic_shapes=dynamic_shapes, strict=False)
+    except Error:
+        raise
     except Exception as error:
         raise Error(f"torch.export cannot capture {name}: {error}") from error
+    assignments.check_attributes(program)
+    return program
 
 
 def _distinct(examples: Any) -> Any:

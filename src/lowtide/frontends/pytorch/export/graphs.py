@@ -185,8 +185,10 @@ class _Flat:
                 updates.append((self._targets[spec.target], self._snapshot(x)))
             elif spec.kind is not OutputKind.USER_OUTPUT:
                 raise Error("the program computes gradients or has side effects, and only inference can be exported")
-            elif (name := next(names)) and isinstance(x, Node):
-                yield name, self._snapshot(x)
+            else:
+                name = next(names)
+                if isinstance(x, Node):
+                    yield name, self._snapshot(x)
         for pair in updates:
             self._graph.call_function(aten.copy_.default, pair)
 

@@ -54,6 +54,8 @@ def write_source(make: Callable[[], Source], output: Path, targets: Sequence[Tar
     if output.suffix not in SUFFIXES:
         raise Error(f"cannot tell what to write to {output}: its name must end in one of {', '.join(SUFFIXES)}")
     if output.suffix == ".mlir":
+        if header_file:
+            raise Error(f"{output} is a tensor program, which has no header")
         with _replacing(output) as file:
             file.write(text.show(make().module).encode() + b"\n")
         return

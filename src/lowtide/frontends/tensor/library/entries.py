@@ -21,7 +21,7 @@ from lowtide.dialects import types
 from lowtide.dialects.core import ModuleOp, Type, Value, body
 from lowtide.errors import Error
 from lowtide.frontends.tensor.library.data import Data
-from lowtide.frontends.tensor.library.header import identifier
+from lowtide.frontends.tensor.library.header import identifier, own_names
 from lowtide.frontends.tensor.library.source import Source
 from lowtide.frontends.tensor.library.variants import Compiled, Variant
 from lowtide.rewrite.functions import define_function
@@ -36,8 +36,7 @@ _CHOOSE = "lowtide.choose"
 
 
 def manifest_of(source: Source, prefix: str) -> Manifest:
-    own = ["error", "lowtide_status", *(["context", "context_create", "context_free"] if source.state else [])]
-    taken, functions = {f"{prefix}_{name}" for name in own}, {}
+    taken, functions = own_names(prefix, bool(source.state)), {}
     for name, interface in source.functions.items():
         if (symbol := f"{prefix}_{identifier(name)}") in taken or symbol.startswith("lowtide_"):
             raise Error(f"the function {name} would be {symbol} in C, which is taken; rename it or the output")
@@ -149,12 +148,13 @@ class _Entries:
     def _explain(self, b: SupportBuilder, status: Value) -> list[Value]:
         cpus = " or ".join(variant.target.cpu for variant in self._variants)
         meanings = {
+            0: "no error",
             OUT_OF_MEMORY: "there is not enough memory",
             WRONG_CPU: f"this CPU lacks instructions that the library needs; it was compiled for {cpus}",
             TRUNCATED: "the library's file is truncated",
             NO_CONTEXT: "the context is null",
         }
-        result = b.string("no error")
+        result = b.string("this library gives no such status")
         for number, text in [*meanings.items(), *enumerate(self._messages, 1)]:
             result = b.select(b.compare("eq", status, number), b.string(text), result)
         return [result]

@@ -17,12 +17,23 @@ _KEYWORDS = """
     linux long mutable namespace new noexcept not nullptr operator or private protected public register requires
     restrict return short signed sizeof static struct switch template this throw true try typedef typeid typename
     typeof union unix unsigned using virtual void volatile while xor
+    and_eq char8_t char16_t char32_t co_await co_return co_yield complex const_cast consteval constinit dynamic_cast
+    imaginary noreturn not_eq or_eq reinterpret_cast static_assert static_cast stderr stdin stdout thread_local
+    typeof_unqual wchar_t xor_eq
 """
 """The words that C, C++ or their usual macros take."""
+_RESERVED = re.compile(r"u?int\d+_t|I|[A-Z][A-Z\d_]+|_[A-Z_]\w*")
+"""This matches the header's own types, and names that are spelled as macros are."""
 
 
 def identifier(text: str) -> str:
     return re.sub(r"^(?=\d)|\W", "_", text, flags=re.ASCII)
+
+
+def own_names(prefix: str, has_context: bool) -> set[str]:
+    """Returns the names in C that a library has besides those of its functions."""
+    names = ["error", "lowtide_status", *(["context", "context_create", "context_free"] if has_context else [])]
+    return {f"{prefix}_{name}" for name in names}
 
 
 def _c_type(parameter: Parameter) -> str:
@@ -36,15 +47,27 @@ def _remark(parameter: Parameter) -> str:
     return f" /* {sizes}{parameter.dtype} */"
 
 
-def _declaration(function: Signature, context: str | None, conditions: Sequence[str]) -> str:
-    taken = {*_KEYWORDS.split(), "context"}
+def _fresh(name: str, taken: set[str]) -> str:
+    name = identifier(name)
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name
+
+
+def _declaration(function: Signature, context: str | None, conditions: Sequence[str], declared: set[str]) -> str:
+    """`declared` has the names at the header's top level, and gains the function's types and macros."""
+    types, counts = {}, {}
+    for name, each in function.outputs.items():
+        if each.is_dynamic:
+            types[name] = _fresh(f"{function.symbol}_{name}", declared)
+        elif each.shape:
+            counts[name] = _fresh(f"{function.symbol}_{name}_count", declared)
+    taken = {*declared, "context"}
 
     def fresh(name: str) -> str:
-        name = identifier(name)
-        while name in taken:
-            name += "_"
-        taken.add(name)
-        return name
+        name = identifier(name) or "_"
+        return _fresh(f"{name}_" if _RESERVED.fullmatch(name) else name, taken)
 
     lines = [f"/* {condition.replace('*/', '* /').replace('/*', '/ *')} */" for condition in conditions]
     records, parameters = [], [f"{context} *context"] if context else []
@@ -53,12 +76,12 @@ def _declaration(function: Signature, context: str | None, conditions: Sequence[
         axes = (axis for axis, size in enumerate(each.shape or ()) if size is None)
         parameters += [f"{type}{fresh(name)}{_remark(each)}", *(f"int64_t {fresh(f'{name}_size{n}')}" for n in axes)]
     for name, each in function.outputs.items():
-        type = fresh(f"{function.symbol}_{name}") if each.is_dynamic else _c_type(each)
+        type = types.get(name) or _c_type(each)
         parameters += [f"{type} *{fresh(name)}{_remark(each)}"]
         if each.is_dynamic:
             records += [f"typedef struct {{ {_c_type(each)} *data; int64_t shape[{len(each.shape or ())}]; }} {type};"]
         elif each.shape:
-            records += [f"#define {fresh(f'{function.symbol}_{name}_count')} {each.count}"]
+            records += [f"#define {counts[name]} {each.count}"]
     listed = ",".join(f"\n    {parameter}" for parameter in parameters) or "void"
     return "\n".join([*records, *lines, f"int {function.symbol}({listed});\n"])
 
@@ -73,7 +96,12 @@ void {name}_free({name} *context);
 
 def header(manifest: Manifest, source: Source) -> str:
     context = f"{manifest.prefix}_context" if manifest.has_context else None
-    functions = (_declaration(x, context, source.functions[name].conditions) for name, x in manifest.functions.items())
+    declared = {*_KEYWORDS.split(), *own_names(manifest.prefix, manifest.has_context)}
+    declared |= {each.symbol for each in manifest.functions.values()}
+    functions = [
+        _declaration(each, context, source.functions[name].conditions, declared)
+        for name, each in manifest.functions.items()
+    ]
     declarations = "\n".join([*([_context(context)] if context else []), *functions])
     return f"""{FIRST_LINE} The library's format is {FORMAT}.
  *
