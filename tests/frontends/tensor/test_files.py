@@ -65,7 +65,7 @@ def test_any_layout_of_a_npy_file(dtype, order):
         ("run model.mlir missing.npy", "No such file or directory: 'missing.npy'"),
         ("run model.mlir --input=@net.onnx", "the magic string is not correct"),
         ("compile net.onnx -o net.so", "takes MLIR as UTF-8 text, so convert a model in any other format"),
-        ("compile net.onnx -o net.so", "takes a tensor program in a .mlir file, or C in a .c file"),
+        ("compile net.onnx -o net.so", "a PyTorch model in a .pt2 file, or C in a .c file"),
         ("run net.onnx", "takes MLIR as UTF-8 text"),
     ],
 )
