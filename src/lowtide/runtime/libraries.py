@@ -91,7 +91,8 @@ class LibraryFunction:
         self.name, self._native, self._state, self._code = name, native, state, native.handle[signature.symbol]
         self.inputs, self.outputs = tuple(signature.inputs.values()), tuple(signature.outputs.values())
         self.input_names, self.output_names = tuple(signature.inputs), tuple(signature.outputs)
-        self._in, self._out = ([*map(Passing, side)] for side in (self.inputs, self.outputs))
+        self._in = [Passing(each, native.manifest.has_signs) for each in self.inputs]
+        self._out = [*map(Passing, self.outputs)]
 
     def _in_order(self, arguments: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         rest = self.input_names[len(arguments) :]

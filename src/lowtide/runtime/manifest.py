@@ -32,6 +32,8 @@ class Manifest:
     prefix: str
     """What the names of the library's functions in C start with."""
     has_context: bool
+    has_signs: bool
+    """Whether a signed parameter must get signed numbers."""
     functions: Mapping[str, Signature]
 
     def text(self) -> str:
@@ -47,7 +49,7 @@ class Manifest:
             name: Signature(each["symbol"], _parameters(each["inputs"]), _parameters(each["outputs"]))
             for name, each in fields["functions"].items()
         }
-        return Manifest(fields["prefix"], fields["has_context"], functions)
+        return Manifest(fields["prefix"], fields["has_context"], fields["has_signs"], functions)
 
 
 def _parameters(listed: Mapping[str, Any]) -> dict[str, Parameter]:

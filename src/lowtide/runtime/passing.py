@@ -39,7 +39,8 @@ def byte_count(parameter: Parameter) -> int:
 class Passing:
     """Says how the values of one parameter are passed in or out."""
 
-    def __init__(self, parameter: Parameter) -> None:
+    def __init__(self, parameter: Parameter, has_sign: bool = False) -> None:
+        self.has_sign = has_sign
         self.shape, self.dtype, self.is_dynamic = parameter.shape, dtype_named(parameter.dtype), parameter.is_dynamic
         self.size = byte_count(parameter)
 
@@ -54,7 +55,8 @@ class Passing:
         if self.shape is None:
             return [int.from_bytes(Plain(self.dtype).pack(argument).tobytes(), sys.byteorder)]
         array = np.asarray(argument) if isinstance(argument, np.generic) else as_array(argument)
-        if not has_shape(array, self.shape) or not has_elements(array, self.dtype):
+        is_right_type = array.dtype == self.dtype if self.has_sign else has_elements(array, self.dtype)
+        if not has_shape(array, self.shape) or not is_right_type:
             raise TypeError(f"it is {describe(array.shape, array.dtype)}")
         keep.append(np.require(array, requirements=["C", "A"]) if array.size else NOWHERE)
         return [address(keep[-1]), *(m for n, m in zip(self.shape, array.shape) if n is None)]

@@ -384,3 +384,10 @@ def test_mlir_is_an_ordinary_tensor_program():
     lowtide.export(model, (x,), "model.mlir", dynamic_shapes=({0: Dim("n")},))
     assert_close(lowtide.compile("model.mlir").forward(torch.tensor(0.0), x[:3]), (torch.tensor(1.0), model(x[:3])))
     assert [each.name for each in Path().iterdir()] == ["model.mlir"]
+
+
+def test_unsigned_numbers_are_refused_for_a_signed_argument():
+    library = exported(lambda x: x / 2, (torch.ones(3, dtype=torch.int8),))
+    assert library.forward(np.full(3, -56, np.int8)).tolist() == [-28] * 3
+    with pytest.raises(lowtide.Error, match=r"must be .*int8.*; it is .*uint8"):
+        library.forward(np.full(3, 200, np.uint8))

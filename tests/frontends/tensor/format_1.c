@@ -3,7 +3,8 @@
 #include <stdlib.h>
 
 const char lowtide_manifest[] =
-    "{\"format\": 1, \"prefix\": \"old\", \"has_context\": true, \"functions\": {\"step\": {\"symbol\": \"old_step\", "
+    "{\"format\": 1, \"prefix\": \"old\", \"has_context\": true, \"has_signs\": false, "
+    "\"functions\": {\"step\": {\"symbol\": \"old_step\", "
     "\"inputs\": {\"x\": {\"dtype\": \"float32\", \"shape\": [null, 2]}, "
     "\"scale\": {\"dtype\": \"float32\", \"shape\": null}}, "
     "\"outputs\": {\"y\": {\"dtype\": \"float32\", \"shape\": [null, 2]}, "

@@ -66,4 +66,4 @@ def _lowered(programs: Mapping[str, ExportedProgram], *, may_be_one: bool) -> So
     graphs = {name: trace(program) for name, program in programs.items()}
     module, tensors = ModuleOp([]), Tensors([*graphs.values()])
     interfaces = {name: lower_function(module, name, graph, tensors, may_be_one) for name, graph in graphs.items()}
-    return Source(module, tensors.resources, interfaces, tensors.initial_state())
+    return Source(module, tensors.resources, interfaces, tensors.initial_state(), has_signs=True)

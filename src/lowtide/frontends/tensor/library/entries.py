@@ -42,7 +42,7 @@ def manifest_of(source: Source, prefix: str) -> Manifest:
             raise Error(f"the function {name} would be {symbol} in C, which is taken; rename it or the output")
         taken.add(symbol)
         functions[name] = Signature(symbol, interface.inputs, interface.outputs)
-    return Manifest(prefix, bool(source.state), functions)
+    return Manifest(prefix, bool(source.state), source.has_signs, functions)
 
 
 def entries(source: Source, manifest: Manifest, variants: Sequence[Variant], data: Data) -> ModuleOp:

@@ -29,6 +29,8 @@ class Source:
     functions: Mapping[str, Interface]
     state: Sequence[memoryview] = ()
     """The bytes with which each buffer of a new context starts."""
+    has_signs: bool = False
+    """Whether a signed parameter must get signed numbers. MLIR's integers have no sign."""
 
 
 def from_mlir(file: Path) -> Source:
