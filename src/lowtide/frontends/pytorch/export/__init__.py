@@ -2,7 +2,7 @@
 
 A model meets the files in this order:
 
-- `capture` has `torch.export` record it, or `archives` reads such a record from a `.pt2`;
+- `capture` has `torch.export` record it, with its `assignments`, or `archives` reads such a record from a `.pt2`;
 - `tensors` tells its weights from the buffers that it updates, and finds those that functions share;
 - `graphs` traces it into the same ATen ops that `torch.compile` gives, and `bounds` settles the range of each size;
 - `functions` lowers the whole graph to one function on tensors, which computes its own sizes with `arithmetic`.
@@ -66,4 +66,4 @@ def _lowered(programs: Mapping[str, ExportedProgram], *, may_be_one: bool) -> So
     graphs = {name: trace(program) for name, program in programs.items()}
     module, tensors = ModuleOp([]), Tensors([*graphs.values()])
     interfaces = {name: lower_function(module, name, graph, tensors, may_be_one) for name, graph in graphs.items()}
-    return Source(module, tensors.resources, interfaces, tensors.initial_state())
+    return Source(module, tensors.resources, interfaces, tensors.initial_state(), has_signs=True)
