@@ -174,3 +174,8 @@ def test_streams_events_ranges_and_statistics_have_nothing_to_wait_for_or_count(
     assert torch.cuda.current_stream() == torch.cuda.default_stream() != stream
     torch.cuda.reset_max_memory_allocated()
     assert torch.cuda.memory_stats()["allocated_bytes.all.peak"] == 0
+
+
+def test_a_lazy_module_makes_its_parameters_where_it_was_moved():
+    (layer := torch.nn.LazyLinear(3).cuda())(torch.ones(2, 4, device="cuda"))
+    assert layer.weight.is_cuda and layer.weight.shape == (3, 4)

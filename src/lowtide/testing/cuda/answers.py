@@ -76,7 +76,7 @@ def _gives(value: Any) -> Callable[..., Any]:
 def functions(model: GpuModel) -> dict[Any, dict[str, Callable[..., Any]]]:
     """Returns the functions that users get in place of PyTorch's, by module and name."""
     generator, stream = generators.default, _Stream()
-    shared = {
+    shared: dict[str, Callable[..., Any]] = {
         **dict.fromkeys(("synchronize", "set_stream", "empty_cache", "reset_peak_memory_stats"), _gives(None)),
         **dict.fromkeys(("memory_allocated", "max_memory_allocated"), _gives(0)),
         **dict.fromkeys(("memory_reserved", "max_memory_reserved"), _gives(0)),

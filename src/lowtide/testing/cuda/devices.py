@@ -133,7 +133,7 @@ def _call(function: Any, arguments: Sequence[Any], keywords: dict[str, Any], inp
     with _running_on("cpu" if is_transfer else side), generators.drawing(name, side, keywords.get("generator")):
         result = precision.call(function, name, side, arguments, keywords)
         if is_transfer and storages([result]) == storages(arguments[:1]):
-            result = result.clone()
+            result = (result.data if torch.nn.parameter.is_lazy(result) else result).clone()
 
     for storage in storages([result]):
         if storage in inputs:
