@@ -1,5 +1,6 @@
 """Races Lowtide against PyTorch eager and Inductor, in turns in one process. Results are checked first."""
 
+import os
 import statistics
 from dataclasses import replace
 from importlib import import_module
@@ -19,6 +20,9 @@ TOLERANCE = {torch.float32: 2e-4, torch.bfloat16: 2e-2, torch.float16: 4e-3}
 """The error that is accepted, as a share of an element's size plus the tensor's root mean square."""
 CAP = 4
 """A ratio counts as this much at most, since more says only that PyTorch has no fast path."""
+
+# Inductor's cache ignores this setting, and would run code for 16 lanes with vectors of 8.
+torch.compiler.config.cache_key_tag = os.environ.get("ATEN_CPU_CAPABILITY", "")
 
 
 def suites(console):

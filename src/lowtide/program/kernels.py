@@ -42,7 +42,9 @@ class TritonKernel(Pickled):
         if not 1 <= len(sizes) <= 3:
             raise Error(f"{self.source.name}: a grid has one to three sizes, not {len(sizes)}")
         x, y, z, *_ = *sizes, 1, 1
-        return lambda *arguments: self.launcher(x, y, z, 0, self.loaded, None, None, None, None, *self._wrap(arguments))
+        return lambda *arguments: self.launcher.launch(
+            x, y, z, 0, self.loaded, None, None, None, None, *self._wrap(arguments)
+        )
 
     def __call__(self, *arguments: Any) -> None:
         raise Error(f"{self.source.name} is a Triton kernel, and needs a grid: {self.source.name}[grid](...)")

@@ -21,7 +21,7 @@ SHARED_BYTES = 1 << 18
 """A lone program is shared among threads if the storage that it writes is at least this large."""
 
 _ALL_MEMORY = struct.pack("3q", 0, *ALL_MEMORY)
-_pack_header = struct.Struct(f"{(Frame.SLOTS - Slot.SIZE) // 8}q").pack
+_pack_header = struct.Struct(f"{(Frame.SLOTS - Slot.SIZE) // 8}q{Slot.SIZE}s").pack
 _arenas, _workspaces = threads.Arenas(), threads.Arenas()
 _claims = Claims()
 _numbers = itertools.count()
@@ -176,20 +176,20 @@ class Kernel:
         """
         programs, size = 0 if is_trial else x * y * z, variant.arena_size
         work = programs * variant.work
-        count, parallel, thread_number = max(min(programs, work // abi.THREAD_WORK), 1), 0, 0
+        count, parallel, thread_number = 1, 0, 0
         if together:
             count = programs
-        elif count > 1:
-            available, parallel, thread_number = threads.provider()
-            count = min(count, available, len(own) or count)
+        elif programs > 1 and work >= 2 * abi.THREAD_WORK:
+            count, parallel, thread_number = threads.provider()
+            count = min(count, programs, work // abi.THREAD_WORK, len(own) or count)
         status = abi.SHORT_OF_THREADS
         if count <= MAX_THREADS:
             arenas = _arenas.at_least(count * size)
             header = _pack_header(
                 variant.entry, arenas.address, size, count, parallel, thread_number, together, variant.grain,
                 programs, x, y, z, work >= abi.POLL_WORK and wants_interrupts(), Frame.SLOTS + len(slots) if own else 0,
+                _ALL_MEMORY,
             )  # fmt: skip
-            header += _ALL_MEMORY
             frames = b"".join(header + each for each in own) if own else header + slots
             if not (status := self._support.launch(frames)):
                 return None

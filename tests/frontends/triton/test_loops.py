@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
-from support import assert_same, integers, jit_source, launch, stages
+from support import assert_same, block, integers, jit_source, launch, stages
 
 BACKWARD = """
     def kernel(Out, Sums, X, Grad, rows, n):
@@ -112,3 +112,39 @@ def test_an_operand_that_the_kernel_writes_is_packed_each_time():
     """)
     launch(kernel, 1, out := np.zeros((4, 1024), np.float32), np.zeros(1024, np.float32))
     assert_same(out, np.arange(4)[:, None].repeat(1024, 1) * 32)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_argmax_gives_the_first_best_and_skips_nan(axis, path):
+    x = integers(-3, 3, 32, 64, dtype=np.float32)
+    x[::3, ::2], x[5], x[:, 7], x[9, 8:] = np.nan, np.nan, np.nan, -np.inf
+    with np.errstate(invalid="ignore"):
+        for name, best in (("argmax", np.fmax), ("argmin", np.fmin)):
+            want = (x == best.reduce(x, axis, keepdims=True)).argmax(axis)
+            got = block(f"tl.{name}(x, {axis})", want, x, dtype=np.int32)
+            has_number = ~np.isnan(x).all(axis)
+            assert_same(got[has_number], want[has_number])
+            assert (got >= 0).all() and (got < x.shape[axis]).all()
+
+
+def test_a_combiner_that_prefers_the_last_best_keeps_its_meaning():
+    last = jit_source("""
+        def kernel(x, i, y, j):
+            is_better = (x > y) | ((x == y) & (i > j))
+            return tl.where(is_better, x, y), tl.where(is_better, i, j)
+    """)
+    got = block("tl.reduce((x, tl.arange(0, 64)), 0, last)[1]", 0, np.ones(64, np.float32), dtype=np.int32, last=last)
+    assert got == 63
+
+
+def test_only_the_chosen_arm_of_a_concatenation_is_computed(path):
+    kernel = jit_source("""
+        def kernel(Out, A, B, left, right):
+            i = tl.arange(0, 1024)
+            row, j = i // (left + right), i % (left + right)
+            a, b = tl.load(A + row * left + j, mask=j < left), tl.load(B + row * right + j - left, mask=j >= left)
+            tl.store(Out + i, tl.where(j < left, a, tl.sqrt(b)))
+    """)
+    a, b = integers(0, 9, 4, 156, dtype=np.float32), integers(0, 9, 4, 100, dtype=np.float32)
+    launch(kernel, 1, out := np.zeros((4, 256), np.float32), a, b * b, 156, 100)
+    assert_same(out, np.c_[a, b])

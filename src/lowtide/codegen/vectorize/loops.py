@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from lowtide.codegen.costs import EXPENSIVE, cost, total_cost
+from lowtide.codegen.vectorize.choices import branch_on_uniform_selects
 from lowtide.codegen.vectorize.combine import Combiner
 from lowtide.codegen.vectorize.lanes import Lanes, Unknown
 from lowtide.codegen.vectorize.runs import Run
@@ -26,7 +27,10 @@ SHORT_ROW = 256
 STREAMING, LIGHT = 12, 2 * EXPENSIVE
 """The most that a body may cost, apart from its addresses, to count as streaming and as light."""
 
-_SUPPORTED = ("scf.if", "ptr.store", "arith.constant", "ub.poison", "rt.arena")
+ROUNDING = 6
+"""Rounding to a narrow float is one op here, and becomes about this many more."""
+
+_SUPPORTED = ("scf.if", "ptr.store", "arith.constant", "ub.poison", "rt.arena", "rt.program_id", "rt.num_programs")
 
 
 def vectorize(module: ModuleOp, context: Context) -> None:
@@ -53,12 +57,15 @@ class _Map:
         self.b, self.op, self.count, self.target = b, op, operand(op, "count"), target
         self.blocks = [body(op, n) for n in range(0, len(op.regions), 2)]
         self.lanes = Lanes(self.blocks)
+        if self.lanes.has_cuts and branch_on_uniform_selects(self.blocks[0], self.lanes):
+            self.lanes = Lanes(self.blocks)
         self.bound = bound
         self.weight = total_cost(self.blocks[0], 1) - sum(map(cost, self.lanes.planned))
+        self.weight += sum(ROUNDING for each in walk(op, "arith.truncf") if types.is_narrow_float(each.results[0].type))
         planned, step = set(self.lanes.planned), self.lanes.step
         data = (x for inner in walk(op) if inner not in planned for x in inner.results or inner.operands[:1])
         lanes = target.lanes * 32 // min(max((types.size(x.type) for x in data), default=4) * 8, 32)
-        self.width, self.wide = min(lanes, bound), min(lanes * self.unrolling(target), bound)
+        self.width, self.wide = min(lanes, bound), min(lanes * self.unrolling(), bound)
         top = [inner for inner in self.blocks[0].ops if inner not in planned]
         self.uniform_masks = list(
             dict.fromkeys(
@@ -66,6 +73,8 @@ class _Map:
             )
         )
         """The masks that are on or off for a whole run."""
+        self.wraps = any(op.name.startswith("arith.rem") and self.lanes.form(op.results[0]).cuts for op in planned)
+        """Whether an index starts over, as in a concatenation. Only then are masks likely to differ for long."""
         self.checks = [
             each
             for each in top
@@ -75,15 +84,14 @@ class _Map:
         ]
         """The bounds checks that need to test only the two ends of a run."""
 
-    def unrolling(self, target: Target) -> int:
+    def unrolling(self) -> int:
         """Returns the unroll factor.
 
         Arithmetic needs several vectors in flight, but plain streaming is quickest in order.
         """
-        most = target.registers // 8
         if walk(self.op, "rt.atomic_rmw") or (self.op.name == "simd.map" and self.weight <= STREAMING):
             return 1
-        return most if self.weight <= 6 * EXPENSIVE else max(most // 2, 1) if self.weight <= 16 * EXPENSIVE else 1
+        return 4 if self.weight <= 10 * EXPENSIVE else 2 if self.weight <= 24 * EXPENSIVE else 1
 
     # What differs between maps, reductions and scans.
 
@@ -134,10 +142,10 @@ class _Map:
     def head(self, start: Value) -> Run:
         return Run(self.b, self.lanes, [block.args[0] for block in self.blocks], start, self.count, self.target)
 
-    def sweep(self, run: Run, stop: Value, is_on: int, initial: State) -> State:
-        """Emits the unrolled loop over whole vectors, for when the uniform masks are all on or all off."""
+    def sweep(self, run: Run, stop: Value, is_on: int | None, initial: State) -> State:
+        """Emits the unrolled loop over whole vectors, for when the uniform masks are all on, all off, or else mixed."""
         b = self.b
-        known = dict.fromkeys(self.uniform_masks, b.constant(is_on, types.i1))
+        known = {} if is_on is None else dict.fromkeys(self.uniform_masks, b.constant(is_on, types.i1))
         with b.loop(0, stop, self.wide, self.enter_wide(initial)) as loop:
             loop.next = self.step(Widener(b, self.wide, run, loop.index, known, self.checks), loop.carried, None)
         return self.leave_wide(initial, loop.results)
@@ -148,12 +156,12 @@ class _Map:
         whole = b.apply("arith.andi", run.length, -self.wide)
         uniform_masks = [run.first(mask) for mask in self.uniform_masks]
 
-        def sweep(is_on: int) -> State:
+        def sweep(is_on: int | None) -> State:
             return [whole, *self.sweep(run, whole, is_on, initial)]
 
         def otherwise() -> State:
             all_off = b.all(*map(b.negate, uniform_masks)) if len(uniform_masks) > 1 else b.constant(1, types.i1)
-            return b.branch(all_off, lambda: sweep(0), lambda: [b.index(0), *initial])
+            return b.branch(all_off, lambda: sweep(0), lambda: sweep(None) if self.wraps else [b.index(0), *initial])
 
         done, *state = b.branch(b.all(*uniform_masks), lambda: sweep(1), otherwise)
         if len(uniform_masks) > 1 or constant_int(b.sub(run.length, whole)) != 0:
@@ -200,7 +208,7 @@ class _Reduce(_Combining):
 class _Scan(_Combining):
     """Vectorizes a scan. Its state is the result so far, in every lane."""
 
-    def unrolling(self, target: Target) -> int:
+    def unrolling(self) -> int:
         return 1
 
     def start(self) -> State:

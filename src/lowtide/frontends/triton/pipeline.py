@@ -11,6 +11,7 @@ from lowtide.frontends.triton.addresses.structured_to_memref import structured_t
 from lowtide.frontends.triton.addresses.triton_to_structured import triton_to_structured
 from lowtide.frontends.triton.check_blocks import check_blocks
 from lowtide.frontends.triton.sharing.turns import share_main_loop
+from lowtide.frontends.triton.to_linalg.argmax import split_argmax
 from lowtide.frontends.triton.to_linalg.ptx import expand_inline_ptx
 from lowtide.frontends.triton.to_linalg.triton_to_linalg import triton_to_linalg
 from lowtide.frontends.triton.to_llvm.atomics_to_llvm import atomics_to_llvm, vector_atomics_to_llvm
@@ -33,6 +34,7 @@ TRITON_TO_TENSORS = (
     Pass("expand-inline-ptx", expand_inline_ptx, removes=("tt.elementwise_inline_asm",)),
     Pass("expand-block-pointers", expand_block_pointers, removes=("tt.make_tensor_ptr", "tt.advance")),
     CANONICALIZE,
+    Pass("split-argmax", split_argmax, optional=True),
     Pass("carry-steps", carry_steps, optional=True),
     CANONICALIZE,
     Pass("assume", assume, optional=True),

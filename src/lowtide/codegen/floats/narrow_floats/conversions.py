@@ -84,7 +84,7 @@ def _rounded(bits: Term, shift: int, toward_zero: bool) -> Term:
 
 
 def _bf16(x: Term, toward_zero: bool) -> Term:
-    return x.is_nan().choose(0x7FC0, _rounded(x.bits(), 16, toward_zero))
+    return _rounded(x.is_nan().choose(math.nan, x).bits(), 16, toward_zero)
 
 
 def _bf16_by_instruction(x: Term) -> Term:

@@ -7,7 +7,7 @@ docs/triton.md lists each function's measured error.
 import math
 from collections.abc import Callable
 
-from lowtide.codegen.floats.vector_math.support import any_lane, call_libm, times_power_of_two
+from lowtide.codegen.floats.vector_math.support import any_lane, call_libm, rounder, times_power_of_two
 from lowtide.dialects import types
 from lowtide.dialects.arith import to_bits
 from lowtide.rewrite.terms import Term
@@ -17,8 +17,6 @@ LN2_HIGH = 0.693359375
 """The leading bits of ln 2, so few that their product with an exponent is exact even without a fused multiply-add."""
 LN2_LOW = -0.00021219444005469057
 PI_HIGH, PI_LOW = float.fromhex("0x1.921fb54p+1"), 1.984187159361081e-09
-ROUNDER, WIDE_ROUNDER = 1.5 * 2**23, 1.5 * 2**52
-"""Adding these to a small f32 or f64 rounds it to a whole number."""
 
 _EXP = (1.0, 0.9999997, 0.49999142, 0.16667645, 0.04189885, 0.008290144)  # |x| <= ln(2) / 2
 _EXP2 = (1.0, 0.693147, 0.24022242, 0.055507336, 0.009671513, 0.0013264727)  # |x| <= 1/2
@@ -46,17 +44,18 @@ _TANH = (
 
 
 def exp(x: Term, target: Target) -> Term:
-    limit, rounder, series = (128.0, ROUNDER, _EXP) if types.bits(x.type) == 32 else (800.0, WIDE_ROUNDER, _WIDE_EXP)
+    limit, series = (128.0, _EXP) if types.bits(x.type) == 32 else (800.0, _WIDE_EXP)
     x = x.at_least(-limit).at_most(limit)
-    n = x.mul_add(1 / math.log(2), rounder) - rounder
+    rounded = x.mul_add(1 / math.log(2), rounder(x.type))
+    n = rounded - rounder(x.type)
     rest = n.mul_add(-LN2_LOW, n.mul_add(-LN2_HIGH, x))
-    return times_power_of_two(rest.polynomial(series), n, target)
+    return times_power_of_two(rest.polynomial(series), rounded, target)
 
 
 def exp2(x: Term, target: Target) -> Term:
     x = x.at_least(-192.0).at_most(192.0)
-    n = x + ROUNDER - ROUNDER
-    return times_power_of_two((x - n).polynomial(_EXP2), n, target)
+    rounded = x + rounder(x.type)
+    return times_power_of_two((x - (rounded - rounder(x.type))).polynomial(_EXP2), rounded, target)
 
 
 def _logarithm(x: Term, finish: Callable[[Term, Term], Term]) -> Term:
@@ -103,12 +102,12 @@ def tanh(x: Term, target: Target) -> Term:
 
 def _sine(x: Term, phase: float, name: str) -> Term:
     """Returns sin(x + phase * pi). The argument is reduced in f64, which is exact enough up to 2**24."""
-    b, rounder = x.b, WIDE_ROUNDER
+    b, whole = x.b, rounder(types.f64)
 
     def inline() -> Term:
         wide = x.convert("arith.extf", types.f64)
-        shifted = wide.mul_add(1 / math.pi, phase) + rounder
-        turns = shifted - rounder - phase
+        shifted = wide.mul_add(1 / math.pi, phase) + whole
+        turns = shifted - whole - phase
         rest = turns.mul_add(-PI_LOW, turns.mul_add(-PI_HIGH, wide)).convert("arith.truncf", types.f32)
         square = rest * rest
         sine = (rest * square).mul_add(square.polynomial(_SIN), rest)

@@ -36,10 +36,17 @@ def per_register(b: Builder, lanes: int, operands: Sequence[Value], build: Calla
     return b.shuffle(low, high, range(2 * half))
 
 
-def times_power_of_two(x: Term, n: Term, target: Target) -> Term:
-    """Returns x * 2**n, rounded once, for x near 1 and a whole float n of up to twice the largest exponent."""
+def rounder(type: Type) -> float:
+    """Returns what rounds a small float to a whole number when it is added. The sum's low bits are then that number
+    plus twice the exponent's bias.
+    """
+    return 1.5 * 2**23 + 2 * 127 if types.bits(type) == 32 else 1.5 * 2**52 + 2 * 1023
+
+
+def times_power_of_two(x: Term, rounded: Term, target: Target) -> Term:
+    """Returns x * 2**n, rounded once, for x near 1 and n of up to twice the largest exponent, given n + `rounder`."""
     b, element = x.b, types.element(x.type)
-    width = types.bits(element)
+    width, n = types.bits(element), rounded - rounder(element)
     lanes = 512 // width
     if target.has_avx512 and types.count(x.type) >= lanes:
 
@@ -50,7 +57,6 @@ def times_power_of_two(x: Term, n: Term, target: Target) -> Term:
             return b.value("llvm.call_intrinsic", operands, value.type, intrin=name)
 
         return Term(b, per_register(b, lanes, [x.value, n.value], scale))
-    bias, mantissa = (127, 23) if width == 32 else (1023, 52)
-    twice_biased = (n.convert("arith.fptosi", types.i32) + 2 * bias).cast(types.integer(width))
-    first = twice_biased >> 1
-    return x * (first << mantissa).bitcast(element) * (twice_biased - first << mantissa).bitcast(element)
+    mantissa = 23 if width == 32 else 52
+    first = rounded.bits() << mantissa - 1 & -1 << mantissa
+    return x * first.bitcast(element) * ((rounded.bits() << mantissa) - first).bitcast(element)

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -42,7 +43,11 @@ class Utilities:
 
 class CPUDriver(DriverBase):
     utils = Utilities
-    launcher_cls = Launcher
+
+    @staticmethod
+    def launcher_cls(source: Any, metadata: Any) -> Callable[..., None]:
+        """Gives a bound method, which is quicker to call than an object."""
+        return Launcher(source, metadata).launch
 
     def __init__(self) -> None:
         versions.version()

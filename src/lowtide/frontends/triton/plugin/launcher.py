@@ -23,14 +23,23 @@ if TYPE_CHECKING:
     from lowtide.runtime.kernel import Kernel
 
 _index = operator.index
+_tensor_types = set[type]()
+"""The usual types of PyTorch's tensors, once it is loaded. They are quicker to look up than to test for."""
 _pointer_slot = struct.Struct("3Q").pack
 _integer_slot = struct.Struct("Q16x").pack
 _float_slot = struct.Struct("d16x").pack
 
 
+def _is_tensor(argument: Any) -> bool:
+    if (torch := sys.modules.get("torch")) is None:
+        return False
+    _tensor_types.update((torch.Tensor, torch.nn.Parameter))
+    return isinstance(argument, torch.Tensor)
+
+
 def _pointer(argument: Any) -> bytes:
     """The address is always the argument's own. Its bounds are known only for the types that this lists."""
-    if (torch := sys.modules.get("torch")) and isinstance(argument, torch.Tensor):
+    if type(argument) in _tensor_types or _is_tensor(argument):
         start, size = storage_of(argument)
     elif isinstance(argument, Buffer):
         start, size = argument.storage
@@ -47,7 +56,7 @@ def _pointer(argument: Any) -> bytes:
 
 def _is_private(argument: Any) -> bool:
     """Returns whether an argument's memory came from the heap. PyTorch cannot resize memory that it only wraps."""
-    if (torch := sys.modules.get("torch")) and isinstance(argument, torch.Tensor):
+    if _is_tensor(argument):
         return bool(argument.untyped_storage().resizable()) and not argument.is_shared()
     return isinstance(argument, Buffer) and argument.is_on_heap
 
@@ -125,7 +134,7 @@ class Launcher:
         else:
             self._values = lambda arguments: [get(arguments) for _, get, _ in parameters]
 
-    def __call__(
+    def launch(
         self,
         x: int,
         y: int,

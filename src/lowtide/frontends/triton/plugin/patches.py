@@ -19,7 +19,7 @@ from triton.language.core import base_value
 from triton.language.semantic import TritonSemantic
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.driver import driver
-from triton.runtime.jit import JITCallable
+from triton.runtime.jit import ConstexprFunction, JITCallable
 
 from lowtide.errors import Position, located
 from lowtide.float_modes import default_modes
@@ -53,6 +53,20 @@ def _parse(original: Method, function: Any) -> Any:
     """In Python 3.11, `ast.parse` raises `SystemError` if another thread enters it during a garbage collection."""
     with _parsing:
         return original(function)
+
+
+def _call_on_host(self: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Wrappers call `triton.cdiv` before most launches, and its own way to plain integers takes over a microsecond."""
+    for argument in arguments:
+        if type(argument) is not int:
+            break
+    else:
+        if not keywords:
+            return self.fn(*arguments)
+    return _call_anywhere(self, *arguments, **keywords)
+
+
+_call_anywhere, ConstexprFunction.__call__ = ConstexprFunction.__call__, _call_on_host
 
 
 @_replaces(ASTSource, "hash")

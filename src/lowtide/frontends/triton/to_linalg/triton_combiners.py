@@ -1,5 +1,7 @@
 """These rules of `triton_to_linalg` fix the standard combiners whose result would depend on the order of the work."""
 
+from collections.abc import Sequence
+
 from lowtide.dialects import types
 from lowtide.dialects.core import Operation, Value, body, body_ops, producer, terminator
 from lowtide.dialects.spec import prop
@@ -37,7 +39,16 @@ def _is(value: Value, name: str, *operands: Value) -> Operation | None:
     return op if op and tuple(op.operands[-len(operands) :]) == operands else None
 
 
-def _ordering(op: Operation) -> Value | None:
+def _prefers_left(tie: Value, arguments: Sequence[Value]) -> bool:
+    """Returns whether a condition is that the values are equal and the first index is the lower."""
+    (x, i, y, j), both = arguments, producer(tie, "arith.andi")
+    if both is None:
+        return False
+    equal, lower = _is(both.operands[0], "arith.cmpf", x, y), _is(both.operands[1], "arith.cmpi", i, j)
+    return bool(equal and lower and (prop(equal, "predicate"), prop(lower, "predicate")) == ("oeq", "slt"))
+
+
+def argmax_comparison(op: Operation) -> Operation | None:
     """Returns the comparison that picks the better value, if the combiner is that of `tl.argmax` or `tl.argmin`."""
     block = body(op)
     if len(block.args) != 4 or not types.is_integer(block.args[1].type):
@@ -49,27 +60,22 @@ def _ordering(op: Operation) -> Value | None:
     choice = first.operands[0]
     with_ties = producer(choice, "arith.ori")
     comparison = _is(with_ties.operands[0] if with_ties else choice, "arith.cmpf", x, y)
-    names = sorted(each.name.removeprefix("arith.") for each in body_ops(block))
-    is_standard = names in (["cmpf", "select", "select"], ["andi", "cmpf", "cmpf", "cmpi", "ori", "select", "select"])
-    return (
-        comparison.results[0]
-        if is_standard and comparison and prop(comparison, "predicate") in ("ogt", "olt")
-        else None
-    )
+    is_standard = len(body_ops(block)) == 3 if with_ties is None else _prefers_left(with_ties.operands[1], block.args)
+    return comparison if is_standard and comparison and prop(comparison, "predicate") in ("ogt", "olt") else None
 
 
 @rules.on("tt.reduce")
 def skip_nan(b: Builder, op: Operation, conversion: Conversion) -> Outcome:
     """Makes `tl.argmax` skip a NaN on either side, as `tl.max` does. As written, it skips one only on its left."""
-    if (ordering := _ordering(op)) is None:
+    if (comparison := argmax_comparison(op)) is None:
         return Declined("it is not an argmax or argmin")
-    block = body(op)
+    block, ordering = body(op), comparison.results[0]
 
     def combine(*arguments: Value) -> list[Value]:
         mapping = dict[Value, Value](zip(block.args, arguments))
         for inner in body_ops(block):
             b.clone(inner, mapping)
-            if inner is ordering.owner:
+            if inner is comparison:
                 mapping[ordering] = (Term(b, mapping[ordering]) | Term(b, arguments[2]).is_nan()).value
         return [mapping[value] for value in terminator(block).operands]
 

@@ -1,22 +1,21 @@
 """Asks for memory before it is needed, where the hardware cannot see it coming. Only speed depends on this.
 
-- A tile of short rows: while one row is read, a later one is fetched.
-- A row that is read twice, as in a softmax: during the second reading, the next program's row is fetched,
-  and the row that will be written.
-
-An address ahead is found by repeating the ops that compute it, with some of their inputs moved on.
+- A tile of short rows: while one row is used, a later one is fetched, of this tile or of the next.
+- A row that takes several loops, as in a softmax: the next row is fetched by a loop that leaves memory idle, or else by
+  the one that reads this row.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
+from lowtide.codegen.costs import EXPENSIVE, cost, total_cost
 from lowtide.codegen.vectorize.lanes import Lanes
 from lowtide.dialects import control, simd, types
 from lowtide.dialects.arith import constant_int
-from lowtide.dialects.core import ModuleOp, Operation, Value, body, free_operands, producer, walk
-from lowtide.dialects.spec import Effect, effect, operand, prop
+from lowtide.dialects.core import ModuleOp, Operation, Value, body, free_operands, walk
+from lowtide.dialects.spec import operand, prop
 from lowtide.frontends.triton.addresses.origins import UNKNOWN, Origins
+from lowtide.frontends.triton.to_llvm.ahead import NextInstance, is_pure, ops_behind, repeat
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.target import CACHE_LINE
@@ -25,128 +24,114 @@ SHORT_ROW = 1024
 """Rows of up to this many bytes are prefetched. Along a longer row, the hardware's own prefetcher gets going."""
 LINES_AHEAD = 128
 """Fetching this many cache lines ahead is enough to cover a miss in the last-level cache and a page walk."""
-MAX_SLICE = 100
+LONG_ROW = 1 << 16
+"""A row of more bytes than this would leave the cache before its turn."""
 
 
 @dataclass(frozen=True)
 class _Stream:
-    """A stream is a contiguous access to the user's memory in a `simd` loop."""
+    """A stream is a contiguous load from the user's memory in a `simd` loop."""
 
     access: Operation
     address: Value
     loop: Operation
     rows: Operation | None
     """This is the loop over the rows of the block, or None if it has one dimension."""
+    size: int
     lines: int
 
     @property
     def lane(self) -> Value:
         return body(self.loop).args[0]
 
-    @property
-    def is_write(self) -> bool:
-        return self.access.name == "ptr.store"
+    def identity(self) -> Hashable:
+        """Returns what is equal for streams over the same addresses."""
+        nest, names = self.rows or self.loop, dict[Value, Hashable]({self.lane: "lane"})
+        if self.rows:
+            names[body(self.rows).args[0]] = "row"
+        for op in ops_behind(self.address, nest) or ():
+            key = op.name, *map(id, op.properties.values()), *(names.get(each, each) for each in op.operands)
+            names.update(dict.fromkeys(op.results, hash(key)))
+        return names.get(self.address, self.address)
 
 
 def insert_prefetches(module: ModuleOp, context: Context) -> None:
     for function in control.functions(module):
-        origins = Origins(function)
-        streams = list(_streams(function, origins))
-        writers = {stream.loop for stream in streams if stream.is_write}  # These keep memory busy as it is.
-        readings: Counter[frozenset[int]] = Counter()
-        for number, stream in enumerate(streams):
-            if stream.is_write:
-                continue
-            readings[origin := origins.of(stream.address)] += 1
+        origins, firsts = Origins(function), dict[Hashable, _Stream]()
+        for stream in _streams(function, origins):
+            firsts.setdefault(stream.identity(), stream)
+        for stream in firsts.values():
+            following = NextInstance(stream.address, stream.access, origins)
             if stream.rows and stream.lines * CACHE_LINE <= SHORT_ROW:
-                _rows_ahead(stream, siblings=sum(other.loop is stream.loop for other in streams))
-            elif not stream.rows and readings[origin] == 2 and stream.loop not in writers:
-                _next_program(stream, function)
-                for later in streams[number:]:
-                    if later.is_write and later.loop.parent is stream.loop.parent:
-                        _output(stream, later, function)
+                _rows_ahead(stream, following, sum(other.rows is stream.rows for other in firsts.values()))
+            elif not stream.rows and following.is_known and stream.lines * CACHE_LINE <= LONG_ROW:
+                _next_row(stream, following)
 
 
 def _streams(function: Operation, origins: Origins) -> Iterator[_Stream]:
     for loop in walk(function, *simd.LOOPS):
-        count, lanes = constant_int(operand(loop, "count")) or prop(loop, "at_most"), None
-        parent = loop.parent_op()
-        rows = parent if parent and parent.name == "scf.for" and simd.ROWS in parent.attributes else None
-        for access in walk(body(loop), "ptr.load", "ptr.store"):
-            address, data = operand(access, "ptr"), access.results[0] if access.results else operand(access, "value")
+        count, lanes, parent = _length(loop), None, loop.parent_op()
+        rows = parent if parent and simd.ROWS in parent.attributes else None
+        for access in walk(body(loop), "ptr.load"):
+            address, (data,) = operand(access, "ptr"), access.results
             if count and UNKNOWN not in origins.of(address):
-                lanes = lanes or Lanes([body(loop)])
-                if lanes.step(address) == types.size(data.type):
-                    yield _Stream(access, address, loop, rows, -(-count * types.size(data.type) // CACHE_LINE))
+                lanes, size = lanes or Lanes([body(loop)]), types.size(data.type)
+                if lanes.step(address) == size:
+                    yield _Stream(access, address, loop, rows, size, -(-count * size // CACHE_LINE))
 
 
-def _slice(value: Value, within: Operation, stops: Mapping[Value, object]) -> list[Operation] | None:
-    """Returns the ops in `within` that compute a value from `stops`, in order, or None if there are too many."""
-    found: dict[Operation, None] = {}
-
-    def visit(value: Value) -> None:
-        op = producer(value)
-        if op and value not in stops and op not in found and within.is_ancestor(op) and len(found) <= MAX_SLICE:
-            for source in free_operands(op):
-                visit(source)
-            found[op] = None
-
-    visit(value)
-    return list(found) if len(found) <= MAX_SLICE else None
+def _length(loop: Operation) -> int:
+    return constant_int(operand(loop, "count")) or int(prop(loop, "at_most", 0))
 
 
-def _is_pure(ops: list[Operation] | None) -> bool:
-    return ops is not None and all(effect(op) == Effect.NONE and not op.regions for op in ops)
-
-
-def _repeat(b: Builder, value: Value, ops: list[Operation] | None, inputs: Mapping[Value, Value]) -> Value:
-    mapping = dict(inputs)
-    for op in ops or ():
-        b.clone(op, mapping)
-    return mapping.get(value, value)
-
-
-def _rows_ahead(stream: _Stream, siblings: int) -> None:
+def _rows_ahead(stream: _Stream, following: NextInstance, siblings: int) -> None:
     """Prefetches a later row. Loads behind its address are safe to repeat, since the loop will reach that row."""
     assert stream.rows is not None
-    row, rows, ops = body(stream.rows).args[0], operand(stream.rows, "upper"), _slice(stream.address, stream.rows, {})
+    row, rows = body(stream.rows).args[0], operand(stream.rows, "upper")
+    ops = ops_behind(stream.address, stream.rows)
     if ops is None or not any(row in free_operands(op) for op in ops):
         return
-    is_scattered = not _is_pure(ops)
+    if isinstance(pitch := Lanes([body(stream.rows)]).step(stream.address), int) and pitch <= stream.lines * CACHE_LINE:
+        return  # The tile is one long row.
+    is_scattered, most = not is_pure(ops), simd.most_rows(stream.rows) or 1
     if is_scattered and constant_int(operand(stream.loop, "count")) is None:
         return  # The row may be empty, and then its loads are never made.
     distance = max(LINES_AHEAD // (stream.lines * siblings), 1)
 
-    def fetch(b: Builder, number: Value) -> None:
+    def fetch(b: Builder, start: Value) -> None:
+        for line in range(stream.lines):
+            b.op("rt.prefetch", [b.advance(start, line * CACHE_LINE)], write=False)
+
+    def in_this_tile(b: Builder, number: Value) -> None:
         with b.when(b.compare("slt", number, rows)):
-            start = _repeat(b, stream.address, ops, {row: number, stream.lane: b.index(0)})
-            for line in range(stream.lines):
-                b.op("rt.prefetch", [b.advance(start, line * CACHE_LINE)], write=False, level=2 if is_scattered else 1)
+            fetch(b, repeat(b, stream.address, ops, {row: number, stream.lane: b.index(0)}))
 
     b = Builder.at(stream.loop)
-    fetch(b, b.add(row, distance))
-    if is_scattered:  # Nothing else would fetch the first ones.
+    if distance < most:
+        in_this_tile(b, b.add(row, distance))
+    if following.is_known:
+        number = b.sub(b.add(row, b.min(distance, rows)), rows) if distance < most else row
+        with b.when(b.compare("sge", number, 0) if distance < most else b.all()):
+            fetch(b, following.address(b, {row: number, stream.lane: b.index(0)}))
+    elif is_scattered:  # Nothing else would fetch the first ones.
         with (b := Builder.at(stream.rows)).loop(0, distance) as first:
-            fetch(b, first.index)
+            in_this_tile(b, first.index)
 
 
-def _output(stream: _Stream, output: _Stream, function: Operation) -> None:
-    """Prefetches the row that will be written. The ops behind its address may come later, so all are repeated."""
-    if _is_pure(ops := _slice(output.address, function, {})):
-        b = Builder.at(stream.loop)
-        start, size = (
-            _repeat(b, output.address, ops, {output.lane: b.index(0)}),
-            types.size(operand(output.access, "value").type),
-        )
-        b = Builder.at(stream.access)
-        b.op("rt.prefetch", [b.advance(start, b.mul(stream.lane, size))], write=True)
+def _next_row(stream: _Stream, following: NextInstance) -> None:
+    later = _loops_from(stream.loop)
+    if len(later) == 1:
+        return
+    host = max(later, key=lambda loop: total_cost(body(loop), 1))
+    host = host if any(cost(op) > EXPENSIVE for op in walk(host)) else stream.loop
+    b = Builder.at(host)
+    start = following.address(b, {stream.lane: b.index(0)})
+    b = Builder(body(host), body(host).first_op, stream.access.location)
+    b.op("rt.prefetch", [b.advance(start, b.mul(body(host).args[0], stream.size))], write=False)
 
 
-def _next_program(stream: _Stream, function: Operation) -> None:
-    ops = _slice(stream.address, function, {})
-    ids = [op for op in ops or () if op.name == "rt.program_id" and prop(op, "axis") == 0]
-    if ids and _is_pure(ops):
-        b = Builder.at(stream.access)
-        following: dict[Value, Value] = {op.results[0]: b.add(op.results[0], 1) for op in ids}
-        address = _repeat(b, stream.address, _slice(stream.address, function, following), following)
-        b.op("rt.prefetch", [address], write=False)
+def _loops_from(loop: Operation) -> Sequence[Operation]:
+    """Returns a loop, and the later ones in its block that are at least half as long."""
+    assert loop.parent is not None
+    ops = list(loop.parent.ops)
+    return [op for op in ops[ops.index(loop) :] if op.name in simd.LOOPS and 2 * _length(op) >= _length(loop)]

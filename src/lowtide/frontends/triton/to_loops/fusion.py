@@ -14,7 +14,7 @@ from enum import IntEnum
 
 from lowtide.codegen.costs import EXPENSIVE, cost
 from lowtide.codegen.memory import views
-from lowtide.dialects import control, linalg, rt, types
+from lowtide.dialects import control, linalg, ptr, rt, types
 from lowtide.dialects.core import Operation, Value, ancestors, blocks, producer, users, walk
 from lowtide.dialects.spec import Effect, is_elementwise, mixed, operand, own_effect
 from lowtide.frontends.triton.addresses.origins import Origins, written
@@ -107,7 +107,9 @@ class FusionPlan:
             for value in _tensors(list(op.results)) if is_fusible(op) else ():
                 operands = _tensors([v for inner in (op, *walk(op)) for v in inner.operands])
                 own = sum(map(cost, (op, *walk(op))))
-                self._cost[value] = own + sum(self._operand_cost(each, value) for each in set(operands))
+                is_contiguous = op.name == "ptr.gather" and ptr.unit_axis(op) is not None
+                paid = () if is_contiguous else set(operands)  # Such addresses are computed once for each run.
+                self._cost[value] = own + sum(self._operand_cost(each, value) for each in paid)
                 depth[value] = 1 + max((depth.get(each, 0) for each in operands), default=0)
                 if depth[value] > MAX_DEPTH and types.DYNAMIC not in types.shape(value.type):
                     self.stored.add(value)
