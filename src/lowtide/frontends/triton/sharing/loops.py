@@ -29,13 +29,7 @@ class Total:
     argument: Value
     result: Value
     start: Value
-    ops: Sequence[Operation]
-    """The last of these gives the next value. A product before it goes along, so that the two may still be fused."""
-
-    @property
-    def terms(self) -> list[Value]:
-        own = {self.argument, *(op.results[0] for op in self.ops)}
-        return [each for op in self.ops for each in op.operands if each not in own]
+    op: Operation
 
 
 @dataclass(frozen=True)
@@ -84,8 +78,8 @@ def main_loop(kernel: Operation) -> MainLoop | None:
             return None
         if (step := _step(op, argument, loop)) is not None:
             counters.append(Counter(argument, result, start, step))
-        elif total := _total(op, Total(argument, result, start, [op])):
-            totals.append(total)
+        elif _only_combines(op, argument):
+            totals.append(Total(argument, result, start, op))
         else:
             return None
     return MainLoop(loop, counters, totals)
@@ -99,11 +93,8 @@ def _step(op: Operation, argument: Value, loop: Operation) -> Value | None:
     return step if is_fixed else None
 
 
-def _total(op: Operation, total: Total) -> Total | None:
+def _only_combines(op: Operation, argument: Value) -> bool:
     is_pure = is_elementwise(op) and own_effect(op) == Effect.NONE and len(op.results) == 1
-    if not is_pure or users(total.argument) != [op] or len(users(op.results[0])) != 1:
-        return None
-    products = [x for each in total.terms if (x := producer(each, "arith.mulf")) and x.parent is op.parent]
-    total = Total(total.argument, total.result, total.start, [*products[:1], op])
-    kinds = [each.type for each in (total.argument, *total.terms)]
-    return total if all(types.is_float(x) or (types.is_integer(x) and not types.is_bool(x)) for x in kinds) else None
+    kinds = [each.type for each in op.operands]
+    has_numbers = all(types.is_float(x) or (types.is_integer(x) and not types.is_bool(x)) for x in kinds)
+    return is_pure and has_numbers and users(argument) == [op] and len(users(op.results[0])) == 1

@@ -2,7 +2,7 @@
 
     the ops before the loop
     while a chunk is left:
-      for each of its iterations: the body, which saves the totals' terms
+      for each of its iterations: the body, which saves those of the totals' terms that cannot be computed again
       wait until the chunk before has had its turn
       for each of its iterations: combine the terms into the totals
       if it is the last: the ops after the loop;  else: pass the totals on
@@ -17,10 +17,12 @@ from lowtide.dialects import control, tt, types
 from lowtide.dialects.core import ModuleOp, Operation, Type, Value, body, body_ops, erase, replace, walk
 from lowtide.frontends.triton.addresses.origins import NO_ALIAS
 from lowtide.frontends.triton.sharing.independence import Independence
-from lowtide.frontends.triton.sharing.loops import MainLoop, main_loop
-from lowtide.rewrite.builder import Builder
+from lowtide.frontends.triton.sharing.loops import LOADS, STORES, MainLoop, main_loop
+from lowtide.frontends.triton.sharing.terms import Terms, stored_extents
+from lowtide.rewrite.builder import Builder, mixed_list
 from lowtide.rewrite.loops import ceiling
 from lowtide.rewrite.passes import Context
+from lowtide.rewrite.scalars import Scalars
 from lowtide.runtime.abi import ALONE, Workspace
 from lowtide.target import CACHE_LINE
 
@@ -64,23 +66,6 @@ def _pointer(b: Builder, base: Value, offset: Value | int, like: Type) -> Value:
     return b.value("tts.make_tptr", [start], types.like(like, start.type), sizes=shape, order=(), **layout)
 
 
-def _load(b: Builder, base: Value, offset: Value | int, type: Type) -> Value:
-    pointer = _pointer(b, base, offset, type)
-    return (
-        b.value("tts.load", [pointer], type, static_mask_dims=())
-        if types.is_tensor(type)
-        else b.value("tt.load", [pointer], type)
-    )
-
-
-def _store(b: Builder, base: Value, offset: Value | int, value: Value) -> None:
-    pointer = _pointer(b, base, offset, value.type)
-    if types.is_tensor(value.type):
-        b.op("tts.store", [pointer, value], static_mask_dims=())
-    else:
-        b.op("tt.store", [pointer, value])
-
-
 class _Helper:
     def __init__(self, kernel: Operation, loop: MainLoop, context: Context) -> None:
         self.loop, self.b, entry = loop, Builder.at(loop.op), body(kernel)
@@ -89,8 +74,14 @@ class _Helper:
         control.update_function_type(kernel)
         control.mark_arguments(kernel, [len(entry.args) - 1], NO_ALIAS)
         self.totals = _Slots((each.argument for each in loop.totals), _TURN + 2 * CACHE_LINE)
-        self.terms = _Slots(term for each in loop.totals for term in each.terms)
-        self.most = min(max(context.target.caches[1] // 4 // max(self.terms.end, 1), 1), MAX_CHUNK)
+        self.plan = Terms(kernel, loop)
+        self.terms = _Slots(self.plan.saved)
+        read = _Slots([*self.plan.saved, *(op.results[0] for op in self.plan.ops if op.name in LOADS)]).end
+        self.most = min(max(context.target.caches[1] // 4 // max(read, 1), 1), MAX_CHUNK)
+        extents, scalars = stored_extents([x for x in loop.totals if types.is_tensor(x.result.type)]), Scalars(kernel)
+        is_known = all(isinstance(x, int) or scalars.is_known_at(x, loop.op) for x in extents)
+        self.extents = [x if isinstance(x, int) else scalars.at(self.b, x, loop.op) for x in extents if is_known]
+        """Blocks pass through the workspace only as far as the totals are stored in the end."""
         context.workspace = Workspace(_TURN + 2 * CACHE_LINE, self.totals.end, self.most * self.terms.end)
 
     def rewrite(self) -> None:
@@ -105,6 +96,19 @@ class _Helper:
         b.repeat([self.ticket()], lambda chunk: b.compare("slt", chunk, chunks), self.chunk)
         for op in reversed([self.loop.op, *self.after]):
             erase(op)
+
+    def load(self, offset: Value | int, type: Type) -> Value:
+        pointer, (static, dynamic) = _pointer(self.b, self.workspace, offset, type), mixed_list(self.extents)
+        if types.is_tensor(type):
+            return self.b.value("tts.load", [pointer, dynamic], type, static_mask_dims=static)
+        return self.b.value("tt.load", [pointer], type)
+
+    def store(self, offset: Value | int, value: Value) -> None:
+        pointer, (static, dynamic) = _pointer(self.b, self.workspace, offset, value.type), mixed_list(self.extents)
+        if types.is_tensor(value.type):
+            self.b.op("tts.store", [pointer, value, dynamic], static_mask_dims=static)
+        else:
+            self.b.op("tt.store", [pointer, value])
 
     def atomic(self, offset: int, semantics: str) -> Value:
         """Adds one to a counter of the workspace, and returns what it was."""
@@ -129,33 +133,34 @@ class _Helper:
         starts = b.branch(
             b.compare("eq", number, 0),
             lambda: [total.start for total in totals],
-            lambda: [_load(b, self.workspace, offset, x.type) for x, offset in self.totals.offsets.items()],
+            lambda: [self.load(offset, x.type) for x, offset in self.totals.offsets.items()],
         )
         with b.loop(0, length, 1, starts) as each:
-            values = {x: _load(b, self.workspace, self.place(each.index, x), x.type) for x in self.terms.offsets}
+            values = {x: self.load(self.place(each.index, x), x.type) for x in self.terms.offsets}
             values |= {total.argument: x for total, x in zip(totals, each.carried)}
-            for op in (op for total in totals for op in total.ops):
+            values |= self.loop.at(b, b.add(first, each.index), {})
+            for op in self.plan.ops:
                 b.clone(op, values)
-            each.next = [values[total.ops[-1].results[0]] for total in totals]
+            each.next = [values[total.op.results[0]] for total in totals]
         is_last = b.compare("eq", b.add(first, length), self.count)
         b.branch(is_last, lambda: self.finish(each.results), lambda: self.pass_on(each.results))
         return [self.ticket()]
 
     def iteration(self, number: Value, in_chunk: Value) -> None:
-        """Copies the loop's body, with stores of the terms in place of the ops that give the totals."""
-        b, totals = self.b, {total.ops[-1]: total for total in self.loop.totals}
-        values, saved = self.loop.at(b, number, {}), set[Value]()
+        """Copies the loop's body, with stores of the saved terms in place of the ops that give the totals."""
+        b, totals = self.b, {total.op for total in self.loop.totals}
+        values, unsaved = self.loop.at(b, number, {}), [*self.plan.saved]
         for op in body_ops(body(self.loop.op)):
+            if op.name in STORES or op in totals:  # Before a store, which may overwrite what a term was read from.
+                for term in [each for each in unsaved if each in values]:
+                    self.store(self.place(in_chunk, term), values[term])
+                    unsaved.remove(term)
             if op not in totals:
                 b.clone(op, values)
-                continue
-            for term in (each for each in totals[op].terms if each not in saved):
-                _store(b, self.workspace, self.place(in_chunk, term), values.get(term, term))
-                saved.add(term)
 
     def pass_on(self, totals: Sequence[Value]) -> list[Value]:
         for value, offset in zip(totals, self.totals.offsets.values()):
-            _store(self.b, self.workspace, offset, value)
+            self.store(offset, value)
         self.atomic(_TURN, "release")
         return []
 
