@@ -47,6 +47,10 @@ class Context:
     """The arguments that may be written through."""
     atomic: frozenset[int] = frozenset()
     """The arguments that atomics may touch, with -1 for any memory."""
+    may_wait: bool = False
+    """Whether a program may wait for another, so that they must start in the order of their ids."""
+    fastest_axis: int = 0
+    """The axis of the grid along which a thread runs programs. The others follow in their own order."""
     accumulation: Accumulation | None = None
     is_shareable: bool = False
     """Whether threads could share the main loop of a lone program."""

@@ -35,6 +35,11 @@ ALONE = "alone"
 """This assumes that the grid has one program, and that the iterations of its main loop may be shared among threads."""
 
 
+def grid_order(fastest_axis: int) -> list[int]:
+    """Returns the axes of a grid in the order in which they vary with a program's number, the fastest first."""
+    return sorted(range(3), key=lambda axis: axis != fastest_axis)
+
+
 def overlapping(argument: int) -> str:
     """Returns the name of the exception to `DISJOINT` that lets an argument share storage with others that have one."""
     return f"overlapping_{argument}"
@@ -224,6 +229,7 @@ class Executable:
     is_shareable: bool = False
     """Whether the kernel has a variant that assumes `ALONE`."""
     workspace: Workspace | None = None
+    fastest_axis: int = 0
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,7 @@ class Kernel:
             if failure is None:
                 return
             if failure.site.kind != "assumption":
-                raise Error(self._explain(failure, (x, y), failure.slots or slots, names))
+                raise Error(self._explain(failure, variant, (x, y, z), failure.slots or slots, names))
             variant = self._variant(self._without(variant.assumptions, failure.site.text, slots))
 
     def _without(self, assumptions: frozenset[str], broken: str, slots: bytes) -> frozenset[str]:
@@ -211,11 +211,12 @@ class Kernel:
             key=lambda failure: failure.program,
         )
 
-    def _explain(self, failure: Stop, grid: tuple[int, int], slots: bytes, names: Sequence[str]) -> str:
+    def _explain(self, failure: Stop, variant: Variant, grid: Sequence[int], slots: bytes, names: Sequence[str]) -> str:
         site, (origin, address) = failure.site, failure.details
-        rest, x = divmod(failure.program, grid[0])
-        z, y = divmod(rest, grid[1])
-        where = f"in program ({x}, {y}, {z}) of {self.name}"
+        rest, ids = failure.program, [0] * 3
+        for axis in abi.grid_order(variant.executable.fastest_axis):
+            rest, ids[axis] = divmod(rest, grid[axis])
+        where = f"in program {tuple(ids)} of {self.name}"
         if site.kind == "assertion":
             return located(site.position, f"assertion failed {where}: {site.text}")
         if origin < 0:

@@ -5,6 +5,8 @@ import pytest
 from ml_dtypes import bfloat16
 from support import assert_same, block, integers, jit_source, launch, stages
 
+import lowtide
+
 BACKWARD = """
     def kernel(Out, Sums, X, Grad, rows, n):
         i = tl.arange(0, 512)
@@ -148,3 +150,17 @@ def test_only_the_chosen_arm_of_a_concatenation_is_computed(path):
     a, b = integers(0, 9, 4, 156, dtype=np.float32), integers(0, 9, 4, 100, dtype=np.float32)
     launch(kernel, 1, out := np.zeros((4, 256), np.float32), a, b * b, 156, 100)
     assert_same(out, np.c_[a, b])
+
+
+def test_tiles_run_along_their_rows_and_keep_their_ids():
+    kernel = jit_source("""
+        def kernel(Out, n):
+            r, c = tl.program_id(0) * 8 + tl.arange(0, 8), tl.program_id(2) * 32 + tl.arange(0, 32)
+            ids = (tl.program_id(0) * tl.num_programs(1) + tl.program_id(1)) * tl.num_programs(2) + tl.program_id(2)
+            tl.store(Out + tl.program_id(1) * 24 * n + r[:, None] * n + c[None, :], ids)
+    """)
+    compiled = launch(kernel, (3, 2, 5), out := np.zeros((2, 24, 160), np.int32), 160)
+    assert_same(out, np.arange(30).reshape(3, 2, 5).swapaxes(0, 1).repeat(8, 1).repeat(32, 2))
+    assert stages(compiled)[1].fastest_axis == 2
+    with pytest.raises(lowtide.Error, match=r"in program \(2, 1, 4\)"):
+        launch(kernel, (3, 2, 5), np.zeros(out.size - 1, np.int32), 160)

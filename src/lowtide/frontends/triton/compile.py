@@ -41,4 +41,5 @@ def compile_kernel(module: ModuleOp, context: Context, passes: Sequence[Pass] = 
         context.accumulation,
         context.is_shareable,
         context.workspace,
+        context.fastest_axis,
     )

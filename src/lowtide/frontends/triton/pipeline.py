@@ -15,6 +15,7 @@ from lowtide.frontends.triton.to_linalg.argmax import split_argmax
 from lowtide.frontends.triton.to_linalg.ptx import expand_inline_ptx
 from lowtide.frontends.triton.to_linalg.triton_to_linalg import triton_to_linalg
 from lowtide.frontends.triton.to_llvm.atomics_to_llvm import atomics_to_llvm, vector_atomics_to_llvm
+from lowtide.frontends.triton.to_llvm.grid_order import order_grid
 from lowtide.frontends.triton.to_llvm.polls import insert_polls
 from lowtide.frontends.triton.to_llvm.prefetch import insert_prefetches
 from lowtide.frontends.triton.to_llvm.rt_to_llvm import describe_kernel, rt_to_llvm
@@ -66,6 +67,7 @@ TRITON = (
     *TRITON_TO_TENSORS,
     *TENSORS_TO_LOOPS,
     *LOOPS_TO_POINTERS,
+    Pass("order-grid", order_grid, optional=True),
     Pass("insert-prefetches", insert_prefetches, optional=True),
     *VECTORIZE,
     Pass("lower-updates", lower_updates, removes=("rt.update",)),

@@ -14,7 +14,7 @@ from lowtide.rewrite.passes import Context, Pass
 from lowtide.runtime.checked.layout import MONITORED, CheckedCode
 from lowtide.target import Target
 
-_ORDINARY_ONLY = ("share-main-loop", "reuse-operands", "unlock-accumulators")
+_ORDINARY_ONLY = ("share-main-loop", "reuse-operands", "order-grid", "unlock-accumulators")
 """These passes rely on how an ordinary grid is launched."""
 
 

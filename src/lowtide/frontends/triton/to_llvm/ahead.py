@@ -43,7 +43,7 @@ def repeat(b: Builder, value: Value, ops: list[Operation], inputs: Mapping[Value
 
 
 class NextInstance:
-    def __init__(self, address: Value, access: Operation, origins: Origins) -> None:
+    def __init__(self, address: Value, access: Operation, origins: Origins, axis: int) -> None:
         self._address, self._origins = address, origins
         *around, function, _ = ancestors(access)
         self._ops = ops_behind(address, function) or []
@@ -53,7 +53,7 @@ class NextInstance:
         self._steps: dict[Value, tuple[Value, list[Operation] | None]] = {}
         """For each value that the loop carries, the next one and the ops behind that."""
         if self._loop is None:
-            ids = [op for op in self._ops if op.name == "rt.program_id" and prop(op, "axis") == 0]
+            ids = [op for op in self._ops if op.name == "rt.program_id" and prop(op, "axis") == axis]
             self._moved = {op.results[0] for op in ids}
         else:
             self._moved = inputs.intersection(body(self._loop).args)

@@ -5,94 +5,47 @@
   the one that reads this row.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from functools import partial
 
 from lowtide.codegen.costs import EXPENSIVE, cost, total_cost
-from lowtide.codegen.vectorize.lanes import Lanes
-from lowtide.dialects import control, simd, types
+from lowtide.dialects import control, simd
 from lowtide.dialects.arith import constant_int
 from lowtide.dialects.core import ModuleOp, Operation, Value, body, free_operands, walk
-from lowtide.dialects.spec import operand, prop
-from lowtide.frontends.triton.addresses.origins import UNKNOWN, Origins
+from lowtide.dialects.spec import operand
+from lowtide.frontends.triton.addresses.origins import Origins
 from lowtide.frontends.triton.to_llvm.ahead import NextInstance, is_pure, ops_behind, repeat
+from lowtide.frontends.triton.to_llvm.streams import Stream, longest, streams
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.target import CACHE_LINE
 
-SHORT_ROW = 1024
-"""Rows of up to this many bytes are prefetched. Along a longer row, the hardware's own prefetcher gets going."""
 LINES_AHEAD = 128
 """Fetching this many cache lines ahead is enough to cover a miss in the last-level cache and a page walk."""
 LONG_ROW = 1 << 16
 """A row of more bytes than this would leave the cache before its turn."""
 
 
-@dataclass(frozen=True)
-class _Stream:
-    """A stream is a contiguous load from the user's memory in a `simd` loop."""
-
-    access: Operation
-    address: Value
-    loop: Operation
-    rows: Operation | None
-    """This is the loop over the rows of the block, or None if it has one dimension."""
-    size: int
-    lines: int
-
-    @property
-    def lane(self) -> Value:
-        return body(self.loop).args[0]
-
-    def identity(self) -> Hashable:
-        """Returns what is equal for streams over the same addresses."""
-        nest, names = self.rows or self.loop, dict[Value, Hashable]({self.lane: "lane"})
-        if self.rows:
-            names[body(self.rows).args[0]] = "row"
-        for op in ops_behind(self.address, nest) or ():
-            key = op.name, *map(id, op.properties.values()), *(names.get(each, each) for each in op.operands)
-            names.update(dict.fromkeys(op.results, hash(key)))
-        return names.get(self.address, self.address)
-
-
 def insert_prefetches(module: ModuleOp, context: Context) -> None:
     for function in control.functions(module):
-        origins, firsts = Origins(function), dict[Hashable, _Stream]()
-        for stream in _streams(function, origins):
+        origins, firsts = Origins(function), dict[Hashable, Stream]()
+        for stream in streams(function, origins, "ptr.load"):
             firsts.setdefault(stream.identity(), stream)
         for stream in firsts.values():
-            following = NextInstance(stream.address, stream.access, origins)
-            if stream.rows and stream.lines * CACHE_LINE <= SHORT_ROW:
-                _rows_ahead(stream, following, sum(other.rows is stream.rows for other in firsts.values()))
-            elif not stream.rows and following.is_known and stream.lines * CACHE_LINE <= LONG_ROW:
-                _next_row(stream, following)
+            following = partial(NextInstance, stream.address, stream.access, origins, context.fastest_axis)
+            if stream.is_tile:
+                _rows_ahead(stream, following(), sum(other.rows is stream.rows for other in firsts.values()))
+            elif not stream.rows and stream.lines * CACHE_LINE <= LONG_ROW and len(_loops_from(stream.loop)) > 1:
+                _next_row(stream, following())
 
 
-def _streams(function: Operation, origins: Origins) -> Iterator[_Stream]:
-    for loop in walk(function, *simd.LOOPS):
-        count, lanes, parent = _length(loop), None, loop.parent_op()
-        rows = parent if parent and simd.ROWS in parent.attributes else None
-        for access in walk(body(loop), "ptr.load"):
-            address, (data,) = operand(access, "ptr"), access.results
-            if count and UNKNOWN not in origins.of(address):
-                lanes, size = lanes or Lanes([body(loop)]), types.size(data.type)
-                if lanes.step(address) == size:
-                    yield _Stream(access, address, loop, rows, size, -(-count * size // CACHE_LINE))
-
-
-def _length(loop: Operation) -> int:
-    return constant_int(operand(loop, "count")) or int(prop(loop, "at_most", 0))
-
-
-def _rows_ahead(stream: _Stream, following: NextInstance, siblings: int) -> None:
+def _rows_ahead(stream: Stream, following: NextInstance, siblings: int) -> None:
     """Prefetches a later row. Loads behind its address are safe to repeat, since the loop will reach that row."""
     assert stream.rows is not None
     row, rows = body(stream.rows).args[0], operand(stream.rows, "upper")
     ops = ops_behind(stream.address, stream.rows)
     if ops is None or not any(row in free_operands(op) for op in ops):
         return
-    if isinstance(pitch := Lanes([body(stream.rows)]).step(stream.address), int) and pitch <= stream.lines * CACHE_LINE:
-        return  # The tile is one long row.
     is_scattered, most = not is_pure(ops), simd.most_rows(stream.rows) or 1
     if is_scattered and constant_int(operand(stream.loop, "count")) is None:
         return  # The row may be empty, and then its loads are never made.
@@ -118,9 +71,9 @@ def _rows_ahead(stream: _Stream, following: NextInstance, siblings: int) -> None
             in_this_tile(b, first.index)
 
 
-def _next_row(stream: _Stream, following: NextInstance) -> None:
+def _next_row(stream: Stream, following: NextInstance) -> None:
     later = _loops_from(stream.loop)
-    if len(later) == 1:
+    if not following.is_known:
         return
     host = max(later, key=lambda loop: total_cost(body(loop), 1))
     host = host if any(cost(op) > EXPENSIVE for op in walk(host)) else stream.loop
@@ -134,4 +87,4 @@ def _loops_from(loop: Operation) -> Sequence[Operation]:
     """Returns a loop, and the later ones in its block that are at least half as long."""
     assert loop.parent is not None
     ops = list(loop.parent.ops)
-    return [op for op in ops[ops.index(loop) :] if op.name in simd.LOOPS and 2 * _length(op) >= _length(loop)]
+    return [op for op in ops[ops.index(loop) :] if op.name in simd.LOOPS and 2 * longest(op) >= longest(loop)]

@@ -29,11 +29,12 @@ from lowtide.dialects.core import (
 from lowtide.dialects.spec import operand, prop
 from lowtide.frontends.triton.addresses.origins import Origins
 from lowtide.frontends.triton.to_llvm.polls import mark_long_loops
+from lowtide.frontends.triton.to_loops.effects import may_wait
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.functions import add_function
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
-from lowtide.runtime.abi import ENTRY, Arena, Frame, Site, Slot
+from lowtide.runtime.abi import ENTRY, Arena, Frame, Site, Slot, grid_order
 
 
 @dataclass
@@ -62,6 +63,7 @@ def describe_kernel(module: ModuleOp, context: Context) -> None:
     context.written = origins.written_arguments()
     atomics = walk(kernel, *rt.ATOMICS, "rt.update")
     context.atomic = frozenset[int]().union(*(origins.of(operand(op, "ptr")) for op in atomics))
+    context.may_wait = may_wait(kernel)
     mark_long_loops(kernel, context.target.lanes)
 
 
@@ -74,8 +76,10 @@ def rt_to_llvm(module: ModuleOp, context: Context) -> None:
     for argument in body(kernel).args:
         if argument.uses:
             argument.replace_all_uses_with(_argument(b, frame, argument.index, argument.type))
-    sizes = [_field(b, frame, Frame.GRID + 8 * axis, types.index) for axis in range(3)]
-    launch.grid = [b.cast(size, types.i32) for size in sizes]
+    order = grid_order(context.fastest_axis)
+    sizes = [_field(b, frame, Frame.GRID + 8 * axis, types.index) for axis in order]
+    grid = [b.cast(size, types.i32) for size in sizes]
+    launch.grid = [grid[order.index(axis)] for axis in range(3)]
     rest = b.apply("arith.divui", begin, sizes[0])
     first = [
         b.apply("arith.remui", begin, sizes[0]),
@@ -90,7 +94,8 @@ def rt_to_llvm(module: ModuleOp, context: Context) -> None:
     with b.loop(begin, end, 1, first) as loop:
         b.op("ptr.store", [loop.index, b.advance(arena, Arena.PROGRAM)])
         b.move(*ops[split:])
-        launch.program, loop.next = list(loop.carried), _next_program(b, loop.carried, launch.grid)
+        launch.program = [loop.carried[order.index(axis)] for axis in range(3)]
+        loop.next = _next_program(b, loop.carried, grid)
     rt.mark_long(terminator(entry), max(context.work, 1))
     b.op("func.return", [b.constant(0, types.i64)])
 
@@ -115,7 +120,7 @@ def _argument(b: Builder, frame: Value, index: int, type: Type) -> Value:
 
 
 def _next_program(b: Builder, program: Sequence[Value], grid: Sequence[Value]) -> list[Value]:
-    """Returns the ids of the next program in the grid, with x varying fastest."""
+    """Returns the ids of the next program in the grid, with the first varying fastest."""
     following, carry = [], b.constant(1, types.i1)
     for index, size in zip(program, grid):
         index = b.add(index, b.cast(carry, types.i32, signed=False))
@@ -125,7 +130,7 @@ def _next_program(b: Builder, program: Sequence[Value], grid: Sequence[Value]) -
 
 
 @rules.on("rt.program_id", "rt.num_programs")
-def grid(b: Builder, op: Operation, launch: _Launch) -> Outcome:
+def grid_id(b: Builder, op: Operation, launch: _Launch) -> Outcome:
     return (launch.program if op.name == "rt.program_id" else launch.grid)[int(prop(op, "axis"))]
 
 
