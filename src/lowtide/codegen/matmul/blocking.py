@@ -19,8 +19,8 @@ from lowtide.target import Target
 
 ROWS, LEAST_ROWS = 256, 24
 """A block has at most and, if the product has them, at least this many rows."""
-PACKED_SIDE = 192
-"""A block whose left side is packed has at most this many rows and columns, and at least half as many rows."""
+PACKED_SIDE, LEAST_PACKED_ROWS = 192, 128
+"""A block whose left side is packed has at most this many rows and columns, and is cut no lower for the threads."""
 ENOUGH_PANELS, ENOUGH_TASKS = 8, 16
 """With fewer than `ENOUGH_PANELS` blocks side by side, they get lower until the threads have `ENOUGH_TASKS`."""
 
@@ -85,7 +85,7 @@ def choose_blocking(b: Builder, p: Product, target: Target) -> Blocking:
     line = tile.width * types.size(p.instruction.word(p.total))
     if isinstance(p.left, Sequence):
         column = PACKED_SIDE * sum(types.size(each.word) for each in p.left)
-        depth, most, least = min(first_level // line, second_level // 4 // column), PACKED_SIDE, PACKED_SIDE // 2
+        depth, most, least = min(first_level // line, second_level // 4 // column), PACKED_SIDE, LEAST_PACKED_ROWS
         depth = max(1 << depth.bit_length() - 1, 16)
         columns = Axis.evenly(b, p.columns, _count(b, p.columns, PACKED_SIDE), tile.width, PACKED_SIDE)
     else:
@@ -105,6 +105,7 @@ def choose_blocking(b: Builder, p: Product, target: Target) -> Blocking:
         across = reduce(b.mul, p.batch, b.index(columns.count))
         height = b.min(b.max(b.apply("arith.divui", b.mul(p.rows, across), ENOUGH_TASKS), least), most)
         more = _count(b, p.rows, height)
-        more = b.select(b.compare("eq", more, 1), 1, b.add(more, b.apply("arith.andi", more, 1)))
+        is_odd = b.apply("arith.andi", b.mul(more, across), 1)  # Then one of two threads would wait for the other.
+        more = b.select(b.compare("eq", more, 1), 1, b.add(more, is_odd))
         pieces = simplest(b.select(b.compare("ult", across, ENOUGH_PANELS), more, pieces))
     return Blocking(Axis.evenly(b, p.rows, pieces, tile.rows, most), columns, runs, steps)

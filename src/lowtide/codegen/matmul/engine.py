@@ -49,6 +49,10 @@ class _StripRows:
         is_whole = self.live == self.height
         return [b.add(self.top, n if is_whole or n == 0 else b.min(n, b.sub(self.live, 1))) for n in range(self.height)]
 
+    def whole(self) -> "_StripRows":
+        """Returns the strip for the engine's own buffers, which have room for whole ones."""
+        return replace(self, live=self.height)
+
     def of(self, b: Builder, matrix: Value, column: Index, width: int) -> Strip:
         if self.live == self.height:
             whole = window(b, matrix, [self.top, column], {0: self.height, 1: width})
@@ -108,11 +112,16 @@ class _Engine:
         rows, panels = self.rows.most if self.keeps_block else self.tile.rows, -(-self.columns.most // width)
         totals = packing.scratch(b, self.p.total, rows, panels * width, is_padded=panels > 1)
         if result.start:
-            packing.clear(b, totals, [self.rows.length, b.mul(self.panel_count(), width)])
+            packing.clear(b, totals, [self.padded_rows(), b.mul(self.panel_count(), width)])
             with b.loop(0, self.rows.length) as row:
                 view = window(b, totals, [row.index, 0], {1: panels * width})
                 result.start(at, b.add(self.rows.start, row.index), view)
         return totals
+
+    def padded_rows(self) -> Index:
+        """Returns the rows that the block's strips cover."""
+        b, height = self.b, self.tile.rows
+        return self.rows.length if isinstance(self.p.rows, int) else b.mul(ceiling(b, self.rows.length, height), height)
 
     def panel_count(self) -> Index:
         b, width = self.b, self.tile.width
@@ -124,7 +133,7 @@ class _Engine:
         for operand in left if isinstance(left, Sequence) else ():
             assert self.runs.most == 1
             self.packed_rows.append(packing.scratch(b, operand.word, self.rows.most, at.steps.most, is_padded=True))
-            packing.pack_left(b, operand, at, self.runs.start, self.rows, self.packed_rows[-1])
+            packing.pack_left(b, operand, at, self.runs.start, self.rows, self.padded_rows(), self.packed_rows[-1])
         with b.loops([self.panel_count()]) as (number,):
             if self.columns.most > width:
                 start = b.add(self.columns.start, b.mul(number, width))
@@ -215,12 +224,14 @@ class _Engine:
         if isinstance(left, Rows):
             starts = (left.start(at, run, b.add(self.rows.start, row)) for row in rows.numbers(b))
             return [[(b.view(b.buffer_at(each, self.word), 0, [1, depth], [depth, 1]), 0) for each in starts]]
-        return [rows.of(b, each, 0, depth) for each in self.packed_rows]
+        return [rows.whole().of(b, each, 0, depth) for each in self.packed_rows]
 
     def strip(self, at: Place, rows: _StripRows) -> None:
         b, p, result, tile = self.b, self.p, self.p.result, self.tile
         column = b.sub(at.columns.start, 0 if isinstance(result, InBuffer) else self.columns.start)
-        kept = rows if self.keeps_block or isinstance(result, InBuffer) else _StripRows(b.index(0), *[rows.height] * 2)
+        kept = rows
+        if isinstance(result, ByRows):
+            kept = replace(rows.whole(), top=rows.top if self.keeps_block else b.index(0))
         place = kept.of(b, self.totals, column, tile.width)
 
         def add_run(run: Value, totals: Vectors) -> Vectors:

@@ -46,12 +46,14 @@ def _fill_transposed(
         b.op("memref.copy", [source, into_part])
 
 
-def pack_left(b: Builder, operand: Computed, at: Place, run: Value, rows: Piece, into: Value) -> None:
-    """Packs a block's rows by the current steps."""
+def pack_left(b: Builder, operand: Computed, at: Place, run: Value, rows: Piece, padded: Index, into: Value) -> None:
+    """Packs a block's rows by the current steps, with zeros up to `padded` rows."""
 
     def word(row: Value, step: Value) -> Value:
         return join(b, operand.members(at, run, b.add(at.steps.start, step), b.add(rows.start, row)))
 
+    with b.loop(rows.length, padded) as row, each_lane(b, at.steps.length, at.steps.most) as step:
+        b.store(b.zero(operand.word), into, [row.index, step])
     (fill if operand.is_along_depth else _fill_transposed)(b, into, [rows.length, at.steps.length], word)
 
 

@@ -26,16 +26,17 @@ class Tile:
 
 
 def choose_tile(
-    target: Target, element: Type, rows: int | None, columns: int | None, *, pads: bool = True, operands: int = 2
+    target: Target, element: Type, rows: int | None, columns: int | None, *, pads: bool = True, spare: int = 0
 ) -> Tile:
     """Returns the register tile for a result of these sizes, of which None is unknown.
 
-    Unless it `pads`, its width divides the columns. Each of the `operands` beyond two takes registers from the totals.
+    Unless it `pads`, its width divides the columns. `spare` is the number of vectors for each column
+    that an update needs besides a product's.
     """
     lanes = target.lanes * 32 // max(types.bits(element), 32)
     accumulators, vectors = (24, 4) if target.registers == 32 else (12, 2)
-    if operands > 2:
-        accumulators, vectors = accumulators // 3, vectors // 2
+    if spare:
+        accumulators, vectors = min(accumulators, 16) // min(spare, 2), vectors // min(spare, 2)
     if rows is not None:
         accumulators = accumulators if rows >= TALL else min(accumulators, 16)
         vectors = max(vectors, IN_FLIGHT // rows)

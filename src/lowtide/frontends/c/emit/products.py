@@ -34,12 +34,11 @@ class _Adapter:
 
     def product(self, target: Target) -> Product:
         b, form, type = self.b, self.form, self.result.type
-        operands = len(form.lefts) + len(form.rights) + (not form.is_product)
         rows, columns, terms = (b.max(b.add(b.sub(last, first), 1), 0) for first, last in self.ends.values())
         return Product(
             type,
             FUSED if form.is_fused else UNFUSED,
-            choose_tile(target, type, None, None, operands=operands),
+            choose_tile(target, type, None, None, spare=0 if form.is_product else len(form.rights)),
             rows,
             columns,
             terms,
