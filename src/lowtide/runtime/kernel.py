@@ -8,6 +8,7 @@ import struct
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from lowtide.errors import Error, located
 from lowtide.runtime import abi, threads
@@ -42,7 +43,8 @@ class Support:
         library = Library(code, *abi.SUPPORT)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # The workers outlive the interpreter.
         self.addresses = {name: library.address(name) for name in abi.SUPPORT}
-        self.launch = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(self.addresses["lowtide_launch"])
+        self.launch = ctypes.CFUNCTYPE(ctypes.c_int64)(self.addresses["lowtide_launch"])
+        """This takes the bytes of a frame. Declaring that to ctypes would only cost time."""
 
 
 class Variant:
@@ -54,6 +56,7 @@ class Variant:
         self.entry = self.library.address(ENTRY)
         self.arena_size = threads.arena_size(executable.scratch)
         self.work = max(executable.work, 1)
+        self.is_plain = not executable.atomic and not executable.is_shareable
         self.grain = max(abi.CHUNK_WORK // self.work, 1)
 
 
@@ -68,13 +71,23 @@ class Stop:
 
 class Kernel:
     def __init__(self, name: str, build: Callable[[frozenset[str]], Executable], support: Support) -> None:
-        """Compiles the kernel with `build`, under every assumption. It is called again if a launch breaks one."""
+        """`build` compiles the kernel under some assumptions. It is called again if a launch breaks one."""
         self.name, self._build, self._support = name, build, support
         self.number = next(_numbers)
         self._variants: dict[frozenset[str], Variant] = {}
-        self._first = self._variant(ASSUMPTIONS)
-        self.written = self._first.executable.written
-        self.accumulators = self._first.executable.atomic if self._first.executable.accumulation else ()
+
+    @cached_property
+    def first(self) -> Variant:
+        """Compiles the kernel under every assumption. A run that stands in for a GPU never needs this."""
+        return self._variant(ASSUMPTIONS)
+
+    @cached_property
+    def written(self) -> Sequence[int]:
+        return self.first.executable.written
+
+    @cached_property
+    def accumulators(self) -> Sequence[int]:
+        return self.first.executable.atomic if self.first.executable.accumulation else ()
 
     def _variant(self, assumptions: frozenset[str]) -> Variant:
         if assumptions not in self._variants:
@@ -100,11 +113,13 @@ class Kernel:
             if min(x, y, z) == 0:
                 return
             raise Error(f"{self.name}: the grid {(x, y, z)} must have from 0 to {MAX_GRID} programs on each axis")
-        variant = self._first
+        variant = self.first
         while True:
-            if variant.executable.atomic:
+            if variant.is_plain:
+                failure = self._run(variant, x, y, z, slots, together)
+            elif variant.executable.atomic:
                 failure = self._run_atomics(variant, x, y, z, slots, together, is_private)
-            elif variant.executable.is_shareable and x * y * z == 1 and self._is_large(slots):
+            elif x * y * z == 1 and self._is_large(slots):
                 failure = self._run_shared(variant, slots)
             else:
                 failure = self._run(variant, x, y, z, slots, together)

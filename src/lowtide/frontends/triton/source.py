@@ -1,8 +1,7 @@
 """Turns TTIR into loaded code, through the cache. The compiler itself is imported only on a miss."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from lowtide import gpu_model, settings
@@ -11,7 +10,7 @@ from lowtide.garbage import without_collections
 from lowtide.runtime import cache, host
 from lowtide.runtime.abi import ASSUMPTIONS, Executable
 from lowtide.runtime.checked.layout import COMPILED_IN
-from lowtide.runtime.kernel import Kernel, Support
+from lowtide.runtime.kernel import Kernel
 
 
 def checked_in_code() -> gpu_model.GpuModel | None:
@@ -49,23 +48,11 @@ class KernelSource:
 
     def load(self) -> Kernel:
         key = self, host.target(), settings.cache_folder()
-        kind = _DeferredKernel if checked_in_code() else Kernel
-        kernel = _loaded.get(key) or _loaded.setdefault(key, kind(self.name, self.build, support(key[1])))
+        kernel = _loaded.get(key) or _loaded.setdefault(key, Kernel(self.name, self.build, support(key[1])))
         source_of[kernel] = self
+        if not checked_in_code():
+            _ = kernel.first  # Whoever loads a kernel ahead of time expects it to be compiled, or refused, now.
         return kernel
-
-
-class _DeferredKernel(Kernel):
-    """Compiles its ordinary code only when that is needed, which in a test run is never."""
-
-    def __init__(self, name: str, build: Callable[[frozenset[str]], Executable], support: Support) -> None:
-        self.name, self._deferred = name, (build, support)
-
-    def __getattr__(self, attribute: str) -> Any:
-        if not attribute.startswith("__") and "_deferred" in vars(self):
-            vars(self).update(vars(Kernel(self.name, *self._deferred)))
-            vars(self).pop("_deferred", None)
-        return object.__getattribute__(self, attribute)
 
 
 source_of: WeakKeyDictionary[Kernel, KernelSource] = WeakKeyDictionary()

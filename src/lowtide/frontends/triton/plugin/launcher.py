@@ -74,6 +74,9 @@ def _packer(type: str) -> Callable[[Any], bytes]:
     return _pointer if type.startswith("*") else _float_slot if type.startswith("f") else _integer
 
 
+_PLAIN: dict[Callable[[Any], bytes], str] = {_integer: "q16x", _float_slot: "d16x"}
+"""The formats of the slots that `struct` can nearly always fill straight from an argument."""
+_REFUSALS = (TypeError, ValueError, OverflowError, RuntimeError, struct.error)
 Getter = Callable[[Sequence[Any]], Any]
 
 
@@ -123,6 +126,8 @@ class Launcher:
         self._together = metadata.launch_cooperative_grid
         self._names = [name for name, _, _ in parameters]
         self._packers = [pack for _, _, pack in parameters]
+        self._pack_all = struct.Struct("".join(_PLAIN.get(pack, "24s") for pack in self._packers)).pack
+        self._not_plain = [(index, pack) for index, pack in enumerate(self._packers) if pack not in _PLAIN]
         positions = [index for index, type in enumerate(source.signature.values()) if type != "constexpr"]
         self._values: Callable[[Sequence[Any]], Sequence[Any]]
         if (
@@ -152,17 +157,19 @@ class Launcher:
             from lowtide.frontends.triton.checked_source import checked
 
             kernel = checked(kernel, model, self._names, values)
-        slots: list[bytes] = []
         try:
-            slots += map(operator.call, self._packers, values)
-        except (TypeError, ValueError, OverflowError, RuntimeError, struct.error) as error:
-            raise Error(f"{kernel.name}: cannot pass '{self._names[len(slots)]}': {error}") from None
+            fields = [*values]
+            for index, pack in self._not_plain:
+                fields[index] = pack(values[index])
+            frame = self._pack_all(*fields)
+        except _REFUSALS:
+            frame = self._pack_each(values, kernel.name)
         for index in kernel.written:
             if type(values[index]) is Buffer and not values[index].writable:
                 raise Error(f"{kernel.name}: it writes to '{self._names[index]}', which is a read-only array")
         if enter_hook and getattr(enter_hook, "calls", True):  # Triton passes a chain of hooks, even if it is empty.
             enter_hook(launch_metadata)
-        frame, record = b"".join(slots), _record.get()
+        record = _record.get()
         is_private = all(_is_private(values[index]) for index in kernel.accumulators) if kernel.accumulators else False
         start = 0.0 if record is None else time.perf_counter()
         kernel.launch(_index(x), _index(y), _index(z), frame, self._names, self._together, is_private)
@@ -170,3 +177,12 @@ class Launcher:
             record.append(Launch(kernel.name, (kernel.number, x, y, z, frame), time.perf_counter() - start))
         if exit_hook and getattr(exit_hook, "calls", True):
             exit_hook(launch_metadata)
+
+    def _pack_each(self, values: Sequence[Any], kernel: str) -> bytes:
+        """Packs one slot at a time, which takes any integer, and can say which argument is at fault."""
+        slots: list[bytes] = []
+        try:
+            slots += map(operator.call, self._packers, values)
+        except _REFUSALS as error:
+            raise Error(f"{kernel}: cannot pass '{self._names[len(slots)]}': {error}") from None
+        return b"".join(slots)
