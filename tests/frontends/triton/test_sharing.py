@@ -104,3 +104,20 @@ def test_a_stray_store_is_reported_for_the_one_program(shared):
     out, sums, x = np.zeros(ROWS * WIDTH - 1, np.float32), randn(WIDTH + 1), randn(ROWS * WIDTH)
     with pytest.raises(lowtide.Error, match=r"out-of-bounds store in program \(0, 0, 0\).* of 'Out'"):
         launch(jit_source(KERNEL), 1, out, sums, x, ROWS, WIDTH, WIDTH)
+
+
+def test_a_late_helper_does_not_read_what_follows_the_loop(shared):
+    kernel = jit_source("""
+        def kernel(Out, X, Cursor, rows):
+            i, cursor = tl.arange(0, 256), tl.load(Cursor)
+            bias = tl.load(X + cursor * 256 + i)
+            for row in range(rows):
+                tl.store(Out + row * 256 + i, tl.load(X + row * 256 + i) + bias)
+            tl.store(Cursor, cursor + rows)
+    """)
+    out, x = np.zeros((400, 256), np.float32), randn(2, 256)
+    for _ in range(50):
+        launch(kernel, 1, out, x, cursor := np.ones(1, np.int32), 2)
+        assert cursor[0] == 3
+    assert_same(out[:2], x + x[1])
+    assert len(shared) == 50

@@ -1,6 +1,6 @@
 """Rewrites a lone program as a grid of helpers, which take chunks of its main loop as they become free.
 
-    the ops before the loop
+    if a chunk is left: the ops before the loop
     while a chunk is left:
       for each of its iterations: the body, which saves those of the totals' terms that cannot be computed again
       wait until the chunk before has had its turn
@@ -14,7 +14,20 @@ argument, a *workspace* of zeros: the next chunk's number, whose turn it is, the
 from collections.abc import Iterable, Sequence
 
 from lowtide.dialects import control, tt, types
-from lowtide.dialects.core import ModuleOp, Operation, Type, Value, body, body_ops, erase, replace, walk
+from lowtide.dialects.core import (
+    ModuleOp,
+    Operation,
+    Type,
+    Value,
+    body,
+    body_ops,
+    erase,
+    free_operands,
+    producer,
+    replace,
+    walk,
+)
+from lowtide.dialects.spec import Effect, effect
 from lowtide.frontends.triton.addresses.origins import NO_ALIAS
 from lowtide.frontends.triton.sharing.independence import Independence
 from lowtide.frontends.triton.sharing.loops import LOADS, STORES, MainLoop, main_loop
@@ -66,6 +79,16 @@ def _pointer(b: Builder, base: Value, offset: Value | int, like: Type) -> Value:
     return b.value("tts.make_tptr", [start], types.like(like, start.type), sizes=shape, order=(), **layout)
 
 
+def _reading(ops: Sequence[Operation]) -> list[Operation]:
+    """Returns, in order, the ops after the tests of assumptions that read or check memory, or need one that does."""
+    start = max(n + 1 for n, op in enumerate(ops) if op.name == "rt.require")
+    found: dict[Operation, None] = {}
+    for op in ops[start:]:
+        if effect(op) != Effect.NONE or any(producer(each) in found for each in free_operands(op)):
+            found[op] = None
+    return [*found]
+
+
 class _Helper:
     def __init__(self, kernel: Operation, loop: MainLoop, context: Context) -> None:
         self.loop, self.b, entry = loop, Builder.at(loop.op), body(kernel)
@@ -82,6 +105,7 @@ class _Helper:
         is_known = all(isinstance(x, int) or scalars.is_known_at(x, loop.op) for x in extents)
         self.extents = [x if isinstance(x, int) else scalars.at(self.b, x, loop.op) for x in extents if is_known]
         """Blocks pass through the workspace only as far as the totals are stored in the end."""
+        self.before = body_ops(entry)[: body_ops(entry).index(loop.op)]
         context.workspace = Workspace(_TURN + 2 * CACHE_LINE, self.totals.end, self.most * self.terms.end)
 
     def rewrite(self) -> None:
@@ -93,7 +117,10 @@ class _Helper:
         self.size = b.min(ceiling(b, self.count, b.mul(helpers, CHUNKS_EACH)), self.most)
         self.own = b.add(b.mul(helper, self.most * self.terms.end), self.totals.end)
         chunks = ceiling(b, self.count, self.size)
-        b.repeat([self.ticket()], lambda chunk: b.compare("slt", chunk, chunks), self.chunk)
+        opening, first = _reading(self.before), self.ticket()
+        with b.when(b.compare("slt", first, chunks)):  # A late helper would read what the ops after the loop wrote.
+            b.move(*opening)
+            b.repeat([first], lambda chunk: b.compare("slt", chunk, chunks), self.chunk)
         for op in reversed([self.loop.op, *self.after]):
             erase(op)
 
