@@ -162,3 +162,21 @@ def test_code_size_does_not_grow_with_the_block():
         sizes[n] = stages(launch(permute, 1, x, out, n + 3, n, n))[0]["convert-ptr-to-llvm"].count("\n")
         assert_same(out, np.exp2(x[:, :n].T))
     assert sizes[1024] <= sizes[128] * 1.05 <= sizes[16] * 1.4
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize(("name", "rest"), [("max", -1), ("min", 1)])
+def test_an_extreme_zero_has_the_sign_of_the_one_at_its_index(name, rest, dtype):
+    kernel = jit_source(f"""
+        def kernel(Values, Indices, X):
+            rows = tl.arange(0, 4)
+            x = tl.load(X + rows[:, None] * 32 + tl.arange(0, 32)[None, :])
+            values, indices = tl.{name}(x, 1, return_indices=True)
+            tl.store(Values + rows, values)
+            tl.store(Indices + rows, indices)
+    """)
+    x = np.full((4, 32), rest, dtype)
+    x[:3, 3], x[:3, 9] = [-0.0, 0.0, -2 * rest], [0.0, -0.0, 0.0]
+    launch(kernel, 1, values := np.ones(4, dtype), indices := np.ones(4, np.int32), x)
+    assert indices.tolist() == [3, 3, 3, 0]
+    assert values.tobytes() == x[range(4), indices].tobytes()

@@ -10,6 +10,7 @@ from lowtide.frontends.triton.to_linalg.triton_combiners import argmax_compariso
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Declined, Outcome, Rules, rewrite_each
+from lowtide.rewrite.terms import Term
 
 rules = Rules[None]()
 _NONE = 2**31 - 1
@@ -36,8 +37,23 @@ def split(b: Builder, op: Operation, _: None) -> Outcome:
         spread = b.value("tt.broadcast", [kept], x.type)
     else:
         spread = b.value("tt.splat", [best], x.type)
-    first = reduce(b.select(b.compare("oeq", x, spread), indices, _NONE), "arith.minsi", op.results[1])
-    return [best, b.select(b.compare("eq", first, _NONE), 0, first)]  # Only NaNs equal nothing.
+
+    def least(keys: Value) -> Value:
+        key = reduce(b.select(b.compare("oeq", x, spread), keys, _NONE), "arith.minsi", op.results[1])
+        return b.select(b.compare("eq", key, _NONE), 0, key)  # Only NaNs equal nothing.
+
+    if not op.results[0].uses:
+        return [best, least(indices)]
+    # Zeros of both signs tie, and the value must be the one at the index. So the sign goes along as the lowest bit.
+    key = least(
+        b.add(
+            b.add(indices, indices),
+            b.select(b.compare("slt", Term(b, x).bits().value, 0), b.constant(1, indices.type), 0),
+        )
+    )
+    size = b.apply("math.absf", best)
+    is_negative = b.compare("ne", b.apply("arith.andi", key, 1), 0)
+    return [b.select(is_negative, b.apply("arith.negf", size), size), b.apply("arith.shrui", key, 1)]
 
 
 def _counts_along(indices: Value, axis: int | None) -> bool:
