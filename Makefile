@@ -20,10 +20,14 @@ fuzz: .venv/.installed-dev
 	$(BIN)/python tests/fuzz/fuzz.py
 	$(BIN)/python tests/frontends/pytorch/op_db.py
 
+# The kernel libraries go in without their dependencies, which would replace PyTorch and Triton with builds for a GPU.
 bench: .venv/.installed-dev
 	$(BIN)/pip install -q -e '.[bench]'
+	$(BIN)/pip install -q --no-deps liger-kernel fla-core vllm
+	MAMBA_FORCE_BUILD=TRUE MAMBA_SKIP_CUDA_BUILD=TRUE $(BIN)/pip install -q --no-deps --no-build-isolation mamba-ssm
 	$(BIN)/python benchmarks/run.py --chart docs/speed.png
 	$(BIN)/python benchmarks/overheads.py
+	$(BIN)/python benchmarks/first_calls.py
 	$(BIN)/python benchmarks/checking.py
 	$(BIN)/python benchmarks/run_models.py
 	$(BIN)/python benchmarks/changing_shapes.py

@@ -34,7 +34,7 @@ def suites(console):
         except ModuleNotFoundError as error:
             console.print(f"The kernels of {name} are left out, because {error.name} is not installed.")
             continue
-        for suite, listed in (("libraries", module.WORKLOADS), ("held out", getattr(module, "HELD_OUT", []))):
+        for suite, listed in (("libraries", module.WORKLOADS), ("held out", module.HELD_OUT)):
             found[suite] += [replace(work, name=f"{name}: {work.name}") for work in listed]
     return found
 
@@ -82,7 +82,7 @@ def check(work):
         wanted = Arguments(work, widen=True).results(work.reference)
     for got, want in zip(results, wanted, strict=True):
         tolerance, want = TOLERANCE.get(got.dtype, 0), want.double()
-        scale = want.square().mean().sqrt().item()
+        scale = want.nan_to_num(posinf=0, neginf=0).square().mean().sqrt().item()
         torch.testing.assert_close(got.double(), want, rtol=tolerance, atol=tolerance * scale)
     return sum(x.nbytes for x in results)
 

@@ -2,10 +2,13 @@
 
 import torch
 import torch.nn.functional as F
+from fla.modules.activations import swiglu
 from fla.modules.causal_conv1d import causal_conv1d
 from fla.modules.norm.fused_norm_gate import rms_norm_gated
 from fla.modules.norm.l2norm import l2norm
 from fla.modules.rotary import rotary_embedding
+from fla.modules.token_shift import token_shift
+from fla.ops.attn import parallel_attn
 from fla.ops.gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
 from fla.ops.simple_gla import chunk_simple_gla
 from workload import BF16, Workload, randn, rms_norm, rotated, wide
@@ -33,6 +36,10 @@ def delta_step(q, k, v, g, beta, state):
 
 def convolved(x, w):
     return F.silu(F.conv1d(x.mT, w[:, None], padding=3, groups=len(w))[..., :-3]).mT
+
+
+def causal_attention(*inputs):
+    return F.scaled_dot_product_attention(*(x.transpose(1, 2) for x in inputs), is_causal=True).transpose(1, 2)
 
 
 WORKLOADS = [
@@ -92,4 +99,12 @@ WORKLOADS = [
         lambda: attention_inputs(1, 512, 8, 64),
         trained=4,
     ),
+]
+
+HELD_OUT = [
+    Workload("swiglu 256x5632", swiglu, lambda x, y: F.silu(x) * y, randn((256, 5632), (256, 5632)), trained=2),
+    Workload(
+        "token_shift 1024x2048", token_shift, lambda x: F.pad(x, (0, 0, 1, -1)) - x, randn((1, 1024, 2048)), trained=1
+    ),
+    Workload("attention 512x8x64", parallel_attn, causal_attention, randn(*[(1, 512, 8, 64)] * 3), trained=3),
 ]

@@ -34,3 +34,12 @@ WORKLOADS = [
     ),
     through_triton("adam 1M", adam, lambda: (*randn(*[(1024, 1024)] * 3)(), torch.rand(1024, 1024))),
 ]
+
+HELD_OUT = [
+    through_triton(
+        "capped softmax 16x256x256",
+        lambda scores, bias: (30 * (scores / 30).tanh() + bias).softmax(-1),
+        randn((16, 256, 256), (256, 256)),
+        trained=1,
+    ),
+]

@@ -20,6 +20,11 @@ def distributions():
     return torch.randn(64, 32000).log_softmax(1), torch.randn(64, 32000).softmax(1)
 
 
+def poly_norm(x, weights, bias):
+    powers = x * x * x, x * x, x
+    return sum(rms_norm(power, weight) for power, weight in zip(powers, weights)) + bias
+
+
 WORKLOADS = [
     Op(
         "rms_norm bf16 512x4096",
@@ -83,6 +88,18 @@ WORKLOADS = [
         partial(liger.liger_kl_div, reduction="batchmean"),
         partial(F.kl_div, reduction="batchmean"),
         distributions,
+        trained=1,
+    ),
+]
+
+HELD_OUT = [
+    Op("relu_squared 512x4096", liger.liger_relu_squared, lambda x: x.relu().square(), randn((512, 4096)), trained=1),
+    Op("poly_norm 512x2048", liger.liger_poly_norm, poly_norm, randn((512, 2048), 3, 1), trained=1),
+    Op(
+        "tvd 64x32000",
+        partial(liger.liger_tvd, reduction="batchmean"),
+        lambda p, q: (p - q).abs().sum() / 2 / len(p),
+        lambda: tuple(torch.randn(64, 32000).softmax(1) for _ in "pq"),
         trained=1,
     ),
 ]

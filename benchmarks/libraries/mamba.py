@@ -15,6 +15,7 @@ sys.modules.setdefault("selective_scan_cuda", ModuleType("selective_scan_cuda"))
 torch.cuda.device = type("device", (nullcontext,), {})
 torch.cuda.get_device_properties = lambda device: SimpleNamespace(multi_processor_count=torch.get_num_threads())
 
+from mamba_ssm.ops.triton.layer_norm import rms_norm_fn  # noqa: E402
 from mamba_ssm.ops.triton.layernorm_gated import rmsnorm_fn  # noqa: E402
 from mamba_ssm.ops.triton.selective_state_update import selective_state_update  # noqa: E402
 from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined  # noqa: E402
@@ -55,6 +56,16 @@ WORKLOADS = [
         lambda x, z, w: rmsnorm_fn(x, w, None, z, norm_before_gate=False),
         lambda x, z, w: rms_norm(x * F.silu(z), w),
         randn((1024, 1536), (1024, 1536), 1536),
+        trained=3,
+    ),
+]
+
+HELD_OUT = [
+    Workload(
+        "add_rms_norm 2048x768",
+        lambda x, r, w: rms_norm_fn(x, w, None, r, prenorm=True),
+        lambda x, r, w: (rms_norm(x + r, w), x + r),
+        randn((2048, 768), (2048, 768), 768),
         trained=3,
     ),
 ]

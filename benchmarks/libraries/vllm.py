@@ -5,8 +5,10 @@ import torch.nn.functional as F
 from vllm.model_executor.layers.quantization.awq_triton import awq_dequantize_triton
 from vllm.model_executor.layers.quantization.compressed_tensors.triton_scaled_mm import triton_scaled_mm
 from vllm.v1.attention.ops.triton_decode_attention import decode_attention_fwd
+from vllm.v1.attention.ops.triton_merge_attn_states import merge_attn_states
 from vllm.v1.attention.ops.triton_prefill_attention import context_attention_fwd
 from vllm.v1.worker.gpu.sample.logprob import compute_token_logprobs
+from vllm.v1.worker.gpu.sample.min_p import apply_min_p
 from workload import BF16, Workload, ids, randn, wide
 
 PAGE, SPLITS = 16, 4
@@ -51,6 +53,21 @@ def int8_inputs():
     return x, w.t(), torch.rand(256, 1), torch.rand(2048, 1)
 
 
+def merge(*parts):
+    merge_attn_states(out := torch.empty_like(parts[0]), *parts)
+    return out
+
+
+def merged(first, first_sums, second, second_sums):
+    share = (first_sums - second_sums).sigmoid().t()[..., None]
+    return second.lerp(first, share)
+
+
+def min_p(logits, p):
+    apply_min_p(logits, torch.arange(len(logits)), p)
+    return logits
+
+
 WORKLOADS = [
     Workload("paged decode bf16 4x32x1024", paged_decode, gathered_decode, decode_inputs, needs="avx512bf16"),
     Workload("prefill 600x16x64", prefill, causal_attention, randn((600, 16, 64), (600, 4, 64), (600, 4, 64))),
@@ -76,5 +93,16 @@ WORKLOADS = [
         compute_token_logprobs,
         lambda logits, tokens: wide(logits).log_softmax(1).gather(1, tokens),
         lambda: (torch.randn(32, 128256).to(BF16), ids(128256, 32, 6)),
+    ),
+]
+
+HELD_OUT = [
+    Workload("merge states 512x32x128", merge, merged, randn((512, 32, 128), (32, 512), (512, 32, 128), (32, 512))),
+    Workload(
+        "min_p 32x128256",
+        min_p,
+        lambda logits, p: logits.masked_fill_(logits < logits.amax(1, True) + p.log()[:, None], -torch.inf),
+        lambda: (torch.randn(32, 128256), torch.rand(32) / 10),
+        overwrites=True,
     ),
 ]
