@@ -54,7 +54,7 @@ class NextInstance:
         """For each value that the loop carries, the next one and the ops behind that."""
         if self._loop is None:
             ids = [op for op in self._ops if op.name == "rt.program_id" and prop(op, "axis") == axis]
-            self._moved = {op.results[0] for op in ids}
+            self._moved: set[Value] = {op.results[0] for op in ids}
         else:
             self._moved = inputs.intersection(body(self._loop).args)
             for channel in control.channels(self._loop) if self._loop.name == "scf.for" else ():
