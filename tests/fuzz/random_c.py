@@ -12,9 +12,10 @@ import numpy as np
 from c_tools import EXACT, Pair, array
 
 from lowtide.frontends.c import optimise
-from lowtide.frontends.c.emit import gates, products
+from lowtide.frontends.c.emit import gates
 from lowtide.frontends.c.schedule import schedule, stencils
 from lowtide.rewrite.builder import Builder
+from lowtide.target import Target
 
 ROW, MARGIN = 100, 8
 """With sizes up to 40, every subscript is between -MARGIN and ROW - MARGIN."""
@@ -168,7 +169,7 @@ def check(seed, lines):
         patch.object(optimise, "LIGHTEST_LOOP", 0),
         patch.multiple(schedule, BLOCK=9, STRIP=16, TILE=7),
         patch.dict(stencils.SIZES, {2: (3, 5)}),
-        patch.object(products, "TERMS", 11),
+        patch.object(Target, "caches", (1, 1)),  # So that a product has several slabs.
         patch.object(Builder, "parallel", backwards),
     ):
         pair = Pair(

@@ -18,7 +18,7 @@ def off_by_one(original):
 
 
 def always_disjoint(original):
-    return lambda b, function: original(b, function) and b.constant(1, types.i1)
+    return lambda b, *rest: original(b, *rest) and b.constant(1, types.i1)
 
 
 def no_overlap_test(original):

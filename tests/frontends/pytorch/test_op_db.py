@@ -28,4 +28,7 @@ def test_a_sample_agrees_with_eager(name):
 
 def test_the_private_names_of_pytorch_exist():
     private = importlib.import_module("lowtide.frontends.pytorch.private")
-    assert all(callable(getattr(private, name)) for name in private.__all__)
+    assert [name for name in private.__all__ if not callable(getattr(private, name))] == [
+        "SERIALIZED_TYPE_TO_PYTHON_TYPE"
+    ]
+    assert private.SERIALIZED_TYPE_TO_PYTHON_TYPE["builtins.dict"] is dict

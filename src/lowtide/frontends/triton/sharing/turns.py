@@ -45,7 +45,9 @@ _TICKET, _TURN = 0, 2 * CACHE_LINE
 
 
 def share_main_loop(module: ModuleOp, context: Context) -> None:
-    (kernel,) = control.functions(module)
+    if len(functions := control.functions(module)) != 1:  # Only `lowtide-opt` is given such a module.
+        return
+    (kernel,) = functions
     if ALONE in context.assumptions:
         for op in walk(kernel, "tt.get_program_id", "tt.get_num_programs", "rt.num_programs"):
             replace(op, [Builder.at(op).constant(int("num" in op.name), op.results[0].type)])
