@@ -164,3 +164,19 @@ def test_tiles_run_along_their_rows_and_keep_their_ids():
     assert stages(compiled)[1].fastest_axis == 2
     with pytest.raises(lowtide.Error, match=r"in program \(2, 1, 4\)"):
         launch(kernel, (3, 2, 5), np.zeros(out.size - 1, np.int32), 160)
+
+
+@pytest.mark.parametrize(
+    ("start", "axis"),
+    [("(t * heads + h) * size", 1), ("t * 80 + h * 16", 1), ("(h * 3 + t) * size", 0), ("t * row + h * size", 0)],
+)
+def test_short_rows_run_along_the_axis_whose_step_divides_the_others(start, axis):
+    kernel = jit_source(f"""
+        def kernel(Out, heads, size, row):
+            t, h = tl.program_id(0), tl.program_id(1)
+            tl.store(Out + {start} + tl.arange(0, 16), t * 10 + h)
+    """)
+    compiled = launch(kernel, (3, 5), out := np.zeros((15, 16), np.int32), 5, 16, 80)
+    ids = np.add.outer([0, 10, 20], np.arange(5))
+    assert_same(out, (ids.T if start.startswith("(h") else ids).reshape(15, 1).repeat(16, 1))
+    assert stages(compiled)[1].fastest_axis == axis
