@@ -6,6 +6,7 @@ from ml_dtypes import bfloat16
 from support import assert_same, block, integers, jit_source, launch, stages
 
 import lowtide
+from lowtide.frontends.triton.addresses import triton_to_structured
 
 BACKWARD = """
     def kernel(Out, Sums, X, Grad, rows, n):
@@ -180,3 +181,17 @@ def test_short_rows_run_along_the_axis_whose_step_divides_the_others(start, axis
     ids = np.add.outer([0, 10, 20], np.arange(5))
     assert_same(out, (ids.T if start.startswith("(h") else ids).reshape(15, 1).repeat(16, 1))
     assert stages(compiled)[1].fastest_axis == axis
+
+
+@pytest.mark.parametrize("source", "XY")
+def test_a_wrapped_block_is_read_before_a_store_overwrites_it(source, monkeypatch):
+    monkeypatch.setattr(triton_to_structured, "views_pay_off", lambda *_: True)
+    kernel = jit_source(f"""
+        def kernel(X, Y, n):
+            r, c = tl.arange(0, 32)[:, None], tl.arange(0, 32)[None, :]
+            tl.store(Y + (c ^ 5) * 32 + r, tl.load({source} + 90 + (r * 2 + 9) % n * -3 + c, r < n, 5), c < n)
+    """)
+    x, want, (r, c) = np.arange(1024, dtype=np.int32), np.arange(1024), np.ogrid[:32, :23]
+    want[(c ^ 5) * 32 + r] = np.where(r < 23, 90 + (r * 2 + 9) % 23 * -3 + c, 5)
+    launch(kernel, 1, x if source == "X" else x.copy(), x, 23)
+    assert_same(x, want.astype(np.int32))

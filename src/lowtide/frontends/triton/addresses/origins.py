@@ -1,7 +1,7 @@
 """Finds which function arguments a pointer or memref may have been made from, and so what may alias."""
 
 from lowtide.dialects import control, ptr, tt, types
-from lowtide.dialects.core import BlockArgument, Operation, Type, Value, body, producer, walk
+from lowtide.dialects.core import BlockArgument, Operation, Type, Value, blocks, body, producer, terminator, walk
 from lowtide.dialects.spec import operand
 
 UNKNOWN = -1
@@ -67,12 +67,17 @@ class Origins:
         op = producer(value)
         if op and op.name in _MEANINGLESS:
             return []
-        sources = [each for each in op.operands if points(each.type)] if op and op.name not in _READS else []
+        inputs: list[Value] = []
+        if op and op.name not in _READS:  # A body may yield a pointer that it takes from outside.
+            inputs = [*op.operands, *(each for block in blocks(op) for each in terminator(block).operands)]
+        elif not op and (parent := value.owner.parent_op()) and parent.name == "linalg.generic":
+            inputs = [*parent.operands]
+        sources = [each for each in inputs if points(each.type)]
         return sources or frozenset({UNKNOWN})
 
     def may_alias(self, read: Value, write: Value) -> bool:
         first, second = self.of(read), self.of(write)
-        if first & second or UNKNOWN in first | second:
+        if not first or not second or first & second or UNKNOWN in first | second:
             return True
         return not (first <= self._distinct or second <= self._distinct)
 
