@@ -1,7 +1,7 @@
 """Unedited kernels of other projects, called through their own wrappers, beside the PyTorch code that they replace.
 
 Each module imports the installed package. Its `WORKLOADS` were profiled while Lowtide was tuned, and its `HELD_OUT`
-were added afterwards.
+were added afterwards, to show whether the speed carries over.
 """
 
 import os

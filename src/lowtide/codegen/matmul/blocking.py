@@ -86,7 +86,7 @@ def choose_blocking(b: Builder, p: Product, target: Target) -> Blocking:
     if isinstance(p.left, Sequence):
         column = PACKED_SIDE * sum(types.size(each.word) for each in p.left)
         depth, most, least = min(first_level // line, second_level // 4 // column), PACKED_SIDE, LEAST_PACKED_ROWS
-        depth = max(1 << depth.bit_length() - 1, 16)
+        depth = 1 << max(depth, 16).bit_length() - 1
         columns = Axis.evenly(b, p.columns, _count(b, p.columns, PACKED_SIDE), tile.width, PACKED_SIDE)
     else:
         depth, most, least, columns = second_level // 4 // line, ROWS, LEAST_ROWS, Axis.cut(b, p.columns, tile.width)
