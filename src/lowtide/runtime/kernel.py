@@ -56,7 +56,6 @@ class Variant:
         self.entry = self.library.address(ENTRY)
         self.arena_size = threads.arena_size(executable.scratch)
         self.work = max(executable.work, 1)
-        self.is_plain = not executable.atomic and not executable.is_shareable
         self.grain = max(abi.CHUNK_WORK // self.work, 1)
 
 
@@ -115,11 +114,9 @@ class Kernel:
             raise Error(f"{self.name}: the grid {(x, y, z)} must have from 0 to {MAX_GRID} programs on each axis")
         variant = self.first
         while True:
-            if variant.is_plain:
-                failure = self._run(variant, x, y, z, slots, together)
-            elif variant.executable.atomic:
+            if variant.executable.atomic:
                 failure = self._run_atomics(variant, x, y, z, slots, together, is_private)
-            elif x * y * z == 1 and self._is_large(slots):
+            elif variant.executable.is_shareable and x * y * z == 1 and self._is_large(slots):
                 failure = self._run_shared(variant, slots)
             else:
                 failure = self._run(variant, x, y, z, slots, together)

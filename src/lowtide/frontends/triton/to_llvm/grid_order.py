@@ -15,7 +15,6 @@ from lowtide.frontends.triton.addresses.origins import Origins
 from lowtide.frontends.triton.to_llvm.ahead import ops_behind
 from lowtide.frontends.triton.to_llvm.streams import SHORT_ROW, Stream, streams
 from lowtide.rewrite.passes import Context
-from lowtide.target import CACHE_LINE
 
 _KEEP_STEP = ("arith.addi", "ptr.ptr_add", "arith.extsi", "arith.extui", "arith.trunci", "arith.index_cast")
 
@@ -55,7 +54,7 @@ def _continues(stream: Stream, steps: dict[int, _Step | None], axis: int) -> boo
     if stream.is_tile:
         return not step.factors and step.constant <= SHORT_ROW
     others = [each for other, each in steps.items() if other != axis and each != _STILL]
-    is_short_row = stream.rows is None and stream.lines * CACHE_LINE <= SHORT_ROW
+    is_short_row = stream.rows is None and stream.has_short_rows
     return is_short_row and bool(others) and all(each and step.is_inside(each) for each in others)
 
 

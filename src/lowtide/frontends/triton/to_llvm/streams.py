@@ -35,9 +35,13 @@ class Stream:
         return -(-longest(self.loop) * self.size // CACHE_LINE)
 
     @property
+    def has_short_rows(self) -> bool:
+        return self.lines * CACHE_LINE <= SHORT_ROW
+
+    @property
     def is_tile(self) -> bool:
         """Returns whether the stream is short rows with gaps between them."""
-        if self.rows is None or self.lines * CACHE_LINE > SHORT_ROW:
+        if self.rows is None or not self.has_short_rows:
             return False
         pitch = Lanes([body(self.rows)]).step(self.address)
         return not isinstance(pitch, int) or abs(pitch) > self.lines * CACHE_LINE
