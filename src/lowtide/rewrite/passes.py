@@ -36,6 +36,8 @@ class Context:
     """
     is_timed: bool = False
     """Whether a function on tensors reads the clock at each of its `steps`."""
+    may_start_threads: bool = True
+    """Whether a C nest may run on Lowtide's threads, which it may not if the program has OpenMP's."""
 
     # What passes find out on the way.
     remarks: list[Remark] = field(default_factory=list)

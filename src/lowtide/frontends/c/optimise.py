@@ -81,7 +81,7 @@ def _optimise(function: Operation, context: Context) -> dict[str, Block]:
     nest = extract(function)
     _check_size(nest)
     dependences = Dependences(nest)
-    plan = schedule(nest, dependences)
+    plan = schedule(nest, dependences, context.may_start_threads)
     changes = remarks.changes(plan)
     if (gain := gates.gain(nest, plan, remarks.is_restructured(changes))) is None:
         context.remarks += remarks.unchanged(nest, dependences, {}, "it is already in its best order")

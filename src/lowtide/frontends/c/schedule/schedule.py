@@ -60,9 +60,9 @@ class Decision:
     node: Node | None = None
 
 
-def schedule(nest: Nest, dependences: Dependences) -> list[Node]:
+def schedule(nest: Nest, dependences: Dependences, may_start_threads: bool = True) -> list[Node]:
     pieces = [piece for each in nest.statements for piece in _split_at_pivots(each, dependences)]
-    return _Scheduler(dependences).plan(pieces, LoopContext())
+    return _Scheduler(dependences).plan(pieces, LoopContext(has_threads=not may_start_threads))
 
 
 def _split_at_pivots(statement: Statement, dependences: Dependences) -> list[Piece]:
