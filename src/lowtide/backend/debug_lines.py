@@ -15,10 +15,13 @@ _HEAD = f"""!llvm.dbg.cu = !{{!{_FIRST}}}
 
 
 class DebugLines:
-    """Tells LLVM of the source's own files and lines. A function is known by its symbol up to the first dot."""
+    """Tells LLVM of the source's own files and lines.
 
-    def __init__(self, file: str) -> None:
-        self._file = file
+    A function is known by `name`, or else by its symbol up to the first dot.
+    """
+
+    def __init__(self, file: str, directory: str = "", name: str = "") -> None:
+        self._file, self._directory, self._name = file, directory, name
         self._nodes: dict[str, str] = {}
 
     def _node(self, text: str) -> str:
@@ -27,27 +30,26 @@ class DebugLines:
     def function(self, symbol: str, start: Position | None) -> str:
         place = f"file: !{_FIRST + 1}, line: {start.line if start else 0}, scopeLine: {start.line if start else 0}"
         kind = "type: !DISubroutineType(types: !{}), spFlags: DISPFlagDefinition | DISPFlagOptimized"
-        name = f"name: {quoted(symbol.partition('.')[0])}"
+        name = f"name: {quoted(self._name or symbol.partition('.')[0])}"
         return self._node(f"distinct !DISubprogram({name}, {place}, {kind}, unit: !{_FIRST}) ; {quoted(symbol)}")
 
     def place(self, function: str, position: Position | None) -> str:
         scope = function
         if position and position.file != self._file:
             scope = self._node(
-                f"!DILexicalBlockFile(scope: {function}, file: {_file(position.file)}, discriminator: 0)"
+                f"!DILexicalBlockFile(scope: {function}, file: {self._spelled(position.file)}, discriminator: 0)"
             )
         return self._node(f"!DILocation(line: {position.line if position else 0}, scope: {scope})")
 
     def metadata(self) -> list[str]:
         return [
             _HEAD,
-            f"!{_FIRST + 1} = {_file(self._file)}",
+            f"!{_FIRST + 1} = {self._spelled(self._file)}",
             *(f"{name} = {text}" for text, name in self._nodes.items()),
         ]
 
-
-def _file(name: str) -> str:
-    return f'!DIFile(filename: {quoted(name)}, directory: "")'
+    def _spelled(self, file: str) -> str:
+        return f"!DIFile(filename: {quoted(file)}, directory: {quoted(self._directory)})"
 
 
 class NumberedLines(DebugLines):

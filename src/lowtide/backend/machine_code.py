@@ -10,6 +10,7 @@ from lowtide.backend.data import destructor, global_definition
 from lowtide.backend.debug_lines import DebugLines, NumberedLines
 from lowtide.backend.function import LIKELY, FunctionWriter
 from lowtide.backend.instructions import INSTRUCTIONS
+from lowtide.backend.llvm_passes import run_once
 from lowtide.backend.spelling import can_spell
 from lowtide.dialects import control
 from lowtide.dialects.core import ModuleOp, body, position, walk
@@ -87,16 +88,6 @@ def optimise(text: str, target: Target) -> llvm.ModuleRef:
             add()
     run_once(passes, module, builder)
     return module
-
-
-def run_once(passes: llvm.ModulePassManager, module: llvm.ModuleRef, builder: llvm.PassBuilder) -> None:
-    """Runs the passes and frees them.
-
-    llvmlite 0.50 does not free them, since an empty `_dispose` hides the real one.
-    """
-    passes.run(module, builder)
-    llvm.NewPassManager._dispose(passes)
-    passes.detach()
 
 
 @default_modes()

@@ -9,15 +9,11 @@ from lowtide.target import Target
 
 @remember
 def support(target: Target) -> Support:
-    return Support(support_code(target, is_linked=False))
-
-
-def support_code(target: Target, *, is_linked: bool) -> bytes:
     def compile() -> bytes:
         from lowtide.backend.machine_code import object_code
         from lowtide.backend.support import add_support
         from lowtide.dialects.core import ModuleOp
 
-        return object_code(add_support(ModuleOp([]), target, is_linked=is_linked), target)
+        return object_code(add_support(ModuleOp([]), target, is_linked=False), target)
 
-    return cache.cached(cache.key(target, "support", is_linked), compile)
+    return Support(cache.cached(cache.key(target, "support"), compile))

@@ -1,4 +1,4 @@
-"""`lowtide cc`: runs the jobs that clang's driver plans for a command, and takes part in those that compile C."""
+"""`lowtide cc` and `lowtide c++` run the jobs that clang's driver plans, and take part in those that compile."""
 
 import os
 import signal
@@ -10,8 +10,8 @@ from pathlib import Path
 
 from lowtide.errors import failing_to
 from lowtide.frontends.c import clang
-from lowtide.frontends.c.cc import jobs, outputs, runtimes
-from lowtide.frontends.c.cc.compile import OWN_OPTIONS, compile, remarks_asked, show, why_not_optimised
+from lowtide.frontends.c.cc import jobs, openmp, outputs, runtimes
+from lowtide.frontends.c.cc.compile import LANGUAGES, OWN_OPTIONS, compile, remarks_asked, why_not_optimised
 from lowtide.frontends.c.cc.jobs import ClangJob
 from lowtide.frontends.c.cc.link import link
 
@@ -20,22 +20,24 @@ _WITHOUT_LIBC = {"-nostdlib", "-nodefaultlibs", "-nolibc"}
 """The flags that leave out the C library, and so rule out threads. The driver does not pass them to a compile job."""
 
 
-def run(arguments: Sequence[str]) -> int:
+def run(arguments: Sequence[str], *, is_cpp: bool = False) -> int:
     """Returns the exit status."""
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115  # It is None if the build has closed it.
+    mode = ["--driver-mode=g++"] if is_cpp else []
     if _DRY_RUNS.intersection(arguments):
-        return ClangJob([*clang.COMMAND, *arguments]).run().returncode
+        return ClangJob([*clang.COMMAND, *mode, *arguments]).run().returncode
     with failing_to("make a temporary folder"):
         temporary = tempfile.TemporaryDirectory(prefix="lowtide-")
     with _unwinding_when_terminated(), temporary as folder:
-        plan = jobs.plan(arguments, Path(folder))
+        plan = jobs.plan([*mode, *arguments], Path(folder))
         lacking, words = runtimes.lacking(plan.jobs), ClangJob(arguments).without(*OWN_OPTIONS).words
-        if lacking and (compiler := runtimes.system_compiler(lacking, words)):
-            _remark(plan.jobs[0], f"{lacking[0].purpose} leaves this to {compiler}")
+        if lacking and (compiler := runtimes.system_compiler(lacking, words, is_cpp)):
+            _remark(plan.jobs[0], f"{lacking[0].purpose} leaves this to {compiler}{lacking[0].remedy}")
             return ClangJob([compiler, *words]).run().returncode
-        show(plan.messages)
+        outputs.show(plan.messages)
+        planned = [openmp.completed(job, Path(folder)) for job in plan.jobs]
         has_libc = _WITHOUT_LIBC.isdisjoint(arguments) and all("-lc" in job.words for job in plan.jobs if job.is_link)
-        if status := plan.status or _run_all(plan.jobs, has_libc, Path(folder)):
+        if status := plan.status or _run_all(planned, has_libc, Path(folder)):
             for each in lacking:
                 print(f"lowtide: note: {each.advice}", file=sys.stderr)
         return status
@@ -72,7 +74,7 @@ def _run(job: ClangJob, has_libc: bool, folder: Path) -> int:
     if job.is_link:
         return link(job)
     plain = job.without(*OWN_OPTIONS)
-    if job.language in ("c", "cpp-output"):
+    if job.language in LANGUAGES:
         reason = why_not_optimised(job) if has_libc else "the program has no C library"
         if reason is None:
             folder.mkdir()

@@ -14,9 +14,7 @@ _TITLE_END = b": Lowtide</title>"
 
 class _Commands(click.Group):
     def add_command(self, command: click.Command, name: str | None = None) -> None:
-        """Adds a subcommand with `--version`, except for `cc`, which answers that option itself as a C
-        compiler does.
-        """
+        """Adds a subcommand with `--version`, except for the compilers, which answer that option as clang does."""
         super().add_command(
             click.version_option(package_name="lowtide")(command) if command.add_help_option else command, name
         )
@@ -131,3 +129,12 @@ def cc(arguments: tuple[str, ...]) -> None:
     from lowtide.cli.cc import run
 
     raise SystemExit(run(arguments))
+
+
+@main.command("c++", context_settings={"ignore_unknown_options": True}, add_help_option=False)
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def cpp(arguments: tuple[str, ...]) -> None:
+    """The same for C++."""
+    from lowtide.cli.cc import run
+
+    raise SystemExit(run(arguments, is_cpp=True))

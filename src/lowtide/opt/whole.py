@@ -32,16 +32,17 @@ def functions(module: ModuleOp, context: Context) -> None:
 
 
 def nests(module: ModuleOp, context: Context) -> None:
+    from lowtide.frontends.c.importer.conventions import Conventions
     from lowtide.frontends.c.model.model import Unsupported
-    from lowtide.frontends.c.nests import Nests  # Only this needs the extra `c`.
+    from lowtide.frontends.c.nests import OptimisedNest  # Only this needs the extra `c`.
 
-    found = Nests(host.target())
     for name, function in control.public_functions(module).items():
         try:
-            found.add(name, function)
+            nest = OptimisedNest(name, function, Conventions(host.target()))
         except Unsupported as reason:
             raise Error(located(position(function), f"the nest cannot be compiled because {reason}")) from None
-    found.object_code()
+        if nest.gains:
+            nest.code()
 
 
 def form_dispatches(module: ModuleOp, context: Context) -> None:

@@ -14,7 +14,7 @@ from lowtide import settings
 from lowtide.frontends.c import clang, library, nests, translation_unit
 from lowtide.frontends.c.emit import gates
 
-LOWTIDE_CC = [sys.executable, "-c", "from lowtide.cli.main import main; main()", "cc"]
+LOWTIDE_CC = [sys.executable, "-c", "from lowtide.cli.start import main; main()", "cc"]
 EXACT = "-ffp-contract=off"
 
 
@@ -39,7 +39,7 @@ class Pair:
 
         counting = lambda *arguments: _counting(splice(*arguments))  # noqa: E731
         with (
-            patch.multiple(translation_unit, splice=counting, translate=translate, run_passes=run_verified),
+            patch.multiple(translation_unit, splice=counting, translate=translate),
             patch.object(nests, "run_passes", run_verified),
             patch.object(gates, "WORTH_STARTING", starting),
         ):

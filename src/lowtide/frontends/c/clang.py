@@ -1,11 +1,10 @@
 """Runs the clang that the ziglang package carries, as a plain clang for this system."""
 
+import os
 import subprocess
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-
-import llvmlite.binding as llvm
 
 from lowtide.errors import Error
 
@@ -13,7 +12,9 @@ _PACKAGE = find_spec("ziglang")
 if not (_PACKAGE and _PACKAGE.origin and find_spec("islpy")):
     raise Error("compiling C needs Lowtide's extra `c`: pip install 'lowtide[c]'")
 _HOME = Path(_PACKAGE.origin).parent
-COMMAND = (str(_HOME / "zig"), "clang", f"--target={llvm.get_process_triple()}", f"-resource-dir={_HOME / 'lib'}")
+TRIPLE = f"{os.uname().machine}-unknown-linux-gnu"
+HEADERS = _HOME / "lib" / "include"
+COMMAND = (str(_HOME / "zig"), "clang", f"--target={TRIPLE}", f"-resource-dir={_HOME / 'lib'}")
 LLD = (str(_HOME / "zig"), "ld.lld")
 UNOPTIMISED = ("-disable-llvm-passes", "-discard-value-names", "-Rpass=^$")
 """These options of `clang -cc1` give the IR that Lowtide reads. Asking for remarks keeps source lines without `-g`."""

@@ -28,7 +28,7 @@ from lowtide.runtime import host
 
 def affine_text(path: Path, options: Sequence[str] = ()) -> str:
     """Returns the MLIR for a file. The options are a C compiler's, such as `-I` and `-D`."""
-    source = prepare(clang.bitcode(path, ["-O2", "-fno-math-errno", *options]), propagate=False)
+    source = prepare(clang.bitcode(path, ["-O2", "-fno-math-errno", *options]), propagate=False).module
     exporter = _Exporter(source)
     for function in source.functions.values():
         graph = Graph(function)

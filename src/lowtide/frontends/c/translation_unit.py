@@ -1,72 +1,62 @@
 """Compiles one translation unit: each nest that gains goes through Lowtide, and all the rest stays with clang."""
 
-import hashlib
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import islpy
 import llvmlite.binding as llvm
 
-from lowtide import recording
-from lowtide.backend import prebuilt
-from lowtide.backend.machine_code import llvm_ir
-from lowtide.dialects.core import ModuleOp, body
-from lowtide.frontends.c import pipeline
+from lowtide import recording, text
+from lowtide.dialects.core import Operation
 from lowtide.frontends.c.emit.splice import Replacement, splice
-from lowtide.frontends.c.importer.conventions import obstacle
-from lowtide.frontends.c.importer.importer import import_loop
+from lowtide.frontends.c.importer.conventions import Conventions, conventions_of, obstacle
+from lowtide.frontends.c.importer.importer import Imported, import_loop
 from lowtide.frontends.c.importer.llvm_text import Module
 from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
-from lowtide.frontends.c.importer.prepare import prepare, target_of
+from lowtide.frontends.c.importer.screen import Screen
 from lowtide.frontends.c.model.model import Unsupported
-from lowtide.frontends.c.nests import Nests
+from lowtide.frontends.c.nests import NestCode, OptimisedNest, runtime_code
 from lowtide.frontends.c.outcomes import Missed, left_alone
-from lowtide.rewrite.passes import Context, Remark, run_passes
-from lowtide.target import Target
+from lowtide.rewrite.passes import Remark
+from lowtide.runtime import cache
 
 
 @dataclass
 class Unit:
-    module: Module
-    nests: dict[Target, Nests] = field(default_factory=dict)
-    gates: ModuleOp = field(default_factory=lambda: ModuleOp([]))
+    screen: Screen
+    explains: bool
+    """Whether the remarks are wanted. If not, the screen's word is final, and nests come from the cache."""
     replacements: list[Replacement] = field(default_factory=list)
+    nests: dict[str, Callable[[], NestCode]] = field(default_factory=dict)
+    """This gives the code for each symbol. Equal nests in a function have one symbol."""
+    conventions: Conventions | None = None
     done: list[Remark] = field(default_factory=list)
     missed: list[Remark] = field(default_factory=list)
 
-    def write(self, folder: Path) -> list[Path]:
-        """Returns a file of IR for clang, and then the object files that its code calls."""
-        host, used = folder / "host.ll", [each for each in self.nests.values() if body(each.module).first_op]
-        objects = [folder / f"{n}.o" for n in range(len(used) + 1)]
-        for path, nests in zip(objects, used):
-            path.write_bytes(nests.object_code())
-        with recording.paused():
-            run_passes(pipeline.NESTS_TO_LLVM, self.gates, Context(_baseline()))
-        gates = Module(llvm_ir(self.gates, _baseline()))
-        text = splice(self.module, self.replacements, gates)
-        llvm.parse_assembly(text, llvm.create_context()).verify()
-        host.write_text(text, encoding="utf-8")
-        # The linker keeps one copy, so it suits any CPU.
-        objects[-1].write_bytes(prebuilt.support_code(_baseline(), is_linked=True))
-        return [host, *objects]
+    @property
+    def module(self) -> Module:
+        return self.screen.module
+
+    def files(self) -> dict[str, bytes]:
+        """Returns, by name, a file of IR for clang and then the object files that its code calls."""
+        codes = [each() for each in self.nests.values()]
+        host = splice(self.module, self.replacements, Module("\n".join(each.gate for each in codes)))
+        llvm.parse_assembly(host, llvm.create_context()).verify()
+        runtime = {"runtime.o": runtime_code(self.conventions)} if self.conventions else {}
+        return {"host.ll": host.encode(), **{f"nest{n}.o": each.loops for n, each in enumerate(codes)}, **runtime}
 
 
-def _baseline() -> Target:
-    triple = llvm.get_process_triple()
-    return Target(triple, "x86-64" if triple.startswith("x86_64") else "generic", frozenset())
-
-
-def translate(source: Path | str, bitcode: bytes) -> Unit:
-    """Optimises the nests in the IR that clang's front end has made of the source."""
-    unit = Unit(prepare(bitcode))
-    digest = hashlib.sha256(unit.module.text.encode()).hexdigest()[:16]
-    for function in unit.module.functions.values():
-        if "available_externally" not in function.prefix and "optnone" not in unit.module.attributes(function):
-            graph = Graph(function)
-            for loop in graph.outermost:
-                if reason := obstacle(unit.module, function):
-                    unit.missed.append(left_alone(graph.position(unit.module, loop), reason))
-                else:
-                    _try_loop(unit, graph, loop, f"lowtide_nest_{digest}")
+def translate(source: Path | str, screen: Screen, *, explains: bool = True) -> Unit:
+    """Optimises the nests in the prepared IR of the source."""
+    unit = Unit(screen, explains)
+    for graph in screen.graphs():
+        for loop in graph.outermost:
+            if reason := obstacle(unit.module, graph.function):
+                unit.missed.append(left_alone(graph.position(unit.module, loop), reason))
+            else:
+                _try_loop(unit, graph, loop)
     if recording.listener:
         remarks = [Remark(each.position, f"loop {each.text}") for each in (*unit.done, *unit.missed)]
         recording.listener.begin(
@@ -75,18 +65,58 @@ def translate(source: Path | str, bitcode: bytes) -> Unit:
     return unit
 
 
-def _try_loop(unit: Unit, graph: Graph, loop: NaturalLoop, stem: str) -> None:
+def _try_loop(unit: Unit, graph: Graph, loop: NaturalLoop) -> None:
     """Optimises the nest at a loop, or the nests inside it if it cannot be modelled."""
-    symbol, target = f"{stem}_{len(unit.replacements)}", target_of(unit.module, graph.function)
     try:
-        imported = import_loop(unit.module, graph, loop)
-        is_replaced, remarks = unit.nests.setdefault(target, Nests(target, unit.gates)).add(symbol, imported.function)
+        _replace(unit, graph, loop)
     except Unsupported as reason:
         unit.missed.append(left_alone(graph.position(unit.module, loop), str(reason)))
         for inner in loop.inner:
-            _try_loop(unit, graph, inner, stem)
-        return
-    unit.done += [each for each in remarks if not isinstance(each, Missed)]
-    unit.missed += [each for each in remarks if isinstance(each, Missed)]
-    if is_replaced:
-        unit.replacements.append(Replacement(graph, loop, symbol, imported, target))
+            _try_loop(unit, graph, inner)
+
+
+def _replace(unit: Unit, graph: Graph, loop: NaturalLoop) -> None:
+    """A loop that the screen turns away is analysed only for a better reason, so remarks never change the code."""
+    if (objection := unit.screen.objection(graph, loop)) and not unit.explains:
+        raise Unsupported(objection)
+    imported, conventions = import_loop(unit.module, graph, loop), conventions_of(unit.module, graph.function)
+    key = _key(graph.function.name, imported, conventions)
+    symbol = _symbol(graph.function.name, key)
+    if unit.explains:
+        nest = OptimisedNest(symbol, imported.function, conventions)
+        if objection and (nest.gains or loop.inner):
+            raise Unsupported(objection)
+        unit.done += [each for each in nest.remarks if not isinstance(each, Missed)]
+        unit.missed += [each for each in nest.remarks if isinstance(each, Missed)]
+        if not nest.gains:
+            return
+        unit.nests[symbol] = nest.code
+    else:
+        code = cache.cached(key, lambda: _compiled(symbol, imported.function, conventions))
+        if isinstance(code, str):
+            raise Unsupported(code)
+        if code is None:
+            return
+        unit.nests[symbol] = lambda: code
+    unit.conventions = unit.conventions or conventions
+    unit.replacements.append(Replacement(graph, loop, symbol, imported, conventions.target))
+
+
+def _compiled(symbol: str, function: Operation, conventions: Conventions) -> NestCode | str | None:
+    """Returns the code, or why the nest cannot be modelled, or None if it would not gain."""
+    try:
+        nest = OptimisedNest(symbol, function, conventions)
+    except Unsupported as reason:
+        return str(reason)
+    return nest.code() if nest.gains else None
+
+
+def _key(name: str, imported: Imported, conventions: Conventions) -> str:
+    """Returns a digest of all that a nest's code depends on. Without `-g`, that leaves out its place in the file."""
+    code = text.show(imported.module, locations=conventions.debug is not None)
+    return cache.key(conventions.target, "C nest", name, code, conventions[1:], islpy.__version__)
+
+
+def _symbol(function: str, key: str) -> str:
+    """Returns a name that tools show as a clone of the function, which needs a suffix of digits in C++."""
+    return f"{re.sub(r'[^A-Za-z0-9_]', '_', function)}.lowtide_nest.{int(key[:16], 16)}"

@@ -1,26 +1,28 @@
-"""Runs a job that compiles C in two halves, with Lowtide between them. Both halves have the job's own options.
+"""Runs a job that compiles C or C++ in two halves, with Lowtide between them. Both halves have the job's own options.
 
 k.c -> clang's front end -> bitcode -> Lowtide -> IR that calls the new nests -> clang's back end -> k.o
                                                -> the nests, and their threads ---------------------'
 """
 
-import os
 import re
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import llvmlite.binding as llvm
-
 from lowtide.errors import InternalError
 from lowtide.frontends.c import clang
-from lowtide.frontends.c.cc import outputs
+from lowtide.frontends.c.cc import outputs, screening
 from lowtide.frontends.c.cc.jobs import ClangJob
+from lowtide.frontends.c.cc.outputs import show
 
 OWN_OPTIONS = ("-Rpass", "-Rpass-missed")
 """Without a pattern, these ask for Lowtide's remarks and not for those of every pass in LLVM."""
-_NOT_IN_THE_IR = r"-(coverage-|f(sanitize|profile|openmp|lto|exceptions|freestanding)).*"
+LANGUAGES = ("c", "cpp-output", "c++", "c++-cpp-output")
+_LTO = r"-f(lto(=.*|-unit)?|fat-lto-objects|unified-lto|split-lto-unit|thin-link-bitcode=.*)"
+_NOT_IN_THE_IR = (
+    r"-(coverage-|f(sanitize|profile|freestanding|whole-program-vtables|virtual-function-elim|openmp-(targets|is-))).*"
+)
 """These options act after the front end, so the IR does not show them. Other options are judged by the IR."""
 
 
@@ -34,23 +36,33 @@ def remarks_asked(job: ClangJob) -> set[str]:
 
 
 def why_not_optimised(job: ClangJob) -> str | None:
-    """Returns the reason why a job on a C file is left to clang, or None if Lowtide takes part in it."""
+    """Returns the reason why a job is left to clang, or None if Lowtide takes part in it."""
     levels = job.matching(r"-O(\d*|fast|[gsz])")
     if not levels or levels[-1][1] in ("0", "g", "s", "z"):
         return "optimisation is off (see -O2)"
-    if "-emit-obj" not in job.words:
+    if "-emit-obj" not in job.words and not _is_for_lto(job):
         return "clang does not make an object file of it directly"
-    if job.value("-triple") != llvm.get_process_triple():
+    if job.value("-triple") != clang.TRIPLE:
         return "the code is for another system"
     if options := job.matching(_NOT_IN_THE_IR):
         return f"{options[0][0].partition('=')[0]} leaves this to clang"
     return None
 
 
+def _is_for_lto(job: ClangJob) -> bool:
+    """Returns whether the job makes bitcode for the linker. `-emit-llvm` asks for the order of uses too."""
+    return bool(job.matching("-flto=.*")) and "-emit-llvm-bc" in job.words and "-emit-llvm-uselists" not in job.words
+
+
+def _without_lto(job: ClangJob) -> ClangJob:
+    words = job.without(*(each[0] for each in job.matching(_LTO))).words
+    return ClangJob(["-emit-obj" if word == "-emit-llvm-bc" else word for word in words])
+
+
 def _front_end(job: ClangJob, bitcode: Path) -> ClangJob:
     """Returns the job that stops at unoptimised IR. It keeps the order of uses, on which LLVM's code depends."""
-    words = ["-emit-llvm-bc" if word == "-emit-obj" else word for word in job.writing(bitcode).words]
-    return ClangJob([*words[:-3], "-emit-llvm-uselists", *clang.UNOPTIMISED, *words[-3:]])
+    words = ["-emit-llvm-bc" if word == "-emit-obj" else word for word in _without_lto(job).writing(bitcode).words]
+    return ClangJob(words).adding("-emit-llvm-uselists", *clang.UNOPTIMISED)
 
 
 def _back_end(job: ClangJob, code: Path, output: Path) -> ClangJob:
@@ -61,6 +73,9 @@ def _back_end(job: ClangJob, code: Path, output: Path) -> ClangJob:
 
 def compile(job: ClangJob, remarks: set[str], folder: Path) -> int:
     """Runs a compile job and returns its exit status. No other job may use the folder."""
+    is_screened = not remarks and screening.can_screen(job)
+    if is_screened and (status := screening.compile_unless_promising(job, folder)) is not None:
+        return status
     bitcode, host, plain = folder / "unit.bc", folder / "host.o", folder / "plain.o"
     front = _front_end(job, bitcode).run(capture=True)
     if front.returncode:
@@ -69,9 +84,9 @@ def compile(job: ClangJob, remarks: set[str], folder: Path) -> int:
     if not (bitcode.exists() and bitcode.read_bytes().startswith(b"BC")):  # `-Xclang` has asked for something else.
         return job.run().returncode
     code, *nests = _optimise(job.source, bitcode, remarks, folder) or [bitcode]
-    back = _back_end(job, code, host)
+    back = _back_end(_without_lto(job) if nests else job, code, host)  # Bitcode could not carry the nests.
     done, objects = back.run(capture=True), [host, *nests]
-    if done.stderr and job.source != "-" and os.path.isfile(job.source):
+    if done.stderr and job.has_source_file:
         # A message about inline assembly, say, names its line only if clang has the source at hand.
         done, objects = job.writing(plain).run(capture=True), [plain]
         if nests and done.returncode == 0 and back.run(capture=True).returncode == 0:  # Again, for its side files.
@@ -84,28 +99,44 @@ def compile(job: ClangJob, remarks: set[str], folder: Path) -> int:
     return done.returncode
 
 
-def show(messages: bytes) -> None:
-    sys.stderr.flush()
-    sys.stderr.buffer.write(messages)
-    sys.stderr.flush()
-
-
 def _optimise(source: str, bitcode: Path, remarks: set[str], folder: Path) -> Sequence[Path]:
     """Returns the new IR and then the object files that it needs, or nothing if no nest gains."""
-    from lowtide.frontends.c.translation_unit import translate
-
     try:
-        unit = translate(source, bitcode.read_bytes())
-        files = unit.write(folder) if unit.replacements else []
+        return outputs.written(_files(source, bitcode.read_bytes(), remarks), folder)
     except Exception as error:  # The build goes on, since clang's own code for the file is right.
         cause = error if isinstance(error, InternalError) else f"this is a bug in Lowtide: {error!r}"
         print(f"{source}: warning: not optimised because {cause}", file=sys.stderr)
         return []
-    made = [(each, kind) for kind, found in (("pass", unit.done), ("pass-missed", unit.missed)) for each in found]
-    for remark, kind in sorted(dict.fromkeys(made), key=lambda each: each[0].position or (source, 0, 0)):
-        if kind in remarks:
-            print(f"{remark.position or source}: remark: loop {remark.text} [-R{kind}=lowtide]", file=sys.stderr)
-    return files
+
+
+def _files(source: str, bitcode: bytes, remarks: set[str]) -> dict[str, bytes]:
+    """Each step imports what it needs only when the one before has not settled the matter."""
+    from lowtide.frontends.c.importer.prepare import prepare
+
+    screen = prepare(bitcode)
+
+    def compile() -> dict[str, bytes]:
+        from lowtide.frontends.c.translation_unit import translate
+
+        unit = translate(source, screen, explains=bool(remarks))
+        files = unit.files() if unit.replacements else {}
+        made = [(each, kind) for kind, found in (("pass", unit.done), ("pass-missed", unit.missed)) for each in found]
+        for remark, kind in sorted(dict.fromkeys(made), key=lambda each: each[0].position or (source, 0, 0)):
+            if kind in remarks:
+                print(f"{remark.position or source}: remark: loop {remark.text} [-R{kind}=lowtide]", file=sys.stderr)
+        return files
+
+    if remarks:
+        return compile()
+    if not screen.may_gain():
+        return {}
+    from importlib.metadata import version
+
+    from lowtide.runtime import cache
+    from lowtide.target import Target
+
+    anywhere = Target(clang.TRIPLE, "", frozenset())  # The IR names each function's CPU.
+    return cache.cached(cache.key(anywhere, "C file", screen.module.text, version("islpy")), compile)
 
 
 def _merged(objects: Sequence[Path], folder: Path) -> Path:

@@ -11,9 +11,10 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from lowtide.errors import failing_to
 from lowtide.frontends.c import clang
@@ -21,8 +22,7 @@ from lowtide.frontends.c import clang
 _LOGGED = re.compile(r'"([^"\\]*(?:\\.[^"\\]*)*)"|^\[Logging clang options\]$', re.DOTALL | re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class ClangJob:
+class ClangJob(NamedTuple):
     words: Sequence[str]
 
     def value(self, option: str) -> str | None:
@@ -50,6 +50,11 @@ class ClangJob:
         return self.words[-1]
 
     @property
+    def has_source_file(self) -> bool:
+        """Returns whether the source can be read twice, as a pipe cannot."""
+        return self.source != "-" and os.path.isfile(self.source)
+
+    @property
     def output(self) -> str | None:
         return self.value("-o")
 
@@ -58,24 +63,37 @@ class ClangJob:
         place = self.words.index("-o") + 1
         return ClangJob([*self.words[:place], str(output), *self.words[place + 1 :]])
 
+    def adding(self, *options: str) -> "ClangJob":
+        """Returns the same job of `clang -cc1` with more options, which go before the language and the source."""
+        return ClangJob([*self.words[:-3], *options, *self.words[-3:]])
+
     def without(self, *unwanted: str) -> "ClangJob":
         return ClangJob([word for word in self.words if word not in unwanted])
 
     def run(self, *, capture: bool = False) -> subprocess.CompletedProcess[bytes]:
         """Runs the job on this process's own files. With `capture`, its messages are returned and not shown."""
-        stderr = subprocess.PIPE if capture else None
-        with failing_to(f"run {self.words[0]}"):
-            try:
-                return subprocess.run(self.words, stderr=stderr, close_fds=False, check=False)
-            except OSError as error:
-                if error.errno != errno.E2BIG:
-                    raise
-            tool = 2 if self.words[0] == clang.COMMAND[0] else 1  # zig's first argument chooses the tool.
-            with tempfile.NamedTemporaryFile(prefix="lowtide-") as file:
-                file.write(os.fsencode("\n".join(map(_quoted, self.words[tool:]))))
-                file.flush()
-                command = [*self.words[:tool], f"@{file.name}"]
-                return subprocess.run(command, stderr=stderr, close_fds=False, check=False)
+        with self.started(subprocess.PIPE if capture else None) as process:
+            messages = process.communicate()[1]
+        return subprocess.CompletedProcess(self.words, process.returncode, b"", messages)
+
+    @contextmanager
+    def started(self, stderr: int | None) -> Iterator["subprocess.Popen[bytes]"]:
+        """Starts the job, and kills it if it is still running when the block ends."""
+        with ExitStack() as stack:
+            with failing_to(f"run {self.words[0]}"):
+                try:
+                    process = subprocess.Popen(self.words, stderr=stderr, close_fds=False)
+                except OSError as error:
+                    if error.errno != errno.E2BIG:
+                        raise
+                    tool = 2 if self.words[0] == clang.COMMAND[0] else 1  # zig's first argument chooses the tool.
+                    file = stack.enter_context(tempfile.NamedTemporaryFile(prefix="lowtide-"))
+                    file.write(os.fsencode("\n".join(map(_quoted, self.words[tool:]))))
+                    file.flush()
+                    process = subprocess.Popen([*self.words[:tool], f"@{file.name}"], stderr=stderr, close_fds=False)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            yield process
 
 
 def _quoted(word: str) -> str:
@@ -83,8 +101,7 @@ def _quoted(word: str) -> str:
     return '"' + re.sub(r'["\\]', r"\\\g<0>", word) + '"'
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     status: int
     messages: bytes
     """These are the driver's errors and warnings, and its answer to `-v`."""
@@ -108,5 +125,5 @@ def plan(arguments: Sequence[str], folder: Path) -> Plan:
         if word[1] is None:
             jobs.append([])
         else:
-            jobs[-1].append(re.sub(r"\\(.)", r"\1", word[1]))
+            jobs[-1].append(re.sub(r"\\(.)", r"\1", word[1]) if "\\" in word[1] else word[1])
     return Plan(done.returncode, done.stderr, [*map(ClangJob, jobs)])

@@ -5,7 +5,7 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -66,6 +66,18 @@ def publish(file: Path, output: str) -> None:
     else:
         with failing_to(f"write {output}"):
             (sys.stdout.buffer.write if output == "-" else Path(output).write_bytes)(file.read_bytes())
+
+
+def written(files: Mapping[str, bytes], folder: Path) -> list[Path]:
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    return [folder / name for name in files]
+
+
+def show(messages: bytes) -> None:
+    sys.stderr.flush()
+    sys.stderr.buffer.write(messages)
+    sys.stderr.flush()
 
 
 def discard(output: str) -> None:

@@ -7,19 +7,21 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from lowtide.frontends.c import clang
+from lowtide.frontends.c.cc import openmp
 from lowtide.frontends.c.cc.jobs import ClangJob
 
 
-@dataclass(frozen=True)
-class Runtime:
+class Runtime(NamedTuple):
     purpose: str
     of_clang: str
     of_gcc: str | None
     """If gcc finds this file, it has a library for the same options. None means that gcc never has one."""
     package: str
+    remedy: str = ""
+    """This ends the remark that a command was left to the system's compiler."""
 
     @property
     def advice(self) -> str:
@@ -33,7 +35,7 @@ class Runtime:
 SANITIZERS = Runtime("-fsanitize", "libclang_rt.asan.a", "libasan.so", "libclang-rt-dev")
 COVERAGE = Runtime("--coverage", "libclang_rt.profile.a", "libgcov.a", "libclang-rt-dev")
 PROFILES = Runtime("profiling", "libclang_rt.profile.a", None, "libclang-rt-dev")
-OPENMP = Runtime("-fopenmp", "libomp.so", "libgomp.so", "libomp-dev")
+OPENMP = Runtime("-fopenmp", "libomp.so", "libgomp.so", "libomp-dev", " unless libomp 19 or later is installed")
 
 
 def _checks(job: ClangJob, option: str) -> set[str]:
@@ -50,7 +52,7 @@ def _needs(job: ClangJob) -> Iterator[Runtime]:
         yield PROFILES
     elif "profile" in missing or job.matching("-coverage-data-file=.*"):
         yield COVERAGE
-    if job.matching("-fopenmp|-lomp"):
+    if job.matching("-fopenmp|-lomp") and openmp.installation() is None:
         yield OPENMP
 
 
@@ -70,10 +72,10 @@ def lacking(jobs: Sequence[ClangJob]) -> list[Runtime]:
     return [each for each in needed if not _has(clang.COMMAND, each.of_clang)]
 
 
-def system_compiler(runtimes: Sequence[Runtime], arguments: Sequence[str]) -> str | None:
+def system_compiler(runtimes: Sequence[Runtime], arguments: Sequence[str], is_cpp: bool) -> str | None:
     """Returns a compiler that has the libraries and accepts the arguments, or None if none is installed."""
-    for name in ("clang", "gcc"):
-        libraries = [each.of_gcc if name == "gcc" else each.of_clang for each in runtimes]
+    for name in ("clang++", "g++") if is_cpp else ("clang", "gcc"):
+        libraries = [each.of_clang if name.startswith("clang") else each.of_gcc for each in runtimes]
         if (path := shutil.which(name)) and all(_has([path], each) for each in libraries):
             trial = subprocess.run([path, "-###", *arguments], capture_output=True, close_fds=False, check=False)
             if trial.returncode == 0:

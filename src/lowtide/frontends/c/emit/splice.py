@@ -38,7 +38,7 @@ def splice(module: Module, replacements: Sequence[Replacement], gates: Module) -
     for graph in dict.fromkeys(each.graph for each in replacements):
         own = [each for each in replacements if each.graph is graph]
         text = text.replace(graph.function.text, _function(graph, own))
-    for each in replacements:
+    for each in {each.symbol: each for each in replacements}.values():
         text += f"\ndeclare hidden i64 @{each.symbol}({', '.join(type for type, _ in _arguments(each))}) nounwind"
     text += f"\n@{CREDIT} = internal global i64 0\n"
     if not re.search(r"^declare .*@__errno_location\(", text, re.MULTILINE):
@@ -123,4 +123,7 @@ def _function(graph: Graph, replacements: Sequence[Replacement]) -> str:
             *(f"{n}.joined = phi {type} [{n}, {header}], [{n}.new, {done}]" for n, type in outputs.items()),
             f"br label {after}",
         ]
+        if place := function.blocks[header].end.attached("dbg"):  # A backtrace then names the loop's line.
+            for label in (gate, modes, attempt, done):
+                code[label] = [f"{line}, !dbg {place}" for line in code[label]]
     return "\n".join([function.head, *(line for label in code for line in (f"{label[1:]}:", *code[label])), "}"])

@@ -1,14 +1,17 @@
 """Reads LLVM IR as LLVM prints it, down to one line for each instruction. llvmlite shows flags only as text."""
 
 import re
-from dataclasses import dataclass, field
 from functools import cached_property
 
 from lowtide.errors import Position
 
 LOCAL = re.compile(r"%[-\w.$]+")
-_DEFINITION = re.compile(r"^define [^\n]*\{\n.*?^\}$", re.MULTILINE | re.DOTALL)
-_INSTRUCTION = re.compile(r"  (?:(%[-\w.$]+) = )?(?:(?:must|no)?tail )?(\w+) ?(.*?)((?:, ![\w.]+ !\d+)*)", re.DOTALL)
+_DEFINITION = re.compile(r"\n(define [^\n]*\{\n(?:[^}\n][^\n]*\n|\n)*+\})")
+_LABEL = re.compile(r"\n([-\w.$]+):[^\n]*")
+_LINE = re.compile(r"((?:    #[^\n]*\n)*)(  \S[^\n]*(?:\n(?:    [^#]|  \])[^\n]*)*)")
+"""This matches the debug records before an instruction, and then the instruction, which may take several lines."""
+_INSTRUCTION = re.compile(r"  (?:(%[-\w.$]+) = )?(?:(?:must|no)?tail )?(\w+) ?(.*)", re.DOTALL)
+_ATTACHED = re.compile(r"(?:, ![\w.]+ !\d+)+$")
 _SYMBOL = re.compile(r'@("[^"]*"|[-\w.$]+)\(')
 
 
@@ -36,17 +39,19 @@ def called(text: str) -> tuple[str, str, list[str]] | None:
     return text[: match.start()], unescape(match[1].strip('"')), split(arguments[1:-1])
 
 
-@dataclass(eq=False)
 class Instruction:
-    result: str | None
-    opcode: str
-    operands: str
-    metadata: str = ""
+    def __init__(self, result: str | None, opcode: str, operands: str, metadata: str = "") -> None:
+        self.result, self.opcode, self.operands, self.metadata = result, opcode, operands, metadata
 
     @staticmethod
     def parse(line: str) -> "Instruction":
-        match = _INSTRUCTION.fullmatch(line)
-        return Instruction(*match.groups()) if match else Instruction(None, "", line)
+        if (match := _INSTRUCTION.fullmatch(line)) is None:
+            return Instruction(None, "", line)
+        result, opcode, rest = match.groups()
+        if opcode == "unreachable":  # It has no operand, so its metadata follows the opcode.
+            return Instruction(result, opcode, "", rest)
+        cut = attached.start() if (attached := _ATTACHED.search(rest)) else len(rest)
+        return Instruction(result, opcode, rest[:cut], rest[cut:])
 
     def __str__(self) -> str:
         return f"  {f'{self.result} = ' if self.result else ''}{self.opcode} {self.operands}{self.metadata}"
@@ -61,12 +66,37 @@ class Instruction:
         return {label: value for value, label in pairs}
 
 
-@dataclass(eq=False)
 class Block:
-    label: str
-    instructions: list[Instruction] = field(default_factory=list)
-    lines: dict[Instruction, str] = field(default_factory=dict)
-    """This has the original text of each instruction, with the debug records before it."""
+    """Holds a block's text, and parses no more of it than is asked for, since most blocks are in no loop."""
+
+    def __init__(self, label: str, text: str) -> None:
+        self.label, self._text = label, text
+
+    @cached_property
+    def _lines(self) -> list[tuple[str, str]]:
+        return _LINE.findall(self._text)
+
+    @cached_property
+    def end(self) -> Instruction:
+        return Instruction.parse(self._lines[-1][1])
+
+    @cached_property
+    def instructions(self) -> list[Instruction]:
+        return [*(Instruction.parse(line) for _, line in self._lines[:-1]), self.end]
+
+    @cached_property
+    def lines(self) -> dict[Instruction, str]:
+        """Returns the original text of each instruction, with the debug records before it."""
+        return dict(zip(self.instructions, map("".join, self._lines)))
+
+    @property
+    def size(self) -> int:
+        return len(self._lines)
+
+    @property
+    def calls(self) -> list[Instruction]:
+        has_any = " call " in self._text or " invoke " in self._text
+        return [each for each in self.instructions if each.opcode in ("call", "invoke")] if has_any else []
 
     @property
     def phis(self) -> list[Instruction]:
@@ -74,7 +104,7 @@ class Block:
 
     @property
     def successors(self) -> list[str]:
-        return re.findall(r"label (%[-\w.$]+)", self.instructions[-1].operands)
+        return re.findall(r"label (%[-\w.$]+)", self.end.operands)
 
 
 class LlvmFunction:
@@ -87,17 +117,10 @@ class LlvmFunction:
 
     @cached_property
     def blocks(self) -> dict[str, Block]:
-        """Returns the blocks by label, the entry first. Every block must have a name."""
-        blocks, block, records = {}, Block(""), ""
-        for line in re.split(r"\n(?!    [^#]|  \])", self._body.removesuffix("}")):
-            if label := re.match(r"([-\w.$]+):", line):
-                block = blocks[f"%{label[1]}"] = Block(f"%{label[1]}")
-            elif line.startswith("    #"):
-                records += line + "\n"
-            elif line.strip():
-                block.instructions.append(instruction := Instruction.parse(line.rstrip("\n")))
-                block.lines[instruction], records = records + line, ""
-        return blocks
+        """Returns the blocks by label, the entry first. If LLVM has left the entry without one, it is `%`."""
+        entry, *parts = _LABEL.split("\n" + self._body)
+        named = {f"%{label}": Block(f"%{label}", text) for label, text in zip(parts[::2], parts[1::2])}
+        return {"%": Block("%", entry), **named} if entry.strip() else named
 
     @property
     def instructions(self) -> list[Instruction]:
@@ -108,9 +131,15 @@ class Module:
     def __init__(self, text: str) -> None:
         self.text = text
         self.functions = {each.name: each for each in map(LlvmFunction, _DEFINITION.findall(text))}
-        self.structs = dict(re.findall(r"^(%\S+) = type (.*)$", text, re.MULTILINE))
-        self._groups = dict(re.findall(r"^attributes (#\d+) = (.*)$", text, re.MULTILINE))
-        self.nodes: dict[str, str] = dict(re.findall(r"^(!\d+) = (?:distinct )?(.*)$", text, re.MULTILINE))
+        self._groups = dict(re.findall(r"\nattributes (#\d+) = (.*)", text))
+
+    @cached_property
+    def structs(self) -> dict[str, str]:
+        return dict(re.findall(r'\n(%"[^"]*"|%\S+) = type (.*)', self.text))
+
+    @cached_property
+    def nodes(self) -> dict[str, str]:
+        return dict(re.findall(r"\n(!\d+) = (?:distinct )?(.*)", self.text))
 
     def attributes(self, function: LlvmFunction) -> str:
         return " ".join(self._groups[word] for word in function.head.split() if word in self._groups)
@@ -118,7 +147,7 @@ class Module:
     @cached_property
     def flags(self) -> dict[str, str]:
         """Returns the value of each module flag by its name."""
-        listed = re.search(r"^!llvm\.module\.flags = !\{(.*)\}$", self.text, re.MULTILINE)
+        listed = re.search(r"\n!llvm\.module\.flags = !\{(.*)\}", self.text)
         return {name[2:-1]: value for _, name, value in map(self.members, split(listed[1] if listed else ""))}
 
     def is_from_library(self, name: str) -> bool:

@@ -16,6 +16,7 @@ import llvmlite.binding as llvm
 from lowtide import settings
 from lowtide.errors import Error
 from lowtide.frontends.c import clang
+from lowtide.frontends.c.cc import outputs
 from lowtide.frontends.c.importer.llvm_text import Module
 from lowtide.frontends.c.library.lengths import Declarations
 from lowtide.frontends.c.library.signatures import Signature, enumerators, signature
@@ -85,10 +86,12 @@ def _shared_object(source: Path, bitcode: bytes, options: Sequence[str]) -> byte
 
     `-Bsymbolic` makes its own definitions win over those in Python's process.
     """
+    from lowtide.frontends.c.importer.prepare import prepare
     from lowtide.frontends.c.translation_unit import translate
 
     with tempfile.TemporaryDirectory(prefix="lowtide-") as folder:
-        files, result = translate(source, bitcode).write(Path(folder)), Path(folder, "library.so")
+        files = outputs.written(translate(source, prepare(bitcode)).files(), Path(folder))
+        result = Path(folder, "library.so")
         linking = ["-shared", "-Wl,-Bsymbolic", "-lm", "-lpthread"]
         clang.output([*files, *options, "-w", "-Qunused-arguments", *linking, "-o", result])
         return result.read_bytes()
