@@ -30,7 +30,7 @@ class Unit:
     """Whether the remarks are wanted. If not, the screen's word is final, and nests come from the cache."""
     replacements: list[Replacement] = field(default_factory=list)
     nests: dict[str, Callable[[], NestCode]] = field(default_factory=dict)
-    """This gives the code for each symbol. Equal nests in a function have one symbol."""
+    """This gives the code for each symbol. Equal nests have one symbol."""
     conventions: Conventions | None = None
     done: list[Remark] = field(default_factory=list)
     missed: list[Remark] = field(default_factory=list)
@@ -79,9 +79,10 @@ def _replace(unit: Unit, graph: Graph, loop: NaturalLoop) -> None:
     """A loop that the screen turns away is analysed only for a better reason, so remarks never change the code."""
     if (objection := unit.screen.objection(graph, loop)) and not unit.explains:
         raise Unsupported(objection)
-    imported, conventions = import_loop(unit.module, graph, loop), conventions_of(unit.module, graph.function)
-    key = _key(graph.function.name, imported, conventions)
-    symbol = _symbol(graph.function.name, key)
+    imported, name = import_loop(unit.module, graph, loop), _name(unit.module, graph, loop)
+    conventions = conventions_of(unit.module, graph.function, name)
+    key = _key(name, imported, conventions)
+    symbol = f"{re.sub(r'[^A-Za-z0-9_.]', '_', name)}.{key[:16]}"
     if unit.explains:
         nest = OptimisedNest(symbol, imported.function, conventions)
         if objection and (nest.gains or loop.inner):
@@ -117,6 +118,9 @@ def _key(name: str, imported: Imported, conventions: Conventions) -> str:
     return cache.key(conventions.target, "C nest", name, code, conventions[1:], islpy.__version__)
 
 
-def _symbol(function: str, key: str) -> str:
-    """Returns a name that tools show as a clone of the function, which needs a suffix of digits in C++."""
-    return f"{re.sub(r'[^A-Za-z0-9_]', '_', function)}.lowtide_nest.{int(key[:16], 16)}"
+def _name(module: Module, graph: Graph, loop: NaturalLoop) -> str:
+    """Names a nest after the function in which it was written, so that its inlined copies share their code."""
+    scope = module.field(graph.function.blocks[loop.header].end.attached("dbg"), "scope")
+    while scope and not module.nodes[scope].startswith("!DISubprogram"):
+        scope = module.field(scope, "scope")
+    return f"{module.field(scope, 'name') or graph.function.name}.lowtide_nest"

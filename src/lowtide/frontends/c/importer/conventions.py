@@ -75,13 +75,13 @@ class Conventions(NamedTuple):
         return "\n".join([code.replace("\nattributes #0 = {", f"\nattributes #0 = {{ {self.attributes}"), *flags])
 
 
-def conventions_of(module: Module, function: LlvmFunction) -> Conventions:
+def conventions_of(module: Module, function: LlvmFunction, nest: str) -> Conventions:
     attributes = " ".join(filter(_INHERITED.fullmatch, split(module.attributes(function).strip("{}"), " ")))
     flags = tuple(name for name, value in module.flags.items() if name.startswith("cf-protection") and value != "i32 0")
     scope, debug = next(iter(re.findall(r"!dbg (!\d+)", function.head)), None), None
     if module.field(unit := module.field(scope, "unit"), "emissionKind") not in (None, "NoDebug"):
         directory = module.field(module.field(unit, "file"), "directory") or ""
-        debug = Debug(f"{module.field(scope, 'name') or function.name}.lowtide_nest", directory)
+        debug = Debug(nest, directory)
     return Conventions(target_of(module, function), attributes, flags, "openmp" not in module.flags, debug)
 
 

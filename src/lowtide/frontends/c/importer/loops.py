@@ -1,21 +1,18 @@
 """Finds the natural loops in a function's control-flow graph."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
 from lowtide.errors import Position
 from lowtide.frontends.c.importer.llvm_text import LlvmFunction, Module
 from lowtide.graphs import reverse_postorder
 
 
-@dataclass(eq=False)
 class NaturalLoop:
-    header: str
-    blocks: set[str]
-    entries: list[str]
-    """These are the blocks outside the loop that jump to its header."""
-    latches: list[str]
-    inner: list["NaturalLoop"] = field(default_factory=list)
+    def __init__(self, header: str, blocks: set[str], entries: list[str], latches: list[str]) -> None:
+        self.header, self.blocks, self.latches = header, blocks, latches
+        self.entries = entries
+        """These are the blocks outside the loop that jump to its header."""
+        self.inner: list[NaturalLoop] = []
 
 
 class Graph:

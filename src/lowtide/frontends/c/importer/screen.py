@@ -2,28 +2,23 @@
 
 Most loops in most programs search, parse, copy or call. Loading the optimiser takes longer than clang takes for a
 file, so they are turned away here, by code that imports nearly nothing. In doubt, a loop passes.
-
-A value is *data* if it comes from memory that differs between iterations, or from a recurrence that is not a count.
 """
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import cached_property
-from math import inf
 
-from lowtide.frontends.c.importer.llvm_text import LOCAL, Instruction, LlvmFunction, Module, called, split
+from lowtide.frontends.c.importer.llvm_text import LlvmFunction, Module, called
+from lowtide.frontends.c.importer.loop_facts import LoopFacts, cost, is_failure
 from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
 
 MAX_INLINED = 150
 """A function with more instructions than this is not inlined into a loop."""
 UNROLLED = 7
 """An inner loop with no more iterations than this is unrolled, and so does not make a nest."""
-LIGHTEST_LOOP, CALL_COST = 5, 50
-"""A single loop with fewer operations in an iteration is bound by memory. A call or division may cost as many."""
+LIGHTEST_LOOP, LIGHTEST_INTEGER_LOOP = 5, 6
+"""A single loop with fewer operations in an iteration is bound by memory."""
 LEAST_IN_NEST, LEAST_IN_LOOP = 30_000, 400_000
 """No run-time gate lets a nest, or a single loop, through with fewer operations than these."""
-_STEPS = {"add", "sub", "getelementptr", "sext", "zext", "trunc", "phi"}
-_BOOKKEEPING = {"getelementptr", "phi", "br", "switch"}
 _FLOAT = re.compile(r"\b(float|double)\b")
 _REPLACEABLE = re.compile(r"\b(weak|linkonce|extern_weak)\b")
 _FINAL = re.compile(r"\b(internal|private|dso_local|hidden|available_externally|linkonce_odr|weak_odr)\b")
@@ -34,7 +29,7 @@ class Screen:
         self.module = module
         self._graphs: dict[LlvmFunction, Graph] = {}
         self._closures: dict[str, set[str] | None] = {}
-        self._loops: dict[NaturalLoop, _Loop] = {}
+        self._loops: dict[NaturalLoop, LoopFacts] = {}
 
     def graph(self, function: LlvmFunction) -> Graph:
         if function not in self._graphs:
@@ -65,12 +60,14 @@ class Screen:
         is_nest = any(each.trips > UNROLLED for each in inner)
         if not helpers and self._most_work(graph, loop) < (LEAST_IN_NEST if is_nest else LEAST_IN_LOOP):
             return "it is too small to gain anything"
-        if is_nest:
-            return None
+        if any(each.operands.startswith("ptr") for each in facts.stores if facts.is_varying(each)):
+            return "it writes pointers"
         code = [*facts.instructions, *(each for other in graphs for each in other.function.instructions)]
-        if not any(_FLOAT.search(each.operands) for each in code) and facts.is_sequential:
+        is_integer = not any(_FLOAT.search(each.operands) for each in code)
+        if is_integer and all(each.is_sequential for each in (facts, *inner) if each is facts or each.trips > UNROLLED):
             return "each iteration depends on the one before"
-        if not inner and not helpers and facts.operations < LIGHTEST_LOOP:
+        lightest = LIGHTEST_INTEGER_LOOP if is_integer else LIGHTEST_LOOP
+        if not inner and (facts.operations < lightest or (is_integer and facts.exits > 1)):
             return "it is already in its best order"
         return None
 
@@ -96,7 +93,7 @@ class Screen:
             self._closures[name] = None  # This is the answer for a function that calls itself.
             if self._is_inlinable(function := self.module.functions[name]):
                 graph = self.graph(function)
-                inner = self.helpers(graph, (each for each in graph.order if not _is_failure(graph, each)))
+                inner = self.helpers(graph, (each for each in graph.order if not is_failure(graph, each)))
                 self._closures[name] = None if inner is None else {name, *inner}
         return self._closures[name]
 
@@ -107,133 +104,15 @@ class Screen:
             return False
         return sum(block.size for block in function.blocks.values()) <= MAX_INLINED
 
-    def _facts(self, graph: Graph, loop: NaturalLoop) -> "_Loop":
+    def _facts(self, graph: Graph, loop: NaturalLoop) -> LoopFacts:
         if loop not in self._loops:
-            self._loops[loop] = _Loop(self.module, graph, loop)
+            self._loops[loop] = LoopFacts(self.module, graph, loop)
         return self._loops[loop]
 
     def _most_work(self, graph: Graph, loop: NaturalLoop) -> float:
         facts = self._facts(graph, loop)
-        return facts.trips * (sum(map(_cost, facts.instructions)) + sum(self._most_work(graph, n) for n in loop.inner))
+        return facts.trips * (sum(map(cost, facts.instructions)) + sum(self._most_work(graph, n) for n in loop.inner))
 
 
 def _may_be_mathematics(arguments: list[str]) -> bool:
     return any(map(_FLOAT.search, arguments)) and not any(each.startswith("ptr") for each in arguments)
-
-
-def _is_failure(graph: Graph, label: str) -> bool:
-    """Returns whether a block leads straight to an exception or an abort, as a failed `assert` does."""
-    for _ in graph.successors:
-        end, targets = graph.function.blocks[label].end, graph.successors[label]
-        if len(targets) != 1 and end.opcode != "invoke":
-            return end.opcode in ("unreachable", "resume")
-        label = targets[0]
-    return False
-
-
-def _cost(instruction: Instruction) -> int:
-    is_slow = instruction.opcode in ("call", "invoke") or instruction.opcode.endswith(("div", "rem"))
-    return CALL_COST if is_slow and "@llvm.lifetime" not in instruction.operands else 1
-
-
-def _address(access: Instruction) -> str:
-    return split(access.operands)[1].removeprefix("ptr ")
-
-
-class _Loop:
-    """Holds what is known of one loop, taking all that is defined outside it as fixed."""
-
-    def __init__(self, module: Module, graph: Graph, loop: NaturalLoop) -> None:
-        self.module, self.graph, self.loop = module, graph, loop
-        self.blocks = [graph.function.blocks[each] for each in sorted(loop.blocks, key=graph.order.__getitem__)]
-        self.instructions = [each for block in self.blocks for each in block.instructions]
-        self.definitions = {each.result: each for each in self.instructions if each.result}
-        self.uses = {each: LOCAL.findall(each.operands) for each in self.instructions}
-        self.carried = {phi.result or "": phi for phi in self.blocks[0].phis}
-
-    def _derived(self, seeds: Iterable[str]) -> set[str]:
-        found, size = set(seeds), 0
-        while size < (size := len(found)):
-            found.update(name for name, each in self.definitions.items() if not found.isdisjoint(self.uses[each]))
-        return found
-
-    def _is_additive(self, name: str) -> bool:
-        """Returns whether a carried value comes back to itself through additions alone."""
-        seen, stack = set(), list(self.uses[self.carried[name]])
-        while stack and name not in stack:
-            if (each := self.definitions.get(stack.pop())) and each.opcode in _STEPS and each not in seen:
-                seen.add(each)
-                stack += self.uses[each]
-        return bool(stack)
-
-    def _place(self, value: str) -> str:
-        """Returns a text for a fixed address, which is the same if it is computed twice."""
-        if (each := self.definitions.get(value)) is None or each.opcode not in ("getelementptr", "load"):
-            return value
-        return LOCAL.sub(lambda match: f"({self._place(match[0])})", each.operands)
-
-    @cached_property
-    def varying(self) -> set[str]:
-        return self._derived(self.carried)
-
-    @cached_property
-    def rewritten(self) -> set[str]:
-        """Returns the loads from a fixed place that the loop also stores to."""
-        fixed = [each for each in self.instructions if each.opcode in ("load", "store")]
-        fixed = [each for each in fixed if _address(each) not in self.varying]
-        stored = {self._place(_address(each)) for each in fixed if each.opcode == "store"}
-        return {each.result for each in fixed if stored and each.result and self._place(_address(each)) in stored}
-
-    @cached_property
-    def data(self) -> set[str]:
-        loads = (name for name, each in self.definitions.items() if each.opcode == "load" and name in self.varying)
-        found = self._derived(
-            [*loads, *self.rewritten, *(each for each in self.carried if not self._is_additive(each))]
-        )
-        if any(not found.isdisjoint(self.uses[block.end]) for block in self.blocks):
-            merges = (block for block in self.blocks if block.label not in self.graph.loops)
-            found = self._derived([*found, *(phi.result or "" for block in merges for phi in block.phis)])
-        return found
-
-    @cached_property
-    def is_counted(self) -> bool:
-        """Returns whether only counters and errors end the loop. A helper may keep a counter out of sight."""
-        exits = {source for source, target in self.graph.exits(self.loop) if not _is_failure(self.graph, target)}
-        tests = {name for source in exits for name in self.uses[self.graph.function.blocks[source].end]}
-        callees = (called(each.operands) for block in self.blocks for each in block.calls)
-        has_helper = any(each and each[1] in self.module.functions for each in callees)
-        return tests.isdisjoint(self.data) and (has_helper or not tests.isdisjoint(self.varying))
-
-    @cached_property
-    def trips(self) -> float:
-        """Returns a bound on the iterations, which is infinite unless a counter goes from one constant to another."""
-        test = self.definitions.get(next(iter(self.uses[self.blocks[0].end]), ""))
-        match = test and test.opcode == "icmp" and re.search(r"(%\S+), (-?\d+)$", test.operands)
-        if (
-            not match
-            or match[1] not in self.carried
-            or all(each in self.loop.blocks for each in self.blocks[0].successors)
-        ):
-            return inf
-        starts = [value for label, value in self.carried[match[1]].incoming().items() if label in self.loop.entries]
-        if len(starts) != 1 or not re.fullmatch(r"-?\d+", starts[0]):
-            return inf
-        return abs(int(match[2]) - int(starts[0])) + bool(re.search(r"\b[su][lg]e\b", test.operands if test else ""))
-
-    @property
-    def is_sequential(self) -> bool:
-        """Returns whether there is a recurrence other than a sum, or a store to an address that depends on data."""
-        stores = (_address(each) for each in self.instructions if each.opcode == "store")
-        return not all(map(self._is_additive, self.carried)) or not self.data.isdisjoint(stores)
-
-    @property
-    def operations(self) -> int:
-        """Returns no less than the cost of an iteration, without its counters and addresses."""
-        stored = [self.uses[each][0] for each in self.instructions if each.opcode == "store" and self.uses[each]]
-        needed, stack, changing = set(), [*stored, *self.data], self.varying | self.data
-        while stack:
-            if (name := stack.pop()) in changing and (each := self.definitions[name]) not in needed:
-                needed.add(each)
-                stack += self.uses[each] if each.opcode not in ("load", *_BOOKKEEPING) else []
-        stores = sum(each.opcode == "store" for each in self.instructions)
-        return stores + sum(_cost(each) for each in needed if each.opcode not in _BOOKKEEPING)
