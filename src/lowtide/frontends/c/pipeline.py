@@ -6,6 +6,7 @@ A nest that the model cannot read keeps its original loops, so the program is ri
 from lowtide.codegen.pipeline import LOOPS_TO_LLVM
 from lowtide.dialects.core import ModuleOp
 from lowtide.frontends.c.importer.byte_views import view_byte_offsets
+from lowtide.frontends.c.importer.pointer_idioms import lower_pointer_idioms
 from lowtide.frontends.c.importer.pointer_offsets import pointers_to_offsets
 from lowtide.passes.pointer_folds import canonicalize_pointers
 from lowtide.rewrite.passes import Context, Pass
@@ -20,6 +21,7 @@ def _optimise_nests(module: ModuleOp, context: Context) -> None:
 
 POINTERS_TO_SUBSCRIPTS = (
     Pass("pointers-to-offsets", pointers_to_offsets, optional=True),
+    Pass("lower-pointer-idioms", lower_pointer_idioms, optional=True),
     Pass("fold-pointers", canonicalize_pointers, optional=True),
     Pass("view-byte-offsets", view_byte_offsets, optional=True),
 )

@@ -8,6 +8,7 @@ from typing import Protocol
 from lowtide.dialects import llvm, llvm_module, llvm_types, math, types
 from lowtide.dialects.arith import Number, constant, constant_int
 from lowtide.dialects.core import Type, Value
+from lowtide.frontends.c.importer.layout import layout
 from lowtide.frontends.c.importer.llvm_text import Instruction, Module, called, split
 from lowtide.frontends.c.model.model import CHECKED_ROOT, CLEAR, Unsupported
 from lowtide.passes.pointer_folds import GEP, TO_MEMREF
@@ -24,7 +25,7 @@ _SCALARS = {"float": types.f32, "double": types.f64, "ptr": llvm.POINTER} | {
     f"i{bits}": types.integer(bits) for bits in (1, 8, 16, 32, 64)
 }
 _BINARY = _ops(llvm_module.WRAPPING, llvm_module.BINARY, llvm_module.FLOAT)
-_CASTS = _ops(llvm_module.CASTS) | {"bitcast": "arith.bitcast"}
+_CASTS = _ops(llvm_module.CASTS) | {"bitcast": "arith.bitcast", "ptrtoint": "rt.to_address"}
 _INTRINSICS = _ops(llvm_module.INTRINSICS) | {
     "fmuladd": "llvm.intr.fmuladd",
     "abs": "math.absi",
@@ -53,12 +54,9 @@ def scalar_type(text: str) -> Type:
 
 
 def memory_type(module: Module, text: str) -> Type:
-    text = module.structs.get(text, text)
-    if array := re.fullmatch(r"\[(\d+) x (.*)\]", text):
-        return llvm_types.array(int(array[1]), memory_type(module, array[2]))
-    if text.startswith("{"):
-        return llvm_types.struct([memory_type(module, each) for each in split(text[1:-1])])
-    return scalar_type(text)
+    """Returns an array of integers with the size and alignment of a type."""
+    size, alignment, *_ = layout(module, text)
+    return llvm_types.array(size // alignment, types.integer(8 * alignment))
 
 
 def literal(text: str) -> Number | None:
@@ -131,16 +129,14 @@ def advanced(b: Builder, pointer: Value, index: Value, size: int) -> Value:
 
 def _address(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value:
     element, base, *indices = split(text)
-    b, pointer, type = scope.b, typed(scope, base), llvm_types.array(0, memory_type(scope.module, element))
+    b, pointer, type = scope.b, typed(scope, base), f"[0 x {element}]"
     for index in (typed(scope, each) for each in indices):
-        if isinstance(type, llvm_types.StructType):
-            number = constant_int(index) or 0
-            offset, type = llvm_types.field_offset(type, number), type.data[number]
-            pointer = advanced(b, pointer, b.constant(offset, types.i64), 1)
+        if (outer := layout(scope.module, type)).element:
+            type = outer.element
+            pointer = advanced(b, pointer, index, layout(scope.module, type).size)
         else:
-            assert isinstance(type, llvm_types.ArrayType)
-            type = type.data[1]
-            pointer = advanced(b, pointer, index, llvm_types.allocation_size(type))
+            offset, type = outer.fields[constant_int(index) or 0]
+            pointer = advanced(b, pointer, b.constant(offset, types.i64), 1)
     return pointer
 
 

@@ -103,7 +103,10 @@ def compare_offsets(b: Builder, op: Operation, _: None) -> Outcome:
     if not all(isinstance(each, llvm_types.PointerType) for each in op.operand_types):
         return Declined("it does not compare pointers")
     left, right = map(_offset, op.operands)
-    if left.base is not right.base and not all(producer(each.base, "memref.load") for each in (left, right)):
+    may_agree = prop(op, "predicate") not in ("eq", "ne") and all(
+        producer(x.base, "memref.load") for x in (left, right)
+    )
+    if left.base is not right.base and not may_agree:
         return Declined("the pointers have different bases")
     predicate = prop(op, "predicate")
     in_bytes = (_add_offset(b, b.constant(0, types.i64), each, 1) for each in (left, right))

@@ -125,6 +125,8 @@ class IndexAnalysis:
             return replace(form, is_exact=False) if self.is_known(form.poly) and types.bits(expr.type) >= 32 else None
         if expr.name not in (*_ARITHMETIC, "arith.shli"):
             return None
+        if any(isinstance(each, Apply) and each.name == "rt.to_address" for each in expr.arguments):
+            return None  # A distance between pointers is small enough to be a parameter, and an address is not.
         x, y = map(self.form, expr.arguments)
         if expr.name == "arith.shli":
             if y.poly.number not in range(31):
