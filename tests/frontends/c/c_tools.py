@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
@@ -81,3 +82,13 @@ def array(*shape, dtype=np.float64, seed=0):
     if np.dtype(dtype).kind == "f":
         return random.uniform(-1, 1, shape).astype(dtype)
     return random.integers(0, 100 if np.dtype(dtype).kind == "i" else np.iinfo(dtype).max, shape).astype(dtype)
+
+
+def is_optimised(name):
+    return b"lowtide_nest" in Path(name).read_bytes()
+
+
+def clang_build(*arguments):
+    """Returns what a program prints when clang alone builds it."""
+    clang.output([*arguments, "-o", "reference"])
+    return printed("./reference")

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from c_tools import LOWTIDE_CC, printed
+from c_tools import LOWTIDE_CC, is_optimised, printed
 
 from lowtide.cli import cc
 from lowtide.frontends.c import clang
@@ -37,10 +37,6 @@ def _project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("nest.c").write_text(NEST)
     Path("main.c").write_text(MAIN)
-
-
-def is_optimised(name):
-    return b"lowtide_nest" in Path(name).read_bytes()
 
 
 def built(*arguments):

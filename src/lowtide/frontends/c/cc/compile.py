@@ -4,7 +4,10 @@ k.c -> clang's front end -> bitcode -> Lowtide -> IR that calls the new nests ->
                                                -> the nests, and their threads ---------------------'
 """
 
+import os
 import re
+import shutil
+import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -121,9 +124,10 @@ def _files(source: str, bitcode: bytes, remarks: set[str]) -> dict[str, bytes]:
         unit = translate(source, screen, explains=bool(remarks))
         files = unit.files() if unit.replacements else {}
         made = [(each, kind) for kind, found in (("pass", unit.done), ("pass-missed", unit.missed)) for each in found]
-        for remark, kind in sorted(dict.fromkeys(made), key=lambda each: each[0].position or (source, 0, 0)):
-            if kind in remarks:
-                print(f"{remark.position or source}: remark: loop {remark.text} [-R{kind}=lowtide]", file=sys.stderr)
+        ordered = sorted(dict.fromkeys(made), key=lambda each: each[0].position or (source, 0, 0))
+        line = "{}: remark: loop {} [-R{}=lowtide]\n".format
+        text = "".join(line(each.position or source, each.text, kind) for each, kind in ordered if kind in remarks)
+        show(_demangled(os.fsencode(text)))
         return files
 
     if remarks:
@@ -137,6 +141,12 @@ def _files(source: str, bitcode: bytes, remarks: set[str]) -> dict[str, bytes]:
 
     anywhere = Target(clang.TRIPLE, "", frozenset())  # The IR names each function's CPU.
     return cache.cached(cache.key(anywhere, "C file", screen.module.text, version("islpy")), compile)
+
+
+def _demangled(text: bytes) -> bytes:
+    """Spells C++'s names as the programmer does, with the tool that comes with the linker."""
+    tool = b" _Z" in text and shutil.which("c++filt")
+    return subprocess.run([tool, "-p"], input=text, stdout=subprocess.PIPE, check=False).stdout if tool else text
 
 
 def _merged(objects: Sequence[Path], folder: Path) -> Path:

@@ -1,4 +1,4 @@
-"""Lays out LLVM's types in memory, from their text. A class may be packed, and hold types that no nest computes with."""
+"""Lays out LLVM's types in memory. A class may be packed, and may hold types that no nest computes with."""
 
 import re
 from typing import NamedTuple

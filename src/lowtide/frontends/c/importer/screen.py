@@ -7,7 +7,7 @@ file, so they are turned away here, by code that imports nearly nothing. In doub
 import re
 from collections.abc import Iterable, Iterator
 
-from lowtide.frontends.c.importer.llvm_text import LlvmFunction, Module, called
+from lowtide.frontends.c.importer.llvm_text import Instruction, LlvmFunction, Module, called
 from lowtide.frontends.c.importer.loop_facts import LoopFacts, cost, is_failure
 from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
 
@@ -49,7 +49,7 @@ class Screen:
         """Returns why the nest at a loop cannot gain, or None if it may."""
         facts = self._facts(graph, loop)
         if (helpers := self.helpers(graph, loop.blocks)) is None:
-            return "it calls a function that cannot be inlined"
+            return self.stubborn_call(graph, loop)
         graphs = [self.graph(self.module.functions[name]) for name in helpers]
         inner = [
             self._facts(graph, each) for each in graph.loops.values() if each.header in loop.blocks - {loop.header}
@@ -71,21 +71,31 @@ class Screen:
             return "it is already in its best order"
         return None
 
+    def stubborn_call(self, graph: Graph, loop: NaturalLoop) -> str | None:
+        """Names a call that is neither of mathematics nor of a helper, if the loop has one."""
+        for call in _calls(graph, sorted(loop.blocks, key=graph.order.__getitem__)):
+            if self._helpers_for(call) is None:
+                name = found[1] if (found := called(call.operands)) else "a function through a pointer"
+                place = self.module.position(call.attached("dbg"))
+                return f"it calls {name}" + (f" at line {place.line}" if place else "")
+        return None
+
     def helpers(self, graph: Graph, labels: Iterable[str]) -> set[str] | None:
         """Returns the functions to inline so that the blocks call only mathematics, or None if that cannot be done."""
         names = set[str]()
-        for label in labels:
-            for call in graph.function.blocks[label].calls:
-                if (found := called(call.operands)) is None:
-                    return None
-                _, name, arguments = found
-                if name in self.module.functions:
-                    if (closure := self._closure(name)) is None:
-                        return None
-                    names |= closure
-                elif not (name.startswith("llvm.") or _may_be_mathematics(arguments)):
-                    return None
+        for call in _calls(graph, labels):
+            if (needed := self._helpers_for(call)) is None:
+                return None
+            names |= needed
         return names
+
+    def _helpers_for(self, call: Instruction) -> set[str] | None:
+        if (found := called(call.operands)) is None:
+            return None
+        _, name, arguments = found
+        if name in self.module.functions:
+            return self._closure(name)
+        return set() if name.startswith("llvm.") or _may_be_mathematics(arguments) else None
 
     def _closure(self, name: str) -> set[str] | None:
         """Returns a function and the helpers that it needs. Its ways of reporting an error may call anything."""
@@ -112,6 +122,10 @@ class Screen:
     def _most_work(self, graph: Graph, loop: NaturalLoop) -> float:
         facts = self._facts(graph, loop)
         return facts.trips * (sum(map(cost, facts.instructions)) + sum(self._most_work(graph, n) for n in loop.inner))
+
+
+def _calls(graph: Graph, labels: Iterable[str]) -> Iterator[Instruction]:
+    return (call for label in labels for call in graph.function.blocks[label].calls)
 
 
 def _may_be_mathematics(arguments: list[str]) -> bool:

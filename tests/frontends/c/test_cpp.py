@@ -1,0 +1,95 @@
+"""`lowtide c++` takes loops over the standard containers and over a matrix class."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from c_tools import clang_build, printed
+
+from lowtide.cli import cc
+
+pytestmark = [
+    pytest.mark.skipif(not shutil.which("g++"), reason="needs the system's C++ library"),
+    pytest.mark.usefixtures("in_empty_folder"),
+]
+
+KERNELS = """\
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <numeric>
+#include <span>
+#include <vector>
+using Floats = std::vector<float>;
+struct Matrix {
+  Floats data; std::size_t rows; int columns;  // The padding at its end makes it a packed struct in LLVM.
+  Matrix(std::size_t rows, int columns) : data(rows * columns), rows(rows), columns(columns) {}
+  float &operator()(std::size_t i, std::size_t j) { return data[i * columns + j]; }
+};
+Matrix product(Matrix &a, Matrix &b) {
+  Matrix c(a.rows, b.columns);
+  for (size_t i = 0; i < a.rows; i++)  // gains
+    for (int j = 0; j < b.columns; j++) for (size_t k = 0; k < b.rows; k++) c(i, j) += a(i, k) * b(k, j);
+  return c;
+}
+void dots(const Floats &a, const Floats &x, Floats &y) {
+  for (size_t i = 0; i < y.size(); i++)  // gains
+    y[i] = std::inner_product(x.begin(), x.end(), a.begin() + i * x.size(), 0.f);
+}
+void powers(std::span<float> y, std::span<const float> x) {
+  for (size_t i = 0; i < y.size(); i++) {  // gains
+    float sum = 0;
+    for (float each : x) sum = sum / 2 + each * i;
+    y[i] = sum;
+  }
+}
+std::array<std::array<float, 300>, 300> grid;
+void clamp(const Floats &a) {
+  for (size_t j = 0; j < grid.size(); j++)  // gains
+    for (size_t i = 0; i < grid.size(); i++) grid[i][j] = std::min(std::max(a[i * 300 + j], 0.f), a[j]);
+}
+void show(std::span<const float> values) {
+  unsigned hash = 0;
+  for (float each : values) hash = hash * 31 + __builtin_bit_cast(unsigned, each);
+  std::printf("%u ", hash);
+}
+int main() {
+  Matrix a(300, 300);
+  unsigned state = 1;
+  for (float &each : a.data) each = (state = state * 69069 + 1) / 2e9f - 1;
+  Floats x(a.data.begin(), a.data.begin() + 300), y(300), none;
+  show(product(a, a).data);
+  for (const Floats &operand : {x, none}) dots(a.data, operand, y), show(y);
+  dots(a.data, y, y), show(y);
+  powers(y, x), show(y);
+  powers(y, std::span(y).subspan(7, 200)), show(y);
+  clamp(a.data);
+  for (auto &row : grid) show(row);
+  try { x.at(300) = 1; } catch (...) { std::puts("caught"); }
+}
+"""
+
+
+def test_containers_and_a_matrix_class(capfd):
+    Path("k.cpp").write_text(KERNELS)
+    options = ["-std=c++20", "-O2", "-g", "-fPIC", "-ffp-contract=off", "k.cpp"]
+    assert cc.run([*options, "-Rpass", "-Rpass-missed", "-o", "app"], is_cpp=True) == 0
+    remarks = capfd.readouterr().err
+    wanted = {str(n) for n, line in enumerate(KERNELS.splitlines(), 1) if line.endswith("// gains")}
+    assert wanted <= set(re.findall(r"k.cpp:(\d+):.*-Rpass=", remarks)), remarks
+    assert "matrix micro-kernel" in remarks and "calls _Z" not in remarks
+    assert printed("./app") == clang_build("--driver-mode=g++", *options)
+
+
+def test_a_template_in_two_files_links_once():
+    Path("fill.h").write_text(
+        "template <class T> [[gnu::noinline]] void fill(int n, T *a) {"
+        "  for (int j = 0; j < n; j++) for (int i = 0; i < n; i++) a[i * n + j] += i; }"
+    )
+    Path("one.cpp").write_text('#include "fill.h"\nvoid one(int *a) { fill(3000, a); }')
+    main = 'void one(int *); int a[9000000]; int main() { one(a); fill(3000, a); __builtin_printf("%d", a[9001]); }'
+    Path("two.cpp").write_text('#include "fill.h"\n' + main)
+    assert cc.run(["-O2", "one.cpp", "two.cpp", "-o", "app"], is_cpp=True) == 0
+    assert printed("./app") == "6"
+    assert len(set(re.findall(rb"lowtide_nest\.[0-9a-f]{16}", Path("app").read_bytes()))) == 1
