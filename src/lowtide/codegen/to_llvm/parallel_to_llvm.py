@@ -44,6 +44,7 @@ class _Scope:
     record: Value
     """The pointer to the team, or inside a task to its thread's arena."""
     numbers: "count[int]"
+    is_task: bool = False
 
 
 rules = Rules[_Scope]()
@@ -112,7 +113,7 @@ def outline(b: Builder, op: Operation, scope: _Scope) -> Outcome:
 
     name = f"{prop(scope.function, 'sym_name')}.task{next(scope.numbers)}"
     task = define_function(Builder.at(scope.function), name, [ptr.POINTER] * 2 + [types.index] * 2, fill, "private")
-    rewrite_each(walk(task), rules, _Scope(scope.context, task, body(task).args[1], scope.numbers))
+    rewrite_each(walk(task), rules, _Scope(scope.context, task, body(task).args[1], scope.numbers, is_task=True))
     top = Builder.after(scope.record)
     closure = top.value("llvm.alloca", [top.index(size // 8)], ptr.POINTER, elem_type=types.i64)
     for value, offset in zip(captured, offsets):
@@ -124,7 +125,9 @@ def outline(b: Builder, op: Operation, scope: _Scope) -> Outcome:
 
 @rules.on("rt.arena")
 def arena(b: Builder, op: Operation, scope: _Scope) -> Outcome:
-    return b.advance(scope.record, Arena.SCRATCH)
+    """Outside a task, the calling thread uses the team's first arena."""
+    own = scope.record if scope.is_task else b.value("ptr.load", [b.advance(scope.record, Frame.ARENAS)], ptr.POINTER)
+    return b.advance(own, Arena.SCRATCH)
 
 
 @rules.on("func.call")
