@@ -108,9 +108,9 @@ class LoopFacts:
             return found
         merged = []  # These are chosen by a branch, which may be one on data.
         for block in self._blocks:
-            entries = self._graph.loops[block.label].entries if block.label in self._graph.loops else []
+            inside = self._graph.loops.get(block.label, self._loop).blocks
             for phi in block.phis:
-                if len({value for label, value in phi.incoming().items() if label not in entries}) > 1:
+                if len({value for label, value in phi.incoming().items() if label in inside}) > 1:
                     merged.append(phi.result or "")
         return self._derived([*found, *merged])
 
@@ -139,7 +139,9 @@ class LoopFacts:
         match = re.search(r"(\w+) i\d+ (%\S+), (-?\d+)$", test.operands) if test and test.opcode == "icmp" else None
         if not match or match[2] not in self._sums:
             return inf
-        starts = [value for label, value in self._carried[match[2]].incoming().items() if label in self._loop.entries]
+        starts = [
+            value for label, value in self._carried[match[2]].incoming().items() if label not in self._loop.blocks
+        ]
         if len(starts) != 1 or not re.fullmatch(r"-?\d+", starts[0]):
             return inf
         return abs(int(match[3]) - int(starts[0])) + match[1].endswith(("le", "ge"))
