@@ -1,6 +1,6 @@
 """The pass `optimise-nests` models, schedules and emits each nest, or says why it is better left alone."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from threading import Lock
 
@@ -9,7 +9,7 @@ import islpy as isl
 from lowtide.dialects import control, llvm_types, ptr
 from lowtide.dialects.core import Block, ModuleOp, Operation, body, position
 from lowtide.dialects.spec import prop
-from lowtide.frontends.c.emit import checks, gates
+from lowtide.frontends.c.emit import checks, gates, inspectors
 from lowtide.frontends.c.emit.emit import Emitter
 from lowtide.frontends.c.emit.values import Evaluator, machine_type
 from lowtide.frontends.c.model import costs
@@ -80,13 +80,14 @@ def _optimise(function: Operation, context: Context) -> dict[str, Block]:
     """Returns the body of each new function by the suffix of its name, or nothing if the nest would not gain."""
     nest = extract(function)
     _check_size(nest)
+    inspectors.check_inspectable(nest)
     dependences = Dependences(nest)
     plan = schedule(nest, dependences, context.may_start_threads)
     changes = remarks.changes(plan)
     if (gain := gates.gain(nest, plan, remarks.is_restructured(changes))) is None:
         context.remarks += remarks.unchanged(nest, dependences, {}, "it is already in its best order")
         return {}
-    if not gates.emit(gate := _begin(function, nest), gain):
+    if not gates.emit(gate := _begin(function, nest, gain.parameters), gain):
         context.remarks += remarks.unchanged(nest, dependences, {}, "it is too small to gain anything")
         return {}
 
@@ -105,10 +106,10 @@ def _optimise(function: Operation, context: Context) -> dict[str, Block]:
     return {GATE_SUFFIX: gate.b.block, LOOPS_SUFFIX: e.b.block}
 
 
-def _begin(function: Operation, nest: Nest) -> Evaluator:
+def _begin(function: Operation, nest: Nest, wanted: Collection[str] | None = None) -> Evaluator:
     block = Block(arg_types=[*map(machine_type, body(function).arg_types), ptr.POINTER])
     e = Evaluator(Builder(block, None, function.location), dict(zip(body(function).args, block.args)))
-    checks.evaluate_invariants(e, nest)
+    checks.evaluate_invariants(e, nest, wanted)
     return e
 
 
@@ -118,9 +119,12 @@ def _check_size(nest: Nest) -> None:
         raise Unsupported("it computes nothing")
     if len(statements) > MAX_STATEMENTS:
         raise Unsupported(f"it has more than {MAX_STATEMENTS} statements")
-    if any(llvm_types.is_pointer(access.type) for each in statements for access in each.accesses):
-        raise Unsupported("it reads or writes pointers")
-    if any(isinstance(part, Local) for each in statements for part in each.parts):
-        raise Unsupported("it uses the address of an array that it declares")
+    for each in (*statements, *nest.exits):
+        if each.depth and any(llvm_types.is_pointer(access.type) for access in each.accesses):
+            raise Unsupported("{} copies or compares pointers", each.position)
+        if any(isinstance(part, Local) for part in each.parts):
+            raise Unsupported("{} uses the address of a local array", each.position)
+        if each.is_opaque and not each.depth == 1 < max(other.depth for other in statements):
+            raise Unsupported("{} calls a function through a pointer, other than after an inner loop", each.position)
     if max(each.depth for each in statements) == 1 and costs.operations(statements) < LIGHTEST_LOOP:
         raise Unsupported("it is already in its best order")

@@ -4,20 +4,23 @@ They cover all that the model took for granted: numbers that do not wrap around,
 and arrays that do not overlap. Sums of products are done in 128 bits, so that the tests themselves cannot overflow.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import combinations
 
 import islpy as isl
 
 from lowtide.dialects import types
 from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Value
+from lowtide.frontends.c.emit import inspectors
+from lowtide.frontends.c.emit.overlaps import Region, are_disjoint
 from lowtide.frontends.c.emit.values import Evaluator
 from lowtide.frontends.c.model import sets, subscripts
-from lowtide.frontends.c.model.model import Array, Expr, Hoisted, Index, Nest, Range, Scope, Symbol, Unsupported
+from lowtide.frontends.c.model.hoisting import PAGE, inputs
+from lowtide.frontends.c.model.model import Array, Hoisted, Index, Nest, Range, Scope, Symbol, Unsupported, needs
 from lowtide.frontends.c.model.subscripts import ArrayShape, Shape
+from lowtide.frontends.c.schedule.plan import LoopContext
 
 WIDE = types.integer(128)
 LIMIT = 1 << 31
@@ -42,40 +45,52 @@ def require(e: Evaluator, condition: Value, what: str) -> None:
     e.b.op("rt.assert", [condition], message=what)
 
 
-def evaluate_invariants(e: Evaluator, nest: Nest) -> None:
-    """Computes the parameters and hoisted loads.
+def evaluate_invariants(e: Evaluator, nest: Nest, wanted: Collection[str] | None = None) -> None:
+    """Computes the parameters and hoisted loads, or only as far as the last parameter that is `wanted`.
 
     A load happens only if the source's would, after its inputs are tested.
     """
-    b, unchecked = e.b, {each: _needs(Index(each.poly), *each.scope.constraints) for each in nest.ranges}
-    for number, each in enumerate(nest.invariants):
+    b, unchecked, invariants = e.b, _inputs(nest.ranges), list(nest.invariants)
+    while wanted is not None and invariants and getattr(invariants[-1], "name", None) not in wanted:
+        invariants.pop()
+    for number, each in enumerate(invariants):
         if isinstance(each, Hoisted):
-            ready = [bound for bound, needs in unchecked.items() if needs <= {*nest.invariants[:number]}]
-            unchecked = {bound: needs for bound, needs in unchecked.items() if bound not in ready}
-            _check(e, nest, ready)
-            access, happens = each.access, _happens(each)
-            assert access.array.pointer is not None
-            needs = _needs(access.array.pointer, access.offset, *access.scope.constraints)
-            for earlier in (x for x in nest.invariants if x in needs and isinstance(x, Hoisted)):
+            _check_ready(e, unchecked, invariants[:number])
+            happens = _happens(each)
+            for earlier in (x for x in invariants if isinstance(x, Hoisted) and x in inputs(each)):
                 require(e, b.negate(e.holds(happens.subtract(_happens(earlier)))), _IN_ORDER)
-            e.hoisted[each] = e.load_if(e.holds(happens), access)
+            if each.anchor and each.anchor.offset.poly != each.access.offset.poly:
+                ends = (b.convert("rt.to_address", e.address(x), types.i64) for x in (each.access, each.anchor))
+                require(e, b.compare("ult", b.apply("arith.xori", *ends), PAGE), "a load cannot fault")
+            e.hoisted[each] = e.load_if(e.holds(happens), each.access)
         else:
             assert each.value is not None
-            value = e.frame.symbols[each.name] = b.index(e.value(each.value))
-            if types.bits(each.value.type) > 32:
-                require(e, b.compare("ult", b.add(value, LIMIT), 2 * LIMIT), "sizes fit in 32 bits")
-    for each in nest.invariants:
+            _define(e, each, b.index(e.value(each.value)), types.bits(each.value.type))
+    for each in invariants if wanted is None else ():
         if isinstance(each, Hoisted) and each.others:
             missing = sets.union(sets.domain(scope).params() for scope in each.others).subtract(_happens(each))
             require(e, b.negate(e.holds(missing)), _IN_ORDER)
 
 
-def _needs(*exprs: Expr) -> set[Symbol | Hoisted]:
-    """Returns the parameters and hoisted loads that the expressions are computed from."""
-    parts = [part for each in exprs for part in each.parts]
-    parameters = {x for part in parts if isinstance(part, Index) for x in part.poly.symbols if x.is_parameter}
-    inner = _needs(*(each.value for each in parameters if each.value)) if parameters else ()
-    return {*parameters, *inner, *(part for part in parts if isinstance(part, Hoisted))}
+def _define(e: Evaluator, parameter: Symbol, value: Value, bits: int) -> None:
+    e.frame.symbols[parameter.name] = value
+    e.parameters.append(parameter.name)
+    if bits > 32:
+        require(e, e.b.compare("ult", e.b.add(value, LIMIT), 2 * LIMIT), "sizes fit in 32 bits")
+
+
+def _inputs(ranges: Sequence[Range]) -> dict[Range, set[Symbol | Hoisted]]:
+    return {each: needs(Index(each.poly), *each.scope.constraints) for each in ranges}
+
+
+def _check_ready(
+    e: Evaluator, unchecked: dict[Range, set[Symbol | Hoisted]], known: Collection[Symbol | Hoisted]
+) -> None:
+    """Tests the ranges that need only what is known, and removes them from the unchecked."""
+    ready = [each for each, needed in unchecked.items() if needed <= {*known}]
+    _check(e, ready)
+    for each in ready:
+        del unchecked[each]
 
 
 def _happens(load: Hoisted) -> isl.Set:
@@ -83,11 +98,20 @@ def _happens(load: Hoisted) -> isl.Set:
 
 
 def check_ranges(e: Evaluator, nest: Nest) -> None:
-    _check(e, nest, nest.ranges)
+    """Tests the ranges, and runs the inspectors. Each of those comes after the tests that keep its reads in bounds."""
+    unchecked, known = _inputs(nest.ranges), list(nest.invariants)
+    _check_ready(e, unchecked, known)
+    inspectors.check_exits(e, nest.exits, LoopContext())
+    for probe in nest.probes:
+        for parameter, value in zip((probe.low, probe.high), inspectors.find_range(e, probe)):
+            _define(e, parameter, value, types.bits(probe.statement.values[0].type))
+            known.append(parameter)
+        _check_ready(e, unchecked, known)
+    assert not unchecked
 
 
-def _check(e: Evaluator, nest: Nest, ranges: Sequence[Range]) -> None:
-    b, names = e.b, [x.name for x in nest.invariants if isinstance(x, Symbol) and x.name in e.frame.symbols]
+def _check(e: Evaluator, ranges: Sequence[Range]) -> None:
+    b, names = e.b, e.parameters
     bounded = isl.Set(f"[{', '.join(names)}] -> {{ : {' and '.join(f'{-LIMIT} <= {n} < {LIMIT}' for n in names)} }}")
     broken = isl.Set("{ : 0 = 1 }")
     for each in dict.fromkeys(ranges):
@@ -98,7 +122,7 @@ def _check(e: Evaluator, nest: Nest, ranges: Sequence[Range]) -> None:
             require(e, _is_within(e, each), "no number wraps around")
     broken = broken.remove_divs().coalesce()
     if e.known.intersect(bounded).is_subset(broken):
-        raise Unsupported("a counter or a subscript wraps around")
+        raise Unsupported("it always ends in an error, or a counter or a subscript wraps around")
     require(e, b.negate(e.holds(broken.gist(bounded))), "no number wraps around")
 
 
@@ -111,7 +135,7 @@ def _is_within(e: Evaluator, bound: Range) -> Value:
 
 def _box(e: Evaluator, shape: Shape, scopes: Sequence[Scope]) -> _Box:
     if max(len(monomial) for each in (*shape.strides, shape.origin) for monomial in each.terms) > MAX_DEGREE:
-        raise Unsupported("a subscript is a product of too many sizes")
+        raise Unsupported(f"a stride is a product of more than {MAX_DEGREE} sizes")
     axes = []
     for stride, column in zip(shape.strides, zip(*shape.subscripts)):
         distinct = {(scope.constraints, poly): scope for scope, poly in zip(scopes, column)}
@@ -141,24 +165,35 @@ def _stays_in_rows(e: Evaluator, box: _Box) -> Value:
 
 
 def check_arrays(e: Evaluator, nest: Nest, layouts: Mapping[Array, ArrayShape]) -> None:
-    b, written = e.b, nest.written
-    hoisted = (each.access for each in nest.invariants if isinstance(each, Hoisted))
-    regions = [(array, layout, array in written) for array, layout in layouts.items()]
-    regions += [(each.array, subscripts.layout([(each, each.scope)]), False) for each in hoisted]
-    spans = []
-    for array, layout, is_written in regions:
-        assert array.pointer is not None
-        box = _box(e, layout.shape, layout.scopes)
-        if is_written and len(box.axes) > 1:
-            require(e, _stays_in_rows(e, box), "subscripts stay in their rows")
-        base = b.convert("rt.to_address", e.value(array.pointer), types.i64)
-        low, high = (b.add(base, b.mul(b.cast(each, types.i64), layout.unit)) for each in _span(e, box))
-        fits_in_memory = b.compare("ult", b.sub(*_span(e, box)[::-1]), 1 << 56)
-        require(e, b.apply("arith.ori", fits_in_memory, b.negate(box.is_used)), "arrays fit in memory")
-        spans.append((low, b.add(high, layout.widest), box.is_used, is_written))
-    overlaps = (
-        b.all(b.compare("slt", x[0], y[1]), b.compare("slt", y[0], x[1]), x[2], y[2])
-        for x, y in combinations(spans, 2)
-        if x[3] or y[3]
-    )
-    require(e, b.all(*map(b.negate, overlaps)), "arrays do not overlap")
+    hoisted = [(each.access, each.access.scope) for each in nest.invariants if isinstance(each, Hoisted)]
+    tested = [(x, each.scope_of(x)) for each in nest.exits for x in each.reads]
+    entries = [
+        (rows.table, subscripts.layout([(rows.entry(*each), each[1]) for each in zip(layout.rows, layout.scopes)]))
+        for array, layout in layouts.items()
+        if (rows := array.rows)
+    ]
+    read = [*((each[0].array, subscripts.layout([each])) for each in (*hoisted, *tested)), *entries]
+    regions = [_region(e, array, layout, array in nest.written) for array, layout in layouts.items()]
+    regions += [_region(e, array, layout, False) for array, layout in read]
+    require(e, are_disjoint(e.b, regions), "arrays do not overlap")
+
+
+def _region(e: Evaluator, array: Array, layout: ArrayShape, is_written: bool) -> Region:
+    b, box, pointer = e.b, _box(e, layout.shape, layout.scopes), array.pointer
+    assert pointer is not None
+    if is_written and len(box.axes) > 1:
+        require(e, _stays_in_rows(e, box), "subscripts stay in their rows")
+    fits_in_memory = b.compare("ult", b.sub(*_span(e, box)[::-1]), 1 << 56)
+    require(e, b.apply("arith.ori", fits_in_memory, b.negate(box.is_used)), "arrays fit in memory")
+    low, high = (b.mul(b.cast(each, types.i64), layout.unit) for each in _span(e, box))
+    width, rows = b.add(b.sub(high, low), layout.widest), array.rows
+    if rows is None:
+        start = b.add(b.convert("rt.to_address", e.value(pointer), types.i64), low)
+        return Region(lambda _: start, b.select(box.is_used, 1, 0), width, is_written, False)
+    first, count = e.span(sets.union(map(sets.values, layout.scopes, layout.rows)).remove_divs())
+
+    def row(number: Value) -> Value:
+        entry = b.advance(e.value(pointer), b.add(b.mul(b.add(first, number), rows.stride), rows.first))
+        return b.add(b.value("ptr.load", [entry], types.i64), low)
+
+    return Region(row, b.select(box.is_used, b.max(count, 0), 0), width, is_written, True)

@@ -1,6 +1,6 @@
 """Builds a plan as `scf`, `simd` and `rt.parallel` loops over pointers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from math import prod
@@ -30,20 +30,29 @@ from lowtide.frontends.c.schedule.plan import (
 )
 from lowtide.frontends.c.schedule.storage import Storage, plan_storage
 from lowtide.rewrite.loops import ceiling
+from lowtide.target import CACHE_LINE
 
 MAX_TEMPORARY = 1 << 26
 """A temporary that is allocated before the nest may have this many elements."""
+FEWEST_TASKS = 64
+"""A shared sum is cut into this many strips, and a collapsed loop into at least as many tasks."""
 
 
 class Emitter(ControlFlow):
     storages: Sequence[Storage] = ()
+    totals: Mapping[Strips, Value] = {}
+    """This has the memory for the partial sums of each node that has any."""
 
     def emit(self, nest: Nest, plan: Sequence[Node]) -> None:
         self.storages = plan_storage(nest, plan)
         memory = [self.allocate(each, nest) for each in self.storages if each.strips is None]
+        summing = (each for top in plan for each in top.walk() if isinstance(each, Strips) and each.sums)
+        self.totals = {
+            x: self.b.value("rt.allocate", [self.b.index(FEWEST_TASKS * _pitch(x))], ptr.POINTER) for x in summing
+        }
         with self.watching_errno(nest.statements):
             self.body(Node(body=plan), is_root=True)
-        for each in memory:
+        for each in (*memory, *self.totals.values()):
             self.b.op("rt.release", [each])
 
     # Temporaries
@@ -92,6 +101,8 @@ class Emitter(ControlFlow):
                 if isinstance(node, MatmulNode):
                     emit_product(e, node, self.target)
                     self.restore([], [])
+                elif isinstance(node, Strips) and node.sums:
+                    self.partial_sums(node)
                 elif isinstance(node, Strips):
                     self.strips(node)
                 elif isinstance(node, TimeTiles):
@@ -135,12 +146,23 @@ class Emitter(ControlFlow):
         with self.promoting(node.promoted), self.transposing(node):
             if node.mode is Mode.JAMMED:
                 self.jammed(node, low, count)
+            elif node.is_collapsed:
+                self.collapsed(node, low, count)
             elif node.mode is Mode.SCALAR:
                 self.repeat(node, count, node.threads, lambda n: self.iteration(node, b.add(low, n)))
             elif node.interior:
                 self.with_border(node, node.interior, low, count)
             else:
                 self.vector_loop(node, lambda: self.body(node))
+
+    def collapsed(self, node: For, low: Value, count: Value) -> None:
+        b, parts = self.b, ceiling(self.b, FEWEST_TASKS, count)
+
+        def task(n: Value) -> None:
+            self.parts = {node.body[0]: (b.apply("arith.remsi", n, parts), parts)}
+            self.iteration(node, b.add(low, b.div(n, parts)))
+
+        self.repeat(node, b.mul(count, parts), node.threads, task)
 
     @contextmanager
     def transposing(self, node: For) -> Iterator[None]:
@@ -272,6 +294,32 @@ class Emitter(ControlFlow):
 
         self.repeat(node, ceiling(b, count, size), node.threads, strip)
 
+    def partial_sums(self, node: Strips) -> None:
+        """Builds strips that each keep their own totals. The cuts depend on the count alone, so equal calls agree."""
+        b, e, count = self.b, self.e, self.e.span(node.line)[1]
+        size = ceiling(b, count, FEWEST_TASKS)
+        number, memory, pitch = ceiling(b, count, size), self.totals[node], _pitch(node)
+
+        identities = {each: algebra.identity(name) for each, name in node.sums.items()}
+        initial = [e.value(x) if number is None else b.constant(number, x.type) for x, number in identities.items()]
+
+        def places(n: Value) -> dict[Access, Value]:
+            return {each: b.advance(memory, b.add(b.mul(n, pitch), 8 * k)) for k, each in enumerate(node.sums)}
+
+        def strip(n: Value) -> None:
+            e.partials = {each.cell: address for each, address in places(n).items()}
+            e.store([*node.sums], initial)
+            with self.in_strip(node, n, size):
+                self.body(node)
+            e.partials = {}
+
+        def combine(n: Value) -> None:
+            for each, address in places(n).items():
+                e.store([each], [b.apply(node.sums[each], e.value(each), b.value("ptr.load", [address], each.type))])
+
+        self.repeat(node, number, node.threads, strip)
+        self.repeat(node, number, None, combine)
+
     @contextmanager
     def in_strip(self, node: Strips, number: Value, size: Size) -> Iterator[None]:
         b, e, (low, high) = self.b, self.e, self.e.ends(node.line)
@@ -332,6 +380,11 @@ class Emitter(ControlFlow):
             self.repeat(node, steps, None, lambda time: step(first, time))
 
         self.repeat(node, ceiling(b, b.add(b.sub(bottom, top), 1), node.copies), None, band)
+
+
+def _pitch(node: Strips) -> int:
+    """Returns the bytes between the totals of two strips, which share no cache line."""
+    return len(node.sums) * 8 + CACHE_LINE
 
 
 def _extent(node: For | Strips | TimeTiles | Wavefront | MatmulNode) -> isl.Set:

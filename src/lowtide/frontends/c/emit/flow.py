@@ -29,6 +29,8 @@ class ControlFlow:
         self.e, self.b, self.target, self.flag = e, e.b, target, flag
         self.frames = [e.frame]
         self.in_vector = False
+        self.parts: dict[Node, tuple[Value, Value]] = {}
+        """The next loop for each of these nodes runs only one part of its iterations: which, and of how many."""
 
     def each_frame(self) -> Iterator[Iteration]:
         for frame in self.frames:
@@ -74,6 +76,10 @@ class ControlFlow:
     def repeat(self, node: Node, count: Value, threads: Work | None, body: Body) -> None:
         """Builds a loop that runs the body for each number from 0 up to `count`, on threads if their work is given."""
         b, slots = self.b, self.changed_by(node)
+        if node in self.parts:
+            part, parts = self.parts.pop(node)
+            first, stop = (b.div(b.mul(count, n), parts) for n in (part, b.add(part, 1)))
+            return self.repeat(node, b.sub(stop, first), None, lambda n: body(b.add(first, n)))
         if constant(count) == 1 and not threads:
             return body(b.index(0))
         if threads:

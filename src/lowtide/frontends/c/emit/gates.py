@@ -4,18 +4,19 @@ The first nest that runs also pays for starting threads and touching scratch mem
 work that its nests have had so far, and stays with the original loops until that would have covered the start.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import islpy as isl
 
 from lowtide.dialects import types
 from lowtide.dialects.arith import constant
+from lowtide.frontends.c.emit import inspectors
 from lowtide.frontends.c.emit.checks import require
 from lowtide.frontends.c.emit.flow import amount
 from lowtide.frontends.c.emit.values import Evaluator
 from lowtide.frontends.c.model import costs, sets
-from lowtide.frontends.c.model.model import Apply, Nest
+from lowtide.frontends.c.model.model import Apply, Nest, RowTable, Unsupported
 from lowtide.frontends.c.schedule.plan import For, Node, Strips, TimeTiles, Work
 
 WORTH_RESTRUCTURING, WORTH_THREADS, WORTH_STARTING = 30_000, 400_000, 8_000_000
@@ -23,6 +24,8 @@ WORTH_RESTRUCTURING, WORTH_THREADS, WORTH_STARTING = 30_000, 400_000, 8_000_000
 
 The start takes half a million cycles, and a loop that LLVM vectorizes well does 16 operations in each.
 """
+READ_ROW, WRITTEN_ROW = 40, 600
+"""A nest must do this many operations for each row of a table, to repay the test that the rows do not overlap."""
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,16 @@ class Gain:
     work: Work
     """The gain grows with this work, which must reach `least`."""
     least: int
-    total: Work | None
-    """This work is added to the credit.
+    total: Work
+    uses_credit: bool
+    """This is False if the versions may round differently, since equal calls must agree."""
+    overheads: Sequence[Work]
+    """The total must reach each of these, which stand for the tests that read data."""
 
-    It is None if the versions may round differently, since equal calls must agree.
-    """
+    @property
+    def parameters(self) -> set[str]:
+        lines = (line for each in (self.work, self.total, *self.overheads) for line in each.lines)
+        return {name for each in (self.condition, *lines) for name in each.get_var_names(sets.PARAMETER)}
 
 
 def gain(nest: Nest, plan: Sequence[Node], is_restructured: bool) -> Gain | None:
@@ -53,10 +61,20 @@ def gain(nest: Nest, plan: Sequence[Node], is_restructured: bool) -> Gain | None
     points, cost = sets.union(deepest.values()), costs.operations(deepest)
     lines = [sets.axis(points, n) for n in range(depth)]
     is_relaxed = any(isinstance(x, Apply) and x.properties.get("fastmath") for each in domains for x in each.parts)
-    total = None if is_relaxed else Work(lines, cost)
-    if is_restructured:
-        return Gain(points.params(), Work(lines, cost), WORTH_RESTRUCTURING, total)
-    return Gain(points.params(), Work(lines[-shared:], cost), WORTH_THREADS, total)
+    work, least = (lines, WORTH_RESTRUCTURING) if is_restructured else (lines[-shared:], WORTH_THREADS)
+    overheads = [*_row_tests(nest)]
+    for statement, overhead in inspectors.overheads(nest):
+        if len(overhead.lines) >= depth and overhead.cost > cost:
+            raise Unsupported("testing {} in advance would take longer than it saves", statement.position)
+        overheads.append(overhead)
+    return Gain(points.params(), Work(work, cost), least, Work(lines, cost), not is_relaxed, overheads)
+
+
+def _row_tests(nest: Nest) -> Iterator[Work]:
+    cost = WRITTEN_ROW if any(each.rows for each in nest.written) else READ_ROW
+    for array in (each for each in nest.arrays if each.rows):
+        rows = (sets.values(scope, RowTable.split(x.offset.poly)[0]) for x, scope in nest.accesses(array))
+        yield Work([sets.union(rows).remove_divs()], cost)
 
 
 def emit(e: Evaluator, gain: Gain) -> bool:
@@ -67,7 +85,9 @@ def emit(e: Evaluator, gain: Gain) -> bool:
         if constant(is_worthwhile := b.compare("sge", amount(e, gain.work), gain.least)) == 0:
             return False
         require(e, is_worthwhile, "there is enough work")
-        if gain.total:
+        for each in gain.overheads:
+            require(e, b.compare("sge", amount(e, gain.total), amount(e, each)), "the work repays the tests")
+        if gain.uses_credit:
             before = b.value("ptr.load", [credit], types.index, ordering="monotonic", alignment=8)
             after = b.add(before, amount(e, gain.total))
             with b.when(b.compare("slt", before, WORTH_STARTING)):

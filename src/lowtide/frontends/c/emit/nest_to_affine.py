@@ -69,6 +69,9 @@ class _Writer(Evaluator):
     def __init__(self, function: Operation) -> None:
         super().__init__(Builder(Block(), None, function.location), {})
         self.nest = nest = extract(function, unroll=False)
+        for each in (*nest.exits, *(probe.statement for probe in nest.probes), *nest.statements):
+            if not each.targets or each.is_opaque or any(access.array.rows for access in each.accesses):
+                raise Unsupported("{} needs a test of data at run time", each.position)
         self.dimensions: set[str] = set()
         """These are the iterators of the `affine.for` loops around the insertion point."""
         self.shapes: dict[Array, Shape] = {}

@@ -79,7 +79,8 @@ class _Adapter:
 
         is_along_depth = not runs_along(axis) if is_right else runs_along(term)
         along = term if is_along_depth else axis
-        streamed = next((each for each in expr.reads if each.array.pointer and costs.step(each, along) == 1), None)
+        flat = (each for each in expr.reads if each.array.pointer and not (each.array.rows or each.offset.reads))
+        streamed = next((each for each in flat if costs.step(each, along) == 1), None)
         return Computed(
             expr.type,
             lambda at, _, step, other: [at_element(lambda: e.value(expr), at, step, other)],

@@ -1,10 +1,10 @@
 """Puts a call to a nest's new code before its loop, which stays for when that code declines to run.
 
-    entry -> header <-> body          entry -> gate -> modes -> try -> done -> join -> exit
+    entry -> header <-> body          entry -> gate -> modes -> try -> done -> exit
                |                                 |       |       |              |
               exit                               +-------+-------+---------> header <-> body
 
-The results of the loop reach the code after it through phis in `join`.
+The results of the loop reach the code after it through the phis in `exit`.
 """
 
 import re
@@ -77,22 +77,20 @@ def _function(graph: Graph, replacements: Sequence[Replacement]) -> str:
     code = {label: list(block.lines.values()) for label, block in function.blocks.items()}
     entry = next(iter(code))
 
-    # In reverse, so that a loop is untouched when its turn comes, and the calls that use its results exist by then.
-    for each in sorted(replacements, key=lambda each: -graph.order[each.loop.header]):
+    for each in replacements:
         header, outputs = each.loop.header, {name: type_name(type) for name, type in each.imported.outputs.items()}
-        (before,), ((_, after),) = each.loop.entries, graph.exits(each.loop)
-        gate, modes, attempt, done, join = (f"{header}.{word}" for word in ("gate", "modes", "try", "done", "join"))
-        for label in code.keys() - each.loop.blocks:
-            code[label] = [_rename(line, {name: f"{name}.joined" for name in outputs}) for line in code[label]]
+        (before,), (last, after) = each.loop.entries, each.imported.exit
+        gate, modes, attempt, done = (f"{header}.{word}" for word in ("gate", "modes", "try", "done"))
         code[before][-1] = _rename(code[before][-1], {header: gate})
         for n, phi in enumerate(function.blocks[header].phis):
             first = phi.incoming()[before]
             code[header][n] = code[header][n].replace(
                 f"[ {first}, {before} ]", ", ".join(f"[{first}, {label}]" for label in (gate, modes, attempt))
             )
-        code[header][-1] = _rename(code[header][-1], {after: join})
-        for n in range(len(function.blocks[after].phis)):
-            code[after][n] = _rename(code[after][n], {header: join})
+        for n, phi in enumerate(function.blocks[after].phis):
+            old = phi.incoming()[last]
+            new = f"{old}.new" if old in outputs else old
+            code[after][n] = code[after][n].replace(f"[ {old}, {last} ]", f"[ {old}, {last} ], [{new}, {done}]")
         code[entry][:0] = [f"{header}.flag = alloca i32", *(f"{n}.place = alloca {t}" for n, t in outputs.items())]
         arguments = [*map(" ".join, _arguments(each))]
         gate_arguments = ", ".join([*arguments[:-1], f"ptr @{CREDIT}"])
@@ -117,10 +115,6 @@ def _function(graph: Graph, replacements: Sequence[Replacement]) -> str:
         ]
         code[done] = [
             *(f"{name}.new = load {type}, ptr {name}.place" for name, type in outputs.items()),
-            f"br label {join}",
-        ]
-        code[join] = [
-            *(f"{n}.joined = phi {type} [{n}, {header}], [{n}.new, {done}]" for n, type in outputs.items()),
             f"br label {after}",
         ]
         if place := function.blocks[header].end.attached("dbg"):  # A backtrace then names the loop's line.

@@ -10,6 +10,7 @@ from lowtide.dialects.spec import Index as Size
 from lowtide.frontends.c.emit.formulas import Cell, IslEvaluator
 from lowtide.frontends.c.model.indices import CHOICES
 from lowtide.frontends.c.model.model import (
+    ADDRESS,
     CALLS,
     CHECKED_ROOT,
     Access,
@@ -22,6 +23,7 @@ from lowtide.frontends.c.model.model import (
     Index,
     Monomial,
     Poly,
+    RowTable,
     Symbol,
     iterator,
 )
@@ -52,10 +54,13 @@ class Evaluator(IslEvaluator):
         self.arguments = arguments
         self.outcomes: Mapping[Expr, bool] = {}
         """These are the outcomes of the tests that are decided at the insertion point."""
+        self.parameters: list[str] = []
         self.hoisted: dict[Hoisted, Value] = {}
         self.buffers: dict[Array, ScratchArray] = {}
         self.copies: dict[Cell, ScratchArray] = {}
         """These reads have been transposed into scratch memory."""
+        self.partials: dict[Cell, Value] = {}
+        """These cells are at other addresses for now, where one thread keeps its part of a sum."""
         self.loaded: dict[tuple[Array, Value, Type], Value] = {}
         """These values have been loaded or stored since the last branch or loop, and need no new load."""
         self.domain_error: Value = b.constant(0, types.i1)
@@ -87,12 +92,18 @@ class Evaluator(IslEvaluator):
         b, offset = self.b, access.offset.poly
         if access.array.pointer is None:
             return self._index(self.buffers[access.array], offset.divided(types.size(access.type)) or Poly())
+        base = self._value(access.array.pointer)
+        if rows := access.array.rows:
+            row, offset = RowTable.split(offset)
+            base = b.convert("rt.from_address", self.load(rows.entry(row, access.scope)), ptr.POINTER)
         constant = offset.terms.get((), 0)
-        return b.advance(b.advance(self._value(access.array.pointer), self.poly(offset - constant)), constant)
+        return b.advance(b.advance(base, self.poly(offset - constant)), constant)
 
     def load(self, access: Access) -> Value:
         if access.cell in self.frame.registers:
             return self.frame.registers[access.cell]
+        if access.cell in self.partials:
+            return self.b.value("ptr.load", [self.partials[access.cell]], access.type)
         if copy := self.copies.get(access.cell):
             return self.b.load(copy.memory, [self._index(copy, Poly())])
         if (key := (access.array, address := self.address(access), access.type)) not in self.loaded:
@@ -113,6 +124,9 @@ class Evaluator(IslEvaluator):
         for access, value in zip(accesses, values):
             if access.cell in self.frame.registers:
                 self.frame.registers[access.cell] = value
+                continue
+            if access.cell in self.partials:
+                self.b.op("ptr.store", [value, self.partials[access.cell]])
                 continue
             address = self.address(access)
             if access.array.pointer:
@@ -182,6 +196,8 @@ class Evaluator(IslEvaluator):
         if expr.name == GEP:  # The folds leave those whose result is no access's address, such as a choice's arm.
             base, index = operands
             return b.advance(base, b.mul(b.index(index), llvm_types.allocation_size(expr.properties["elem_type"])))
+        if expr.name == ADDRESS:
+            return b.cast(b.convert("rt.to_address", operands[0], types.i64), type)
         if expr.name == "llvm.icmp":
             return b.compare(
                 expr.properties["predicate"], *(b.convert("rt.to_address", x, types.i64) for x in operands)

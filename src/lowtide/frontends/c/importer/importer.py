@@ -1,23 +1,27 @@
 """Imports one loop nest, or one whole function, from LLVM IR as a `func.func` of `scf`, `arith` and `memref` ops.
 
 Its arguments are the values that the code takes from outside, then a pointer for each value that it leaves behind.
+An exit for an error becomes an `rt.assert` that it is not taken.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from lowtide.dialects import control, llvm, llvm_types, types
 from lowtide.dialects.core import Block, ModuleOp, Operation, Type, Value, body, location_at
 from lowtide.frontends.c.importer import instructions
+from lowtide.frontends.c.importer.exits import Edge, own_exits
 from lowtide.frontends.c.importer.llvm_text import LOCAL, Instruction, Module, split
 from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
-from lowtide.frontends.c.model.model import Unsupported
+from lowtide.frontends.c.model.model import DEREFERENCEABLE, Unsupported
 from lowtide.passes.pointer_folds import TO_MEMREF
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.functions import add_function
 
-MAX_OPS, MAX_CASES, MAX_BLOCKS = 3000, 8, 200
+MAX_OPS, MAX_CASES, MAX_BLOCKS = 3000, 16, 200
+_EFFECTS = ("memref.store", "scf.while", "llvm.call", "llvm.alloca", "rt.assert")
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Imported:
     inputs: dict[str, Type]
     """The inputs and the outputs are keyed by their text in LLVM IR."""
     outputs: dict[str, Type]
+    exit: Edge
 
     @property
     def function(self) -> Operation:
@@ -36,11 +41,9 @@ def import_loop(module: Module, graph: Graph, loop: NaturalLoop) -> Imported:
     importer, blocks = _Importer(module, graph), graph.function.blocks
     if [blocks[each].instructions[-1].opcode for each in loop.entries] != ["br"]:
         raise Unsupported("it is entered from several places")
-    importer.loop(loop, importer.incoming(loop.header, loop.entries[0]))
-    outside = (each for label, block in blocks.items() if label not in loop.blocks for each in block.instructions)
-    used = {name for each in outside for name in LOCAL.findall(each.operands)}
-    defined = [each.result for each in blocks[loop.header].instructions if each.result and each.result in used]
-    return importer.finish({each: importer.values[each] for each in defined})
+    importer.errors = {*graph.exits(loop)} - {*own_exits(graph, loop)}
+    exit = importer.loop(loop, importer.incoming(loop.header, loop.entries[0]))
+    return importer.finish({each: importer.values[each] for each in importer.results(loop, exit)}, exit)
 
 
 def import_function(module: Module, graph: Graph) -> Imported:
@@ -48,7 +51,7 @@ def import_function(module: Module, graph: Graph) -> Imported:
     for words in (split(each, " ") for each in function.parameters):
         importer.value(words[-1], instructions.scalar_type(words[0]))
     results = importer.sequence(next(iter(function.blocks)), [], None)
-    return importer.finish(dict(zip(["result"], results)))
+    return importer.finish(dict(zip(["result"], results)), Edge("", ""))
 
 
 class _Importer:
@@ -57,19 +60,47 @@ class _Importer:
         self.b = Builder(self.entry)
         self.blocks = 0
         self.values: dict[str, Value] = {}
+        self.pairs: dict[str, list[Value]] = {}
         self.inputs: dict[str, Value] = {}
+        self.errors: set[tuple[str, str]] = set()
         self.variables = {each.result: each for each in graph.function.instructions if each.opcode == "alloca"}
 
-    def finish(self, outputs: dict[str, Value]) -> Imported:
-        b = self.b
+    def finish(self, outputs: dict[str, Value], exit: Edge) -> Imported:
+        b, top = self.b, Builder(self.entry, self.entry.first_op)
+        for text, value in self.inputs.items():
+            if llvm_types.is_pointer(value.type) and (size := self.dereferenceable(text)):
+                top.op("llvm.call", [[value, top.constant(size, types.i64)]], callee=DEREFERENCEABLE)
         for value in outputs.values():
-            if types.is_bool(value.type) or llvm_types.is_pointer(value.type):
-                raise Unsupported("a pointer or a flag that it computes is used after it")
+            if types.is_bool(value.type):
+                raise Unsupported("a flag that it computes is used after it")
             place = self.entry.insert_arg(llvm.POINTER, len(self.entry.args))
             b.store(value, b.value(TO_MEMREF, [place], types.plain_memref([types.DYNAMIC], value.type)), [b.index(0)])
         b.op("func.return")
         add_function(Builder(body(module := ModuleOp([]))), "nest", self.entry)
-        return Imported(module, *({key: v.type for key, v in each.items()} for each in (self.inputs, outputs)))
+        taken, left = ({key: value.type for key, value in each.items()} for each in (self.inputs, outputs))
+        return Imported(module, taken, left, exit)
+
+    def dereferenceable(self, text: str) -> int:
+        """Returns how many bytes at an input can certainly be read. For a global, that is only the first element's."""
+        if text.startswith("@"):
+            return int(text[1:] not in self.module.functions and f"\n{text} = extern_weak" not in self.module.text)
+        parameter = next((each for each in self.graph.function.parameters if each.endswith(f" {text}")), "")
+        if found := re.search(r"dereferenceable\((\d+)\)", parameter):
+            return int(found[1])
+        copied, variable = re.search(r"byval\((%[^)]*)\)", parameter), self.variables.get(text)
+        parts = split(variable.operands) if variable else []
+        type = copied[1] if copied else parts[0] if len(parts) == 2 else None
+        try:
+            return llvm_types.allocation_size(instructions.memory_type(self.module, type)) if type else 0
+        except Unsupported:
+            return 0
+
+    @contextmanager
+    def at(self, instruction: Instruction) -> Iterator[None]:
+        """Gives an instruction's place in the source to the ops that are built, and to any refusal."""
+        place = self.module.position(instruction.attached("dbg"))
+        with self.b.placed(location_at(place) if place and place.line else self.b.location), Unsupported.at(place):
+            yield
 
     def value(self, text: str, type: Type) -> Value:
         if text in self.values:
@@ -83,23 +114,26 @@ class _Importer:
     def incoming(self, label: str, predecessor: str) -> list[Value]:
         """Returns the values that a block's phis take when it is entered from the predecessor."""
         phis = self.graph.function.blocks[label].phis
-        kinds = (split(instructions.without_flags(phi)[1], " ")[0] for phi in phis)
-        return [self.value(p.incoming()[predecessor], instructions.scalar_type(k)) for p, k in zip(phis, kinds)]
+        return [self.value(each.incoming()[predecessor], instructions.phi_type(each)) for each in phis]
 
     def block(self, label: str, arguments: Sequence[Value]) -> Instruction:
         """Imports a block's instructions, with the arguments as its phis, and returns its terminator."""
         *work, end = self.graph.function.blocks[label].instructions
         self.values.update((phi.result or "", value) for phi, value in zip(work, arguments))
         for each in work[len(arguments) :]:
-            if each.opcode == "alloca" or "@llvm.lifetime." in each.operands:
-                self.declaration(each)
-            elif (value := instructions.translate(self, each)) is not None:
-                self.values[each.result or ""] = value
+            with self.at(each):
+                if each.opcode == "alloca" or "@llvm.lifetime." in each.operands:
+                    self.declaration(each)
+                elif isinstance(value := instructions.translate(self, each), list):
+                    self.pairs[each.result or ""] = value
+                elif value is not None:
+                    self.values[each.result or ""] = value
         self.blocks += 1
         if len(self.b.created) > MAX_OPS or self.blocks > MAX_BLOCKS:
             raise Unsupported("it is too long")
         if end.opcode not in ("br", "switch", "ret"):
-            raise Unsupported(f"it contains LLVM's {end.opcode} instruction")
+            with self.at(end):
+                raise instructions.unknown(end)
         return end
 
     def declaration(self, instruction: Instruction) -> None:
@@ -115,25 +149,39 @@ class _Importer:
         elif name not in self.values:
             raise Unsupported("it ends the life of a variable")
 
-    def sequence(self, label: str, arguments: list[Value], stop: str | None) -> list[Value]:
+    def sequence(self, label: str, arguments: Sequence[Value], stop: str | None) -> list[Value]:
         """Imports the blocks from `label` until `stop`.
 
         Returns the values of the phis there, or the function's result.
         """
         while label != stop:
             if label in self.graph.loops:
-                following = self.loop(self.graph.loops[label], arguments)
-                label, arguments = following, self.incoming(following, label)
-                continue
-            end, targets = self.block(label, arguments), self.graph.successors[label]
-            if end.opcode == "ret":
+                source, label = self.loop(self.graph.loops[label], arguments)
+                arguments = self.incoming(label, source)
+            elif (end := self.block(label, arguments)).opcode == "ret":
                 return [] if end.operands == "void" else [instructions.typed(self, end.operands)]
-            join = self.graph.join(targets, stop)
+            else:
+                label, arguments = self.leave(label, end, stop)
+        return list(arguments)
+
+    def leave(self, label: str, end: Instruction, stop: str | None) -> tuple[str, list[Value]]:
+        """Imports all from a block's terminator to where its arms join. Returns that block, and its phis' values."""
+        everywhere = self.graph.successors[label]
+        targets = [each for each in everywhere if (label, each) not in self.errors]
+        with self.at(end):
+            join = self.graph.join(targets, stop, self.errors) if targets else None
             if join is None or (len(targets) == 1 and join != stop and self._goes_back(label, join)):
-                raise Unsupported("its branches do not nest")
-            arguments = self.incoming(join, label) if len(targets) == 1 else self.branch(label, end, join)
-            label = join
-        return arguments
+                raise Unsupported("{} jumps into or out of a branch")
+            if len(everywhere) == 1:
+                return join, self.incoming(join, label)
+            if end.opcode == "br" and len(targets) == 1:
+                self.b.op("rt.assert", [self.goes_to(end, label, join)], message="no error ends the loop")
+                return join, self.incoming(join, label)
+            return join, self.branch(label, end, join)
+
+    def goes_to(self, end: Instruction, label: str, target: str) -> Value:
+        condition = instructions.typed(self, split(end.operands)[0])
+        return condition if target == self.graph.successors[label][0] else self.b.negate(condition)
 
     def _goes_back(self, source: str, target: str) -> bool:
         return self.graph.order[target] <= self.graph.order[source]
@@ -145,9 +193,11 @@ class _Importer:
         """
         b, targets = self.b, self.graph.successors[label]
         if any(each != join and self._goes_back(label, each) and each not in self.graph.loops for each in targets):
-            raise Unsupported("its branches do not nest")
+            raise Unsupported("{} jumps into or out of a branch")
         if len(targets) > MAX_CASES:
-            raise Unsupported("it has a long switch")
+            raise Unsupported(f"{{}} has more than {MAX_CASES} cases")
+        if any((label, each) in self.errors for each in targets):
+            raise Unsupported("{} has a case that leaves the loop")
         value = instructions.typed(self, split(end.operands)[0])
         if end.opcode == "switch":
             numbers = re.findall(r"i\d+ (-?\d+), label", end.operands.partition("[")[2])
@@ -163,32 +213,87 @@ class _Importer:
 
         return choose(0)
 
-    def loop(self, loop: NaturalLoop, initial: Sequence[Value]) -> str:
-        """Imports a loop as `scf.while`, and its header again for the values used after it.
+    # Loops
 
-        Returns the exit's label.
-        """
-        b, graph, header = self.b, self.graph, loop.header
-        exits, targets = graph.exits(loop), graph.successors[header]
-        is_test = graph.function.blocks[header].instructions[-1].opcode == "br" and header not in loop.latches
-        if [source for source, _ in exits] != [header] or not is_test:
-            raise Unsupported("a loop ends elsewhere than at a test before its body")
+    def exit(self, loop: NaturalLoop) -> Edge:
+        """Returns the edge by which a loop ends, which must come from a test that every iteration makes."""
+        graph = self.graph
+        exits = sorted(
+            (Edge(*each) for each in graph.exits(loop) if each not in self.errors), key=lambda x: graph.order[x.source]
+        )
+        if not exits:
+            raise Unsupported("a loop has no test that ends it")
+        end = graph.function.blocks[exits[-1].source].end
+        if len(exits) > 1 or end.opcode != "br" or any(exits[0].source in each.blocks for each in loop.inner):
+            with self.at(end):
+                raise Unsupported("{} can end a loop early")
+        return exits[0]
+
+    def results(self, loop: NaturalLoop, exit: Edge) -> list[str]:
+        """Returns the names of the values that a loop computes for the code after it."""
+        blocks = self.graph.function.blocks
+        used = {phi.incoming()[exit.source] for phi in blocks[exit.target].phis}
+        labels = sorted(loop.blocks, key=self.graph.order.__getitem__)
+        return [x.result for label in labels for x in blocks[label].instructions if x.result and x.result in used]
+
+    def until(self, loop: NaturalLoop, carried: Sequence[Value], source: str) -> Instruction:
+        """Imports the blocks of an iteration from its header to `source`, and returns that one's terminator."""
+        end = self.block(loop.header, carried)
+        if source == loop.header:
+            return end
+        return self.block(source, self.sequence(*self.leave(loop.header, end, source), source))
+
+    def loop(self, loop: NaturalLoop, initial: Sequence[Value]) -> Edge:
+        """Imports a loop as `scf.while`, and returns its exit. The values that are used after it are then defined."""
+        graph, exit = self.graph, self.exit(loop)
+        place, blocks = graph.position(self.module, loop), graph.function.blocks
         hints = (self.module.nodes.get(each, "") for each in graph.hints(self.module, loop))
         if any("llvm.loop." in hint and "mustprogress" not in hint for hint in hints):
-            raise Unsupported("a loop has a pragma")
-        if any(each.opcode == "store" for each in graph.function.blocks[header].instructions):
-            raise Unsupported("the test of a loop writes to memory")
-        inside = next(each for each in targets if each in loop.blocks)
+            raise Unsupported("{} has a pragma", place)
+        inside = next(each for each in graph.successors[exit.source] if each in loop.blocks)
+        is_empty = len(blocks[inside].instructions) == 1 and graph.successors[inside] == [loop.header]
+        with self.b.placed(location_at(place)):
+            if inside == loop.header or is_empty:
+                self.tested_last(loop, initial, exit, inside)
+            else:
+                self.tested_first(loop, initial, exit, inside)
+        return exit
+
+    def tested_first(self, loop: NaturalLoop, initial: Sequence[Value], exit: Edge, inside: str) -> None:
+        """The test is imported three times: for itself, for the body, and for the values that are used afterwards."""
 
         def test(*carried: Value) -> Value:
-            condition = instructions.typed(self, split(self.block(header, carried).operands)[0])
-            return condition if inside == targets[0] else b.negate(condition)
+            first, end = len(self.b.created), self.until(loop, carried, exit.source)
+            with self.at(end):
+                if any(each.name in _EFFECTS for each in self.b.created[first:]):
+                    raise Unsupported("{} ends a loop in the middle of an iteration")
+                return self.goes_to(end, exit.source, inside)
 
         def step(*carried: Value) -> list[Value]:
-            self.block(header, carried)
-            return self.sequence(inside, self.incoming(inside, header), header)
+            self.until(loop, carried, exit.source)
+            return self.sequence(inside, self.incoming(inside, exit.source), loop.header)
 
-        around, b.location = b.location, location_at(graph.position(self.module, loop))
-        self.block(header, b.repeat(initial, test, step))
-        b.location = around
-        return exits[0][1]
+        self.until(loop, self.b.repeat(initial, test, step), exit.source)
+
+    def tested_last(self, loop: NaturalLoop, initial: Sequence[Value], exit: Edge, inside: str) -> None:
+        """Imports a `do` loop. It carries the outcome of its test, and each value that is used after it."""
+        b, latch = self.b, exit.source if inside == loop.header else inside
+        following = [phi.incoming()[latch] for phi in self.graph.function.blocks[loop.header].phis]
+        others = [each for each in self.results(loop, exit) if each not in following]
+        kinds = {
+            phi.incoming()[exit.source]: instructions.phi_type(phi)
+            for phi in self.graph.function.blocks[exit.target].phis
+        }
+        if any(llvm_types.is_pointer(kinds[each]) for each in others):
+            raise Unsupported("a pointer from the middle of its last iteration is used after it")
+
+        def step(_: Value, *carried: Value) -> list[Value]:
+            end = self.until(loop, carried[: len(initial)], exit.source)
+            with self.at(end):
+                goes_on = self.goes_to(end, exit.source, inside)
+            return [goes_on, *self.incoming(loop.header, latch), *(self.values[each] for each in others)]
+
+        first = [b.constant(1, types.i1), *initial, *(b.constant(0, kinds[each]) for each in others)]
+        _, *last = b.repeat(first, lambda goes_on, *_: goes_on, step)
+        results = self.results(loop, exit)
+        self.values.update((name, value) for name, value in zip([*following, *others], last) if name in results)

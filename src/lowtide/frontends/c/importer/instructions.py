@@ -3,13 +3,16 @@
 import re
 import struct
 from collections.abc import Callable
+from functools import reduce
 from typing import Protocol
 
 from lowtide.dialects import llvm, llvm_module, llvm_types, math, types
 from lowtide.dialects.arith import Number, constant, constant_int
 from lowtide.dialects.core import Type, Value
+from lowtide.frontends.c.importer.callees import read_only_functions
+from lowtide.frontends.c.importer.complex_products import RECOVERIES, recovered_product
 from lowtide.frontends.c.importer.llvm_text import Instruction, Module, called, split
-from lowtide.frontends.c.model.model import CHECKED_ROOT, CLEAR, Unsupported
+from lowtide.frontends.c.model.model import ADDRESS, CHECKED_ROOT, CLEAR, Unsupported
 from lowtide.passes.pointer_folds import GEP, TO_MEMREF
 from lowtide.rewrite.builder import Builder
 
@@ -24,7 +27,7 @@ _SCALARS = {"float": types.f32, "double": types.f64, "ptr": llvm.POINTER} | {
     f"i{bits}": types.integer(bits) for bits in (1, 8, 16, 32, 64)
 }
 _BINARY = _ops(llvm_module.WRAPPING, llvm_module.BINARY, llvm_module.FLOAT)
-_CASTS = _ops(llvm_module.CASTS) | {"bitcast": "arith.bitcast"}
+_CASTS = _ops(llvm_module.CASTS) | {"bitcast": "arith.bitcast", "ptrtoint": ADDRESS}
 _INTRINSICS = _ops(llvm_module.INTRINSICS) | {
     "fmuladd": "llvm.intr.fmuladd",
     "abs": "math.absi",
@@ -34,6 +37,16 @@ _TO_LONG = {"lrint": "math.roundeven", "lround": "math.round"}
 _STEMS = ("sqrt", "pow", *(name.removeprefix("math.") for name in math.TRANSCENDENTAL if name != "math.powf"))
 LIBRARY = frozenset(stem + suffix for stem in (*_STEMS, *_TO_LONG) for suffix in ("", "f"))
 """These functions of the C library have no side effect except on `errno`."""
+_TYPE_NAMES = {"x86_fp80": "long double", "fp128": "128-bit floats", "i128": "__int128", "half": "_Float16"}
+_OBSTACLES = {
+    **dict.fromkeys(("atomicrmw", "cmpxchg", "fence"), "is atomic"),
+    **dict.fromkeys(("extractelement", "insertelement", "shufflevector"), "computes with a vector type"),
+    "invoke": "may throw an exception",
+    "inttoptr": "makes a pointer of an integer",
+    "frem": "calls fmod",
+}
+MAX_COPIED = 8
+"""An assignment of a struct becomes at most this many loads and stores."""
 _NO_OPS = ("llvm.experimental.noalias.scope.decl", "llvm.assume")
 _FLAG = "nsw|nuw|nusw|exact|disjoint|nneg|samesign|inbounds|fast|nnan|ninf|nsz|arcp|contract|afn|reassoc"
 _FLAGS = re.compile(f"((?:(?:{_FLAG}) )*)(.*)", re.DOTALL)
@@ -42,14 +55,21 @@ _FLAGS = re.compile(f"((?:(?:{_FLAG}) )*)(.*)", re.DOTALL)
 class ImportScope(Protocol):
     b: Builder
     module: Module
+    pairs: dict[str, list[Value]]
+    """These are the parts of the complex numbers that calls have returned."""
 
     def value(self, text: str, type: Type) -> Value: ...
 
 
 def scalar_type(text: str) -> Type:
     if text not in _SCALARS:
-        raise Unsupported(f"it computes with the type {text}")
+        name = "a vector type" if text.startswith("<") else _TYPE_NAMES.get(text, f"the type {text}")
+        raise Unsupported(f"{{}} computes with {name}")
     return _SCALARS[text]
+
+
+def phi_type(phi: Instruction) -> Type:
+    return scalar_type(split(without_flags(phi)[1], " ")[0])
 
 
 def memory_type(module: Module, text: str) -> Type:
@@ -80,9 +100,18 @@ def typed(scope: ImportScope, text: str) -> Value:
     return scope.value(value, scalar_type(type))
 
 
-def translate(scope: ImportScope, instruction: Instruction) -> Value | None:
+def unknown(instruction: Instruction) -> Unsupported:
+    return Unsupported("{} " + _OBSTACLES.get(instruction.opcode, f"needs LLVM's {instruction.opcode} instruction"))
+
+
+def translate(scope: ImportScope, instruction: Instruction) -> Value | list[Value] | None:
+    """Returns the instruction's result, or the parts of a complex one."""
+    if instruction.opcode in ("extractvalue", "extractelement"):
+        whole, part = (each.rpartition(" ")[2] for each in split(instruction.operands)[:2])
+        if whole in scope.pairs and part in ("0", "1"):
+            return scope.pairs[whole][int(part)]
     if instruction.opcode not in _RULES:
-        raise Unsupported(f"it contains LLVM's {instruction.opcode} instruction")
+        raise unknown(instruction)
     flags, text = without_flags(instruction)
     return _RULES[instruction.opcode](scope, instruction.opcode, flags, text)
 
@@ -144,22 +173,61 @@ def _address(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Va
     return pointer
 
 
+def _array(b: Builder, pointer: Value, type: Type) -> Value:
+    return b.value(TO_MEMREF, [pointer], types.plain_memref([types.DYNAMIC], type))
+
+
 def _access(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value | None:
     if text.startswith(("volatile", "atomic")):
-        raise Unsupported(f"it has an access that is {text.split()[0]}")
+        raise Unsupported(f"{{}} is {text.split()[0]}")
     b, (data, pointer, alignment) = scope.b, split(text)
     type = scalar_type(split(data, " ")[0])
     if int(alignment.removeprefix("align ")) < types.size(type) or types.is_bool(type):
-        raise Unsupported("it has an access that is not aligned")
-    array = b.value(TO_MEMREF, [typed(scope, pointer)], types.plain_memref([types.DYNAMIC], type))
+        raise Unsupported("{} may not be aligned")
+    array = _array(b, typed(scope, pointer), type)
     if opcode == "load":
         return b.load(array, [b.index(0)])
     b.store(typed(scope, data), array, [b.index(0)])
     return None
 
 
-def _call(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value | None:
-    b, (_, name, arguments) = scope.b, called(text) or ("", "a function through a pointer", list[str]())
+def _call_through_pointer(scope: ImportScope, text: str) -> Value:
+    """Builds the call after an assumption that it reaches a function of this file which changes no memory."""
+    if (match := re.fullmatch(r"(?:.* )?(float|double) (%[-\w.$]+)\((.*)\)(?: #\d+)?", text)) is None:
+        raise Unsupported("{} is inline assembly" if " asm " in text else "{} calls a function through a pointer")
+    b, arguments = scope.b, [split(each, " ") for each in split(match[3])]
+    kinds = [match[1], *(each[0] for each in arguments)]
+    names = (
+        []
+        if re.search(r"\b(signext|zeroext|byval|\w+cc)\b", text)
+        else read_only_functions(scope.module, kinds, LIBRARY)
+    )
+    if not names:
+        raise Unsupported("{} calls a function through a pointer, and this file has none for it that only reads")
+    callee, values = scope.value(match[2], llvm.POINTER), [typed(scope, f"{x[0]} {x[-1]}") for x in arguments]
+    tests = (
+        b.value("llvm.icmp", [callee, scope.value(f"@{x}", llvm.POINTER)], types.i1, predicate="eq") for x in names
+    )
+    b.op("rt.assert", [reduce(lambda x, y: b.apply("arith.ori", x, y), tests)], message="the callee only reads")
+    return b.value("llvm.call", [[callee, *values]], scalar_type(match[1]))
+
+
+def _copy(b: Builder, arguments: list[str], target: Value, source: Value, size: int) -> bool:
+    """Builds the assignment of a small struct, in pieces as large as its alignment. Returns whether it could."""
+    piece = min(8, *(int(found[1]) if (found := re.search(r"align (\d+)", x)) else 1 for x in arguments[:2]))
+    if size % piece or size > MAX_COPIED * piece:
+        return False
+    places = [b.index(n) for n in range(size // piece)]
+    into, out_of = (_array(b, each, types.integer(8 * piece)) for each in (target, source))
+    for place, value in zip(places, [b.load(out_of, [each]) for each in places]):
+        b.store(value, into, [place])
+    return True
+
+
+def _call(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value | list[Value] | None:
+    if (found := called(text)) is None:
+        return _call_through_pointer(scope, text)
+    b, (_, name, arguments) = scope.b, found
 
     def operands(count: int | None = None) -> list[Value]:
         return [typed(scope, f"{each.split()[0]} {each.split()[-1]}") for each in arguments[:count]]
@@ -168,6 +236,18 @@ def _call(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value
     function = "math.powf" if stem == "pow" else f"math.{stem}"
     if name in _NO_OPS:
         return None
+    if stem == "expect":
+        return operands(1)[0]
+    if name in RECOVERIES and name not in scope.module.functions:
+        return recovered_product(b, *operands())
+    if stem == "memcpy":
+        target, source, size, is_volatile = operands()
+        if (
+            (length := constant_int(size))
+            and constant_int(is_volatile) == 0
+            and _copy(b, arguments, target, source, length)
+        ):
+            return None
     if stem in _INTRINSICS:
         hints = {"fastmath": _relaxations(flags)} if stem.endswith("num") else {}
         return b.apply(_INTRINSICS[stem], *operands(1 if stem == "abs" else None), **hints)
@@ -176,7 +256,7 @@ def _call(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value
         if "afn" in flags or "fast" in flags:
             return b.apply(function, *values)
         if stem == "pow" and constant(values[1]) == 0.5:
-            raise Unsupported("clang takes a power of 0.5 as a square root, which can round differently")
+            raise Unsupported("clang takes {} as a square root, which can round differently")
         return b.value("rt.libm", [values], values[0].type, callee=f"{stem}f" if values[0].type == types.f32 else stem)
     if (rounding := _TO_LONG.get(stem or name.removesuffix("f"))) and (stem or scope.module.is_from_library(name)):
         return b.convert("arith.fptosi", b.apply(rounding, *operands()), types.i64)
@@ -190,10 +270,10 @@ def _call(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value
         if constant_int(byte) == 0 and constant_int(is_volatile) == 0:
             b.op("llvm.call", [[pointer, size]], callee=CLEAR)
             return None
-    raise Unsupported(f"it calls {stem or name}")
+    raise Unsupported(f"{{}} calls {stem or name}")
 
 
-_RULES: dict[str, Callable[[ImportScope, str, list[str], str], Value | None]] = {
+_RULES: dict[str, Callable[[ImportScope, str, list[str], str], Value | list[Value] | None]] = {
     **dict.fromkeys(_BINARY, _binary),
     **dict.fromkeys(_CASTS, _cast),
     **dict.fromkeys(("icmp", "fcmp"), _compare),

@@ -1,6 +1,6 @@
 """Finds the natural loops in a function's control-flow graph."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from lowtide.errors import Position
@@ -52,14 +52,14 @@ class Graph:
     def exits(self, loop: NaturalLoop) -> list[tuple[str, str]]:
         return [(each, to) for each in loop.blocks for to in self.successors[each] if to not in loop.blocks]
 
-    def join(self, arms: Iterable[str], stop: str | None) -> str | None:
+    def join(self, arms: Iterable[str], stop: str | None, ignored: Collection[tuple[str, str]] = ()) -> str | None:
         """Returns the first block that every path from the arms passes through, or None. Paths end at `stop`."""
         frontier = set(arms)
         while len(frontier) > 1:
             first = min(frontier - {stop}, key=self.order.__getitem__)
-            following = (
-                [to for _, to in self.exits(self.loops[first])] if first in self.loops else self.successors[first]
-            )
+            onward = [(first, to) for to in self.successors[first]]
+            edges = self.exits(self.loops[first]) if first in self.loops else onward
+            following = [to for source, to in edges if (source, to) not in ignored]
             if not following or any(each != stop and self.order[each] <= self.order[first] for each in following):
                 return None
             frontier = frontier - {first} | set(following)

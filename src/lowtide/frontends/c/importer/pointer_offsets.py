@@ -16,6 +16,7 @@ from lowtide.dialects.core import ModuleOp, Operation, OpResult, Value, body, pr
 from lowtide.dialects.spec import prop
 from lowtide.frontends.c.importer.instructions import advanced
 from lowtide.frontends.c.model.carried import Carried, carried
+from lowtide.frontends.c.model.model import ADDRESS
 from lowtide.passes.pointer_folds import PointerOffset, offsets_from_bases
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
@@ -33,7 +34,7 @@ def pointers_to_offsets(module: ModuleOp, context: Context) -> None:
             if _offset(value.following).base is value.inside:
                 _carry_offset(loop, number)
         _carry_bases_and_offsets(loop)
-    rewrite_each(walk(module, "llvm.icmp"), rules, None)
+    rewrite_each(walk(module, "llvm.icmp", "arith.subi"), rules, None)
 
 
 def _pointers(loop: Operation) -> dict[int, Carried]:
@@ -98,18 +99,33 @@ def _add_offset(b: Builder, total: Value, offset: PointerOffset, unit: int) -> V
     return b.apply("arith.addi", total, offset.bytes // unit, overflowFlags=("nsw",))
 
 
+def _distance(b: Builder, left: PointerOffset, right: PointerOffset) -> Value:
+    """Returns the bytes from one base to another, which the model takes as a parameter."""
+    if left.base is right.base:
+        return b.constant(0, types.i64)
+    return b.sub(*(b.convert(ADDRESS, each.base, types.i64) for each in (left, right)))
+
+
 @rules.on("llvm.icmp")
 def compare_offsets(b: Builder, op: Operation, _: None) -> Outcome:
     if not all(isinstance(each, llvm_types.PointerType) for each in op.operand_types):
         return Declined("it does not compare pointers")
     left, right = map(_offset, op.operands)
-    if left.base is not right.base and not all(producer(each.base, "memref.load") for each in (left, right)):
-        return Declined("the pointers have different bases")
-    predicate = prop(op, "predicate")
-    in_bytes = (_add_offset(b, b.constant(0, types.i64), each, 1) for each in (left, right))
-    by_offsets = b.compare(predicate.replace("u", "s"), *in_bytes)
-    if left.base is right.base:
-        return by_offsets
-    # In `p < s->data + n` each side loads the base for itself. The model finds out whether the two loads agree.
-    is_one_base = b.value("llvm.icmp", [left.base, right.base], types.i1, predicate="eq")
-    return b.select(is_one_base, by_offsets, b.value("llvm.icmp", op.operands, types.i1, predicate=predicate))
+    if left.base is not right.base and not (left.steps or right.steps):
+        return Declined("neither pointer moves")
+    predicate, zero, apart = prop(op, "predicate"), b.constant(0, types.i64), _distance(b, left, right)
+    unit = _unit(left, right) if predicate in ("eq", "ne") else 1
+    if unit > 1 and left.base is not right.base:  # A counter meets its limit only if that is whole steps away.
+        b.op("rt.assert", [b.compare("eq", b.apply("arith.remsi", apart, unit), 0)], message="pointers are aligned")
+        apart = b.div(apart, unit)
+    return b.compare(predicate.replace("u", "s"), _add_offset(b, apart, left, unit), _add_offset(b, zero, right, unit))
+
+
+@rules.on("arith.subi")
+def subtract_offsets(b: Builder, op: Operation, _: None) -> Outcome:
+    casts = [cast for each in op.operands if (cast := producer(each, ADDRESS))]
+    if len(casts) < 2 or types.bits(op.results[0].type) != 64:
+        return Declined("it does not subtract pointers")
+    left, right = (_offset(each.operands[0]) for each in casts)
+    ends = _add_offset(b, _distance(b, left, right), left, 1), _add_offset(b, b.constant(0, types.i64), right, 1)
+    return b.apply("arith.subi", *ends, overflowFlags=("nsw",))

@@ -5,9 +5,13 @@ import re
 import llvmlite.binding as llvm
 
 from lowtide.backend.llvm_passes import run_once
+from lowtide.frontends.c.importer.exits import has_cleanups
 from lowtide.frontends.c.importer.llvm_text import LlvmFunction, Module
 from lowtide.frontends.c.importer.screen import Screen
 from lowtide.target import Target
+
+_LOOP_FORM = ("simplify_cfg", "loop_simplify", "lcssa", "instruction_namer")
+"""After these passes, a loop has one entry, and its values are used outside it only by the phis at its exits."""
 
 
 def target_of(module: Module, function: LlvmFunction) -> Target:
@@ -24,22 +28,32 @@ def prepare(bitcode: bytes, *, propagate: bool = True) -> Screen:
     With `propagate`, a static function gets the constants that all its callers pass.
     """
     code = llvm.parse_bitcode(bitcode, llvm.create_context())
-    screen = _run(code, "sroa", "ipsccp" if propagate else "sccp", "simplify_cfg", "loop_simplify", "instruction_namer")
-    if not (helpers := _helpers(screen)):
-        return screen
-    for name in helpers:
-        code.get_function(name).add_function_attribute("alwaysinline")
-    return _run(code, "always_inliner", "sroa", "sccp", "simplify_cfg", "loop_simplify", "instruction_namer")
+    screen = _run(code, "sroa", "ipsccp" if propagate else "sccp", *_LOOP_FORM)
+    if helpers := _helpers(screen):
+        for name in helpers:
+            code.get_function(name).add_function_attribute("alwaysinline")
+        screen = _run(code, "always_inliner", "sroa", "sccp", *_LOOP_FORM)
+    if functions := [each.function.name for each in screen.graphs() if has_cleanups(each)]:
+        passes = llvm.create_new_function_pass_manager()
+        passes.add_jump_threading_pass()
+        for name in functions:
+            passes.run(code.get_function(name), _pass_builder())
+        screen = _run(code, "dead_code_elimination", *_LOOP_FORM)
+    return screen
 
 
 def _run(code: llvm.ModuleRef, *names: str) -> Screen:
     passes = llvm.create_new_module_pass_manager()
     for name in names:
         getattr(passes, f"add_{name}_pass")()
+    run_once(passes, code, _pass_builder())
+    return Screen(Module(str(code)))
+
+
+def _pass_builder() -> llvm.PassBuilder:
     llvm.initialize_native_target()
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
-    run_once(passes, code, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return Screen(Module(str(code)))
+    return llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
 
 
 def _helpers(screen: Screen) -> set[str]:

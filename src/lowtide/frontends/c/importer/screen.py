@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from math import inf
 
+from lowtide.frontends.c.importer.exits import is_fatal, own_exits
 from lowtide.frontends.c.importer.llvm_text import LOCAL, Instruction, LlvmFunction, Module, called, split
 from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
 
@@ -80,6 +81,8 @@ class Screen:
         for label in labels:
             for call in graph.function.blocks[label].calls:
                 if (found := called(call.operands)) is None:
+                    if _FLOAT.search(call.operands.partition("%")[0]):  # `callees.py` may vouch for it.
+                        continue
                     return None
                 _, name, arguments = found
                 if name in self.module.functions:
@@ -96,14 +99,12 @@ class Screen:
             self._closures[name] = None  # This is the answer for a function that calls itself.
             if self._is_inlinable(function := self.module.functions[name]):
                 graph = self.graph(function)
-                inner = self.helpers(graph, (each for each in graph.order if not _is_failure(graph, each)))
+                inner = self.helpers(graph, (each for each in graph.order if not is_fatal(graph, each)))
                 self._closures[name] = None if inner is None else {name, *inner}
         return self._closures[name]
 
     def _is_inlinable(self, function: LlvmFunction) -> bool:
-        """As in clang, an exported function of a shared library is final unless `-fsemantic-interposition` is given."""
-        is_final = _FINAL.search(function.prefix) or self.module.flags.get("SemanticInterposition") != "i32 1"
-        if not is_final or _REPLACEABLE.search(function.prefix) or "noinline" in self.module.attributes(function):
+        if not is_final(self.module, function) or "noinline" in self.module.attributes(function):
             return False
         return sum(block.size for block in function.blocks.values()) <= MAX_INLINED
 
@@ -117,18 +118,14 @@ class Screen:
         return facts.trips * (sum(map(_cost, facts.instructions)) + sum(self._most_work(graph, n) for n in loop.inner))
 
 
+def is_final(module: Module, function: LlvmFunction) -> bool:
+    """As in clang, an exported function of a shared library is final unless `-fsemantic-interposition` is given."""
+    is_bound = _FINAL.search(function.prefix) or module.flags.get("SemanticInterposition") != "i32 1"
+    return bool(is_bound) and not _REPLACEABLE.search(function.prefix)
+
+
 def _may_be_mathematics(arguments: list[str]) -> bool:
     return any(map(_FLOAT.search, arguments)) and not any(each.startswith("ptr") for each in arguments)
-
-
-def _is_failure(graph: Graph, label: str) -> bool:
-    """Returns whether a block leads straight to an exception or an abort, as a failed `assert` does."""
-    for _ in graph.successors:
-        end, targets = graph.function.blocks[label].end, graph.successors[label]
-        if len(targets) != 1 and end.opcode != "invoke":
-            return end.opcode in ("unreachable", "resume")
-        label = targets[0]
-    return False
 
 
 def _cost(instruction: Instruction) -> int:
@@ -198,7 +195,7 @@ class _Loop:
     @cached_property
     def is_counted(self) -> bool:
         """Returns whether only counters and errors end the loop. A helper may keep a counter out of sight."""
-        exits = {source for source, target in self.graph.exits(self.loop) if not _is_failure(self.graph, target)}
+        exits = {each.source for each in own_exits(self.graph, self.loop)}
         tests = {name for source in exits for name in self.uses[self.graph.function.blocks[source].end]}
         callees = (called(each.operands) for block in self.blocks for each in block.calls)
         has_helper = any(each and each[1] in self.module.functions for each in callees)

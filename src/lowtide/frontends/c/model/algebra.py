@@ -1,10 +1,11 @@
 """Recognises patterns in expressions: choices that are a minimum or maximum, reductions, and contractions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lowtide.dialects import types
+from lowtide.dialects.arith import Number
 from lowtide.dialects.core import Type
 from lowtide.frontends.c.model.model import CALLS, Access, Apply, Constant, Expr, Statement, same
 
@@ -48,7 +49,8 @@ def _same_read(x: Expr, y: Expr) -> bool:
 def without_copies(statement: Statement) -> Statement | None:
     """Returns the statement without its assignments of a temporary to itself, or None if nothing is left."""
     pairs = [(x, y) for x, y in zip(statement.targets, statement.values) if x.array.pointer or not same(x, y)]
-    return Statement(statement.scope, *zip(*pairs)) if pairs else None
+    targets, values = (tuple(each[n] for each in pairs) for n in (0, 1))
+    return replace(statement, targets=targets, values=values) if pairs else None
 
 
 def relaxes(expr: Apply, flag: str) -> bool:
@@ -90,6 +92,11 @@ def reduction(target: Access, value: Expr) -> Reduction | None:
         if same(own, target) and not _uses(other, target):
             return Reduction(value.name.replace("sub", "add"), _negative(other))
     return None
+
+
+def identity(combiner: str) -> Number | None:
+    """Returns the element that changes no total, or None if any earlier total will do, as for a maximum."""
+    return {"addf": -0.0, "addi": 0, "xori": 0, "mulf": 1, "muli": 1}.get(combiner.removeprefix("arith."))
 
 
 def _uses(expr: Expr, target: Access) -> bool:

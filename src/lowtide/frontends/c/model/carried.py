@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from lowtide.dialects.arith import constant
 from lowtide.dialects.core import Operation, Value, body, terminator
 
 
@@ -24,3 +25,9 @@ def carried(loop: Operation) -> list[Carried]:
     passed_on = dict(zip(forwarded, zip(body(loop, 1).args, loop.results)))
     triples = zip(loop.operands, body(loop).args, terminator(body(loop, 1)).operands)
     return [Carried(first, arg, last, *passed_on.get(arg, ())) for first, arg, last in triples]
+
+
+def outcome_of_test(loop: Operation) -> Carried | None:
+    """Returns the flag that stands for the test of a `do` loop, or None for a loop of another kind."""
+    condition = terminator(body(loop)).operands[0]
+    return next((each for each in carried(loop) if each.tested is condition and constant(each.initial)), None)

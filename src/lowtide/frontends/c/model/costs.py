@@ -11,7 +11,7 @@ SHUFFLE, GATHER, SCATTER = 1, 4, 12
 
 
 def cost(expr: Apply) -> int:
-    is_root = expr.name in CALLS and expr.properties["callee"] == CHECKED_ROOT
+    is_root = expr.name in CALLS and expr.properties.get("callee") == CHECKED_ROOT
     return scalar_cost_of("math.sqrt" if is_root else expr.name)
 
 
@@ -48,7 +48,8 @@ def _may_be_contiguous(access: Access, axis: int) -> bool:
     """Returns whether the stride is a parameter, as in `x[i * step]`, which the vectorizer tests for being one."""
     offset, is_last = access.offset.poly, axis == max(access.depths, default=None)
     steps = [offset.step(iterator(each)) for each in access.depths]
-    return is_last and bool(access.array.pointer) and all(each.is_invariant and each.symbols for each in steps)
+    is_flat = access.array.pointer is not None and not access.array.rows
+    return is_last and is_flat and all(each.is_invariant and each.symbols for each in steps)
 
 
 def penalty(statements: Iterable[Statement], axis: int) -> int:

@@ -12,7 +12,7 @@ from itertools import product, takewhile
 import islpy as isl
 
 from lowtide.frontends.c.model import sets, subscripts
-from lowtide.frontends.c.model.model import Access, Nest, Poly, Statement, Unsupported, iterator
+from lowtide.frontends.c.model.model import Access, Array, Nest, Poly, Statement, Unsupported, iterator
 
 IN, OUT = isl.dim_type.in_, isl.dim_type.out
 
@@ -37,6 +37,10 @@ def _source_order(first: int, second: int, shared: int, is_earlier: bool) -> isl
     return isl.Map("{{ [{}] -> [{}] : {} }}".format(*sides, text))
 
 
+def _crosses(relation: isl.Map, axis: int) -> bool:
+    return not (relation.order_lt(IN, axis, OUT, axis).is_empty() and relation.order_gt(IN, axis, OUT, axis).is_empty())
+
+
 def shared_loops(statements: Iterable[Statement]) -> int:
     return len([*takewhile(lambda loops: len(set(loops)) == 1, zip(*(each.scope.loops for each in statements)))])
 
@@ -53,9 +57,14 @@ class Dependences:
                 own = [Poly.of(iterator(n)) for n in range(array.rank)]
                 self.subscripts.update((pair, [*own, pair[1].offset.poly]) for pair in pairs)
             elif self.layouts[array].is_uniform:
-                self.subscripts.update(zip(pairs, self.layouts[array].shape.subscripts))
+                self.subscripts.update(zip(pairs, self.layouts[array].subscripts))
             else:
-                raise Unsupported("an array that it writes is accessed in elements of several sizes")
+                place = next(each.position for each, access in pairs if access in each.targets)
+                raise Unsupported("the array that {} writes is accessed in elements of several sizes", place)
+        has_calls = any(each.is_opaque for each in nest.statements)
+        visible = (x for x in nest.statements if x.is_opaque or any(target.array.pointer for target in x.targets))
+        self.ordered = {*visible} if has_calls else set()
+        """These statements keep their order with every opaque call, which could read what they write."""
         self.touched = cache(self._touched)
         self._of_statements = cache(self._between_statements)
         self.between = cache(self._between)
@@ -66,13 +75,15 @@ class Dependences:
         constraints = statement.scope_of(access).constraints
         return sets.relation(statement.depth, constraints, self.subscripts[statement, access])
 
-    def _between_statements(self, first: Statement, second: Statement) -> isl.Map | None:
+    def _between_statements(self, first: Statement, second: Statement, ignored: frozenset[Array]) -> isl.Map | None:
         pairs = dict.fromkeys([*product(first.targets, second.accesses), *product(first.reads, second.targets)])
         conflicts = [
             self.touched(first, x).apply_range(self.touched(second, y).reverse())
             for x, y in pairs
-            if x.array is y.array
+            if x.array is y.array and x.array not in ignored
         ]
+        if (first.is_opaque or second.is_opaque) and {first, second} <= self.ordered:
+            conflicts.append(isl.Map.from_domain_and_range(*(sets.domain(each.scope) for each in (first, second))))
         if not conflicts:
             return None
         is_earlier = self.numbers[first] < self.numbers[second]
@@ -84,18 +95,28 @@ class Dependences:
         if fixed:
             found = self.between(first, second, fixed - {(last := max(fixed))})
             found = None if found is None else found.equate(IN, last, OUT, last)
-        elif (found := self._of_statements(first.statement, second.statement)) is not None:
+        elif (found := self._of_statements(first.statement, second.statement, frozenset())) is not None:
             found = found.intersect_domain(first.points).intersect_range(second.points)
         return None if found is None or found.is_empty() else found
 
     def _crosses_axis(self, first: Piece, second: Piece, fixed: frozenset[int], axis: int) -> bool:
         found = self.between(first, second, fixed)
-        return found is not None and not (
-            found.order_lt(IN, axis, OUT, axis).is_empty() and found.order_gt(IN, axis, OUT, axis).is_empty()
-        )
+        return found is not None and _crosses(found, axis)
 
     def is_parallel(self, pieces: Collection[Piece], fixed: frozenset[int], axis: int) -> bool:
         return not any(self._crosses(x, y, fixed, axis) for x, y in product(pieces, repeat=2))
+
+    def is_parallel_but_for(
+        self, arrays: Iterable[Array], pieces: Collection[Piece], fixed: frozenset[int], axis: int
+    ) -> bool:
+        """Returns whether an axis carries no dependence through any array but those given."""
+        ignored = frozenset(arrays)
+        for x, y in product(pieces, repeat=2):
+            if (found := self._of_statements(x.statement, y.statement, ignored)) is not None:
+                found = found.intersect_domain(x.points).intersect_range(y.points)
+                if _crosses(reduce(lambda each, n: each.equate(IN, n, OUT, n), fixed, found), axis):
+                    return False
+        return True
 
     def runs_backward(self, first: Piece, second: Piece, fixed: frozenset[int], axes: tuple[int, int]) -> bool:
         """Returns whether fusing an axis of each piece into one loop would reverse a dependence."""

@@ -6,7 +6,7 @@ statement is a store with the whole expression behind it. Where that would be wr
 such as one over a 3x3 window, is unrolled.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 
@@ -27,19 +27,23 @@ from lowtide.dialects.core import (
     walk,
 )
 from lowtide.dialects.spec import Effect, effect, operand, prop, variadic
+from lowtide.errors import Position
 from lowtide.frontends.c.model import algebra
-from lowtide.frontends.c.model.carried import Carried, carried
-from lowtide.frontends.c.model.indices import Counter, IndexAnalysis, IntegerForm
-from lowtide.frontends.c.model.induction import Steps, loop_bounds
+from lowtide.frontends.c.model.carried import Carried, carried, outcome_of_test
+from lowtide.frontends.c.model.hoisting import anchor_loads
+from lowtide.frontends.c.model.indices import Bound, Counter, IndexAnalysis, IntegerForm
+from lowtide.frontends.c.model.induction import NOT_A_BOUND, Steps, loop_bounds
 from lowtide.frontends.c.model.materialize import Origins, values_to_materialize
 from lowtide.frontends.c.model.model import (
     CLEAR,
+    DEREFERENCEABLE,
     Access,
     Apply,
     Argument,
     Array,
     Constant,
     Expr,
+    Hoisted,
     Index,
     Local,
     Nest,
@@ -65,8 +69,14 @@ class _Findings:
 
     materialized: set[Value] = field(default_factory=set)
     rolled: set[Operation] = field(default_factory=set)
+    pinned: set[Operation | None] = field(default_factory=set)
+    """These loads depend on data to happen, and cannot be done ahead of the nest."""
     elements: dict[Value, dict[int | None, Type]] = field(default_factory=dict)
     """This has the byte offsets at which each local array is accessed. None stands for those that vary."""
+
+
+class _NotKnown(Exception):
+    """A value depends on something that only the body of its loop defines."""
 
 
 class _Restart(Exception):
@@ -85,9 +95,12 @@ def extract(function: Operation, *, unroll: bool = True) -> Nest:
 class _Extractor:
     def __init__(self, findings: _Findings, unroll: bool) -> None:
         self.findings, self.unroll, self.nest = findings, unroll, Nest()
-        self.indices, self.numbers = IndexAnalysis(self.nest), count()
         self.values: dict[Value, Expr] = {}
         self.origins: Origins = {}
+        self.indices, self.numbers = IndexAnalysis(self.nest, self.origins, findings.pinned), count()
+        self.certain: list[Access] = []
+        self.readable: dict[Array, int] = {}
+        self.position: Position | None = None
         self.variables: set[Array] = set()
         self.unrolling: tuple[Operation, int, int] | None = None
         """This is the outermost loop that is being unrolled, with the numbers of ops and statements before it."""
@@ -100,6 +113,11 @@ class _Extractor:
         self.block(body(function), Scope())
         if self.has_new_offsets:
             raise _Restart
+        guarded = [x.access for x in self.nest.invariants if isinstance(x, Hoisted) and not x.access.is_certain]
+        changed = (x for x in guarded if x.array in self.nest.written and not llvm_types.is_pointer(x.type))
+        if unsafe := next(changed, None) or anchor_loads(self.nest, self.certain, self.readable):
+            self.findings.pinned.add(unsafe.source)
+            raise _Restart
         if values := values_to_materialize(self.nest.statements, self.origins):
             self.findings.materialized |= values
             raise _Restart
@@ -110,15 +128,15 @@ class _Extractor:
 
     def assign(self, scope: Scope, targets: Sequence[Access], values: Sequence[Expr]) -> None:
         if targets:
-            self.nest.statements.append(Statement(scope, tuple(targets), tuple(values)))
+            self.nest.statements.append(Statement(scope, tuple(targets), tuple(values), self.position))
 
     def temporary(self, type: Type, scope: Scope) -> Access:
         if llvm_types.is_pointer(type):
-            raise Unsupported("a pointer changes other than by fixed steps")
+            raise Unsupported("{} moves a pointer other than by fixed steps, or keeps one that the nest may change")
         return Access(Array(f"t{next(self.numbers)}", rank=len(scope.loops)), Index(Poly()), type, scope)
 
     def define(self, value: Value, expr: Expr, scope: Scope) -> None:
-        if value in self.findings.materialized:
+        if value in self.findings.materialized or (isinstance(expr, Apply) and expr.is_opaque):
             self.values[value] = copy = self.temporary(value.type, scope)
             self.assign(scope, [copy], [expr])
         else:
@@ -127,18 +145,36 @@ class _Extractor:
     def read(self, value: Value, place: Access, scope: Scope) -> None:
         self.define(value, replace(place, scope=scope, epoch=len(self.nest.statements)), scope)
 
-    def place(self, op: Operation, scope: Scope) -> Access:
-        """Returns the element that a `memref.load` or `memref.store` reaches."""
-        memref, (index,) = operand(op, "memref"), variadic(op, "indices")
+    def place(self, op: Operation, scope: Scope, value: Callable[[Value], Expr] | None = None) -> Access:
+        """Returns the element that a `memref.load` or `memref.store` reaches. `value` gives its operands."""
+        memref, (index,), value = operand(op, "memref"), variadic(op, "indices"), value or self.values.__getitem__
         type, view = types.element(memref.type), producer(memref, "memref.view")
         source = producer(operand(view, "source") if view else memref, TO_MEMREF)
         assert source is not None
-        array = self.indices.array(self.values[operand(source, "source")])
-        shift = self.indices.subscript(self.values[operand(view, "byte_shift")]) if view else IntegerForm(Poly())
-        subscript = self.indices.subscript(self.values[index])
+        array, row = self.indices.array(value(operand(source, "source")))
+        shift = self.indices.subscript(value(operand(view, "byte_shift")), scope) if view else IntegerForm(Poly())
+        subscript = self.indices.subscript(value(index), scope)
         self.indices.require(shift.bounds + subscript.bounds, scope)
-        offset = shift.poly + subscript.poly * types.size(type)
-        return Access(array, Index(offset), type, scope) if array.pointer else self.element(array, offset, type, scope)
+        offset = row + shift.poly + subscript.poly * types.size(type)
+        if not array.pointer:
+            return self.element(array, offset, type, scope)
+        access = Access(array, Index(offset), type, scope, source=op, is_certain=not (scope.guards or self.nest.exits))
+        if access.is_certain:
+            self.certain.append(access)
+        elif llvm_types.is_pointer(type):
+            earlier = (each.scope.constraints for each in self.certain if each.cell == access.cell)
+            access.is_certain = any({*each} <= {*scope.constraints} for each in earlier)
+        return access
+
+    def assume(self, condition: Expr, scope: Scope) -> None:
+        """Notes that the model is right only if a condition holds throughout a scope."""
+        found = None if scope.guards else self.indices.affine_condition(condition)
+        if found and _is_simple(found[0]):
+            self.indices.require(found[1], scope)
+            failing = replace(scope, constraints=(*scope.constraints, negation(found[0])))
+            self.indices.require(((Poly.of(1), 0, 0),), failing)
+        else:
+            self.nest.exits.append(Statement(scope, (), (condition,), self.position))
 
     def declare(self, op: Operation, scope: Scope) -> None:
         size = llvm_types.allocation_size(prop(op, "elem_type"))
@@ -152,7 +188,7 @@ class _Extractor:
         """
         known = self.findings.elements.setdefault(self.declared[array], {})
         if {*known.values()} - {type} or not offset.is_affine or not offset.divided(types.size(type)):
-            raise Unsupported("an array that it declares is accessed as several types, or not by affine subscripts")
+            raise Unsupported("{} uses a local array as several types, or with a subscript that is not affine")
         if offset.number not in known and None not in known:
             known[offset.number] = type
             self.has_new_offsets = True
@@ -166,7 +202,7 @@ class _Extractor:
         pointer, length = variadic(op, "args")
         local = self.values[pointer]
         if not isinstance(local, Local) or constant(length) != local.array.size:
-            raise Unsupported("it calls memset")
+            raise Unsupported("{} calls memset")
         known = self.findings.elements.get(self.declared[local.array], {})
         places = [self.element(local.array, Poly.of(at or 0), type, scope) for at, type in list(known.items())]
         if None in known:
@@ -179,15 +215,38 @@ class _Extractor:
     def pure(self, op: Operation, operands: Sequence[Expr]) -> Expr:
         if (number := constant(op.results[0])) is not None:
             return Constant(number, op.results[0].type)
+        if op.name in ("llvm.icmp", "llvm.call"):
+            operands = [*map(self.indices.with_fixed_pointers, operands)]
         return algebra.apply(op.name, operands, op.results[0].type, {name: prop(op, name) for name in op.properties})
 
-    def outside(self, value: Value) -> Expr | None:
+    def ahead(self, value: Value, scope: Scope) -> Expr:
+        """Returns a value that a loop computes, from those that are known before its body is modelled."""
         if value in self.values:
             return self.values[value]
-        if (op := producer(value)) is None or op.regions or effect(op) != Effect.NONE:
+        op = producer(value)
+        if op and op.name == "memref.load":
+
+            def fixed(operand: Value) -> Expr:
+                if not self.indices.is_invariant(expr := self.ahead(operand, scope)):
+                    raise _NotKnown
+                return expr
+
+            return self.place(op, scope, fixed)
+        if op and op.name == "scf.if":
+            test, number = self.ahead(operand(op, "condition"), scope), list(op.results).index(value)
+            inner = replace(scope, guards=(*scope.guards, test))
+            yes, no = (self.ahead(terminator(each).operands[number], inner) for each in blocks(op))
+            return algebra.apply("scf.if", (test, yes, no), value.type, {})
+        if op is None or op.regions or effect(op) != Effect.NONE:
+            raise _NotKnown
+        return self.pure(op, [self.ahead(each, scope) for each in op.operands])
+
+    def outside(self, value: Value, scope: Scope) -> Expr | None:
+        """Returns a value if it is known before a loop. Its loads count as uncertain, since the loop may not run."""
+        try:
+            return self.ahead(value, replace(scope, guards=(*scope.guards, self.indices.unknown(types.i1, scope))))
+        except _NotKnown:
             return None
-        operands = [*filter(None, map(self.outside, op.operands))]
-        return self.pure(op, operands) if len(operands) == len(op.operands) else None
 
     def block(self, block: Block, scope: Scope) -> list[Expr]:
         """Models a block and returns what it yields.
@@ -197,26 +256,37 @@ class _Extractor:
         known = dict(self.values)
         for op in body_ops(block):
             self.visited += 1
-            if op.name == "scf.while":
-                self.loop(op, scope)
-            elif op.name == "scf.if":
-                self.branch(op, scope)
-            elif op.name == "memref.load":
-                self.read(op.results[0], self.place(op, scope), scope)
-            elif op.name == "memref.store":
-                self.assign(scope, [self.place(op, scope)], [self.values[operand(op, "value")]])
-            elif op.name == "llvm.alloca":
-                self.declare(op, scope)
-            elif op.name == "llvm.call" and prop(op, "callee") == CLEAR:
-                self.clear(op, scope)
-            elif op.name not in (TO_MEMREF, "memref.view"):
-                self.define(op.results[0], self.pure(op, [self.values[each] for each in op.operands]), scope)
+            self.position = position(op)
+            with Unsupported.at(self.position):
+                self.operation(op, scope)
         results, self.values = [self.values[each] for each in terminator(block).operands], known
         return results
 
+    def operation(self, op: Operation, scope: Scope) -> None:
+        callee = prop(op, "callee") if op.name == "llvm.call" else None
+        if op.name == "scf.while":
+            self.loop(op, scope)
+        elif op.name == "scf.if":
+            self.branch(op, scope)
+        elif op.name == "memref.load":
+            self.read(op.results[0], self.place(op, scope), scope)
+        elif op.name == "memref.store":
+            value = self.indices.with_fixed_pointers(self.values[operand(op, "value")])
+            self.assign(scope, [self.place(op, scope)], [value])
+        elif op.name == "llvm.alloca":
+            self.declare(op, scope)
+        elif op.name == "rt.assert":
+            self.assume(self.values[operand(op, "condition")], scope)
+        elif callee == CLEAR:
+            self.clear(op, scope)
+        elif callee == DEREFERENCEABLE:
+            self.readable[self.indices.array(self.values[op.operands[0]])[0]] = int(constant(op.operands[1]) or 0)
+        elif op.name not in (TO_MEMREF, "memref.view"):
+            self.define(op.results[0], self.pure(op, [self.values[each] for each in op.operands]), scope)
+
     def branch(self, op: Operation, scope: Scope) -> None:
         test = self.values[operand(op, "condition")]
-        is_useful = walk(op, "scf.while") or (effect(op) != Effect.NONE and not test.reads)
+        is_useful = walk(op, "scf.while", "rt.assert") or (effect(op) != Effect.NONE and not test.reads)
         if (found := is_useful and self.indices.affine_condition(test)) and _is_simple(found[0]):
             test = found[0]
             self.indices.require(found[1], scope)
@@ -230,22 +300,21 @@ class _Extractor:
     # Loops
 
     def loop(self, op: Operation, scope: Scope) -> None:
-        index, values = iterator(len(scope.loops)), carried(op)
+        index, values, flag = iterator(len(scope.loops)), carried(op), outcome_of_test(op)
         steps, start = self.steps(values, scope)
 
         def counters(at: Poly) -> dict[Carried, Expr]:
             return {each: self.counter(each, step, at - start) for each, step in steps.items()}
 
-        loops, known = (*scope.loops, SourceLoop(position(op))), dict(self.values)
-        header = replace(scope, loops=loops)
-        self.values.update((each.tested, self.indices.unknown(each.tested.type, header)) for each in values)
-        self.values.update((each.tested, value) for each, value in counters(Poly.of(index)).items())
-        found, self.values = self.indices.affine_condition(self.block(body(op), header)[0]), known
-        if found is None:
-            raise Unsupported("a loop's count depends on data, or is not affine")
-        limits, unordered = loop_bounds(found[0], index)
-        if not any(each.step(index).number for each in limits):
-            raise Unsupported("the test of a loop is not a bound on a counter")
+        loops = (*scope.loops, SourceLoop(position(op)))
+        test = producer(flag.following if flag else terminator(body(op)).operands[0])
+        with Unsupported.at(position(test or op)):
+            found = self.test(op, replace(scope, loops=loops), counters(Poly.of(index) - int(bool(flag))), start)
+            limits, unordered = loop_bounds(found[0], index)
+            if not any(each.step(index).number for each in limits):
+                raise Unsupported(NOT_A_BOUND)
+        if flag:  # A `do` loop is a `while` loop if its test would have passed before the first iteration.
+            self.indices.require(tuple((each.substitute({index: start}), 0, 1 << 62) for each in limits), scope)
         begun = compare("sge", Poly.of(index) - start, 0)
         reached = (either(compare("eq", index, start), compare("sge", each - each.step(index), 0)) for each in limits)
         self.indices.require(found[1], Scope(loops, (*scope.constraints, begun, *reached)))
@@ -259,7 +328,7 @@ class _Extractor:
         if self.unrolling:
             self.keep_rolled()
         if scope.guards:
-            raise Unsupported("whether an inner loop runs depends on data")
+            raise Unsupported("data decides whether {} runs")
         loops[-1].bounds = begun, *(compare("sge", each, 0) for each in limits)
         inner = Scope(loops, scope.constraints + loops[-1].bounds)
         self.rolled(op, scope, inner, counters(Poly.of(index)))
@@ -267,15 +336,35 @@ class _Extractor:
             if len(limits) > 1 or (
                 (last := room.divided(stride)) is None and (last := (room + 1).divided(stride)) is None
             ):
-                raise Unsupported("the last value of a loop's counter is used after it")
+                raise Unsupported("the last value of the counter of {} is used after it")
             total = last + 1 if room.divided(stride) else last
             self.indices.require(((total, 0, 1 << 62),), scope)
             self.values.update((each.result, counters(start + total)[each]) for each in used if each.result)
         return None
 
+    def test(
+        self, op: Operation, header: Scope, counters: dict[Carried, Expr], start: Poly
+    ) -> tuple[Expr, tuple[Bound, ...]]:
+        """Returns the affine condition under which an iteration runs. A `do` loop's counters are the previous one's."""
+        known, flag = dict(self.values), outcome_of_test(op)
+        for each in carried(op):
+            value = counters.get(each) or self.indices.unknown(each.tested.type, header)
+            self.values.update((name, value) for name in (each.tested, each.inside) if name)
+        try:
+            test = self.ahead(flag.following, header) if flag else self.block(body(op), header)[0]
+        except _NotKnown:
+            test = self.indices.unknown(types.i1, header)
+        self.values, found = known, self.indices.affine_condition(test)
+        if found is None and not start.terms:
+            found = self.indices.counted_test(test, iterator(len(header.loops) - 1))
+        if found is None:
+            is_data = any(each.depths for each in test.reads)
+            raise Unsupported("the test {} " + ("depends on data" if is_data else "is not affine in the counters"))
+        return found
+
     def steps(self, values: Sequence[Carried], scope: Scope) -> tuple[dict[Carried, IntegerForm], Poly]:
         """Returns each induction variable's step, and the iterator's first value: the counter's, if it can be."""
-        finder, steps, start = Steps(self.indices, self.outside), {}, None
+        finder, steps, start = Steps(self.indices, lambda value: self.outside(value, scope)), {}, None
         for each in values:
             if (step := finder.of(each)) is None:
                 continue
@@ -295,13 +384,16 @@ class _Extractor:
         return Counter(self.indices.form(first).poly + step.poly * trips, first.type, step.is_exact)
 
     def rolled(self, op: Operation, scope: Scope, inner: Scope, counters: dict[Carried, Expr]) -> None:
-        places = {each: self.variable(each, op, scope) for each in carried(op) if each not in counters}
+        values = (each for each in carried(op) if each not in counters and each != outcome_of_test(op))
+        places = {each: self.variable(each, op, scope) for each in values}
+        self.position = position(op)
         self.assign(scope, [*places.values()], [self.values[each.initial] for each in places])
         self.values.update((each.inside, value) for each, value in counters.items() if each.inside)
         for each, place in places.items():
             if each.inside:
                 self.read(each.inside, place, inner)
         following = dict(zip(carried(op), self.block(body(op, 1), inner)))
+        self.position = next((_place_of(each.following) for each in places), None)
         self.assign(inner, [*places.values()], [following[each] for each in places])
         for each, place in places.items():
             if each.result:
@@ -313,7 +405,8 @@ class _Extractor:
         is_near = loop.parent is (owner if isinstance(owner, Block) else owner.parent)
         if isinstance(first, Access) and first.array in self.variables and is_near and len(users(value.initial)) == 1:
             return replace(first, scope=scope)
-        self.variables.add((place := self.temporary(value.initial.type, scope)).array)
+        with Unsupported.at(_place_of(value.following)):
+            self.variables.add((place := self.temporary(value.initial.type, scope)).array)
         return place
 
     def unrolled(self, op: Operation, scope: Scope, counters: Sequence[dict[Carried, Expr]]) -> None:
@@ -336,6 +429,11 @@ class _Extractor:
         assert self.unrolling is not None
         self.findings.rolled.add(self.unrolling[0])
         raise _Restart
+
+
+def _place_of(value: Value) -> Position | None:
+    op = producer(value)
+    return op and position(op)
 
 
 def _is_simple(condition: Expr) -> bool:

@@ -4,15 +4,19 @@ A polynomial equals its machine value modulo 2^bits. Where more than that matter
 compared, either C promises that it did not overflow, or a range is noted that will be tested before the nest runs.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, replace
+from math import gcd
 
-from lowtide.dialects import types
+from lowtide.dialects import llvm_types, types
 from lowtide.dialects.arith import signed
-from lowtide.dialects.core import Type
+from lowtide.dialects.core import Operation, Type, position
+from lowtide.frontends.c.model.materialize import Origins
 from lowtide.frontends.c.model.model import (
+    ADDRESS,
     CALLS,
     RESULT,
+    ROW,
     Access,
     Apply,
     Argument,
@@ -24,8 +28,11 @@ from lowtide.frontends.c.model.model import (
     Local,
     Nest,
     Poly,
+    Probe,
     Range,
+    RowTable,
     Scope,
+    Statement,
     Symbol,
     Unsupported,
     both,
@@ -36,8 +43,9 @@ from lowtide.frontends.c.model.model import (
 )
 
 CHOICES = ("arith.select", "scf.if")
+OPPOSITE = {"slt": "sge", "sge": "slt", "sgt": "sle", "sle": "sgt", "eq": "ne", "ne": "eq"}
 MAX_TABLE_BITS = 16
-"""A subscript may be read from data if it has at most this many bits. A wider one could point anywhere."""
+"""A subscript from data with at most this many bits is bounded by its type. A wider one needs a probe."""
 _ARITHMETIC: dict[str, Callable[[Poly, Poly], Poly]] = {
     "arith.addi": Poly.__add__,
     "arith.subi": Poly.__sub__,
@@ -66,14 +74,16 @@ class Counter(Index):
 
 
 class IndexAnalysis:
-    def __init__(self, nest: Nest) -> None:
-        self._nest = nest
+    def __init__(self, nest: Nest, origins: Origins, pinned: Collection[Operation | None]) -> None:
+        """The `pinned` loads cannot be done ahead of the nest."""
+        self._nest, self._origins, self._pinned = nest, origins, pinned
         self._forms: dict[Expr, IntegerForm] = {}
         self._functions: dict[Hashable, Symbol] = {}
         self._arrays: list[Array] = []
         self._from_data: set[Symbol] = set()
         """These symbols have only bounds for definitions, so they cannot decide a loop bound or an affine condition."""
-        self._unbounded: set[Symbol] = set()
+        self._unbounded: dict[Symbol, Expr] = {}
+        self._tables: dict[RowTable, Array] = {}
 
     def require(self, bounds: tuple[Bound, ...], scope: Scope) -> None:
         self._nest.ranges += [Range(*bound, scope) for bound in dict.fromkeys(bounds)]
@@ -107,7 +117,9 @@ class IndexAnalysis:
             return IntegerForm(Poly.of(signed(int(expr.number), expr.type)))
         if isinstance(expr, Index):
             return IntegerForm(expr.poly, not isinstance(expr, Counter) or expr.is_exact)
-        if not isinstance(expr, Apply) or not all(map(_is_number, expr.arguments)):
+        if self._is_no_distance(expr):
+            return IntegerForm(Poly())
+        if not isinstance(expr, Apply) or not all(map(_is_number, expr.arguments)) or _is_distance(expr):
             return None
         if expr.name in ("arith.extsi", "arith.index_cast"):
             return (
@@ -140,7 +152,7 @@ class IndexAnalysis:
             x, y = map(self.form, expr.arguments)  # Only the GEP folds divide an index, and exactly.
             if y.poly.number and (quotient := x.poly.divided(y.poly.number)):
                 return replace(x, poly=quotient)
-        if self._is_invariant(expr):
+        if self.is_invariant(expr):
             return IntegerForm(Poly.of(self._parameter(self._hoist(expr))))
         return (isinstance(expr, Apply) and (self._choice(expr) or self._division(expr))) or self._data(expr)
 
@@ -185,8 +197,10 @@ class IndexAnalysis:
         if kind not in ("div", "rem", "shr", "and") or not _is_number(expr):
             return None
         x, y = (self.form(each).within(0, (1 << types.bits(expr.type) - 1) - 1) for each in expr.arguments)
-        if not (x.poly.is_affine and y.poly.is_affine and self.is_known(x.poly) and y.poly.is_invariant):
+        if not (y.poly.is_affine and self.is_known(x.poly) and y.poly.is_invariant):
             return None
+        if not x.poly.is_affine:
+            return self._whole_multiples(x, y, expr.type) if kind == "div" else None
         if (number := y.poly.number) is None:
             if kind not in ("div", "rem"):
                 return None
@@ -206,6 +220,22 @@ class IndexAnalysis:
             quotient if kind in ("div", "shr") else x.poly - quotient * divisor, True, x.bounds + y.bounds
         )
 
+    def _whole_multiples(self, x: IntegerForm, y: IntegerForm, type: Type) -> IntegerForm | None:
+        """Takes the multiples of a parameter out of a division by it: `(a + j * n) / n` is `a / n + j`."""
+        if len(y.poly.symbols) != 1 or y.poly != Poly.of(divisor := y.poly.symbols[0]):
+            return None
+        rest = x.poly.substitute({divisor: Poly()})
+        multiples = [(list(monomial), factor) for monomial, factor in (x.poly - rest).terms.items()]
+        for monomial, _ in multiples:
+            monomial.remove(divisor)
+        whole = Poly((tuple(monomial), factor) for monomial, factor in multiples)
+        bounds = (*x.bounds, *y.within(1, 1 << 31).bounds, (rest, 0, (1 << types.bits(type) - 1) - 1))
+        if not multiples or (rest.terms and rest.is_invariant):
+            return None
+        if rest.terms:
+            whole += self._data(Apply("arith.divsi", (Index(rest, type), Index(y.poly, type)), type)).poly
+        return IntegerForm(whole, True, bounds)
+
     def _data(self, expr: Expr) -> IntegerForm:
         """Returns a new symbol for an integer that depends on data, bounded only by its type or a mask."""
         high = (1 << types.bits(expr.type) - 1) - 1
@@ -219,7 +249,7 @@ class IndexAnalysis:
         symbol = self._function(expr, value, both(compare("sge", RESULT, low), compare("sle", RESULT, high)))
         self._from_data.add(symbol)
         if (high - low) >> MAX_TABLE_BITS:
-            self._unbounded.add(symbol)
+            self._unbounded[symbol] = expr
         return IntegerForm(Poly.of(symbol))
 
     # What the nest does not change
@@ -235,11 +265,13 @@ class IndexAnalysis:
         loads = (each for each in self._nest.invariants if isinstance(each, Hoisted))
         return next((each for each in loads if each.access.cell == access.cell), None)
 
-    def _is_invariant(self, expr: Expr) -> bool:
-        """Returns whether a value can be computed before the nest. A load that depends on data to happen cannot."""
+    def is_invariant(self, expr: Expr) -> bool:
+        """Returns whether a value can be computed before the nest."""
         if expr.depths or any(isinstance(x, Local) or (isinstance(x, Apply) and x.name in CALLS) for x in expr.parts):
             return False
-        return all(each.array.pointer and (not each.scope.guards or self._hoisted(each)) for each in expr.reads)
+        return all(
+            each.array.pointer and (each.source not in self._pinned or self._hoisted(each)) for each in expr.reads
+        )
 
     def _hoist(self, expr: Expr) -> Expr:
         if isinstance(expr, Apply) and expr.reads:
@@ -252,32 +284,72 @@ class IndexAnalysis:
             found.others.append(expr.scope)
         return found
 
+    def with_fixed_pointers(self, expr: Expr) -> Expr:
+        """Returns a value with the pointers in it loaded ahead of the nest, where they can be."""
+        if not llvm_types.is_pointer(expr.type):
+            return expr
+        if isinstance(expr, Apply):
+            return replace(expr, arguments=tuple(map(self.with_fixed_pointers, expr.arguments)))
+        return self._hoist(expr) if self.is_invariant(expr) else expr
+
     # Arrays
 
-    def array(self, pointer: Expr) -> Array:
-        """Returns the array that starts at a memref's base pointer, which the nest must not change."""
+    def array(self, pointer: Expr) -> tuple[Array, Poly]:
+        """Returns the array behind a memref's base pointer, and the pointer's offset in it."""
         if isinstance(pointer, Local):
-            return pointer.array
-        if not self._is_invariant(pointer):
-            raise Unsupported("a pointer changes other than by fixed steps")
+            return pointer.array, Poly()
+        if not self.is_invariant(pointer):
+            return self._row(pointer)
         base = pointer if isinstance(pointer, Argument) else self._hoist(pointer)
         found = next((each for each in self._arrays if each.pointer and same(each.pointer, base)), None)
         if found is None:
             self._arrays.append(found := Array(f"a{len(self._arrays)}", base))
-        return found
+        return found, Poly()
 
-    def subscript(self, index: Expr) -> IntegerForm:
+    def _row(self, pointer: Expr) -> tuple[Array, Poly]:
+        """Models a pointer that is loaded from a table as a row of one array."""
+        if not isinstance(pointer, Access):
+            is_choice = isinstance(pointer, Apply) and pointer.name in CHOICES
+            how = "that is chosen anew in each iteration" if is_choice else "that does not move by fixed steps"
+            raise Unsupported(f"{{}} goes through a pointer {how}")
+        offset, place = pointer.offset.poly, pointer.source and position(pointer.source)
+        if not pointer.is_certain:
+            raise Unsupported("the pointer in {} is read only for some data, and may not be there otherwise", place)
+        if not (pointer.array.pointer and offset.is_affine and self.is_known(offset)) or pointer.array.rows:
+            raise Unsupported("the pointer in {} is not a row of a table with plain subscripts", place)
+        stride = gcd(*(factor for monomial, factor in offset.terms.items() if monomial))
+        rows = RowTable(pointer.array, offset.terms.get((), 0) % stride, stride)
+        array = self._tables.setdefault(rows, Array(f"r{len(self._tables)}", pointer.array.pointer, rows=rows))
+        return array, ((offset - rows.first).divided(stride) or Poly()) * ROW
+
+    def subscript(self, index: Expr, scope: Scope) -> IntegerForm:
         """Returns an index of a memref as a polynomial whose range the run-time tests can bound."""
         form = self.form(index)
-        if not self._unbounded.isdisjoint(form.poly.symbols):
-            raise Unsupported("a subscript depends on data, and could point anywhere")
-        return form
+        probed = {each: Poly.of(self._probed(each, scope)) for each in form.poly.symbols if each in self._unbounded}
+        if not probed:
+            return form
+        bounds = tuple((poly.substitute(probed), low, high) for poly, low, high in form.bounds)
+        return IntegerForm(form.poly.substitute(probed), form.is_exact, bounds)
 
-    def _is_one_array(self, test: Expr) -> bool:
-        """Returns whether the test is that two pointers are equal, and both are the base of the same array."""
-        if not isinstance(test, Apply) or test.name != "llvm.icmp" or test.properties["predicate"] != "eq":
-            return False
-        return all(map(self._is_invariant, test.arguments)) and len({*map(self.array, test.arguments)}) == 1
+    def _probed(self, symbol: Symbol, scope: Scope) -> Symbol:
+        """Returns an equal symbol that lies between two parameters, which a probe finds."""
+        expr, probes = self._unbounded[symbol], self._nest.probes
+        scope = self._origins[expr][1] if expr in self._origins else scope
+        if (symbol, scope) not in self._functions:
+            low, high = (Symbol(f"{end}{len(probes)}", is_parameter=True) for end in ("low", "high"))
+            place = next((position(x.source) for x in reversed(expr.reads) if x.source), None)
+            probes.append(Probe(Statement(scope, (), (expr,), place), low, high))
+            between = both(compare("sge", RESULT, low), compare("sle", RESULT, high))
+            assert symbol.value is not None
+            self._from_data.add(self._function((symbol, scope), symbol.value, between))
+        return self._functions[symbol, scope]
+
+    def _is_no_distance(self, expr: Expr) -> bool:
+        """Returns whether a value is the distance, in any unit, between two loads of one pointer."""
+        if isinstance(expr, Apply) and expr.name in ("arith.divsi", "arith.remsi"):
+            return self._is_no_distance(expr.arguments[0])
+        pointers = [each.operands[0] for each in expr.operands] if _is_distance(expr) else []
+        return bool(pointers) and all(map(self.is_invariant, pointers)) and same(*map(self._hoist, pointers))
 
     # Conditions
 
@@ -287,8 +359,6 @@ class IndexAnalysis:
             return expr, ()
         if not isinstance(expr, Apply):
             return None
-        if expr.name in CHOICES and self._is_one_array(expr.arguments[0]):
-            return self.condition(expr.arguments[1])
         if expr.name == "arith.cmpi":
             return self._comparison(expr.properties["predicate"], *expr.arguments)
         if expr.name not in ("arith.andi", "arith.ori", "arith.xori", *CHOICES):
@@ -325,10 +395,35 @@ class IndexAnalysis:
     def affine_condition(self, expr: Expr) -> tuple[Expr, tuple[Bound, ...]] | None:
         """Returns what `condition` does, or None if the condition depends on data."""
         found = self.condition(expr)
-        if found is None and self._is_invariant(expr):
+        if found is None and self.is_invariant(expr):
             return compare("ne", self.form(Apply("arith.extui", (expr,), types.i32)).poly, 0), ()
         polys = [part.poly for part in found[0].parts if isinstance(part, Index)] if found else []
         return found if all(map(self.is_known, polys)) else None
+
+    def counted_test(self, test: Expr, index: Symbol) -> tuple[Expr, tuple[Bound, ...]] | None:
+        """Returns a loop's test as a bound on its iterations, if its step is a parameter; otherwise None."""
+        holds = not (isinstance(test, Apply) and test.name == "arith.xori")
+        test = test if holds else test.operands[0]
+        if not isinstance(test, Apply) or test.name != "arith.cmpi" or not _is_number(test.arguments[0]):
+            return None
+        predicate = test.properties["predicate"]
+        x, y = map(self.unsigned if predicate[0] == "u" else self.signed, test.arguments)
+        relation = predicate[-2:] if holds else OPPOSITE[predicate.replace("u", "s")][-2:]
+        excess = y.poly - x.poly if relation[0] == "g" else x.poly - y.poly
+        step, room = excess.step(index), excess.substitute({index: Poly()}) * -1 + int(relation in ("le", "ge"))
+        if relation == "eq" or not (step.is_invariant and step.symbols and room.is_invariant):
+            return None
+        divisor = Apply("arith.maxsi", (Index(step), Index(Poly.of(1))), types.index)
+        count, extra = (Apply(f"arith.{x}si", (Index(room + step - 1), divisor), types.index) for x in ("div", "rem"))
+        bounds = (*x.bounds, *y.bounds, (step, 1, 1 << 61), (room, 0 if relation == "ne" else -(1 << 61), 1 << 61))
+        if relation == "ne":
+            bounds += ((step - 1 - self._parameter(extra), 0, 0),)
+        return compare("slt", Poly.of(index) - self._parameter(count), 0), bounds
+
+
+def _is_distance(expr: Expr) -> bool:
+    is_difference = isinstance(expr, Apply) and expr.name == "arith.subi"
+    return is_difference and all(isinstance(each, Apply) and each.name == ADDRESS for each in expr.operands)
 
 
 def _is_number(expr: Expr) -> bool:

@@ -7,10 +7,11 @@ from lowtide.dialects.arith import never_overflows
 from lowtide.dialects.core import BlockArgument, Operation, OpResult, Value, body, producer, terminator
 from lowtide.dialects.spec import operand, prop
 from lowtide.frontends.c.model.carried import Carried, carried
-from lowtide.frontends.c.model.indices import IndexAnalysis, IntegerForm
+from lowtide.frontends.c.model.indices import OPPOSITE, IndexAnalysis, IntegerForm
 from lowtide.frontends.c.model.model import Apply, Constant, Expr, Index, Poly, Symbol, Unsupported
 
-_OPPOSITE = {"slt": "sge", "sge": "slt", "sgt": "sle", "sle": "sgt", "eq": "ne", "ne": "eq"}
+_BELOW = {"lt": 0, "le": 1}
+NOT_A_BOUND = "{} is not a bound on a counter that moves towards it"
 
 
 class Steps:
@@ -66,7 +67,11 @@ class Steps:
     def _count(self, loop: Operation) -> IntegerForm | None:
         """Returns the trip count of `for (i = first; i < last; i++)`, which needs `first <= last`; otherwise None."""
         test = operand(terminator(body(loop)), "condition")
-        if not isinstance(test, OpResult) or test.op.name != "arith.cmpi" or prop(test.op, "predicate")[1:] != "lt":
+        if (
+            not isinstance(test, OpResult)
+            or test.op.name != "arith.cmpi"
+            or prop(test.op, "predicate")[1:] not in _BELOW
+        ):
             return None
         index, limit = test.op.operands
         if not isinstance(index, BlockArgument) or index.block is not body(loop):
@@ -76,7 +81,9 @@ class Steps:
         if not (step and first and last and step.poly.number == 1):
             return None
         bounds = first.within(0, 1 << 62).bounds + last.bounds + step.bounds
-        return IntegerForm(last.poly - first.poly, True, bounds).within(0, 1 << 62)
+        return IntegerForm(last.poly - first.poly + _BELOW[prop(test.op, "predicate")[1:]], True, bounds).within(
+            0, 1 << 62
+        )
 
 
 def loop_bounds(test: Expr, index: Symbol, holds: bool = True) -> tuple[list[Poly], list[Poly]]:
@@ -90,13 +97,13 @@ def loop_bounds(test: Expr, index: Symbol, holds: bool = True) -> tuple[list[Pol
         x, y = (loop_bounds(each, index, holds) for each in test.arguments)
         return x[0] + y[0], x[1] + y[1]
     if isinstance(test, Constant) or not isinstance(test, Apply) or not isinstance(side := test.arguments[0], Index):
-        raise Unsupported("the test of a loop is not a bound on a counter")
+        raise Unsupported(NOT_A_BOUND)
     predicate, difference = test.properties["predicate"], side.poly
-    predicate, step = predicate if holds else _OPPOSITE[predicate], difference.step(index).number
+    predicate, step = predicate if holds else OPPOSITE[predicate], difference.step(index).number
     if step is not None and not any(int(index.name[1:]) in each.depths for each in side.operands):
         if predicate == "ne" and step and (unit := difference.divided(-step)):
             return [unit - 1], [unit - 1]
         sides = {"slt": difference * -1 - 1, "sle": difference * -1, "sgt": difference - 1, "sge": difference}
         if predicate in sides and (sides[predicate].step(index).number or 0) <= 0:
             return [sides[predicate]], []
-    raise Unsupported("the test of a loop is not a bound on a counter")
+    raise Unsupported(NOT_A_BOUND)

@@ -11,19 +11,24 @@ A scalar that changes becomes a *temporary*, with one element for each iteration
 ties no iterations together; `storage.py` shrinks it again once the order of the loops is known.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
 
 from lowtide.dialects import types
 from lowtide.dialects.arith import Number
-from lowtide.dialects.core import Type, Value
+from lowtide.dialects.core import Operation, Type, Value
 from lowtide.errors import Position
+from lowtide.frontends.c.model.excerpts import quote
 from lowtide.polynomials import Item, Polynomial
 
 CALLS = ("rt.libm", "llvm.call")
-"""These ops call the math library. Only the second sets `errno`."""
+"""These ops call the math library. Only the second sets `errno`; without a callee, it calls its first operand."""
+ADDRESS = "llvm.ptrtoint"
+DEREFERENCEABLE = "dereferenceable"
+"""An `llvm.call` with this callee says that a number of bytes at a pointer can be read at any time."""
 CLEAR = "bzero"
 """An `llvm.call` with this callee sets a number of bytes at a pointer to zero."""
 CHECKED_ROOT = "sqrt"
@@ -31,7 +36,25 @@ CHECKED_ROOT = "sqrt"
 
 
 class Unsupported(Exception):
-    """The nest stays as it is. The message follows the word "because"."""
+    """The nest stays as it is. The reason follows the word "because", and `{}` in it quotes the source at a place."""
+
+    def __init__(self, reason: str, place: Position | None = None) -> None:
+        super().__init__(reason)
+        self.reason, self.place = reason, place
+
+    def __str__(self) -> str:
+        return self.reason.replace("{}", quote(self.place), 1) if self.place or "{}" in self.reason else self.reason
+
+    @staticmethod
+    @contextmanager
+    def at(place: Position | None) -> Iterator[None]:
+        """Gives a place to any refusal that has none."""
+        try:
+            yield
+        except Unsupported as refusal:
+            if refusal.place is None and "{}" in refusal.reason:
+                refusal.place = place
+            raise
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +72,8 @@ class Symbol:
 
 
 RESULT = Symbol("result")
+ROW = Symbol("row", is_parameter=True)
+"""This stands for the stride between the rows of a `RowTable`. It has no value, since they may lie anywhere."""
 Monomial = tuple[Symbol, ...]
 
 
@@ -157,6 +182,10 @@ class Apply(Expr):
         return self.arguments
 
     @property
+    def is_opaque(self) -> bool:
+        return self.name == "llvm.call" and "callee" not in self.properties
+
+    @property
     def can_set_errno(self) -> bool:
         """Returns whether this is a call that may set `errno`, which includes a square root."""
         return self.name == "llvm.call" or self.properties.get("callee") == CHECKED_ROOT
@@ -172,6 +201,25 @@ class Array:
     """A temporary has an element for each value of this many iterators."""
     size: int = 0
     """This is the size in bytes of a local array. The temporary then has a whole such array for each element."""
+    rows: "RowTable | None" = None
+
+
+@dataclass(frozen=True)
+class RowTable:
+    """The pointer to row `r` of an array such as `double **` is at the byte offset `first + r * stride` in a table."""
+
+    table: Array
+    first: int
+    stride: int
+
+    @staticmethod
+    def split(offset: Poly) -> tuple[Poly, Poly]:
+        """Returns the row that an access's offset is in, and the offset from the start of that row."""
+        within = offset.substitute({ROW: Poly()})
+        return (offset - within).substitute({ROW: Poly.of(1)}), within
+
+    def entry(self, row: Poly, scope: "Scope") -> "Access":
+        return Access(self.table, Index(row * self.stride + self.first), types.i64, scope)
 
 
 @dataclass(eq=False)
@@ -209,6 +257,9 @@ class Access(Expr):
     scope: Scope
     epoch: int = 0
     """This is the number of statements that come before the access in the source."""
+    source: Operation | None = None
+    is_certain: bool = True
+    """This says that the source makes the access wherever its scope's constraints hold, whatever the data."""
 
     @property
     def operands(self) -> tuple[Expr, ...]:
@@ -227,6 +278,8 @@ class Hoisted(Expr):
     type: Type
     others: list[Scope] = field(default_factory=list)
     """The source also loads the value in these scopes. They may use it only if the first load happens."""
+    anchor: Access | None = None
+    """If the source loads the value only for some data, it is safe to load if it shares a page with this access."""
 
 
 @dataclass(eq=False)
@@ -236,6 +289,7 @@ class Statement:
     scope: Scope
     targets: tuple[Access, ...]
     values: tuple[Expr, ...]
+    position: Position | None = None
 
     @property
     def depth(self) -> int:
@@ -259,6 +313,11 @@ class Statement:
         """Returns whether it calls a library function that writes its thread's `errno`, and so has no vector form."""
         return any(isinstance(part, Apply) and part.name == "llvm.call" for part in self.parts)
 
+    @cached_property
+    def is_opaque(self) -> bool:
+        """Returns whether it calls a function through a pointer, which may read any memory or abort."""
+        return any(isinstance(x, Apply) and x.is_opaque for x in self.parts)
+
     def scope_of(self, access: Access) -> Scope:
         """Returns an access's iterations, which are fewer than its statement's if it is in an arm of a choice."""
         return Scope(self.scope.loops, tuple(dict.fromkeys(self.scope.constraints + access.scope.constraints)))
@@ -274,6 +333,16 @@ class Range:
     scope: Scope
 
 
+@dataclass(frozen=True)
+class Probe:
+    """A probe finds the least and greatest value of a subscript that depends on data, before the nest runs."""
+
+    statement: Statement
+    """This has the subscript as its only value, and no target."""
+    low: Symbol
+    high: Symbol
+
+
 @dataclass
 class Nest:
     statements: list[Statement] = field(default_factory=list)
@@ -281,6 +350,9 @@ class Nest:
     invariants: list[Symbol | Hoisted] = field(default_factory=list)
     """These are the parameters and hoisted loads, each after those that it needs."""
     ranges: list[Range] = field(default_factory=list)
+    exits: list[Statement] = field(default_factory=list)
+    """Each of these has no target, and a condition on data for its value. If that fails, an error ends the nest."""
+    probes: list[Probe] = field(default_factory=list)
     unrolled: list[Position | None] = field(default_factory=list)
 
     def accesses(self, array: Array) -> list[tuple[Access, Scope]]:
@@ -310,6 +382,15 @@ def same(x: Expr, y: Expr) -> bool:
         case Argument(), Argument():
             return x.value is y.value
     return x is y
+
+
+def needs(*exprs: Expr) -> set[Symbol | Hoisted]:
+    """Returns the parameters and hoisted loads that the expressions are computed from."""
+    parts = [part for each in exprs for part in each.parts]
+    symbols = {x for part in parts if isinstance(part, Index) for x in part.poly.symbols}
+    sources = [each.value if each.is_parameter else each.definition for each in symbols]
+    inner = needs(*filter(None, sources)) if any(sources) else ()
+    return {*(x for x in symbols if x.is_parameter), *inner, *(part for part in parts if isinstance(part, Hoisted))}
 
 
 def compare(predicate: str, x: Poly | Symbol | int, y: Poly | Symbol | int) -> Expr:

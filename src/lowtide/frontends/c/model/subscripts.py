@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from math import gcd
 
 from lowtide.dialects import types
+from lowtide.dialects.core import position
 from lowtide.frontends.c.model import sets
-from lowtide.frontends.c.model.model import Access, Monomial, Poly, Scope, Unsupported
+from lowtide.frontends.c.model.model import Access, Monomial, Poly, RowTable, Scope, Unsupported
 
 SHORTEST_ROW = 8
 """A constant stride starts a new axis only if it is this many times the last, so a pixel's channels get none."""
@@ -71,7 +72,7 @@ def _split(offset: Poly, strides: Sequence[Stride], scope: Scope) -> list[Poly]:
             continue
         fits = [(axis, part) for axis, stride in enumerate(strides) if (part := _quotient(term, stride))]
         if not fits:
-            raise Unsupported("a subscript is not affine")
+            raise Unsupported("a subscript of the array in {} multiplies counters")
         subscripts[fits[-1][0]] += fits[-1][1]
     for axis, (scale, stride) in reversed(list(enumerate(strides))):
         if constant and axis and not scale:
@@ -106,10 +107,21 @@ class ArrayShape:
     scopes: Sequence[Scope]
     is_uniform: bool
     """This says that every access is to one whole element."""
+    rows: Sequence[Poly] = ()
+    """If the array has a table of rows, this has the row of each access, and the shape is that of one row."""
+
+    @property
+    def subscripts(self) -> Sequence[Sequence[Poly]]:
+        within = self.shape.subscripts
+        return [[*each, row] for each, row in zip(within, self.rows)] if self.rows else within
 
 
 def layout(accesses: Sequence[tuple[Access, Scope]]) -> ArrayShape:
     sizes = [types.size(access.type) for access, _ in accesses]
-    unit = gcd(*sizes, *(factor for access, _ in accesses for factor in access.offset.poly.terms.values()))
-    offsets, scopes = [access.offset.poly.divided(unit) or Poly() for access, _ in accesses], [s for _, s in accesses]
-    return ArrayShape(unit, max(sizes), shape(offsets, scopes), scopes, unit == max(sizes))
+    rows, in_bytes = zip(*(RowTable.split(access.offset.poly) for access, _ in accesses))
+    unit = gcd(*sizes, *(factor for each in in_bytes for factor in each.terms.values()))
+    offsets, scopes = [each.divided(unit) or Poly() for each in in_bytes], [scope for _, scope in accesses]
+    first = accesses[0][0]
+    with Unsupported.at(first.source and position(first.source)):
+        found = shape(offsets, scopes)
+    return ArrayShape(unit, max(sizes), found, scopes, unit == max(sizes), rows if first.array.rows else ())

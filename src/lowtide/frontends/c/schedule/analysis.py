@@ -1,7 +1,7 @@
 """Answers the scheduler's questions about a group of pieces: its cycles, its parallel axes and its vector costs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import permutations
 
 from lowtide.dialects import types
@@ -30,6 +30,7 @@ class GroupAnalysis:
         ties: set[tuple[Piece, Piece]] = set()
         for array in {x.array for each in pieces for x in each.statement.targets if not x.array.pointer}:
             sharing = [each for each in pieces if any(x.array is array for x in each.statement.accesses)]
+            sharing = [each for each in sharing if each.statement not in self.dependences.ordered]
             is_inside = all(at.free(each) and at.free(each)[0] < array.rank for each in sharing)
             if is_inside and not any(contractions.pattern(each, at) for each in sharing):
                 ties.update(permutations(sharing, 2))
@@ -77,6 +78,40 @@ class GroupAnalysis:
             return False
         return len(self.promoted(group, axis, at)) == len(found) and sets.has_no_gaps(at.line(group, axis))
 
+    def shared_sums(self, group: Group, axis: int, at: LoopContext) -> dict[Access, str]:
+        """Returns the reductions, with their combiners, if nothing else ties an axis's iterations together."""
+        statements, free = statements_of(group), {n for each in group for n in at.free(each)}
+        pairs = [(each, *pair) for each in statements for pair in zip(each.targets, each.values)]
+        updates = {x: algebra.reduction(x, value) for _, x, value in pairs if x.depths.isdisjoint(free)}
+        sums = {target.cell: (target, found.combiner) for target, found in updates.items() if found}
+        arrays = {target.array for target in updates}
+        if any(not found or found.combiner != sums[target.cell][1] for target, found in updates.items()):
+            return {}
+        others = [found.element if (found := updates.get(target)) else value for _, target, value in pairs]
+        others += [x for each in statements for x in (*each.scope.guards, *(y.offset for y in each.targets))]
+        if any(read.array in arrays for each in others for read in each.reads):
+            return {}
+        is_plain = len(arrays) == len(sums) and shared_loops(statements) > axis and self.promotable(group, updates, at)
+        if not (is_plain and self.dependences.is_parallel_but_for(arrays, group, at.settled, axis)):
+            return {}
+        return dict(sums.values())
+
+    def promotable(self, group: Group, targets: Collection[Access], at: LoopContext) -> bool:
+        """Returns whether the targets are the only stores to their arrays, and exist whenever the group runs."""
+        arrays, runs = {each.array for each in targets}, sets.union(at.slice(each).points.params() for each in group)
+        return all(
+            target in targets
+            and not target.offset.reads
+            and not types.is_bool(target.type)
+            and (
+                not target.array.pointer
+                or (not each.statement.scope.guards and runs.is_subset(at.slice(each).points.params()))
+            )
+            for each in group
+            for target in each.statement.targets
+            if target.array in arrays
+        )
+
     def least_penalty(self, pieces: Group, at: LoopContext) -> float:
         """Returns the least vector penalty that the deepest pieces can get, or infinity if they can get no vectors."""
         total, deepest = 0.0, self.deepest(pieces, at)
@@ -119,6 +154,7 @@ class GroupAnalysis:
         )
         is_plain = all(
             x.array.pointer
+            and not x.array.rows
             and x.array not in written
             and not x.offset.operands
             and costs.step(x, down) == 1

@@ -118,6 +118,8 @@ class For(Node):
     """In a tile, these reads are contiguous along this loop, so they are transposed for the vector loop inside it."""
     side: int = 0
     """This is the side of that tile, in iterations."""
+    is_collapsed: bool = False
+    """This says that the threads also share the only loop in the body, in case this one has few iterations."""
 
 
 @dataclass(eq=False)
@@ -131,8 +133,10 @@ class Strips(Node):
     last: Symbol
     size: int
     is_balanced: bool = False
-    """This says that the strips are all of one length, which is at most `size`."""
+    """This says that the strips are all of one length, which is at most `size` unless they have `sums`."""
     threads: Work | None = None
+    sums: Mapping[Access, str] = field(default_factory=dict)
+    """Each strip keeps its own total for these targets, and the totals are then combined in order by the op named."""
 
     @property
     def condition(self) -> isl.Set:

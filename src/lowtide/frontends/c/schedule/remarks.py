@@ -1,17 +1,19 @@
 """Says what a plan does to each loop of the source, and whether that is worth doing."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import combinations
 
 from lowtide.frontends.c.model import sets
 from lowtide.frontends.c.model.dependences import Dependences, Piece
+from lowtide.frontends.c.model.excerpts import quote
 from lowtide.frontends.c.model.model import Nest, SourceLoop, Statement
 from lowtide.frontends.c.outcomes import Missed, left_alone
 from lowtide.frontends.c.schedule.plan import For, MatmulNode, Mode, Node, Strips, TimeTiles, Wavefront
 
 THREADS, VECTORS = "run on threads", (Mode.VECTOR.value, Mode.REDUCTION.value)
 FUSED, DISTRIBUTED = "fused with a neighbour", "distributed"
-IN_TIME = "skewed and tiled in time"
-_MINOR = {*VECTORS, FUSED, DISTRIBUTED, THREADS, IN_TIME}
+IN_TIME, PARTIAL = "skewed and tiled in time", "cut into partial sums"
+_MINOR = {*VECTORS, FUSED, DISTRIBUTED, THREADS, IN_TIME, PARTIAL}
 """These changes do not count as restructuring: LLVM vectorizes too, and the rest gain only on large arrays."""
 
 
@@ -32,9 +34,18 @@ def unchanged(nest: Nest, dependences: Dependences, changed: Collection[SourceLo
     for loop, axis in {loop: n for each in nest.statements for n, loop in enumerate(each.scope.loops)}.items():
         if loop not in changed:
             inside = [each for each in pieces if loop in each.statement.scope.loops]
-            is_free = dependences.is_parallel(inside, frozenset(range(axis)), axis)
-            found.append(left_alone(loop.position, reason if is_free else "its iterations depend on each other"))
+            found.append(left_alone(loop.position, _recurrence(dependences, inside, axis) or reason))
     return found
+
+
+def _recurrence(dependences: Dependences, pieces: Sequence[Piece], axis: int) -> str | None:
+    """Returns which statements make a loop's iterations depend on each other, or None if none do."""
+    fixed, pairs = frozenset(range(axis)), [*zip(pieces, pieces), *combinations(pieces, 2)]
+    tied = next((pair for pair in pairs if not dependences.is_parallel(pair, fixed, axis)), None)
+    if tied is None:
+        return None
+    places = " and ".join(dict.fromkeys(quote(each.statement.position) for each in tied))
+    return f"its iterations depend on each other through {places}"
 
 
 def _loops(statements: Sequence[Statement], axis: int) -> list[SourceLoop]:
@@ -62,6 +73,8 @@ def _changes(nodes: Sequence[Node], around: tuple[int, ...]) -> Iterator[tuple[S
                 texts.append((node.axis, "tiled"))
             if node.threads:
                 texts.append((node.axis, THREADS))
+            if node.sums:
+                texts.append((node.axis, PARTIAL))
         elif isinstance(node, For):
             inner, loops = (*around, node.axis), _loops(statements, node.axis)
             is_split = len([each for each in nodes if {*each.statements} & {*statements}]) > 1

@@ -114,6 +114,8 @@ class _Scheduler(GroupAnalysis):
                 return Decision(kind, axis)
         if node := self.wavefront(group, at) or self.bands(group, at) or self.time_tiles(group, at):
             return Decision(Transformation.WHOLE, node=node)
+        if node := self.partial_sums(group, first, at):
+            return Decision(Transformation.WHOLE, node=node)
         return Decision(Transformation.SEQUENTIAL, first)
 
     def transformation_for(self, group: Group, axis: int, at: LoopContext) -> Transformation:
@@ -199,6 +201,15 @@ class _Scheduler(GroupAnalysis):
             )
         node.body = self.plan([each for each in pieces if not each.points.is_empty()], replace(at, is_blocked=True))
         return node if any(isinstance(each, For) and each.mode is Mode.JAMMED for each in node.body) else None
+
+    def partial_sums(self, group: Group, axis: int, at: LoopContext) -> Node | None:
+        """Shares a loop among threads if only reductions tie its iterations together."""
+        if not (threads := self.threads(group, axis, at)) or not (sums := self.shared_sums(group, axis, at)):
+            return None
+        first, last = self.ends()
+        inner = replace(at, strips=(*at.strips, (axis, first, last)), has_threads=True)
+        body = [self.build(group, Decision(Transformation.SEQUENTIAL, axis), inner)]
+        return Strips(axis, at.line(group, axis), first, last, 0, True, threads, sums, body=body)
 
     def time_tiles(self, group: Group, at: LoopContext) -> Node | None:
         (time, *space), deepest = at.free(self.deepest(group, at)[0]), self.deepest(group, at)
@@ -291,7 +302,18 @@ class _Scheduler(GroupAnalysis):
         if at.sunk is not None and self.can_unroll(group, axis, body, at):
             promoted = self.promoted(group, axis, at.inside(at.sunk))
             return For(axis, line, Mode.UNROLLED, promoted=promoted, copies=UNROLLED_TERMS, body=body)
-        return For(axis, line, threads=threads, body=body)
+        is_collapsed = bool(threads) and self.can_collapse(group, axis, body, at)
+        return For(axis, line, threads=threads, is_collapsed=is_collapsed, body=body)
+
+    def can_collapse(self, group: Group, axis: int, body: Sequence[Node], at: LoopContext) -> bool:
+        """Returns whether a loop that may be short, such as one over a batch, has just one independent nest inside."""
+        inner, *others = body
+        if others or not isinstance(inner, For | Strips) or inner.axis is None or self.length(group[0], axis, at) == 1:
+            return False
+        if isinstance(inner, For) and (inner.mode not in (Mode.SCALAR, Mode.JAMMED) or inner.promoted):
+            return False
+        has_loops = any(isinstance(each, For) for top in inner.body for each in top.walk())
+        return has_loops and self.dependences.is_parallel(group, at.inside(axis).settled, inner.axis)
 
     def tiles(self, group: Group, axis: int, at: LoopContext) -> Node:
         rows, inner = self.strips(group, axis, TILE, at)

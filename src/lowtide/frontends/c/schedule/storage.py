@@ -57,7 +57,8 @@ def _storage(array: Array, type: Type, plan: Sequence[Node]) -> Storage:
         path.append(using[0])
         plan = using[0].body
     fixed = {axis for each in path if isinstance(each, For | Wavefront) for axis in _axes(each)}
-    axes, strips = [n for n in range(array.rank) if n not in fixed], {n.axis: n for n in path if isinstance(n, Strips)}
+    axes = [n for n in range(array.rank) if n not in fixed]
+    strips = {n.axis: n for n in path if isinstance(n, Strips) and not n.sums}
     owner = path[-1] if path else None
     is_jammed = any(isinstance(each, For) and each.mode is Mode.JAMMED for each in path)
     has_scratch = any(map(_has_threads, path))
