@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from math import inf
 
+from lowtide.frontends.c.importer.exits import own_exits
 from lowtide.frontends.c.importer.llvm_text import LOCAL, Instruction, Module, called, split
 from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
 
@@ -16,16 +17,6 @@ SLOW = 50
 """A call or a division costs no more than this many plain operations."""
 _FREE = {"getelementptr", "phi", "br", "switch", "sext", "zext", "trunc"}
 _ADDITIVE = {"add", "sub", "select", *_FREE}
-
-
-def is_failure(graph: Graph, label: str) -> bool:
-    """Returns whether a block leads straight to an exception or an abort, as a failed `assert` does."""
-    for _ in graph.successors:
-        end, targets = graph.function.blocks[label].end, graph.successors[label]
-        if len(targets) != 1 and end.opcode != "invoke":
-            return end.opcode in ("unreachable", "resume")
-        label = targets[0]
-    return False
 
 
 def cost(instruction: Instruction) -> int:
@@ -116,7 +107,7 @@ class LoopFacts:
 
     @cached_property
     def _tests(self) -> list[Instruction]:
-        exits = {source for source, to in self._graph.exits(self._loop) if not is_failure(self._graph, to)}
+        exits = {each.source for each in own_exits(self._graph, self._loop)}
         return [self._graph.function.blocks[each].end for each in exits]
 
     @property

@@ -7,8 +7,9 @@ file, so they are turned away here, by code that imports nearly nothing. In doub
 import re
 from collections.abc import Iterable, Iterator
 
+from lowtide.frontends.c.importer.exits import is_fatal
 from lowtide.frontends.c.importer.llvm_text import Instruction, LlvmFunction, Module, called
-from lowtide.frontends.c.importer.loop_facts import LoopFacts, cost, is_failure
+from lowtide.frontends.c.importer.loop_facts import LoopFacts, cost
 from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
 
 MAX_INLINED = 150
@@ -90,8 +91,8 @@ class Screen:
         return names
 
     def _helpers_for(self, call: Instruction) -> set[str] | None:
-        if (found := called(call.operands)) is None:
-            return None
+        if (found := called(call.operands)) is None:  # `callees.py` may vouch for one that returns a float.
+            return set() if _FLOAT.search(call.operands.partition("%")[0]) else None
         _, name, arguments = found
         if name in self.module.functions:
             return self._closure(name)
@@ -103,14 +104,12 @@ class Screen:
             self._closures[name] = None  # This is the answer for a function that calls itself.
             if self._is_inlinable(function := self.module.functions[name]):
                 graph = self.graph(function)
-                inner = self.helpers(graph, (each for each in graph.order if not is_failure(graph, each)))
+                inner = self.helpers(graph, (each for each in graph.order if not is_fatal(graph, each)))
                 self._closures[name] = None if inner is None else {name, *inner}
         return self._closures[name]
 
     def _is_inlinable(self, function: LlvmFunction) -> bool:
-        """As in clang, an exported function of a shared library is final unless `-fsemantic-interposition` is given."""
-        is_final = _FINAL.search(function.prefix) or self.module.flags.get("SemanticInterposition") != "i32 1"
-        if not is_final or _REPLACEABLE.search(function.prefix) or "noinline" in self.module.attributes(function):
+        if not is_final(self.module, function) or "noinline" in self.module.attributes(function):
             return False
         return sum(block.size for block in function.blocks.values()) <= MAX_INLINED
 
@@ -122,6 +121,12 @@ class Screen:
     def _most_work(self, graph: Graph, loop: NaturalLoop) -> float:
         facts = self._facts(graph, loop)
         return facts.trips * (sum(map(cost, facts.instructions)) + sum(self._most_work(graph, n) for n in loop.inner))
+
+
+def is_final(module: Module, function: LlvmFunction) -> bool:
+    """As in clang, an exported function of a shared library is final unless `-fsemantic-interposition` is given."""
+    is_bound = _FINAL.search(function.prefix) or module.flags.get("SemanticInterposition") != "i32 1"
+    return bool(is_bound) and not _REPLACEABLE.search(function.prefix)
 
 
 def _calls(graph: Graph, labels: Iterable[str]) -> Iterator[Instruction]:
