@@ -73,7 +73,7 @@ def optimise_nests(module: ModuleOp, context: Context) -> None:
             context.remarks.append(left_alone(position(function), str(reason), is_refusal=True))
             continue
         for suffix, block in blocks.items():
-            add_function(Builder(body(module)), prop(function, "sym_name") + suffix, block)
+            add_function(Builder(body(module), None, function.location), prop(function, "sym_name") + suffix, block)
 
 
 def _optimise(function: Operation, context: Context) -> dict[str, Block]:

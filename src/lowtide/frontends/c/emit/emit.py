@@ -8,7 +8,7 @@ from math import prod
 import islpy as isl
 
 from lowtide.dialects import ptr, types
-from lowtide.dialects.core import Block, Value
+from lowtide.dialects.core import Block, Location, Value, location_at
 from lowtide.dialects.spec import Index as Size
 from lowtide.frontends.c.emit.checks import require
 from lowtide.frontends.c.emit.flow import ControlFlow
@@ -83,7 +83,8 @@ class Emitter(ControlFlow):
             axes = [(axis, self.e.frame.symbols[each.first.name], 1) for axis, each in zip(storage.axes, strips)]
             self.e.buffers[storage.array] = ScratchArray(memory, axes, length)
         for each in node.body:
-            self.node(each)
+            with b.placed(_location(each) or b.location):
+                self.node(each)
         for frame in self.frames:
             frame.registers = {cell: value for cell, value in frame.registers.items() if cell not in cells}
 
@@ -385,6 +386,14 @@ class Emitter(ControlFlow):
 def _pitch(node: Strips) -> int:
     """Returns the bytes between the totals of two strips, which share no cache line."""
     return len(node.sums) * 8 + CACHE_LINE
+
+
+def _location(node: Node) -> Location | None:
+    """Returns the place in the source that a debugger shows for a node's own code."""
+    place = node.statement.position if isinstance(node, Execute | MatmulNode) else None
+    if isinstance(node, For | Strips):
+        place = next((each.scope.loops[node.axis].position for each in node.statements if each.depth > node.axis), None)
+    return location_at(place) if place else None
 
 
 def _extent(node: For | Strips | TimeTiles | Wavefront | MatmulNode) -> isl.Set:

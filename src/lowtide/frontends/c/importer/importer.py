@@ -43,6 +43,7 @@ def import_loop(module: Module, graph: Graph, loop: NaturalLoop) -> Imported:
         raise Unsupported("it is entered from several places")
     importer.errors = {*graph.exits(loop)} - {*own_exits(graph, loop)}
     exit = importer.loop(loop, importer.incoming(loop.header, loop.entries[0]))
+    importer.b.location = location_at(graph.position(module, loop))
     return importer.finish({each: importer.values[each] for each in importer.results(loop, exit)}, exit)
 
 
@@ -76,7 +77,7 @@ class _Importer:
             place = self.entry.insert_arg(llvm.POINTER, len(self.entry.args))
             b.store(value, b.value(TO_MEMREF, [place], types.plain_memref([types.DYNAMIC], value.type)), [b.index(0)])
         b.op("func.return")
-        add_function(Builder(body(module := ModuleOp([]))), "nest", self.entry)
+        add_function(Builder(body(module := ModuleOp([])), None, b.location), "nest", self.entry)
         taken, left = ({key: value.type for key, value in each.items()} for each in (self.inputs, outputs))
         return Imported(module, taken, left, exit)
 
@@ -248,7 +249,7 @@ class _Importer:
         graph, exit = self.graph, self.exit(loop)
         place, blocks = graph.position(self.module, loop), graph.function.blocks
         hints = (self.module.nodes.get(each, "") for each in graph.hints(self.module, loop))
-        if any("llvm.loop." in hint and "mustprogress" not in hint for hint in hints):
+        if any(re.search(r"llvm\.loop\.(?!mustprogress|parallel_accesses)", each) for each in hints):
             raise Unsupported("{} has a pragma", place)
         inside = next(each for each in graph.successors[exit.source] if each in loop.blocks)
         is_empty = len(blocks[inside].instructions) == 1 and graph.successors[inside] == [loop.header]
