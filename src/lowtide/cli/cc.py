@@ -58,7 +58,7 @@ def _run_all(planned: Sequence[ClangJob], has_libc: bool, folder: Path) -> int:
     result, unmade = 0, set[str | None]()
     for number, job in enumerate(planned):
         status = 1
-        if unmade.isdisjoint(word for word in job.words if word != job.output):
+        if (unmade - {job.output}).isdisjoint(job.words):
             status = _run(job, has_libc, folder / str(number))
             if status and job.output and job.words.count(job.output) == 1:
                 outputs.discard(job.output)

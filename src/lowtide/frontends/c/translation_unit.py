@@ -124,4 +124,4 @@ def _name(module: Module, graph: Graph, loop: NaturalLoop) -> str:
     scope = module.field(graph.function.blocks[loop.header].end.attached("dbg"), "scope")
     while scope and not module.nodes[scope].startswith("!DISubprogram"):
         scope = module.field(scope, "scope")
-    return f"{module.field(scope, 'name') or graph.function.name}.lowtide_nest"
+    return (module.field(scope, "name") or graph.function.name).partition(".omp_")[0] + ".lowtide_nest"
