@@ -83,7 +83,7 @@ PROJECTS = [
     Project(
         "UoB-HPC/CloverLeaf",
         "cmake -B build -DMODEL=serial -DENABLE_MPI=OFF && make -C build",
-        "build/serial-cloverleaf | grep -w PASSED",
+        "build/serial-cloverleaf --file InputDecks/clover_bm_short.in | grep -w PASSED",
         "build/serial-cloverleaf --file $IN/clover.in",
         "grep step: clover.out",
         1e-6,
