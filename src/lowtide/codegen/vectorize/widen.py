@@ -1,18 +1,26 @@
 """Emits a scalar body for many lanes at once. What is the same in every lane stays scalar."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from lowtide.codegen.floats.vector_math.support import any_lane
 from lowtide.codegen.updates import updated
-from lowtide.codegen.vectorize.accesses import VectorAccess
+from lowtide.codegen.vectorize.accesses import MAX_SHUFFLED_STEP, VectorAccess
 from lowtide.codegen.vectorize.lanes import Unknown
 from lowtide.codegen.vectorize.runs import Run
 from lowtide.dialects import types
-from lowtide.dialects.arith import constant
-from lowtide.dialects.core import Block, Operation, Value, blocks, body_ops, terminator
+from lowtide.dialects.arith import constant, constant_int
+from lowtide.dialects.core import Block, Operation, Value, blocks, body_ops, producer, terminator
 from lowtide.dialects.spec import operand
 from lowtide.rewrite.builder import Builder
 from lowtide.target import CACHE_LINE
+
+
+def _displaced(pointer: Value) -> tuple[Value, int]:
+    """Returns a pointer as another one and a constant number of bytes."""
+    op = producer(pointer, "ptr.ptr_add")
+    offset = constant_int(op.operands[1]) if op else None
+    return (pointer, 0) if op is None or offset is None else (op.operands[0], offset)
 
 
 class Widener:
@@ -41,11 +49,42 @@ class Widener:
         return self.b.spread(value, types.vector(self.width, types.element(value.type)))
 
     def _block(self, block: Block, mask: Value | None) -> list[Value]:
-        for op in body_ops(block):
-            if op not in self._skipped:
-                with self.b.located(op):
+        ops, done = [op for op in body_ops(block) if op not in self._skipped], 0
+        while done < len(ops):
+            with self.b.located(op := ops[done]):
+                if fields := self._record(ops[done : done + MAX_SHUFFLED_STEP]):
+                    self._store_records(fields, mask)
+                else:
                     self._values.update(zip(op.results, self._op(op, mask)))
+            done += len(fields) or 1
         return [self._get(value) for value in terminator(block).operands]
+
+    def _record(self, ops: Sequence[Operation]) -> Sequence[Operation]:
+        """Returns the leading stores if they fill a record in order, and each lane has the next record."""
+        if ops[0].name != "ptr.store" or self._run is None:
+            return ()
+        pointer, type = operand(ops[0], "ptr"), operand(ops[0], "value").type
+        step, size, (base, first) = self._run.lanes.step(pointer), types.size(type), _displaced(pointer)
+        if not isinstance(step, int) or step % size or not 1 < step // size <= len(ops):
+            return ()
+        fields = ops[: step // size]
+        is_whole = all(
+            each.name == "ptr.store"
+            and operand(each, "value").type == type
+            and _displaced(operand(each, "ptr")) == (base, first + n * size)
+            for n, each in enumerate(fields)
+        )
+        return fields if is_whole else ()
+
+    def _store_records(self, stores: Sequence[Operation], mask: Value | None) -> None:
+        b, width, count = self.b, self.width, len(stores)
+        fields = [self.vector(self._get(operand(each, "value"))) for each in stores]
+        fields += fields[-1:] * (count % 2)
+        halves = fields if count == 2 else [b.shuffle(*fields[n : n + 2], range(2 * width)) for n in (0, 2)]
+        mixed = b.shuffle(*halves, [field * width + lane for lane in range(width) for field in range(count)])
+        live = mask and b.shuffle(mask, mask, [lane for lane in range(width) for _ in range(count)])
+        access = self._access(operand(stores[0], "ptr"), operand(stores[0], "value"), None)
+        replace(access, type=mixed.type, step=types.size(mixed.type), mask=live).store(mixed)
 
     def _is_linear(self, value: Value) -> bool:
         return (

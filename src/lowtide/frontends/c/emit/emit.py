@@ -153,7 +153,27 @@ class Emitter(ControlFlow):
             elif node.interior:
                 self.with_border(node, node.interior, low, count)
             else:
-                self.vector_loop(node, lambda: self.body(node))
+                self.unswitched(node)
+
+    def unswitched(self, node: For) -> None:
+        """Builds a vector loop, or one for each arm of an `if` and `else` whose test the loop does not change."""
+        e, along = self.e, variable(node.axis)
+        tests = (sets.without(each.condition, along) for each in node.body if isinstance(each, Execute))
+        undecided = [each for each in tests if not (e.known.is_subset(each) or e.known.is_disjoint(each))]
+
+        def iteration() -> None:
+            with self.promoting(node.deferred):
+                self.body(node)
+
+        def arm(condition: isl.Set) -> None:
+            with e.assuming(condition):
+                self.vector_loop(node, iteration)
+
+        test = next((x for x in undecided if any(x.intersect(e.known).is_disjoint(y) for y in undecided)), None)
+        if test is None:
+            return self.vector_loop(node, iteration)
+        self.when(holds := e.holds(test), node, lambda: arm(test))
+        return self.when(self.b.negate(holds), node, lambda: arm(test.complement()))
 
     def collapsed(self, node: For, low: Value, count: Value) -> None:
         b, parts = self.b, ceiling(self.b, FEWEST_TASKS, count)

@@ -30,7 +30,7 @@ def check_inspectable(nest: Nest) -> None:
     """Raises `Unsupported` if the inspectors would need something that the nest computes."""
     probed = {each.low for each in nest.probes}
     subscripts = [each.statement for each in nest.probes]
-    for what, statements in (("the exit at {}", nest.exits), ("the subscript {}", subscripts)):
+    for what, statements in (("the exit at {}", nest.exits), ("the subscript in {}", subscripts)):
         for each in statements:
             if each.needs_thread_errno or any(not x.array.pointer or x.array in nest.written for x in each.reads):
                 raise Unsupported(f"{what} depends on data that the nest computes", each.position)

@@ -1,7 +1,7 @@
 """Builds what C does when both parts of a complex product come out as NaN.
 
 clang multiplies in line, and in that case calls `__muldc3` or `__mulsc3`. Annex G of the standard says what those do:
-if a factor is infinite or a partial product overflowed, the result is made infinite. As plain ops, this can be vectorized.
+if a factor is infinite or a partial product overflowed, the result is made infinite. Plain ops can be vectorized.
 """
 
 from functools import reduce

@@ -21,6 +21,7 @@ from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.functions import add_function
 
 MAX_OPS, MAX_CASES, MAX_BLOCKS = 3000, 16, 200
+_BY_NUMBER = re.compile(r"i(32|64) (\d\d?, %\S+|%\S+, \d\d?)$")
 _EFFECTS = ("memref.store", "scf.while", "llvm.call", "llvm.alloca", "rt.assert")
 
 
@@ -63,7 +64,10 @@ class _Importer:
         self.pairs: dict[str, list[Value]] = {}
         self.inputs: dict[str, Value] = {}
         self.errors: set[tuple[str, str]] = set()
-        self.variables = {each.result: each for each in graph.function.instructions if each.opcode == "alloca"}
+        code = graph.function.instructions
+        self.variables = {each.result: each for each in code if each.opcode == "alloca"}
+        self.multiples = {x.result: x for x in code if x.opcode in ("mul", "shl") and _BY_NUMBER.search(x.operands)}
+        """These are computed again inside the nest, so that the model knows how `m` and `2 * m` are related."""
 
     def finish(self, outputs: dict[str, Value], exit: Edge) -> Imported:
         b, top = self.b, Builder(self.entry, self.entry.first_op)
@@ -107,6 +111,10 @@ class _Importer:
             return self.values[text]
         if not llvm_types.is_pointer(type) and (number := instructions.literal(text)) is not None:
             return self.b.constant(number, type)
+        if (multiple := self.multiples.get(text)) and isinstance(
+            value := instructions.translate(self, multiple), Value
+        ):
+            return value
         if text not in self.inputs:
             self.inputs[text] = self.entry.insert_arg(type, len(self.entry.args))
         return self.inputs[text]

@@ -1,5 +1,6 @@
 """Reads LLVM IR as LLVM prints it, down to one line for each instruction. llvmlite shows flags only as text."""
 
+import os
 import re
 from functools import cached_property
 
@@ -162,5 +163,9 @@ class Module:
         return split(self.nodes.get(node or "", "!{}")[2:-1])
 
     def position(self, node: str | None) -> Position | None:
-        file = self.field(self.field(self.field(node, "scope"), "file"), "filename")
+        """clang names a file that is outside the working directory from the folder that the two have in common."""
+        source = self.field(self.field(node, "scope"), "file")
+        file, folder = self.field(source, "filename"), self.field(source, "directory") or ""
+        if file and not os.path.exists(file) and os.path.exists(whole := os.path.join(folder, file)):
+            file = whole
         return Position(file, *(int(self.field(node, key) or 0) for key in ("line", "column"))) if file else None

@@ -35,7 +35,7 @@ def quote(place: Position | None) -> str:
 
 def _expression(line: bytes, column: int) -> str:
     matches = list(_TOKEN.finditer(line))
-    tokens, at = [each[0] for each in matches], [n for n, each in enumerate(matches) if each.end() > column][0]
+    tokens, at = [each[0] for each in matches], sum(each.end() <= column for each in matches)
     is_unary = tokens[at] in (b"*", b"&") and not (at and _ends_operand(tokens, at - 1))
     is_operand = (_is_name(tokens[at]) and tokens[at] != b"return") or tokens[at] == b"(" or is_unary
     first, last = _operand(tokens, at) if is_operand else _operation(tokens, at)
@@ -47,7 +47,7 @@ def _is_name(token: bytes) -> bool:
 
 
 def _partner(tokens: Sequence[bytes], at: int) -> int:
-    """Returns the place of the bracket that matches the one given, or the end of the line. Any other token is its own."""
+    """Returns the place of the matching bracket, or the end of the line. Any other token matches itself."""
     step, depth = 1 if tokens[at] in _OPENING else -1, 0
     while (depth := depth + (tokens[at] in _OPENING) - (tokens[at] in _CLOSING)) and 0 <= at + step < len(tokens):
         at += step

@@ -99,6 +99,8 @@ class _Extractor:
         self.origins: Origins = {}
         self.indices, self.numbers = IndexAnalysis(self.nest, self.origins, findings.pinned), count()
         self.certain: list[Access] = []
+        self.optional: list[Access] = []
+        """These loads are hoisted only to make a branch affine."""
         self.readable: dict[Array, int] = {}
         self.position: Position | None = None
         self.variables: set[Array] = set()
@@ -114,8 +116,11 @@ class _Extractor:
         if self.has_new_offsets:
             raise _Restart
         guarded = [x.access for x in self.nest.invariants if isinstance(x, Hoisted) and not x.access.is_certain]
-        changed = (x for x in guarded if x.array in self.nest.written and not llvm_types.is_pointer(x.type))
+        optional = [each for each in self.optional if each.source not in self.findings.pinned]
+        changed = (x for x in guarded + optional if x.array in self.nest.written and not llvm_types.is_pointer(x.type))
         if unsafe := next(changed, None) or anchor_loads(self.nest, self.certain, self.readable):
+            if unsafe.source in self.findings.pinned:
+                raise Unsupported("{} is read only for some data", unsafe.source and position(unsafe.source))
             self.findings.pinned.add(unsafe.source)
             raise _Restart
         if values := values_to_materialize(self.nest.statements, self.origins):
@@ -152,8 +157,8 @@ class _Extractor:
         source = producer(operand(view, "source") if view else memref, TO_MEMREF)
         assert source is not None
         array, row = self.indices.array(value(operand(source, "source")))
-        shift = self.indices.subscript(value(operand(view, "byte_shift")), scope) if view else IntegerForm(Poly())
-        subscript = self.indices.subscript(value(index), scope)
+        shift = self.indices.subscript(value(operand(view, "byte_shift")), op, scope) if view else IntegerForm(Poly())
+        subscript = self.indices.subscript(value(index), op, scope)
         self.indices.require(shift.bounds + subscript.bounds, scope)
         offset = row + shift.poly + subscript.poly * types.size(type)
         if not array.pointer:
@@ -287,6 +292,9 @@ class _Extractor:
     def branch(self, op: Operation, scope: Scope) -> None:
         test = self.values[operand(op, "condition")]
         is_useful = walk(op, "scf.while", "rt.assert") or (effect(op) != Effect.NONE and not test.reads)
+        if not is_useful and walk(op, "memref.store") and self.indices.is_invariant(test):  # Such as `if (p->flag)`.
+            self.optional += test.reads
+            is_useful = self.findings.pinned.isdisjoint(each.source for each in test.reads)
         if (found := is_useful and self.indices.affine_condition(test)) and _is_simple(found[0]):
             test = found[0]
             self.indices.require(found[1], scope)

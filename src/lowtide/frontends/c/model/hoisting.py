@@ -39,9 +39,8 @@ def _anchor(load: Hoisted, certain: Sequence[Access]) -> Access | None:
     own, ranked = load.access, list[tuple[tuple[bool, int, int], Access]]()
     for each in certain:
         distance, conditions = (each.offset.poly - own.offset.poly).number, each.scope.constraints
-        if each.array is own.array and distance is not None and abs(distance) < PAGE:
-            if load not in needs(*conditions):
-                ranked.append(((not {*conditions} <= {*own.scope.constraints}, len(conditions), abs(distance)), each))
+        if each.array is own.array and distance is not None and abs(distance) < PAGE and load not in needs(*conditions):
+            ranked.append(((not {*conditions} <= {*own.scope.constraints}, len(conditions), abs(distance)), each))
     return min(ranked, key=lambda each: each[0])[1] if ranked else None
 
 

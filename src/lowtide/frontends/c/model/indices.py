@@ -322,23 +322,23 @@ class IndexAnalysis:
         array = self._tables.setdefault(rows, Array(f"r{len(self._tables)}", pointer.array.pointer, rows=rows))
         return array, ((offset - rows.first).divided(stride) or Poly()) * ROW
 
-    def subscript(self, index: Expr, scope: Scope) -> IntegerForm:
+    def subscript(self, index: Expr, access: Operation, scope: Scope) -> IntegerForm:
         """Returns an index of a memref as a polynomial whose range the run-time tests can bound."""
         form = self.form(index)
-        probed = {each: Poly.of(self._probed(each, scope)) for each in form.poly.symbols if each in self._unbounded}
+        unbounded = (each for each in form.poly.symbols if each in self._unbounded)
+        probed = {each: Poly.of(self._probed(each, access, scope)) for each in unbounded}
         if not probed:
             return form
         bounds = tuple((poly.substitute(probed), low, high) for poly, low, high in form.bounds)
         return IntegerForm(form.poly.substitute(probed), form.is_exact, bounds)
 
-    def _probed(self, symbol: Symbol, scope: Scope) -> Symbol:
+    def _probed(self, symbol: Symbol, access: Operation, scope: Scope) -> Symbol:
         """Returns an equal symbol that lies between two parameters, which a probe finds."""
         expr, probes = self._unbounded[symbol], self._nest.probes
         scope = self._origins[expr][1] if expr in self._origins else scope
         if (symbol, scope) not in self._functions:
             low, high = (Symbol(f"{end}{len(probes)}", is_parameter=True) for end in ("low", "high"))
-            place = next((position(x.source) for x in reversed(expr.reads) if x.source), None)
-            probes.append(Probe(Statement(scope, (), (expr,), place), low, high))
+            probes.append(Probe(Statement(scope, (), (expr,), position(access)), low, high))
             between = both(compare("sge", RESULT, low), compare("sle", RESULT, high))
             assert symbol.value is not None
             self._from_data.add(self._function((symbol, scope), symbol.value, between))

@@ -10,11 +10,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import gcd
+from operator import le
 
 from lowtide.dialects import types
 from lowtide.dialects.core import position
 from lowtide.frontends.c.model import sets
-from lowtide.frontends.c.model.model import Access, Monomial, Poly, RowTable, Scope, Unsupported
+from lowtide.frontends.c.model.model import Access, Monomial, Poly, RowTable, Scope, Symbol, Unsupported
 
 SHORTEST_ROW = 8
 """A constant stride starts a new axis only if it is this many times the last, so a pixel's channels get none."""
@@ -89,7 +90,41 @@ def _split(offset: Poly, strides: Sequence[Stride], scope: Scope) -> list[Poly]:
     return subscripts
 
 
+def _steps(offsets: Sequence[Poly]) -> list[Poly]:
+    return [offset.step(each) for offset in offsets for each in offset.symbols if not each.is_parameter]
+
+
+def _padding(offsets: Sequence[Poly]) -> tuple[Symbol, Poly] | None:
+    """Returns a parameter and what every stride adds to it, as `n` and 2 in `a[i * (n + 2) + j]`, or None."""
+    steps = _steps(offsets)
+    for step in sorted((each for each in steps if len(each.terms) > 1), key=lambda each: len(each.terms)):
+        common = [each for each in step.symbols if all(each in monomial for monomial in step.terms)]
+        length = step.substitute(dict.fromkeys(common, Poly.of(1)))
+        for symbol in length.symbols if length.is_affine and length.is_invariant else ():
+            if (scaled := length.divided(length.terms[symbol,])) is None:
+                continue
+            pad = scaled - symbol
+            after = [len(each.substitute({symbol: Poly.of(symbol) - pad}).terms) for each in steps]
+            before = [len(each.terms) for each in steps]
+            if after != before and all(map(le, after, before)):
+                return symbol, pad
+    return None
+
+
 def shape(offsets: Sequence[Poly], scopes: Sequence[Scope]) -> Shape:
+    """A padded length is first renamed to a single parameter, so that every stride is one term."""
+    if (padding := _padding(offsets)) is None:
+        return _shape(offsets, scopes)
+    symbol, pad = padding
+    found = shape([each.substitute({symbol: Poly.of(symbol) - pad}) for each in offsets], scopes)
+
+    def restored(polys: Sequence[Poly]) -> list[Poly]:
+        return [each.substitute({symbol: pad + symbol}) for each in polys]
+
+    return Shape(restored([found.origin])[0], restored(found.strides), [*map(restored, found.subscripts)])
+
+
+def _shape(offsets: Sequence[Poly], scopes: Sequence[Scope]) -> Shape:
     shared = set.intersection(*({*each.terms.items()} for each in offsets))
     origin = Poly(term for term in shared if term[0] and term[0] == _parameters(term[0]))
     moved = [each - origin for each in offsets]

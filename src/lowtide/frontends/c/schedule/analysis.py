@@ -1,9 +1,10 @@
 """Answers the scheduler's questions about a group of pieces: its cycles, its parallel axes and its vector costs."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from itertools import permutations
 
+from lowtide.codegen.vectorize.accesses import MAX_SHUFFLED_STEP
 from lowtide.dialects import types
 from lowtide.frontends.c.model import algebra, costs, sets
 from lowtide.frontends.c.model.dependences import Dependences, Piece, shared_loops
@@ -67,6 +68,32 @@ class GroupAnalysis:
             and self.dependences.is_unaliased(target, each.statement, slices)
         }
         return list(found.values())
+
+    def deferred(self, group: Group, axis: int, at: LoopContext) -> list[Access]:
+        """Returns the fields of records, such as complex numbers, that every iteration of a vector loop writes.
+
+        Stored together at the end, they fill whole vectors, and no load has to wait for a masked store.
+        """
+        writers: dict[Hashable, list[tuple[Piece, Access]]] = {}
+        for piece in group:
+            for target in piece.statement.targets:
+                if 1 < (costs.step(target, axis) or 0) <= MAX_SHUFFLED_STEP and not target.offset.operands:
+                    writers.setdefault(target.cell, []).append((piece, target))
+        if not writers or any(each.statement.depth != group[0].statement.depth for each in group):
+            return []
+        slices, points = [at.inside(axis).slice(each) for each in group], sets.union(each.points for each in group)
+
+        def is_safe(pairs: Sequence[tuple[Piece, Access]]) -> bool:
+            certain = [piece.points for piece, _ in pairs if not piece.statement.scope.guards]
+            is_always = bool(certain) and points.is_subset(sets.union(certain))
+            return is_always and all(self.dependences.is_unaliased(x, piece.statement, slices) for piece, x in pairs)
+
+        found = [pairs[0][1] for pairs in writers.values() if is_safe(pairs)]
+        records = [(each.array, each.offset.poly - each.offset.poly.terms.get((), 0)) for each in found]
+        order = {
+            each: (records.index(record), each.offset.poly.terms.get((), 0)) for each, record in zip(found, records)
+        }
+        return sorted(found, key=order.__getitem__) if sets.has_no_gaps(at.line(group, axis)) else []
 
     def is_reduction(self, group: Group, axis: int, at: LoopContext) -> bool:
         statement = group[0].statement

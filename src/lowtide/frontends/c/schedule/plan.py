@@ -110,6 +110,8 @@ class For(Node):
     """This is the work of the whole loop if it may run on threads, and otherwise None."""
     promoted: Sequence[Access] = ()
     """These elements stay in registers throughout the loop."""
+    deferred: Sequence[Access] = ()
+    """These elements are loaded at the start of each iteration and stored at its end, in this order."""
     copies: int = 1
     """This many iterations are unrolled together."""
     interior: Interior | None = None

@@ -342,7 +342,9 @@ class _Scheduler(GroupAnalysis):
         is_long = any(self.length(each, axis, at) >= SHORTEST_VECTOR for each in group)
         mode = Mode.VECTOR if is_long and costs.suits_vectors(statements_of(group), axis) else Mode.SCALAR
         interior = borders.interior(group, axis, at) if mode is Mode.VECTOR else None
-        return For(axis, at.line(group, axis), mode, interior=interior, body=self.in_order(group, at.inside(axis)))
+        deferred = self.deferred(group, axis, at) if mode is Mode.VECTOR and not interior else ()
+        body = self.in_order(group, at.inside(axis))
+        return For(axis, at.line(group, axis), mode, deferred=deferred, interior=interior, body=body)
 
     def run(self, piece: Piece, at: LoopContext) -> Node:
         return Execute(piece.statement, at.slice(piece).points.params())
