@@ -2,7 +2,7 @@
 
 A fuzzer is a module with `parts(seed)`, a list from which any may be left out; `show(seed, parts)`;
 `FAST_PATHS`, the ops or marks by which each can be told in the IR; and `check(seed, parts)`, which may name others.
-If it has `TARGETS`, each seed is compiled for one of them.
+If it has `TARGETS`, each seed is compiled for one of them. With `PROGRAMS_PER_SEED`, each part is a whole program.
 """
 
 import faulthandler
@@ -28,7 +28,7 @@ from lowtide.frontends.tensor import pipeline as tensor_pipeline
 from lowtide.frontends.triton import pipeline as triton_pipeline
 from lowtide.runtime import host
 
-FUZZERS = {"triton": 20_000, "races": 2_000, "linalg": 5_000, "c": 2_000, "text": 20_000}
+FUZZERS = {"triton": 20_000, "races": 2_000, "linalg": 5_000, "c": 2_000, "c_forms": 5_000, "text": 20_000}
 """With how many programs each runs by default."""
 PATIENCE, BATCH = 120, 50
 TABLES = {
@@ -158,8 +158,9 @@ def main(names, first, count, jobs, stop_after):
     first, failures = random.randrange(10**9) if first is None else first, 0
     for name in names or FUZZERS:
         fuzzer, tally = fuzzer_named(name), Counter()
-        for seed, paths, report in outcomes(fuzzer, range(first, first + (count or FUZZERS[name])), jobs):
-            tally.update(["programs", *paths, *["failed"] * bool(report)])
+        size = getattr(fuzzer, "PROGRAMS_PER_SEED", 1)
+        for seed, paths, report in outcomes(fuzzer, range(first, first - (count or FUZZERS[name]) // -size), jobs):
+            tally.update([*["programs"] * size, *paths, *["failed"] * bool(report)])
             if report:
                 click.echo(f"{name}, seed {seed}: {report}\n")
             if tally["failed"] >= stop_after:

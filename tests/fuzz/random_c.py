@@ -12,7 +12,8 @@ import numpy as np
 from c_tools import EXACT, Pair, array
 
 from lowtide.frontends.c import optimise
-from lowtide.frontends.c.emit import gates
+from lowtide.frontends.c.emit import emit, gates, inspectors
+from lowtide.frontends.c.importer.screen import Screen
 from lowtide.frontends.c.schedule import schedule, stencils
 from lowtide.rewrite.builder import Builder
 from lowtide.target import Target
@@ -160,21 +161,27 @@ def show(seed, lines):
     return "\n".join(lines)
 
 
-def check(seed, lines):
-    """Gives whether the new loops ran."""
-    (writer := Writer(seed)).program()
+def built(source, pick, *options):
+    """Builds both versions, with every size threshold so low that small arrays reach each part of the new loops."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        patch.multiple(gates, WORTH_RESTRUCTURING=0, WORTH_THREADS=0),
+        patch.multiple(gates, WORTH_RESTRUCTURING=0, WORTH_THREADS=0, READ_ROW=0, WRITTEN_ROW=0),
+        patch.object(inspectors, "SCALAR_SLOWDOWN", 0),
         patch.object(optimise, "LIGHTEST_LOOP", 0),
+        patch.object(Screen, "objection", lambda *_: None),
         patch.multiple(schedule, BLOCK=9, STRIP=16, TILE=7),
+        patch.object(emit, "FEWEST_TASKS", 5),
         patch.dict(stencils.SIZES, {2: (3, 5)}),
         patch.object(Target, "caches", (1, 1)),  # So that a product has several slabs.
         patch.object(Builder, "parallel", backwards),
     ):
-        pair = Pair(
-            Path(folder), show(seed, lines), EXACT, *writer.pick([[], [], ["-march=x86-64"]] if HOST_IS_X86 else [[]])
-        )
+        return Pair(Path(folder), source, EXACT, *options, *pick([[], [], ["-march=x86-64"]] if HOST_IS_X86 else [[]]))
+
+
+def check(seed, lines):
+    """Gives whether the new loops ran."""
+    (writer := Writer(seed)).program()
+    pair = built(show(seed, lines), writer.pick)
     dtype, fast = {"unsigned": np.uint32, "double": np.float64, "float": np.float32}[writer.type], 0
     for n, m, row, overlap in [
         (37, 40, ROW, 0),

@@ -156,7 +156,7 @@ def test_what_does_not_raise_is_left_to_clang(tmp_path):
     pair = Pair(tmp_path, source, "-fwrapv")
     for n in (40, 41):
         assert pair.check("f", n, array(41, dtype=np.int32)) == 0
-    for reason in ("ends elsewhere", "volatile", "memmove"):
+    for reason in ("can end a loop early", "volatile", "memmove"):
         assert reason in pair.missed
 
 

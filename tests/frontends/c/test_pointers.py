@@ -58,5 +58,5 @@ def test_a_nest_needs_its_raising_pass_and_is_still_right_without_it(without, na
     others = [each for each in pipeline.POINTERS_TO_SUBSCRIPTS if each.name != without]
     monkeypatch.setattr(pipeline, "POINTERS_TO_SUBSCRIPTS", others)
     pair = build(tmp_path, name)
-    assert not pair.done and "a pointer changes" in pair.missed
+    assert not pair.done and "fixed steps" in pair.missed
     assert fast_runs(pair, name) == 0

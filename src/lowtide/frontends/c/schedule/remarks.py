@@ -52,7 +52,7 @@ def _loops(statements: Sequence[Statement], axis: int) -> list[SourceLoop]:
     return list(dict.fromkeys(each.scope.loops[axis] for each in statements))
 
 
-def _changes(nodes: Sequence[Node], around: tuple[int, ...]) -> Iterator[tuple[SourceLoop, str]]:
+def _changes(nodes: Sequence[Node], around: tuple[int, ...], is_shared: bool = False) -> Iterator[tuple[SourceLoop, str]]:
     seen: set[SourceLoop] = set()
     for node in nodes:
         statements, texts, inner = node.statements, list[tuple[int, str]](), around
@@ -71,7 +71,7 @@ def _changes(nodes: Sequence[Node], around: tuple[int, ...]) -> Iterator[tuple[S
         elif isinstance(node, Strips) and node.axis is not None:
             if not node.is_balanced:
                 texts.append((node.axis, "tiled"))
-            if node.threads:
+            if node.threads or is_shared:
                 texts.append((node.axis, THREADS))
             if node.sums:
                 texts.append((node.axis, PARTIAL))
@@ -80,7 +80,7 @@ def _changes(nodes: Sequence[Node], around: tuple[int, ...]) -> Iterator[tuple[S
             is_split = len([each for each in nodes if {*each.statements} & {*statements}]) > 1
             applies = {
                 node.mode.value: node.mode is not Mode.SCALAR,
-                THREADS: node.threads is not None,
+                THREADS: node.threads is not None or is_shared,
                 FUSED: len(loops) > 1,
                 "interchanged": node.axis < max(around, default=0),
                 "split where its dependences change": is_split and node.mode is Mode.VECTOR,
@@ -89,4 +89,4 @@ def _changes(nodes: Sequence[Node], around: tuple[int, ...]) -> Iterator[tuple[S
             yield from ((loop, DISTRIBUTED) for loop in loops if loop in seen)
             seen.update(loops)
         yield from ((loop, text) for axis, text in texts for loop in _loops(statements, axis))
-        yield from _changes(node.body, inner)
+        yield from _changes(node.body, inner, isinstance(node, For) and node.is_collapsed)
