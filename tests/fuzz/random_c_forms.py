@@ -62,8 +62,19 @@ class FormWriter(Writer):
         if self.uses("rows", 0.6):
             return f"{self.pick('ABB' if is_read else 'AAAB')}[{x}][{y}]"
         if self.uses("index", 0.5 if is_read else 0.1):
-            forms = [f"w[at[{y}]]", f"c[at[{x}] * {self.row} + {y}]", f"w[at[at[{x}]] + 1]", f"w[(int)({x}) / step / step]"]
-            return self.pick([*forms, f"w[(({y}) > 0) + ((int)({x}) * step + {loops[0]} * m + 99) / step]", f"w[(unsigned)at[{x}] + 3u]"])
+            forms = [
+                f"w[at[{y}]]",
+                f"c[at[{x}] * {self.row} + {y}]",
+                f"w[at[at[{x}]] + 1]",
+                f"w[(int)({x}) / step / step]",
+            ]
+            return self.pick(
+                [
+                    *forms,
+                    f"w[(({y}) > 0) + ((int)({x}) * step + {loops[0]} * m + 99) / step]",
+                    f"w[(unsigned)at[{x}] + 3u]",
+                ]
+            )
         if self.uses("struct", 0.5):
             return f"r->{'in' if is_read else 'out'}[({x}) * {self.row} + {y}]"
         return super().element(loops, arrays)
@@ -78,11 +89,15 @@ class FormWriter(Writer):
         if self.uses("struct", 0.4):
             guard = self.pick([f"at[{x}] > 20", "r->flag", f"at[{x}] >= 50 && step == 3", "maybe"])
             value += " + maybe->in[maybe->m]" * (guard[-1] in "3e")
-            return f"if ({guard}) {self.element(loops, 'av')} = {value};" + self.pick(["", f" else a[{here} + {y}] = 1;"])
+            return f"if ({guard}) {self.element(loops, 'av')} = {value};" + self.pick(
+                ["", f" else a[{here} + {y}] = 1;"]
+            )
         if self.uses("sum", 0.7):
             term = self.pick([f"at[{x}] * at[{y}]", f"({value} > 0)", f"at[{y}] + {x}"])
             forms = [f"total {self.pick('++^|*')}= {term};", f"if (at[{x}] > 9) total += {term};"]
-            return self.pick([*forms, f"total = total > ({term}) ? total : ({term});", f"s += {value};", f"v[3] += {value};"])
+            return self.pick(
+                [*forms, f"total = total > ({term}) ? total : ({term});", f"s += {value};", f"v[3] += {value};"]
+            )
         if self.uses("fields", 0.7):
             count = self.pick([2, 2, 3, 4] if len(loops) == 1 else [2])
             fields = [f"a[{here} + {count} * {y} + {n}]" for n in self.random.sample(range(count), count)]
@@ -111,7 +126,7 @@ class FormWriter(Writer):
             f"for ({start}; {i} != 12 * (n > 9) + {first}; {i} += step) {body}",
             f"for ({start}; {i} < {last} && {i} < r->m; {i}++) {body}",
             f"for ({start}; {i} < {last}; {i}++) {body}",
-            f"T *end = c + m; __asm__(\"\" : \"+r\"(end)); for (T *at{i} = c; at{i} {self.pick(['<', '!='])} end; at{i}++) {walk}",
+            f'T *end = c + m; __asm__("" : "+r"(end)); for (T *at{i} = c; at{i} {self.pick(["<", "!="])} end; at{i}++) {walk}',
         ]
         return f"{{ {self.pick(forms[:-1] if loops else forms)} }}"
 
@@ -145,7 +160,9 @@ def tables(kind, pick):
     if kind:
         pick.shuffle(rows)
     if kind == 2:
-        rows[MARGIN + pick.randrange(20)] = rows[pick.choice([0, ROW]) + MARGIN + pick.randrange(20)] + pick.choice([0, 3])
+        rows[MARGIN + pick.randrange(20)] = rows[pick.choice([0, ROW]) + MARGIN + pick.randrange(20)] + pick.choice(
+            [0, 3]
+        )
     return np.array(rows, np.int32)
 
 

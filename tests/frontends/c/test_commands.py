@@ -54,7 +54,7 @@ def test_several_files_in_one_command(project, capfd):
     assert printed("./a.out") == "3600 3600 "
     remarks = capfd.readouterr().err
     assert 'ker "nél".c:4:4: remark: loop sent to the matrix micro-kernel [-Rpass=lowtide]' in remarks
-    assert "main.c:8:3: remark: loop left as it is because it calls printf at line 8 [-Rpass-missed=lowtide]" in remarks
+    assert re.search(r"main.c:8:3: remark: loop left .* `printf.*` at main.c:8 calls printf .-Rpass-missed=", remarks)
 
 
 def test_make_with_objects_and_a_shared_library(project):

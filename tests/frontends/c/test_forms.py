@@ -15,8 +15,8 @@ static jmp_buf failure;
 __attribute__((noinline)) static _Noreturn void fail(void) { longjmp(failure, 1); }
 #define CHECK(x) ((x) ? (void)0 : fail())
 #define TRY(call) (setjmp(failure) ? 99 : (call))
-#define APART __attribute__((noinline))
 """
+APART = "#define APART __attribute__((noinline))\n"
 
 
 @pytest.fixture(autouse=True)
@@ -64,7 +64,7 @@ def test_an_error_ends_the_nest_where_it_would_have(tmp_path):
         if (scale <= -2) return -1;
         for (int j = 0; j < n; j++) { if (i + j >= limit) return -2; a[j * n + i] *= scale; } }
       return 0; }"""
-    pair, a, b = Pair(tmp_path, FAILING + source), array(N, N), array(N)
+    pair, a, b = Pair(tmp_path, APART + FAILING + source), array(N, N), array(N)
     bad = np.where(np.arange(N) == 17, -3.0, b)
     for name, codes in (("asserts", [0, 99, 99]), ("returns", [0, -2, -1])):
         cases = [(N, 2 * N - 1, a, b), (N, 2 * N - 2, a, b), (N, 2 * N, a, bad)]
@@ -96,7 +96,7 @@ def test_rows_of_pointers(tmp_path):
       double *rows[3 * n];
       for (volatile int i = 0; i < 3 * n; i++) rows[i] = memory + starts[i];
       if (y < 0) product(n, rows, rows + n, rows + 2 * n); else sums(n, memory + y, rows); }"""
-    pair, memory = Pair(tmp_path, source, EXACT), array(4 * N * N)
+    pair, memory = Pair(tmp_path, APART + source, EXACT), array(4 * N * N)
     starts = np.random.default_rng(0).permutation(3 * N).astype(np.int32) * N
     assert "micro-kernel" in pair.done and "jammed" in pair.done
 
@@ -143,10 +143,10 @@ def test_loads_through_a_struct_that_only_some_data_reaches(tmp_path):
       ((struct image *)(end - 8))->n = n;
       some((struct image *)(end - 8), a);
       munmap(pages, 1 << 17); }"""
-    pair, (a, b) = Pair(tmp_path, source), matrices()
+    pair, (a, b) = Pair(tmp_path, APART + source), matrices()
     assert pair.check("whole", N, a, b) == 1
     assert pair.check("cut_short", N, -abs(a)) == pair.check("absent", N, None, -abs(a)) == 0
-    assert "`p->out` at kernel.c:9 is read only for some data" in pair.missed
+    assert "`p->out[i * n + j]` at kernel.c:10 is read only for some data" in pair.missed
 
 
 def test_steps_and_row_lengths_from_arguments(tmp_path):
@@ -216,14 +216,14 @@ def test_sums_run_ahead_of_a_call_only_if_it_changes_no_memory(tmp_path):
     source = """typedef double activation(double, double *);
     static double reads(double x, double *p) { return x > 0 ? x + *p : exp(x); }
     static double writes(double x, double *p) { return p[N + 1] = x; }
-    APART static void layer(int n, double *w, double *y, activation *f) {
+    APART static void layer(int n, double *w, double *x, double *y, activation *f) {
       for (int i = 1; i < n; i++) {
         double s = 0;
-        for (int j = 0; j < n; j++) s += *w++ * y[N + j];
+        for (int j = 0; j < n; j++) s += *w++ * x[j];
         y[i] = f(s, y + i - 1); } }
-    void f(int n, double *w, double *y, int which) { layer(n, w, y, which ? writes : reads); }"""
-    pair = Pair(tmp_path, source, EXACT, f"-DN={N}")
-    assert "jammed" in pair.done
+    void f(int n, double *w, double *y, int which) { layer(n, w, y + N, y, which ? writes : reads); }"""
+    pair = Pair(tmp_path, APART + source, EXACT, f"-DN={N}")
+    assert "jammed" in pair.done, pair.missed
     assert [pair.check("f", N, *matrices(), which) for which in (0, 1)] == [1, 0]
 
 

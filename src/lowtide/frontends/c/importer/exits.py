@@ -34,12 +34,12 @@ def is_fatal(graph: Graph, label: str) -> bool:
     return _ending(graph, label)[0] in ("unreachable", "resume")
 
 
-def has_cleanups(graph: Graph) -> bool:
+def has_cleanups(graph: Graph, loop: NaturalLoop) -> bool:
     """Returns whether a loop has a jump that clang has sent through the end of a scope.
 
     clang notes the destination as a number, ends the lives of the scope's variables, and then branches on that number.
     """
-    return any(_branches_on_a_number(graph, each) for loop in graph.outermost for each in loop.blocks - {*graph.loops})
+    return any(_branches_on_a_number(graph, each) for each in loop.blocks - {*graph.loops})
 
 
 def _branches_on_a_number(graph: Graph, label: str) -> bool:

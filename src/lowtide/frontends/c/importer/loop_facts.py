@@ -67,8 +67,20 @@ class LoopFacts:
         return {
             name: cycle
             for name, cycle in cycles.items()
-            if name in cycle and all(self._definitions[each].opcode in _ADDITIVE for each in cycle)
+            if name in cycle
+            and (self._is_extreme(cycle) or all(self._definitions[each].opcode in _ADDITIVE for each in cycle))
         }
+
+    def _is_extreme(self, cycle: set[str]) -> bool:
+        """Returns whether a carried value is only compared and replaced, as a maximum is."""
+        return all(self._definitions[each].opcode in ("phi", "select", "icmp") for each in self._derived(cycle))
+
+    @property
+    def only_sums(self) -> bool:
+        """Returns whether the loop stores nothing, and has sums whose terms threads may take in any order."""
+        steps = (self._definitions[each] for name in self._carried for each in self._cycle(name))
+        is_free = all(x.opcode in _ADDITIVE or re.match(r"fast |reassoc ", x.operands) for x in steps)
+        return is_free and not self.stores and self.exits == 1
 
     def _place(self, value: str) -> str:
         """Returns a text for a fixed address, which is the same if it is computed twice."""
@@ -140,7 +152,7 @@ class LoopFacts:
     @property
     def is_sequential(self) -> bool:
         """Returns whether there is a recurrence other than a sum, a sum that is read on the way, or a scatter."""
-        sums = (cycle for name, cycle in self._sums.items() if name in self._data)
+        sums = (cycle for name, cycle in self._sums.items() if name in self._data and not self._is_extreme(cycle))
         stored = {name for each in self.stores for name in self._uses[each]}
         is_read = any(self._derived(cycle) != cycle or not stored.isdisjoint(cycle) for cycle in sums)
         return len(self._sums) < len(self._carried) or is_read or not self._data.isdisjoint(map(_address, self.stores))

@@ -33,7 +33,7 @@ def prepare(bitcode: bytes, *, propagate: bool = True) -> Screen:
         for name in helpers:
             code.get_function(name).add_function_attribute("alwaysinline")
         screen = _run(code, "always_inliner", "sroa", "sccp", *_LOOP_FORM)
-    if functions := [each.function.name for each in screen.graphs() if has_cleanups(each)]:
+    if functions := [x.function.name for x in screen.graphs() if any(has_cleanups(x, loop) for loop in x.outermost)]:
         passes = llvm.create_new_function_pass_manager()
         passes.add_jump_threading_pass()
         for name in functions:

@@ -7,16 +7,17 @@ file, so they are turned away here, by code that imports nearly nothing. In doub
 import re
 from collections.abc import Iterable, Iterator
 
-from lowtide.frontends.c.importer.exits import is_fatal
+from lowtide.frontends.c.importer.exits import has_cleanups, is_fatal
 from lowtide.frontends.c.importer.llvm_text import Instruction, LlvmFunction, Module, called
 from lowtide.frontends.c.importer.loop_facts import LoopFacts, cost
 from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
+from lowtide.frontends.c.model.excerpts import quote
 
 MAX_INLINED = 150
 """A function with more instructions than this is not inlined into a loop."""
 UNROLLED = 7
 """An inner loop with no more iterations than this is unrolled, and so does not make a nest."""
-LIGHTEST_LOOP, LIGHTEST_INTEGER_LOOP = 5, 6
+LIGHTEST_LOOP, LIGHTEST_INTEGER_LOOP, LIGHTEST_SUM = 5, 6, 3
 """A single loop with fewer operations in an iteration is bound by memory."""
 LEAST_IN_NEST, LEAST_IN_LOOP = 30_000, 400_000
 """No run-time gate lets a nest, or a single loop, through with fewer operations than these."""
@@ -56,18 +57,19 @@ class Screen:
             self._facts(graph, each) for each in graph.loops.values() if each.header in loop.blocks - {loop.header}
         ]
         inner += [self._facts(each, other) for each in graphs for other in each.loops.values()]
+        code = [*facts.instructions, *(each for other in graphs for each in other.function.instructions)]
+        is_integer = not any(_FLOAT.search(each.operands) for each in code)
         if not all(each.is_counted for each in (facts, *inner)):
-            return "the number of its iterations depends on data"
+            is_unclear = inner and not is_integer and has_cleanups(graph, loop)  # A `return` may be for an error.
+            return None if is_unclear else "the number of its iterations depends on data"
         is_nest = any(each.trips > UNROLLED for each in inner)
         if not helpers and self._most_work(graph, loop) < (LEAST_IN_NEST if is_nest else LEAST_IN_LOOP):
             return "it is too small to gain anything"
         if any(each.operands.startswith("ptr") for each in facts.stores if facts.is_varying(each)):
             return "it writes pointers"
-        code = [*facts.instructions, *(each for other in graphs for each in other.function.instructions)]
-        is_integer = not any(_FLOAT.search(each.operands) for each in code)
         if is_integer and all(each.is_sequential for each in (facts, *inner) if each is facts or each.trips > UNROLLED):
             return "each iteration depends on the one before"
-        lightest = LIGHTEST_INTEGER_LOOP if is_integer else LIGHTEST_LOOP
+        lightest = LIGHTEST_SUM if facts.only_sums else LIGHTEST_INTEGER_LOOP if is_integer else LIGHTEST_LOOP
         if not inner and (facts.operations < lightest or (is_integer and facts.exits > 1)):
             return "it is already in its best order"
         return None
@@ -78,7 +80,7 @@ class Screen:
             if self._helpers_for(call) is None:
                 name = found[1] if (found := called(call.operands)) else "a function through a pointer"
                 place = self.module.position(call.attached("dbg"))
-                return f"it calls {name}" + (f" at line {place.line}" if place else "")
+                return f"{quote(place)} calls {name}"
         return None
 
     def helpers(self, graph: Graph, labels: Iterable[str]) -> set[str] | None:

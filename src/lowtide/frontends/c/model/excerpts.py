@@ -70,6 +70,8 @@ def _operand(tokens: Sequence[bytes], at: int) -> tuple[int, int]:
     while tokens[last] in (b"*", b"&", b"++", b"--") and last + 1 < len(tokens):
         last += 1
     last = _partner(tokens, last)
+    if tokens[last] == b")" and tokens[last + 1 : last + 2] and _is_name(tokens[last + 1]):  # That was a cast.
+        last += 1
     while last + 1 < len(tokens) and (
         tokens[last + 1] in (*_OPENING, *_MEMBER, b"++", b"--") or tokens[last] in _MEMBER
     ):

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 from lowtide.dialects import types
 from lowtide.dialects.arith import never_overflows
-from lowtide.dialects.core import BlockArgument, Operation, OpResult, Value, body, producer, terminator
+from lowtide.dialects.core import Operation, Value, body, producer, terminator
 from lowtide.dialects.spec import operand, prop
-from lowtide.frontends.c.model.carried import Carried, carried
+from lowtide.frontends.c.model.carried import Carried, carried, outcome_of_test
 from lowtide.frontends.c.model.indices import OPPOSITE, IndexAnalysis, IntegerForm
 from lowtide.frontends.c.model.model import Apply, Constant, Expr, Index, Poly, Symbol, Unsupported
 
-_BELOW = {"lt": 0, "le": 1}
+_APPROACHES = ((1, "lt"), (1, "le"), (1, "ne"), (-1, "gt"), (-1, "ge"), (-1, "ne"))
 NOT_A_BOUND = "{} is not a bound on a counter that moves towards it"
 
 
@@ -65,25 +65,25 @@ class Steps:
         return IntegerForm(before.poly + step.poly * count.poly, before.is_exact and step.is_exact, bounds)
 
     def _count(self, loop: Operation) -> IntegerForm | None:
-        """Returns the trip count of `for (i = first; i < last; i++)`, which needs `first <= last`; otherwise None."""
-        test = operand(terminator(body(loop)), "condition")
-        if (
-            not isinstance(test, OpResult)
-            or test.op.name != "arith.cmpi"
-            or prop(test.op, "predicate")[1:] not in _BELOW
-        ):
+        """Returns the trip count of a loop whose counter moves by one towards a fixed limit; otherwise None."""
+        flag = outcome_of_test(loop)
+        test = producer(flag.following if flag else operand(terminator(body(loop)), "condition"), "arith.cmpi")
+        if test is None:
             return None
-        index, limit = test.op.operands
-        if not isinstance(index, BlockArgument) or index.block is not body(loop):
-            return None
-        counter = carried(loop)[index.index]
-        step, first, last = self.of(counter), self._fixed(counter.initial), self._fixed(limit)
-        if not (step and first and last and step.poly.number == 1):
-            return None
-        bounds = first.within(0, 1 << 62).bounds + last.bounds + step.bounds
-        return IntegerForm(last.poly - first.poly + _BELOW[prop(test.op, "predicate")[1:]], True, bounds).within(
-            0, 1 << 62
-        )
+        (index, limit), predicate = test.operands, prop(test, "predicate")
+        for counter in carried(loop):
+            if (ahead := self._added(index, counter.inside if flag else counter.tested)) is None:
+                continue
+            step, first, last = self.of(counter), self._fixed(counter.initial), self._fixed(limit)
+            if not (step and first and last) or (step.poly.number, predicate[-2:]) not in _APPROACHES:
+                return None
+            start, is_up = first.poly + ahead.poly, step.poly.number == 1
+            count = (last.poly - start) * step.poly + int(predicate[-2:] in ("le", "ge")) + int(bool(flag))
+            bounds = first.bounds + last.bounds + step.bounds + ahead.bounds
+            if predicate[0] == "u":
+                bounds += ((start if is_up else last.poly, 0, 1 << 62),)
+            return IntegerForm(count, True, bounds).within(0, 1 << 62)
+        return None
 
 
 def loop_bounds(test: Expr, index: Symbol, holds: bool = True) -> tuple[list[Poly], list[Poly]]:

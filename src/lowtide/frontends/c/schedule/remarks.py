@@ -52,7 +52,9 @@ def _loops(statements: Sequence[Statement], axis: int) -> list[SourceLoop]:
     return list(dict.fromkeys(each.scope.loops[axis] for each in statements))
 
 
-def _changes(nodes: Sequence[Node], around: tuple[int, ...], is_shared: bool = False) -> Iterator[tuple[SourceLoop, str]]:
+def _changes(
+    nodes: Sequence[Node], around: tuple[int, ...], is_shared: bool = False
+) -> Iterator[tuple[SourceLoop, str]]:
     seen: set[SourceLoop] = set()
     for node in nodes:
         statements, texts, inner = node.statements, list[tuple[int, str]](), around
