@@ -14,6 +14,7 @@ from random_c import MARGIN, ROW, Writer, built
 PROGRAMS_PER_SEED = 8
 PRELUDE = """
 #include <setjmp.h>
+#include <string.h>
 static jmp_buf failure;
 __attribute__((noinline)) static _Noreturn void fail(void) { longjmp(failure, 1); }
 #define CHECK(x) ((x) ? (void)0 : fail())
@@ -24,6 +25,8 @@ PROGRAM = """
 #define pair pair{name}
 struct pair {{ T x, y; }};
 struct record {{ int n, m, step, flag; T *in, *out, (*f)(T, const T *); }};
+T kept{name}[ROW] = {{3, 1, 4, 1, 5}};
+#define kept kept{name}
 static T reads{name}(T x, const T *p) {{ return x * 3 + *p; }}
 static T writes{name}(T x, const T *p) {{ return *(T *)p = x + 1; }}
 __attribute__((noinline)) int nest{name}(int n, int m, int ld, int step, T *a, T *b, T *c, T *v, T *w, int *at,
@@ -43,6 +46,7 @@ int f{name}(int n, int m, int ld, int step, T *a, T *b, T *c, T *v, T *w, T *d, 
 #undef T
 #undef record
 #undef pair
+#undef kept
 """.replace("ROW", str(ROW)).replace("MARGIN", str(MARGIN))
 
 
@@ -75,6 +79,8 @@ class FormWriter(Writer):
                     f"w[(unsigned)at[{x}] + 3u]",
                 ]
             )
+        if is_read and self.uses("index", 0.4):
+            return f"b[({x}) * {self.row} + ({self.element(loops, 'cv')} > 0 ? {y} - 1 : {y})]"
         if self.uses("struct", 0.5):
             return f"r->{'in' if is_read else 'out'}[({x}) * {self.row} + {y}]"
         return super().element(loops, arrays)
@@ -96,7 +102,13 @@ class FormWriter(Writer):
             term = self.pick([f"at[{x}] * at[{y}]", f"({value} > 0)", f"at[{y}] + {x}"])
             forms = [f"total {self.pick('++^|*')}= {term};", f"if (at[{x}] > 9) total += {term};"]
             return self.pick(
-                [*forms, f"total = total > ({term}) ? total : ({term});", f"s += {value};", f"v[3] += {value};"]
+                [
+                    *forms,
+                    f"total = total > ({term}) ? total : ({term});",
+                    f"s += {value};",
+                    f"v[3] += {value};",
+                    f"t = fmax(t, {value});",
+                ]
             )
         if self.uses("fields", 0.7):
             count = self.pick([2, 2, 3, 4] if len(loops) == 1 else [2])
@@ -105,7 +117,8 @@ class FormWriter(Writer):
             numbers = [f"((_Complex T *){name})[{here} / 2 + {y}]" for name in "abc"]
             product = f"{numbers[0]} {self.pick(['=', '+='])} {numbers[1]} * {self.pick(numbers)};"
             copy = f"((struct pair *)c)[{here} / 2 + {y}] = ((struct pair *)b)[{y} * {ROW // 2} + {x}];"
-            return self.pick([stores, stores, f"if (r->flag) {{ {stores} }} else {fields[0]} = 2;", product, copy])
+            row = self.pick([f"memset(a + {x} * {self.row}, 0, ", f"memcpy(a + {x} * ld, kept, "]) + "m * sizeof(T));"
+            return self.pick([stores, stores, row, f"if (r->flag) {{ {stores} }} else {fields[0]} = 2;", product, copy])
         return super().statement(loops)
 
     def loop(self, loops, depth):
@@ -115,6 +128,7 @@ class FormWriter(Writer):
             return text
         i, first, last, body = match.groups()
         last = self.pick([last, last, re.sub(r"\b[nm]\b", r"r->\g<0>", last), f"(r->flag ? {last} : r->m)"])
+        hidden = 'T *end = c + m; __asm__("" : "+r"(end));'
         start, walk = f"int {i} = {first}", f"{{ int {i} = at{i} - c; {body} }}"
         forms = [
             f"{start}; do {body} while (++{i} < {last});",
@@ -126,9 +140,24 @@ class FormWriter(Writer):
             f"for ({start}; {i} != 12 * (n > 9) + {first}; {i} += step) {body}",
             f"for ({start}; {i} < {last} && {i} < r->m; {i}++) {body}",
             f"for ({start}; {i} < {last}; {i}++) {body}",
-            f'T *end = c + m; __asm__("" : "+r"(end)); for (T *at{i} = c; at{i} {self.pick(["<", "!="])} end; at{i}++) {walk}',
+            f"{hidden} for (T *at{i} = c; at{i} {self.pick(['<', '!='])} end; at{i}++) {walk}",
         ]
         return f"{{ {self.pick(forms[:-1] if loops else forms)} }}"
+
+    def tiled(self):
+        """Returns a nest that is tiled by hand, or nearly so."""
+        names, tiles, points = self.pick(["ij", "ij", "ijk"]), [], []
+        for i in names:
+            kind, first, last = self.pick(["int", "int", "size_t"]), self.pick("001"), self.pick("nm")
+            end = f"{i}{i} + {self.pick(['step'] * 9 + ['2'])}"
+            test = self.pick([f"{i} < ({end} < {last} ? {end} : {last})", f"{i} < {end} && {i} < {last}"])
+            is_tiled = self.chance(0.8)
+            tiles += [f"for ({kind} {i}{i} = {first}; {i}{i} < {last}; {i}{i} += step)"] * is_tiled
+            start, test = (i + i, test) if is_tiled else (first, f"{i} < {last}")
+            points.append(f"for ({kind} {i} = {start}; {test}; {i}++)")
+        self.random.shuffle(tiles)
+        self.wildness = 0.15
+        return "\n".join([*tiles, *points, "{", self.statement(list(names)), "}"])
 
     def layer(self):
         term = self.pick(["*p++", self.element(["i", "j"])])
@@ -142,6 +171,7 @@ class FormWriter(Writer):
 
     def program(self, name):
         body = self.layer() if self.uses("call", 0.5) else self.loop([], self.pick([1, 2, 2, 2, 3]))
+        body = self.tiled() if self.chance(0.08) else body
         result = self.pick(["0", "s + t", "count + (p - w)"]) + " + total % 1000" * ("total" in body)
         return PROGRAM.format(type=self.type, name=name, body=body, result=result)
 

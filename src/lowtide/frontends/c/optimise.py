@@ -101,6 +101,7 @@ def _optimise(function: Operation, context: Context) -> dict[str, Block]:
     context.remarks += [
         *(Remark(loop.position, ", ".join(texts)) for loop, texts in changes.items()),
         *(Remark(each, "unrolled") for each in nest.unrolled),
+        *(Remark(place, "merged with the loop over its tile") for _, _, place in nest.untiled),
         *remarks.unchanged(nest, dependences, changes, "other loops of the nest get the threads and vectors"),
     ]
     return {GATE_SUFFIX: gate.b.block, LOOPS_SUFFIX: e.b.block}

@@ -17,6 +17,7 @@ from lowtide.frontends.c.emit.values import ScratchArray, has_checked_root
 from lowtide.frontends.c.model import algebra, sets
 from lowtide.frontends.c.model.model import Access, Expr, Nest, Poly, Statement, iterator
 from lowtide.frontends.c.schedule.plan import (
+    FEWEST_TASKS,
     Execute,
     For,
     Interior,
@@ -34,8 +35,6 @@ from lowtide.target import CACHE_LINE
 
 MAX_TEMPORARY = 1 << 26
 """A temporary that is allocated before the nest may have this many elements."""
-FEWEST_TASKS = 64
-"""A shared sum is cut into this many strips, and a collapsed loop into at least as many tasks."""
 
 
 class Emitter(ControlFlow):
@@ -411,7 +410,7 @@ def _pitch(node: Strips) -> int:
 def _location(node: Node) -> Location | None:
     """Returns the place in the source that a debugger shows for a node's own code."""
     place = node.statement.position if isinstance(node, Execute | MatmulNode) else None
-    if isinstance(node, For | Strips):
+    if isinstance(node, For | Strips) and node.axis is not None:
         place = next((each.scope.loops[node.axis].position for each in node.statements if each.depth > node.axis), None)
     return location_at(place) if place else None
 

@@ -72,6 +72,8 @@ class _Writer(Evaluator):
         for each in (*nest.exits, *(probe.statement for probe in nest.probes), *nest.statements):
             if not each.targets or each.is_opaque or any(access.array.rows for access in each.accesses):
                 raise Unsupported("{} needs a test of data at run time", each.position)
+        if nest.untiled:
+            raise Unsupported("the step of {} is not a constant", nest.untiled[0][2])
         self.dimensions: set[str] = set()
         """These are the iterators of the `affine.for` loops around the insertion point."""
         self.shapes: dict[Array, Shape] = {}

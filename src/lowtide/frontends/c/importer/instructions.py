@@ -8,7 +8,7 @@ from typing import Protocol
 
 from lowtide.dialects import llvm, llvm_module, llvm_types, math, types
 from lowtide.dialects.arith import Number, constant, constant_int
-from lowtide.dialects.core import Type, Value
+from lowtide.dialects.core import Type, Value, producer
 from lowtide.frontends.c.importer.callees import read_only_functions
 from lowtide.frontends.c.importer.complex_products import RECOVERIES, recovered_product
 from lowtide.frontends.c.importer.layout import layout
@@ -46,8 +46,6 @@ _OBSTACLES = {
     "inttoptr": "makes a pointer of an integer",
     "frem": "calls fmod",
 }
-MAX_COPIED = 8
-"""An assignment of a struct becomes at most this many loads and stores."""
 _NO_OPS = ("llvm.experimental.noalias.scope.decl", "llvm.assume")
 _FLAG = "nsw|nuw|nusw|exact|disjoint|nneg|samesign|inbounds|fast|nnan|ninf|nsz|arcp|contract|afn|reassoc"
 _FLAGS = re.compile(f"((?:(?:{_FLAG}) )*)(.*)", re.DOTALL)
@@ -208,16 +206,23 @@ def _call_through_pointer(scope: ImportScope, text: str) -> Value:
     return b.value("llvm.call", [[callee, *values]], scalar_type(match[1]))
 
 
-def _copy(b: Builder, arguments: list[str], target: Value, source: Value, size: int) -> bool:
-    """Builds the assignment of a small struct, in pieces as large as its alignment. Returns whether it could."""
-    piece = min(8, *(int(found[1]) if (found := re.search(r"align (\d+)", x)) else 1 for x in arguments[:2]))
-    if size % piece or size > MAX_COPIED * piece:
-        return False
-    places = [b.index(n) for n in range(size // piece)]
-    into, out_of = (_array(b, each, types.integer(8 * piece)) for each in (target, source))
-    for place, value in zip(places, [b.load(out_of, [each]) for each in places]):
-        b.store(value, into, [place])
-    return True
+def _piece(pointers: list[str]) -> Type:
+    """Returns an integer type as wide as the alignment of a call's arguments, which is usually their element's size."""
+    alignments = (int(found[1]) if (found := re.search(r"align (\d+)", each)) else 1 for each in pointers)
+    return types.integer(8 * min(8, *alignments))
+
+
+def _fill(b: Builder, piece: Type, size: Value, target: Value, source: Value | None = None) -> None:
+    """Builds `memcpy`, or without a source `memset` to zero, as a loop. One over a small struct is then unrolled."""
+    width = types.size(piece)
+    b.op("rt.assert", [b.compare("eq", b.apply("arith.remui", size, width), 0)], message="whole elements are set")
+
+    def step(n: Value) -> list[Value]:
+        value = b.load(_array(b, source, piece), [b.index(n)]) if source else b.constant(0, piece)
+        b.store(value, _array(b, target, piece), [b.index(n)])
+        return [b.apply("arith.addi", n, 1, overflowFlags=("nsw",))]
+
+    b.repeat([b.constant(0, size.type)], lambda n: b.compare("ult", b.mul(n, width), size), step)
 
 
 def _call(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value | list[Value] | None:
@@ -236,14 +241,9 @@ def _call(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value
         return operands(1)[0]
     if name in RECOVERIES and name not in scope.module.functions:
         return recovered_product(b, *operands())
-    if stem == "memcpy":
-        target, source, size, is_volatile = operands()
-        if (
-            (length := constant_int(size))
-            and constant_int(is_volatile) == 0
-            and _copy(b, arguments, target, source, length)
-        ):
-            return None
+    if stem == "memcpy" and arguments[-1] == "i1 false":
+        target, source, size = operands(3)
+        return _fill(b, _piece(arguments[:2]), size, target, source)
     if stem in _INTRINSICS:
         hints = {"fastmath": _relaxations(flags)} if stem.endswith("num") else {}
         return b.apply(_INTRINSICS[stem], *operands(1 if stem == "abs" else None), **hints)
@@ -264,7 +264,10 @@ def _call(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value
     if stem == "memset":
         pointer, byte, size, is_volatile = operands()
         if constant_int(byte) == 0 and constant_int(is_volatile) == 0:
-            b.op("llvm.call", [[pointer, size]], callee=CLEAR)
+            if producer(pointer, "llvm.alloca"):
+                b.op("llvm.call", [[pointer, size]], callee=CLEAR)
+            else:
+                _fill(b, _piece(arguments[:1]), size, pointer)
             return None
     raise Unsupported(f"{{}} calls {stem or name}")
 

@@ -10,7 +10,7 @@ from lowtide.dialects.core import Type
 from lowtide.frontends.c.model.model import CALLS, Access, Apply, Constant, Expr, Statement, same
 
 FUSED = "llvm.intr.fmuladd"
-_ASSOCIATIVE = ("addi", "muli", "andi", "ori", "xori", "minsi", "maxsi", "minui", "maxui")
+_ASSOCIATIVE = ("addi", "muli", "andi", "ori", "xori", "minsi", "maxsi", "minui", "maxui", "minnumf", "maxnumf")
 
 
 def apply(name: str, operands: Sequence[Expr], type: Type, properties: Mapping[str, Any]) -> Expr:
@@ -77,9 +77,7 @@ def reduction(target: Access, value: Expr) -> Reduction | None:
                 chosen = (inner.element, zero) if adds_if_true else (zero, inner.element)
                 return Reduction(inner.combiner, Apply(value.name, (test, *chosen), value.type))
         return None
-    is_reordered = value.name in ("arith.addf", "arith.mulf", "arith.minnumf", "arith.maxnumf") and relaxes(
-        value, "reassoc"
-    )
+    is_reordered = value.name in ("arith.addf", "arith.mulf") and relaxes(value, "reassoc")
     if value.name.removeprefix("arith.") in _ASSOCIATIVE or is_reordered:
         for own, other in (value.arguments, value.arguments[::-1]):
             if not _uses(other, target):

@@ -69,6 +69,13 @@ class Dependences:
         self._of_statements = cache(self._between_statements)
         self.between = cache(self._between)
         self._crosses = cache(self._crosses_axis)
+        for loop, depth, place in nest.untiled:
+            inside = [Piece(each, sets.domain(each.scope)) for each in nest.statements if loop in each.scope.loops]
+            for x, y in product(inside, repeat=2):
+                if self.runs_backward(
+                    x, y, frozenset(range(depth)), (axis := x.statement.scope.loops.index(loop), axis)
+                ):
+                    raise Unsupported("the result depends on the size of the tiles in {}", place)
 
     def _touched(self, statement: Statement, access: Access) -> isl.Map:
         """Returns the access relation, which maps iterations to the elements that they touch."""

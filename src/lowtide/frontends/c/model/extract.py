@@ -28,7 +28,7 @@ from lowtide.dialects.core import (
 )
 from lowtide.dialects.spec import Effect, effect, operand, prop, variadic
 from lowtide.errors import Position
-from lowtide.frontends.c.model import algebra
+from lowtide.frontends.c.model import algebra, tiles
 from lowtide.frontends.c.model.carried import Carried, carried, outcome_of_test
 from lowtide.frontends.c.model.hoisting import anchor_loads
 from lowtide.frontends.c.model.indices import Bound, Counter, IndexAnalysis, IntegerForm
@@ -101,6 +101,9 @@ class _Extractor:
         self.certain: list[Access] = []
         self.optional: list[Access] = []
         """These loads are hoisted only to make a branch affine."""
+        self.tiled: dict[Operation, Operation] = {}
+        """This has the loop over tiles, which is left out, for each loop over the points of one."""
+        self.loops: dict[Operation, SourceLoop] = {}
         self.readable: dict[Array, int] = {}
         self.position: Position | None = None
         self.variables: set[Array] = set()
@@ -148,7 +151,14 @@ class _Extractor:
             self.values[value], self.origins[expr] = expr, (value, scope)
 
     def read(self, value: Value, place: Access, scope: Scope) -> None:
-        self.define(value, replace(place, scope=scope, epoch=len(self.nest.statements)), scope)
+        """If data picks one of two subscripts, each gets a load of its own, which vectors can do without a gather."""
+        load = replace(place, scope=scope, epoch=len(self.nest.statements))
+        if types.is_float(load.type) and (found := self.indices.arms(load.offset.poly)):
+            test, *offsets = found
+            arms = [replace(load, offset=Index(each), is_certain=False) for each in offsets]
+            self.origins.update((each, (value, scope)) for each in arms)
+            return self.define(value, Apply("scf.if", (test, *arms), load.type), scope)
+        return self.define(value, load, scope)
 
     def place(self, op: Operation, scope: Scope, value: Callable[[Value], Expr] | None = None) -> Access:
         """Returns the element that a `memref.load` or `memref.store` reaches. `value` gives its operands."""
@@ -270,7 +280,8 @@ class _Extractor:
     def operation(self, op: Operation, scope: Scope) -> None:
         callee = prop(op, "callee") if op.name == "llvm.call" else None
         if op.name == "scf.while":
-            self.loop(op, scope)
+            if not self.untile(op, scope):
+                self.loop(op, scope)
         elif op.name == "scf.if":
             self.branch(op, scope)
         elif op.name == "memref.load":
@@ -317,7 +328,10 @@ class _Extractor:
         loops = (*scope.loops, SourceLoop(position(op)))
         test = producer(flag.following if flag else terminator(body(op)).operands[0])
         with Unsupported.at(position(test or op)):
-            found = self.test(op, replace(scope, loops=loops), counters(Poly.of(index) - int(bool(flag))), start)
+            tested, bounding = counters(Poly.of(index) - int(bool(flag))), self.tiled.get(op, op)
+            if bounding is not op:
+                tested = dict(zip(carried(bounding), tested.values()))
+            found = self.test(bounding, replace(scope, loops=loops), tested, start)
             limits, unordered = loop_bounds(found[0], index)
             if not any(each.step(index).number for each in limits):
                 raise Unsupported(NOT_A_BOUND)
@@ -337,6 +351,7 @@ class _Extractor:
             self.keep_rolled()
         if scope.guards:
             raise Unsupported("data decides whether {} runs")
+        self.loops[op] = loops[-1]
         loops[-1].bounds = begun, *(compare("sge", each, 0) for each in limits)
         inner = Scope(loops, scope.constraints + loops[-1].bounds)
         self.rolled(op, scope, inner, counters(Poly.of(index)))
@@ -349,6 +364,37 @@ class _Extractor:
             self.indices.require(((total, 0, 1 << 62),), scope)
             self.values.update((each.result, counters(start + total)[each]) for each in used if each.result)
         return None
+
+    def untile(self, op: Operation, scope: Scope) -> bool:
+        """Models only the body of a loop over tiles, and widens the loop over their points. Returns whether it did."""
+        if len(carried(op)) != 1 or scope.guards or self.unrolling or (point := tiles.point_loop(op)) is None:
+            return False
+        (counter,), (inner,), depth, known = carried(op), carried(point), len(scope.loops), dict(self.values)
+        steps = Steps(self.indices, lambda value: self.outside(value, scope))
+        size, one, first = steps.of(counter), steps.of(inner), self.indices.signed(self.values[counter.initial])
+        if not (size and size.poly.symbols and size.poly.is_affine and one and one.poly.number == 1):
+            return False
+        here, there = (Counter(Poly.of(iterator(n)), counter.tested.type, False) for n in (depth, depth + 1))
+        self.values |= {counter.tested: here, counter.inside or counter.tested: here, inner.tested: there}
+        tests = [self.outside(terminator(body(each)).operands[0], scope) for each in (op, point)]
+        self.values, (outer, test) = known, (each and self.indices.affine_condition(each) for each in tests)
+        if not (outer and test and first.poly.is_invariant and types.bits(here.type) >= 32):
+            return False
+        (limit, *others), unordered = loop_bounds(outer[0], iterator(depth))
+        if others or unordered or not (limit + iterator(depth)).is_invariant:
+            return False
+        if not tiles.covers(test[0], test[1] + outer[1], limit, size.poly, depth):
+            return False
+        self.indices.require(first.bounds + size.bounds + tiles.assumptions(first.poly, limit, size.poly, depth), scope)
+        self.tiled[point], before = op, len(self.nest.statements)
+        self.values[counter.inside or counter.tested] = self.values[counter.initial]
+        runs = compare("sge", limit.substitute({iterator(depth): first.poly}), 0)
+        self.block(body(op, 1), replace(scope, constraints=(*scope.constraints, runs)))
+        loop = self.loops.get(point)
+        if loop is None or any(loop not in each.scope.loops for each in self.nest.statements[before:]):
+            raise Unsupported("{} does work for each tile as a whole")
+        self.nest.untiled.append((loop, depth, position(op)))
+        return True
 
     def test(
         self, op: Operation, header: Scope, counters: dict[Carried, Expr], start: Poly

@@ -83,6 +83,7 @@ class IndexAnalysis:
         self._from_data: set[Symbol] = set()
         """These symbols have only bounds for definitions, so they cannot decide a loop bound or an affine condition."""
         self._unbounded: dict[Symbol, Expr] = {}
+        self._forks: dict[Symbol, tuple[Expr, Poly, Poly]] = {}
         self._tables: dict[RowTable, Array] = {}
 
     def require(self, bounds: tuple[Bound, ...], scope: Scope) -> None:
@@ -176,8 +177,13 @@ class IndexAnalysis:
         if expr.name == "scf.if" and any(arm.reads for arm in expr.arguments[1:]):
             return None
         found, (x, y) = self.condition(test), map(self.signed, expr.arguments[-2:])
-        if found is None or not x.poly.is_affine or not y.poly.is_affine:
+        if not x.poly.is_affine or not y.poly.is_affine:
             return None
+        if found is None or not self._is_decided(found[0]):
+            if self.is_known(x.poly) and self.is_known(y.poly):
+                return self._fork(test, x, y)
+            if found is None:
+                return None
         condition, bounds = found
         tested = [part.poly for part in condition.parts if isinstance(part, Index)]
         definition = either(
@@ -187,6 +193,22 @@ class IndexAnalysis:
         shape = tuple((p.name, *p.properties.values()) for p in condition.parts if isinstance(p, Apply))
         symbol = self._function((shape, *tested, x.poly, y.poly), value, definition, x.poly, y.poly, *tested)
         return IntegerForm(Poly.of(symbol), True, bounds + x.bounds + y.bounds)
+
+    def _fork(self, test: Expr, x: IntegerForm, y: IntegerForm) -> IntegerForm:
+        """Models a choice by data between two known values, as in an upwind scheme's `flux > 0 ? i - 1 : i`."""
+        value = Apply("arith.select", (test, Index(x.poly), Index(y.poly)), types.index)
+        definition = either(compare("eq", RESULT, x.poly), compare("eq", RESULT, y.poly))
+        self._from_data.add(symbol := self._function((test, x.poly, y.poly), value, definition))
+        self._forks[symbol] = test, x.poly, y.poly
+        return IntegerForm(Poly.of(symbol), True, x.bounds + y.bounds)
+
+    def arms(self, offset: Poly) -> tuple[Expr, Poly, Poly] | None:
+        """Returns a test on data that an offset depends on, and the offset for each outcome, or None."""
+        forks = {each: self._forks[each] for each in offset.symbols if each in self._forks}
+        if len(tests := {test for test, _, _ in forks.values()}) != 1:
+            return None
+        yes = offset.substitute({each: x for each, (_, x, _) in forks.items()})
+        return tests.pop(), yes, offset.substitute({each: y for each, (_, _, y) in forks.items()})
 
     def _division(self, expr: Apply) -> IntegerForm | None:
         """Models a division, remainder, shift or mask.
@@ -397,8 +419,10 @@ class IndexAnalysis:
         found = self.condition(expr)
         if found is None and self.is_invariant(expr):
             return compare("ne", self.form(Apply("arith.extui", (expr,), types.i32)).poly, 0), ()
-        polys = [part.poly for part in found[0].parts if isinstance(part, Index)] if found else []
-        return found if all(map(self.is_known, polys)) else None
+        return found if found and self._is_decided(found[0]) else None
+
+    def _is_decided(self, condition: Expr) -> bool:
+        return all(self.is_known(part.poly) for part in condition.parts if isinstance(part, Index))
 
     def counted_test(self, test: Expr, index: Symbol) -> tuple[Expr, tuple[Bound, ...]] | None:
         """Returns a loop's test as a bound on its iterations, if its step is a parameter; otherwise None."""

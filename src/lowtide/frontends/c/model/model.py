@@ -353,6 +353,8 @@ class Nest:
     exits: list[Statement] = field(default_factory=list)
     """Each of these has no target, and a condition on data for its value. If that fails, an error ends the nest."""
     probes: list[Probe] = field(default_factory=list)
+    untiled: list[tuple[SourceLoop, int, Position | None]] = field(default_factory=list)
+    """Each of these loops had a loop over its tiles, at a depth and a place, which is left out of the model."""
     unrolled: list[Position | None] = field(default_factory=list)
 
     def accesses(self, array: Array) -> list[tuple[Access, Scope]]:

@@ -108,6 +108,8 @@ class GroupAnalysis:
     def shared_sums(self, group: Group, axis: int, at: LoopContext) -> dict[Access, str]:
         """Returns the reductions, with their combiners, if nothing else ties an axis's iterations together."""
         statements, free = statements_of(group), {n for each in group for n in at.free(each)}
+        if shared_loops(statements) <= axis:
+            return {}
         pairs = [(each, *pair) for each in statements for pair in zip(each.targets, each.values)]
         updates = {x: algebra.reduction(x, value) for _, x, value in pairs if x.depths.isdisjoint(free)}
         sums = {target.cell: (target, found.combiner) for target, found in updates.items() if found}
@@ -118,7 +120,7 @@ class GroupAnalysis:
         others += [x for each in statements for x in (*each.scope.guards, *(y.offset for y in each.targets))]
         if any(read.array in arrays for each in others for read in each.reads):
             return {}
-        is_plain = len(arrays) == len(sums) and shared_loops(statements) > axis and self.promotable(group, updates, at)
+        is_plain = len(arrays) == len(sums) and self.promotable(group, updates, at)
         if not (is_plain and self.dependences.is_parallel_but_for(arrays, group, at.settled, axis)):
             return {}
         return dict(sums.values())

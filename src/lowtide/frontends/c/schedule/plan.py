@@ -16,6 +16,9 @@ from lowtide.frontends.c.model.algebra import MatrixUpdate
 from lowtide.frontends.c.model.dependences import Piece
 from lowtide.frontends.c.model.model import Access, Expr, Statement, Symbol
 
+FEWEST_TASKS = 64
+"""A shared sum is cut into this many strips, and a collapsed loop into at least as many tasks."""
+
 
 @cache
 def variable(axis: int) -> Symbol:

@@ -18,6 +18,7 @@ from lowtide.frontends.c.model.model import Nest, Poly, Statement, Symbol, itera
 from lowtide.frontends.c.schedule import borders, contractions, stencils
 from lowtide.frontends.c.schedule.analysis import SHORTEST_VECTOR, Group, GroupAnalysis, statements_of
 from lowtide.frontends.c.schedule.plan import (
+    FEWEST_TASKS,
     Execute,
     For,
     LoopContext,
@@ -49,6 +50,8 @@ class Transformation(Enum):
     """Two independent axes are tiled, because each is strided in some array."""
     JAM = auto()
     """The axis is independent and has a recurrence inside, so it is unrolled and jammed to hide the latency."""
+    PARTIAL_SUMS = auto()
+    """Only reductions tie the iterations together, so each thread keeps totals of its own."""
     WHOLE = auto()
     """The group has been planned in full."""
 
@@ -114,8 +117,8 @@ class _Scheduler(GroupAnalysis):
                 return Decision(kind, axis)
         if node := self.wavefront(group, at) or self.bands(group, at) or self.time_tiles(group, at):
             return Decision(Transformation.WHOLE, node=node)
-        if node := self.partial_sums(group, first, at):
-            return Decision(Transformation.WHOLE, node=node)
+        if (summed := self.axis_for_sums(group, at)) is not None:
+            return Decision(Transformation.PARTIAL_SUMS, summed)
         return Decision(Transformation.SEQUENTIAL, first)
 
     def transformation_for(self, group: Group, axis: int, at: LoopContext) -> Transformation:
@@ -155,6 +158,10 @@ class _Scheduler(GroupAnalysis):
         if one.axis != other.axis or one.axis < 0:
             return None
         is_one_loop = shared_loops(statements_of(both)) > one.axis
+        if Transformation.PARTIAL_SUMS in (kinds := {one.kind, other.kind}):  # Each row is then read once.
+            is_plain = kinds <= {Transformation.PARTIAL_SUMS, Transformation.PARALLEL} and len(at.free(both[0])) > 1
+            fits = is_plain and self.shared_sums(both, one.axis, at) and self.threads(both, one.axis, at)
+            return (both, Decision(Transformation.PARTIAL_SUMS, one.axis)) if fits else None
         if Transformation.SEQUENTIAL in (one.kind, other.kind):  # Two recurrences overlap in time if they share a loop.
             is_innermost = all(at.free(each) == [one.axis] for each in both)
             is_reduction = any(self.is_reduction(each, one.axis, at) for each in (first, second))
@@ -202,10 +209,13 @@ class _Scheduler(GroupAnalysis):
         node.body = self.plan([each for each in pieces if not each.points.is_empty()], replace(at, is_blocked=True))
         return node if any(isinstance(each, For) and each.mode is Mode.JAMMED for each in node.body) else None
 
-    def partial_sums(self, group: Group, axis: int, at: LoopContext) -> Node | None:
-        """Shares a loop among threads if only reductions tie its iterations together."""
-        if not (threads := self.threads(group, axis, at)) or not (sums := self.shared_sums(group, axis, at)):
-            return None
+    def axis_for_sums(self, group: Group, at: LoopContext) -> int | None:
+        """Returns an axis along which threads can share some reductions. One that suits vectors is left for inside."""
+        axes = sorted(at.free(group[0]), key=lambda axis: -costs.penalty(statements_of(group), axis))
+        return next((n for n in axes if self.shared_sums(group, n, at) and self.threads(group, n, at)), None)
+
+    def partial_sums(self, group: Group, axis: int, at: LoopContext) -> Node:
+        threads, sums = self.threads(group, axis, at), self.shared_sums(group, axis, at)
         first, last = self.ends()
         inner = replace(at, strips=(*at.strips, (axis, first, last)), has_threads=True)
         body = [self.build(group, Decision(Transformation.SEQUENTIAL, axis), inner)]
@@ -281,6 +291,8 @@ class _Scheduler(GroupAnalysis):
             return decision.node
         if decision.kind is Transformation.LEAF:
             return self.run(group[0], at) if at.sunk is None else self.vector_loop(group, at.sunk, at)
+        if decision.kind is Transformation.PARTIAL_SUMS:
+            return self.partial_sums(group, axis, at)
         is_innermost = at.sunk is None and all(at.free(each) == [axis] for each in group)
         if decision.kind is Transformation.SEQUENTIAL and is_innermost:
             is_vector = self.is_reduction(group, axis, at) and costs.suits_vectors(statements_of(group), axis)
@@ -308,7 +320,9 @@ class _Scheduler(GroupAnalysis):
     def can_collapse(self, group: Group, axis: int, body: Sequence[Node], at: LoopContext) -> bool:
         """Returns whether a loop that may be short, such as one over a batch, has just one independent nest inside."""
         inner, *others = body
-        if others or not isinstance(inner, For | Strips) or inner.axis is None or self.length(group[0], axis, at) == 1:
+        if others or not isinstance(inner, For | Strips) or inner.axis is None:
+            return False
+        if FEWEST_TASKS <= self.length(self.deepest(group, at)[0], axis, at) < math.inf:
             return False
         if isinstance(inner, For) and (inner.mode not in (Mode.SCALAR, Mode.JAMMED) or inner.promoted):
             return False
