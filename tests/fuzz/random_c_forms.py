@@ -31,7 +31,7 @@ static T reads{name}(T x, const T *p) {{ return x * 3 + *p; }}
 static T writes{name}(T x, const T *p) {{ return *(T *)p = x + 1; }}
 __attribute__((noinline)) int nest{name}(int n, int m, int ld, int step, T *a, T *b, T *c, T *v, T *w, int *at,
     T **A, T **B, struct record *r, struct record *maybe) {{
-  T s = 1, t = 2, *p = w; int count = 0; unsigned total = 5;
+  T s = 1, t = 2, *p = w; int count = 0; double most = 0.5; unsigned total = 5;
 {body}
   v[-1] = {result};
   return 0;
@@ -107,7 +107,7 @@ class FormWriter(Writer):
                     f"total = total > ({term}) ? total : ({term});",
                     f"s += {value};",
                     f"v[3] += {value};",
-                    f"t = fmax(t, {value});",
+                    f"most = fmax(most, {value});",
                 ]
             )
         if self.uses("fields", 0.7):
@@ -173,6 +173,7 @@ class FormWriter(Writer):
         body = self.layer() if self.uses("call", 0.5) else self.loop([], self.pick([1, 2, 2, 2, 3]))
         body = self.tiled() if self.chance(0.08) else body
         result = self.pick(["0", "s + t", "count + (p - w)"]) + " + total % 1000" * ("total" in body)
+        result += " + (most > 0.9)" * ("most" in body)
         return PROGRAM.format(type=self.type, name=name, body=body, result=result)
 
 

@@ -30,7 +30,7 @@ from lowtide.dialects.spec import Effect, effect, operand, prop, variadic
 from lowtide.errors import Position
 from lowtide.frontends.c.model import algebra, tiles
 from lowtide.frontends.c.model.carried import Carried, carried, outcome_of_test
-from lowtide.frontends.c.model.hoisting import anchor_loads
+from lowtide.frontends.c.model.hoisting import Certain, anchor_loads
 from lowtide.frontends.c.model.indices import Bound, Counter, IndexAnalysis, IntegerForm
 from lowtide.frontends.c.model.induction import NOT_A_BOUND, Steps, loop_bounds
 from lowtide.frontends.c.model.materialize import Origins, values_to_materialize
@@ -98,7 +98,8 @@ class _Extractor:
         self.values: dict[Value, Expr] = {}
         self.origins: Origins = {}
         self.indices, self.numbers = IndexAnalysis(self.nest, self.origins, findings.pinned), count()
-        self.certain: list[Access] = []
+        self.errors: tuple[Scope, ...] = ()
+        self.certain: Certain = {}
         self.optional: list[Access] = []
         """These loads are hoisted only to make a branch affine."""
         self.tiled: dict[Operation, Operation] = {}
@@ -175,7 +176,7 @@ class _Extractor:
             return self.element(array, offset, type, scope)
         access = Access(array, Index(offset), type, scope, source=op, is_certain=not (scope.guards or self.nest.exits))
         if access.is_certain:
-            self.certain.append(access)
+            self.certain[access] = self.errors
         elif llvm_types.is_pointer(type):
             earlier = (each.scope.constraints for each in self.certain if each.cell == access.cell)
             access.is_certain = any({*each} <= {*scope.constraints} for each in earlier)
@@ -183,11 +184,14 @@ class _Extractor:
 
     def assume(self, condition: Expr, scope: Scope) -> None:
         """Notes that the model is right only if a condition holds throughout a scope."""
+        if isinstance(condition, Constant) and condition.number:
+            return
         found = None if scope.guards else self.indices.affine_condition(condition)
         if found and _is_simple(found[0]):
             self.indices.require(found[1], scope)
             failing = replace(scope, constraints=(*scope.constraints, negation(found[0])))
             self.indices.require(((Poly.of(1), 0, 0),), failing)
+            self.errors += (failing,)
         else:
             self.nest.exits.append(Statement(scope, (), (condition,), self.position))
 
@@ -400,7 +404,7 @@ class _Extractor:
         self, op: Operation, header: Scope, counters: dict[Carried, Expr], start: Poly
     ) -> tuple[Expr, tuple[Bound, ...]]:
         """Returns the affine condition under which an iteration runs. A `do` loop's counters are the previous one's."""
-        known, flag = dict(self.values), outcome_of_test(op)
+        known, flag, exits = dict(self.values), outcome_of_test(op), len(self.nest.exits)
         for each in carried(op):
             value = counters.get(each) or self.indices.unknown(each.tested.type, header)
             self.values.update((name, value) for name in (each.tested, each.inside) if name)
@@ -411,7 +415,7 @@ class _Extractor:
         self.values, found = known, self.indices.affine_condition(test)
         if found is None and not start.terms:
             found = self.indices.counted_test(test, iterator(len(header.loops) - 1))
-        if found is None:
+        if found is None or len(self.nest.exits) > exits:
             is_data = any(each.depths for each in test.reads)
             raise Unsupported("the test {} " + ("depends on data" if is_data else "is not affine in the counters"))
         return found

@@ -11,6 +11,7 @@ from math import gcd
 from lowtide.dialects import llvm_types, types
 from lowtide.dialects.arith import signed
 from lowtide.dialects.core import Operation, Type, position
+from lowtide.frontends.c.model import sets
 from lowtide.frontends.c.model.materialize import Origins
 from lowtide.frontends.c.model.model import (
     ADDRESS,
@@ -192,6 +193,8 @@ class IndexAnalysis:
         value = Apply("arith.select", (condition, Index(x.poly), Index(y.poly)), types.index)
         shape = tuple((p.name, *p.properties.values()) for p in condition.parts if isinstance(p, Apply))
         symbol = self._function((shape, *tested, x.poly, y.poly), value, definition, x.poly, y.poly, *tested)
+        if not self.is_known(Poly.of(symbol)) and sets.reach(symbol) >> MAX_TABLE_BITS:
+            self._unbounded.setdefault(symbol, expr)
         return IntegerForm(Poly.of(symbol), True, bounds + x.bounds + y.bounds)
 
     def _fork(self, test: Expr, x: IntegerForm, y: IntegerForm) -> IntegerForm:
@@ -335,7 +338,7 @@ class IndexAnalysis:
             how = "that is chosen anew in each iteration" if is_choice else "that does not move by fixed steps"
             raise Unsupported(f"{{}} goes through a pointer {how}")
         offset, place = pointer.offset.poly, pointer.source and position(pointer.source)
-        if not pointer.is_certain:
+        if not pointer.is_certain or pointer.source in self._pinned:
             raise Unsupported("the pointer in {} is read only for some data, and may not be there otherwise", place)
         if not (pointer.array.pointer and offset.is_affine and self.is_known(offset)) or pointer.array.rows:
             raise Unsupported("the pointer in {} is not a row of a table with plain subscripts", place)

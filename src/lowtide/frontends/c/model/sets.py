@@ -5,7 +5,7 @@ from functools import reduce
 
 import islpy as isl
 
-from lowtide.frontends.c.model.model import RESULT, Apply, Constant, Expr, Index, Poly, Scope, Symbol, iterator
+from lowtide.frontends.c.model.model import RESULT, Apply, Constant, Expr, Index, Poly, Scope, Symbol, compare, iterator
 
 SET, PARAMETER = isl.dim_type.set, isl.dim_type.param
 _RELATIONS = {"eq": "=", "ne": "!=", "slt": "<", "sle": "<=", "sgt": ">", "sge": ">="}
@@ -95,6 +95,14 @@ def constant_extent(line: isl.Set) -> int | None:
     """Returns a constant bound on the length of a one-dimensional set, or None if there is none."""
     high = constant_bounds(isl.Map.from_domain_and_range(line, line).deltas())[1]
     return None if high is None else high + 1
+
+
+def reach(function: Symbol) -> int:
+    """Returns how many values a function of data can take when every iterator and parameter is zero."""
+    depth = max(Index(Poly.of(function)).depths, default=-1) + 1
+    line = relation(depth, [compare("eq", iterator(n), 0) for n in range(depth)], [Poly.of(function)]).range()
+    line = reduce(lambda each, n: each.fix_val(PARAMETER, n, 0), range(line.dim(PARAMETER)), line)
+    return constant_extent(line) or 0
 
 
 def filled(line: isl.Set) -> isl.Set:

@@ -64,6 +64,7 @@ class GroupAnalysis:
             for target in each.statement.targets
             if axis not in target.depths
             and not (each.statement.scope.guards or target.offset.reads)
+            and not (target.array.pointer and self.dependences.ordered)
             and line.params().is_subset(at.slice(each).points.params())
             and self.dependences.is_unaliased(target, each.statement, slices)
         }
