@@ -1,10 +1,11 @@
 """Races `lowtide cc` against gcc, clang, and Polly with threads on a copy of PolyBench/C 4.2.1 in FOLDER.
 
-The builds of a kernel take turns, and each one's best time counts. With --check, nothing is timed: the arrays are
-printed in hexadecimal and compared with clang's.
+The builds of a kernel take turns, and each one's best time counts. Lowtide's also runs on one thread. With --check,
+nothing is timed: the arrays are printed in hexadecimal and compared with clang's.
 """
 
 import hashlib
+import os
 import statistics
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from rich.table import Table
 
 from lowtide.frontends.c import clang
 
-LOWTIDE = [sys.executable, "-c", "from lowtide.cli.main import main; main()", "cc"]
+LOWTIDE = [sys.executable, "-c", "from lowtide.cli.start import main; main()", "cc"]
 POLLY = ["-mllvm", "-polly", "-mllvm", "-polly-parallel", "-mllvm", "-polly-vectorizer=stripmine", "-lgomp"]
 EXACT_PRINTING = '#include <stdio.h>\n#include <string.h>\n#define fprintf(f, s, ...) fprintf(f, strstr(s, "%0.2") ? "%a " : s, ##__VA_ARGS__)\n'  # noqa: E501
 
@@ -51,21 +52,31 @@ def race(folder, sources, size, scratch, polly, rounds):
     is_short = size in ("-DMINI_DATASET", "-DSMALL_DATASET")  # PolyBench's clock has steps of a microsecond.
     timer, unit, scale = (["-DPOLYBENCH_CYCLE_ACCURATE_TIMER"], "kcycles", 1e-3) if is_short else ([], "ms", 1e3)
     commands = {"gcc": ["gcc"], "clang": clang.COMMAND, "Polly": [polly, *POLLY], "lowtide": LOWTIDE}
-    peers = {"best": ("gcc", "clang"), "clang": ("clang",), "Polly": ("Polly",)}
-    table, ratios = Table("kernel", *(f"{n} {unit}" for n in commands), *(f"over {n}" for n in peers), "build s"), []
+    runs = {name: (name, {}) for name in commands} | {"1 thread": ("lowtide", {"LOWTIDE_NUM_THREADS": "1"})}
+    contests = {
+        "over best": ("lowtide", ("gcc", "clang")),
+        "1 thread over best": ("1 thread", ("gcc", "clang")),
+        "over clang": ("lowtide", ("clang",)),
+        "over Polly": ("lowtide", ("Polly",)),
+    }
+    table, ratios = Table("kernel", *(f"{n} {unit}" for n in runs), *contests, "build s"), []
+
+    def timed(program, variables):
+        return float(subprocess.check_output(scratch / program, env=os.environ | variables))
+
     for source in sources:
         built = {
             n: build(each, folder, source, [size, "-DPOLYBENCH_TIME", *timer], scratch / n)
             for n, each in commands.items()
         }
-        turns = [{name: float(subprocess.check_output(scratch / name)) for name in commands} for _ in range(rounds)]
-        seconds = {name: max(min(turn[name] for turn in turns), 1e-6) for name in commands}
-        ratios.append([min(seconds[name] for name in names) / seconds["lowtide"] for names in peers.values()])
+        turns = [{name: timed(*each) for name, each in runs.items()} for _ in range(rounds)]
+        seconds = {name: max(min(turn[name] for turn in turns), 1e-6) for name in runs}
+        ratios.append([min(seconds[name] for name in names) / seconds[ours] for ours, names in contests.values()])
         times = (f"{scale * each:.1f}" for each in seconds.values())
         table.add_row(source.stem, *times, *(f"{each:.2f}x" for each in ratios[-1]), f"{built['lowtide']:.1f}")
         print(f"{source.stem}: {ratios[-1][0]:.2f}x", file=sys.stderr)
-    table.add_row("geomean", *[""] * len(commands), *(f"{statistics.geometric_mean(x):.2f}x" for x in zip(*ratios)))
-    Console(width=130).print(table)
+    table.add_row("geomean", *[""] * len(runs), *(f"{statistics.geometric_mean(x):.2f}x" for x in zip(*ratios)))
+    Console(width=170).print(table)
 
 
 @click.command(help=__doc__)

@@ -128,7 +128,7 @@ def compilers(scratch):
         (scratch / name).chmod(0o755)
     (omp := scratch / "omp").mkdir()
     for file in openmp.installation() or ():
-        (omp / file.name).symlink_to(file)
+        (omp / Path(file).name).symlink_to(file)
     return {
         "gcc": {"CC": "gcc", "CXX": "g++"},
         "clang": {"CC": f"{scratch}/clang", "CXX": f"{scratch}/clang++", "CPATH": str(omp), "LIBRARY_PATH": str(omp)},

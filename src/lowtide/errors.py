@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 class Position(NamedTuple):
@@ -51,7 +53,7 @@ def failing_to(action: str) -> Iterator[None]:
         raise Error(f"cannot {action}: {error.strerror}") from None
 
 
-def check_replaceable(path: Path, is_ours: Callable[[bytes], bool], advice: str) -> None:
+def check_replaceable(path: "Path", is_ours: Callable[[bytes], bool], advice: str) -> None:
     """Refuses to overwrite a file that the user did not name, unless its content shows that Lowtide wrote it."""
     with failing_to(f"read {path}"):
         if (path.exists() or path.is_symlink()) and not (path.is_file() and is_ours(path.read_bytes())):

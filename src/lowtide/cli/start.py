@@ -9,7 +9,7 @@ def main() -> None:
     if sys.argv[1:2] not in (["cc"], ["c++"]):
         from lowtide.cli.main import main as commands
 
-        return commands()
+        sys.exit(commands())
     gc.disable()  # The process is short, and nearly all that it makes lives to the end.
     from lowtide.errors import Error
 

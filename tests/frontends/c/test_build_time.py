@@ -36,7 +36,9 @@ def imported(*arguments):
 
 def test_a_file_with_nothing_to_gain_loads_nothing_and_is_clangs_own():
     Path("k.c").write_text(NOTHING_TO_GAIN)
-    assert imported("k.c").isdisjoint({"click", "llvmlite", "xdsl", "islpy", "numpy", "dataclasses"})
+    assert imported("k.c").isdisjoint(
+        {"click", "llvmlite", "xdsl", "islpy", "numpy", "dataclasses", "pathlib", "subprocess", "tempfile"}
+    )
     assert Path("k.o").read_bytes() == clang.output(["-O2", "-c", "k.c", "-o", "-"])
 
 

@@ -5,18 +5,18 @@
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from os import PathLike
 from typing import Any
 
 
-def load(path: Path | str, options: Sequence[str] = ()) -> Mapping[str, Callable[..., Any]]:
+def load(path: PathLike[str] | str, options: Sequence[str] = ()) -> Mapping[str, Callable[..., Any]]:
     """Compiles a C file and returns its functions by name, for `lowtide.compile`."""
     from lowtide.frontends.c import library
 
     return library.load(path, options)
 
 
-def affine_text(path: Path | str, options: Sequence[str] = ()) -> str:
+def affine_text(path: PathLike[str] | str, options: Sequence[str] = ()) -> str:
     """Returns a C file as affine MLIR, for `lowtide compile`."""
     from lowtide.frontends.c import clang
 

@@ -6,7 +6,6 @@ named after its line, and a comment says what was left out.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 
 from lowtide import text
 from lowtide.dialects.core import ModuleOp, body
@@ -26,7 +25,7 @@ from lowtide.rewrite.passes import Context, run_passes
 from lowtide.runtime import host
 
 
-def affine_text(path: Path, options: Sequence[str] = ()) -> str:
+def affine_text(path: str, options: Sequence[str] = ()) -> str:
     """Returns the MLIR for a file. The options are a C compiler's, such as `-I` and `-D`."""
     source = prepare(clang.bitcode(path, ["-O2", "-fno-math-errno", *options]), propagate=False).module
     exporter = _Exporter(source)

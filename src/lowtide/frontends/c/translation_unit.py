@@ -78,8 +78,8 @@ def _try_loop(unit: Unit, graph: Graph, loop: NaturalLoop) -> None:
 def _replace(unit: Unit, graph: Graph, loop: NaturalLoop) -> None:
     """A loop that the screen turns away is analysed only for a better reason, so remarks never change the code."""
     objection = unit.screen.objection(graph, loop)
-    if objection and (not unit.explains or unit.screen.stubborn_call(graph, loop)):
-        raise Unsupported(objection)
+    if objection and (reason := unit.screen.stubborn_call(graph, loop) if unit.explains else objection):
+        raise Unsupported(reason)
     imported, name = import_loop(unit.module, graph, loop), _name(unit.module, graph, loop)
     conventions = conventions_of(unit.module, graph.function, name)
     key = _key(name, imported, conventions)

@@ -6,18 +6,16 @@ k.c -> clang's front end -> bitcode -> Lowtide -> IR that calls the new nests ->
 
 import os
 import re
-import shutil
-import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from lowtide.errors import InternalError
 from lowtide.frontends.c import clang
 from lowtide.frontends.c.cc import outputs, screening
 from lowtide.frontends.c.cc.jobs import ClangJob
 from lowtide.frontends.c.cc.outputs import show
+from lowtide.frontends.c.cc.system import read
 
 OWN_OPTIONS = ("-Rpass", "-Rpass-missed")
 """Without a pattern, these ask for Lowtide's remarks and not for those of every pass in LLVM."""
@@ -62,50 +60,50 @@ def _without_lto(job: ClangJob) -> ClangJob:
     return ClangJob(["-emit-obj" if word == "-emit-llvm-bc" else word for word in words])
 
 
-def _front_end(job: ClangJob, bitcode: Path) -> ClangJob:
+def _front_end(job: ClangJob, bitcode: str) -> ClangJob:
     """Returns the job that stops at unoptimised IR. It keeps the order of uses, on which LLVM's code depends."""
     words = ["-emit-llvm-bc" if word == "-emit-obj" else word for word in _without_lto(job).writing(bitcode).words]
     return ClangJob(words).adding("-emit-llvm-uselists", *clang.UNOPTIMISED)
 
 
-def _back_end(job: ClangJob, code: Path, output: Path) -> ClangJob:
+def _back_end(job: ClangJob, code: str, output: str) -> ClangJob:
     """Returns the job that compiles IR to an object file. It leaves the front end's file of diagnostics alone."""
     diagnostics = ("-serialize-diagnostic-file", job.value("-serialize-diagnostic-file") or "-v")
-    return ClangJob([*job.writing(output).without("-v", *diagnostics).words[:-2], "ir", str(code)])
+    return ClangJob([*job.writing(output).without("-v", *diagnostics).words[:-2], "ir", code])
 
 
-def compile(job: ClangJob, remarks: set[str], folder: Path) -> int:
+def compile(job: ClangJob, remarks: set[str], folder: str) -> int:
     """Runs a compile job and returns its exit status. No other job may use the folder."""
     is_screened = not remarks and screening.can_screen(job)
     if is_screened and (status := screening.compile_unless_promising(job, folder)) is not None:
         return status
-    bitcode, host, plain = folder / "unit.bc", folder / "host.o", folder / "plain.o"
-    front = _front_end(job, bitcode).run(capture=True)
-    if front.returncode:
-        show(front.stderr)
-        return front.returncode
-    if not (bitcode.exists() and bitcode.read_bytes().startswith(b"BC")):  # `-Xclang` has asked for something else.
-        return job.run().returncode
+    bitcode, host, plain, log = (f"{folder}/{name}" for name in ("unit.bc", "host.o", "plain.o", "messages"))
+    status, parsing = _front_end(job, bitcode).run(log), read(log)
+    if status:
+        show(parsing)
+        return status
+    if not (os.path.exists(bitcode) and read(bitcode).startswith(b"BC")):  # `-Xclang` has asked for something else.
+        return job.run()
     code, *nests = _optimise(job.source, bitcode, remarks, folder) or [bitcode]
     back = _back_end(_without_lto(job) if nests else job, code, host)  # Bitcode could not carry the nests.
-    done, objects = back.run(capture=True), [host, *nests]
-    if done.stderr and job.has_source_file:
+    status, messages, objects = back.run(log), read(log), [host, *nests]
+    if messages and job.has_source_file:
         # A message about inline assembly, say, names its line only if clang has the source at hand.
-        done, objects = job.writing(plain).run(capture=True), [plain]
-        if nests and done.returncode == 0 and back.run(capture=True).returncode == 0:  # Again, for its side files.
+        status, messages, objects = job.writing(plain).run(log), read(log), [plain]
+        if nests and status == 0 and back.run(log) == 0:  # Again, for its side files.
             objects = [host, *nests]
     else:
-        show(front.stderr)
-    show(done.stderr)
-    if done.returncode == 0:
-        outputs.publish(_merged(objects, folder), job.output or "-")
-    return done.returncode
+        show(parsing)
+    show(messages)
+    if status == 0:
+        outputs.publish(read(_merged(objects, folder)), job.output or "-")
+    return status
 
 
-def _optimise(source: str, bitcode: Path, remarks: set[str], folder: Path) -> Sequence[Path]:
+def _optimise(source: str, bitcode: str, remarks: set[str], folder: str) -> Sequence[str]:
     """Returns the new IR and then the object files that it needs, or nothing if no nest gains."""
     try:
-        return outputs.written(_files(source, bitcode.read_bytes(), remarks), folder)
+        return outputs.written(_files(source, read(bitcode), remarks), folder)
     except Exception as error:  # The build goes on, since clang's own code for the file is right.
         cause = error if isinstance(error, InternalError) else f"this is a bug in Lowtide: {error!r}"
         print(f"{source}: warning: not optimised because {cause}", file=sys.stderr)
@@ -145,12 +143,15 @@ def _files(source: str, bitcode: bytes, remarks: set[str]) -> dict[str, bytes]:
 
 def _demangled(text: bytes) -> bytes:
     """Spells C++'s names as the programmer does, with the tool that comes with the linker."""
+    import shutil
+    import subprocess
+
     tool = b" _Z" in text and shutil.which("c++filt")
     return subprocess.run([tool, "-p"], input=text, stdout=subprocess.PIPE, check=False).stdout if tool else text
 
 
-def _merged(objects: Sequence[Path], folder: Path) -> Path:
+def _merged(objects: Sequence[str], folder: str) -> str:
     if len(objects) == 1:
         return objects[0]
-    clang.output(["-r", "-nostdlib", *objects, "-o", merged := folder / "merged.o"])
+    clang.output(["-r", "-nostdlib", *objects, "-o", merged := f"{folder}/merged.o"])
     return merged

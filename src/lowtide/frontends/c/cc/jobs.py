@@ -8,16 +8,14 @@ A job has them in one spelling, with response files expanded and every input and
 import errno
 import os
 import re
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
 from lowtide.errors import failing_to
 from lowtide.frontends.c import clang
+from lowtide.frontends.c.cc.system import Process, read, scratch_folder, write
 
 _LOGGED = re.compile(r'"([^"\\]*(?:\\.[^"\\]*)*)"|^\[Logging clang options\]$', re.DOTALL | re.MULTILINE)
 
@@ -58,10 +56,10 @@ class ClangJob(NamedTuple):
     def output(self) -> str | None:
         return self.value("-o")
 
-    def writing(self, output: Path) -> "ClangJob":
+    def writing(self, output: str) -> "ClangJob":
         """Returns the same job with another output file."""
         place = self.words.index("-o") + 1
-        return ClangJob([*self.words[:place], str(output), *self.words[place + 1 :]])
+        return ClangJob([*self.words[:place], output, *self.words[place + 1 :]])
 
     def adding(self, *options: str) -> "ClangJob":
         """Returns the same job of `clang -cc1` with more options, which go before the language and the source."""
@@ -70,30 +68,26 @@ class ClangJob(NamedTuple):
     def without(self, *unwanted: str) -> "ClangJob":
         return ClangJob([word for word in self.words if word not in unwanted])
 
-    def run(self, *, capture: bool = False) -> subprocess.CompletedProcess[bytes]:
-        """Runs the job on this process's own files. With `capture`, its messages are returned and not shown."""
-        with self.started(subprocess.PIPE if capture else None) as process:
-            messages = process.communicate()[1]
-        return subprocess.CompletedProcess(self.words, process.returncode, b"", messages)
+    def run(self, messages: str | None = None) -> int:
+        """Runs the job and returns its exit status. Its messages go to a file, if one is named."""
+        with self.started(messages) as process:
+            return process.wait()
 
     @contextmanager
-    def started(self, stderr: int | None) -> Iterator["subprocess.Popen[bytes]"]:
+    def started(self, messages: str | None) -> Iterator[Process]:
         """Starts the job, and kills it if it is still running when the block ends."""
         with ExitStack() as stack:
             with failing_to(f"run {self.words[0]}"):
                 try:
-                    process = subprocess.Popen(self.words, stderr=stderr, close_fds=False)
+                    process = Process(self.words, messages)
                 except OSError as error:
                     if error.errno != errno.E2BIG:
                         raise
                     tool = 2 if self.words[0] == clang.COMMAND[0] else 1  # zig's first argument chooses the tool.
-                    file = stack.enter_context(tempfile.NamedTemporaryFile(prefix="lowtide-"))
-                    file.write(os.fsencode("\n".join(map(_quoted, self.words[tool:]))))
-                    file.flush()
-                    process = subprocess.Popen([*self.words[:tool], f"@{file.name}"], stderr=stderr, close_fds=False)
-            stack.enter_context(process)
-            stack.callback(process.kill)
-            yield process
+                    file = f"{stack.enter_context(scratch_folder())}/arguments"
+                    write(file, os.fsencode("\n".join(map(_quoted, self.words[tool:]))))
+                    process = Process([*self.words[:tool], f"@{file}"], messages)
+            yield stack.enter_context(process)
 
 
 def _quoted(word: str) -> str:
@@ -108,22 +102,23 @@ class Plan(NamedTuple):
     jobs: Sequence[ClangJob]
 
 
-def plan(arguments: Sequence[str], folder: Path) -> Plan:
+def plan(arguments: Sequence[str], folder: str) -> Plan:
     """Asks the driver what a command means. The files that pass from one job to another will be in the folder.
 
     `-fdriver-only` is `-###` with the driver's own effects kept, such as `-MJ`, and the jobs apart from the messages.
     """
-    log = folder / "jobs"
-    log.touch()
-    variables = {"CC_PRINT_OPTIONS": "1", "CC_PRINT_OPTIONS_FILE": str(log), "TMPDIR": str(folder)}
+    log, messages = f"{folder}/jobs", f"{folder}/messages"
+    write(log, b"")
+    variables = {"CC_PRINT_OPTIONS": "1", "CC_PRINT_OPTIONS_FILE": log, "TMPDIR": folder}
     has_colours = sys.stderr.isatty() and os.environ.get("TERM", "dumb") != "dumb" and not os.environ.get("NO_COLOR")
-    colours = ["-fcolor-diagnostics"] if has_colours else []  # The driver cannot see the terminal through the pipe.
+    colours = ["-fcolor-diagnostics"] if has_colours else []  # The driver cannot see the terminal through the file.
     command = [*clang.COMMAND, "-fdriver-only", *colours, *arguments]
-    done = subprocess.run(command, env=os.environ | variables, stderr=subprocess.PIPE, close_fds=False, check=False)
+    with Process(command, messages, variables) as driver:
+        status = driver.wait()
     jobs: list[list[str]] = []
-    for word in _LOGGED.finditer(os.fsdecode(log.read_bytes())):
+    for word in _LOGGED.finditer(os.fsdecode(read(log))):
         if word[1] is None:
             jobs.append([])
         else:
             jobs[-1].append(re.sub(r"\\(.)", r"\1", word[1]) if "\\" in word[1] else word[1])
-    return Plan(done.returncode, done.stderr, [*map(ClangJob, jobs)])
+    return Plan(status, read(messages), [*map(ClangJob, jobs)])

@@ -4,8 +4,6 @@ That holds for compiling as well as linking, since instrumented code works only 
 """
 
 import os
-import shutil
-import subprocess
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -26,6 +24,8 @@ class Runtime(NamedTuple):
     @property
     def advice(self) -> str:
         """Says what to install. A gcc that has the library is not suggested, since it must have refused the command."""
+        import shutil
+
         gcc = shutil.which("gcc")
         may_gcc_help = self.of_gcc and not (gcc and _has([gcc], self.of_gcc))
         choices = f"clang and {self.package}" + (", or gcc" if may_gcc_help else "")
@@ -61,6 +61,8 @@ def _has(compiler: Sequence[str], library: str | None) -> bool:
 
     If not, it prints the bare name. Older clangs add the CPU to names.
     """
+    import subprocess
+
     names = [library, library.removesuffix(".a") + f"-{os.uname().machine}.a"] if library else []
     commands = ([*compiler, f"-print-file-name={name}"] for name in names)
     return any(os.path.isabs(subprocess.run(each, capture_output=True, check=False).stdout) for each in commands)
@@ -74,6 +76,9 @@ def lacking(jobs: Sequence[ClangJob]) -> list[Runtime]:
 
 def system_compiler(runtimes: Sequence[Runtime], arguments: Sequence[str], is_cpp: bool) -> str | None:
     """Returns a compiler that has the libraries and accepts the arguments, or None if none is installed."""
+    import shutil
+    import subprocess
+
     for name in ("clang++", "g++") if is_cpp else ("clang", "gcc"):
         libraries = [each.of_clang if name.startswith("clang") else each.of_gcc for each in runtimes]
         if (path := shutil.which(name)) and all(_has([path], each) for each in libraries):

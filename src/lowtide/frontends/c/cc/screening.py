@@ -7,10 +7,10 @@ loop passes the screen, as in most files, the result is clang's own and neither 
 import os
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from lowtide.frontends.c.cc import outputs
 from lowtide.frontends.c.cc.jobs import ClangJob
+from lowtide.frontends.c.cc.system import read
 
 
 def can_screen(job: ClangJob) -> bool:
@@ -18,26 +18,26 @@ def can_screen(job: ClangJob) -> bool:
     return job.language in ("c", "cpp-output") and job.has_source_file and not job.matching("--?(print|ir-dump)-.*")
 
 
-def compile_unless_promising(job: ClangJob, folder: Path) -> int | None:
+def compile_unless_promising(job: ClangJob, folder: str) -> int | None:
     """Returns the job's exit status, or None if it was stopped because one of its loops may gain."""
-    (dumps := folder / "dumps").mkdir()
-    output, messages = folder / "whole.o", folder / "messages"
+    dumps, output, messages = (f"{folder}/{name}" for name in ("dumps", "whole.o", "messages"))
+    os.mkdir(dumps)
     watched = job.writing(output).adding("-mllvm", "-print-before=ipsccp", "-mllvm", f"-ir-dump-directory={dumps}")
-    with messages.open("wb") as file, watched.started(file.fileno()) as process:
-        if _is_promising(_functions(dumps, lambda: process.poll() is not None)):
+    with watched.started(messages) as process:
+        if _is_promising(_functions(dumps, process.has_ended)):
             return None
         status = process.wait()
-    outputs.show(messages.read_bytes())
-    if status == 0 and output.exists():
-        outputs.publish(output, job.output or "-")
+    outputs.show(read(messages))
+    if status == 0 and os.path.exists(output):
+        outputs.publish(read(output), job.output or "-")
     return status
 
 
-def _functions(dumps: Path, has_ended: Callable[[], bool]) -> str:
+def _functions(dumps: str, has_ended: Callable[[], bool]) -> str:
     """Waits for the IR as far as its attributes, which follow the last function."""
     while True:
         is_last = has_ended()
-        text = b"".join((dumps / name).read_bytes() for name in os.listdir(dumps))
+        text = b"".join(read(f"{dumps}/{name}") for name in os.listdir(dumps))
         if is_last or b"\nattributes #" in text:
             return text.partition(b"\n!llvm.")[0].decode(errors="replace")
         time.sleep(0.002)

@@ -411,7 +411,7 @@ def _pitch(node: Strips) -> int:
 def _location(node: Node) -> Location | None:
     """Returns the place in the source that a debugger shows for a node's own code."""
     place = node.statement.position if isinstance(node, Execute | MatmulNode) else None
-    if isinstance(node, For | Strips):
+    if isinstance(node, For | Strips) and node.axis is not None:
         place = next((each.scope.loops[node.axis].position for each in node.statements if each.depth > node.axis), None)
     return location_at(place) if place else None
 

@@ -161,7 +161,10 @@ class LoopFacts:
     def operations(self) -> int:
         """Returns no less than the cost of an iteration without its counters and addresses, or 0 if it only copies."""
         needed, changing = set[Instruction](), self._varying | self._data
-        stack = [*self._data, *(name for each in self.stores for name in self._uses[each][:-1])]
+        stack = [
+            *(self._data & self._carried.keys()),
+            *(name for each in self.stores for name in self._uses[each][:-1]),
+        ]
         while stack:
             if (name := stack.pop()) in changing and (each := self._definitions[name]) not in needed:
                 needed.add(each)

@@ -6,12 +6,12 @@ file, so they are turned away here, by code that imports nearly nothing. In doub
 
 import re
 from collections.abc import Iterable, Iterator
+from math import inf
 
 from lowtide.frontends.c.importer.exits import has_cleanups, is_fatal
 from lowtide.frontends.c.importer.llvm_text import Instruction, LlvmFunction, Module, called
 from lowtide.frontends.c.importer.loop_facts import LoopFacts, cost
 from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
-from lowtide.frontends.c.model.excerpts import quote
 
 MAX_INLINED = 150
 """A function with more instructions than this is not inlined into a loop."""
@@ -51,19 +51,20 @@ class Screen:
         """Returns why the nest at a loop cannot gain, or None if it may."""
         facts = self._facts(graph, loop)
         if (helpers := self.helpers(graph, loop.blocks)) is None:
-            return self.stubborn_call(graph, loop)
+            return "it calls a function that cannot be inlined"
         graphs = [self.graph(self.module.functions[name]) for name in helpers]
         inner = [
             self._facts(graph, each) for each in graph.loops.values() if each.header in loop.blocks - {loop.header}
         ]
         inner += [self._facts(each, other) for each in graphs for other in each.loops.values()]
-        code = [*facts.instructions, *(each for other in graphs for each in other.function.instructions)]
-        is_integer = not any(_FLOAT.search(each.operands) for each in code)
+        helping = [each for other in graphs for each in other.function.instructions]
+        is_integer = not any(_FLOAT.search(each.operands) for each in (*facts.instructions, *helping))
         if not all(each.is_counted for each in (facts, *inner)):
             is_unclear = inner and not is_integer and has_cleanups(graph, loop)  # A `return` may be for an error.
             return None if is_unclear else "the number of its iterations depends on data"
         is_nest = any(each.trips > UNROLLED for each in inner)
-        if not helpers and self._most_work(graph, loop) < (LEAST_IN_NEST if is_nest else LEAST_IN_LOOP):
+        in_call = inf if any(each.loops for each in graphs) else sum(map(cost, helping))
+        if self._most_work(graph, loop, in_call) < (LEAST_IN_NEST if is_nest else LEAST_IN_LOOP):
             return "it is too small to gain anything"
         if any(each.operands.startswith("ptr") for each in facts.stores if facts.is_varying(each)):
             return "it writes pointers"
@@ -76,6 +77,8 @@ class Screen:
 
     def stubborn_call(self, graph: Graph, loop: NaturalLoop) -> str | None:
         """Names a call that is neither of mathematics nor of a helper, if the loop has one."""
+        from lowtide.frontends.c.model.excerpts import quote  # Only a remark needs it.
+
         for call in _calls(graph, sorted(loop.blocks, key=graph.order.__getitem__)):
             if self._helpers_for(call) is None:
                 name = found[1] if (found := called(call.operands)) else "a function through a pointer"
@@ -120,9 +123,11 @@ class Screen:
             self._loops[loop] = LoopFacts(self.module, graph, loop)
         return self._loops[loop]
 
-    def _most_work(self, graph: Graph, loop: NaturalLoop) -> float:
+    def _most_work(self, graph: Graph, loop: NaturalLoop, in_call: float) -> float:
+        """Returns a bound on the operations of a whole nest, given one on those of a call."""
         facts = self._facts(graph, loop)
-        return facts.trips * (sum(map(cost, facts.instructions)) + sum(self._most_work(graph, n) for n in loop.inner))
+        own = sum(cost(each) + (in_call if each.opcode in ("call", "invoke") else 0) for each in facts.instructions)
+        return max(facts.trips, 1) * (own + sum(self._most_work(graph, each, in_call) for each in loop.inner))
 
 
 def is_final(module: Module, function: LlvmFunction) -> bool:

@@ -51,7 +51,7 @@ class CFunction(Pickled):
         return ctypes.CFUNCTYPE(result, *(each.c_type for each in kinds.parameters))((self.name, self.library))
 
 
-def load(path: Path | str, options: Sequence[str] = ()) -> dict[str, CFunction]:
+def load(path: clang.File, options: Sequence[str] = ()) -> dict[str, CFunction]:
     """Returns every function that is not `static`. The options are a C compiler's, such as `-D` and `-ffast-math`."""
     source, target = clang.source_file(path), host.target()
     cpu = f"-m{'arch' if target.is_x86 else 'cpu'}={settings.target_cpu() or 'native'}"
@@ -81,7 +81,7 @@ _READS_FILES = re.compile(r"\.(incbin|include)\b", re.IGNORECASE)
 """These directives read a file that the IR does not hold, so the cache's key then includes clang's object code."""
 
 
-def _shared_object(source: Path, bitcode: bytes, options: Sequence[str]) -> bytes:
+def _shared_object(source: str, bitcode: bytes, options: Sequence[str]) -> bytes:
     """Returns the file as a shared library.
 
     `-Bsymbolic` makes its own definitions win over those in Python's process.
@@ -90,7 +90,7 @@ def _shared_object(source: Path, bitcode: bytes, options: Sequence[str]) -> byte
     from lowtide.frontends.c.translation_unit import translate
 
     with tempfile.TemporaryDirectory(prefix="lowtide-") as folder:
-        files = outputs.written(translate(source, prepare(bitcode)).files(), Path(folder))
+        files = outputs.written(translate(source, prepare(bitcode)).files(), folder)
         result = Path(folder, "library.so")
         linking = ["-shared", "-Wl,-Bsymbolic", "-lm", "-lpthread"]
         clang.output([*files, *options, "-w", "-Qunused-arguments", *linking, "-o", result])
