@@ -49,6 +49,10 @@ void clamp(const Floats &a) {
   for (size_t j = 0; j < grid.size(); j++)  // gains
     for (size_t i = 0; i < grid.size(); i++) grid[i][j] = std::min(std::max(a[i * 300 + j], 0.f), a[j]);
 }
+void checked(Floats &a, const std::vector<Floats> &b, size_t n) {
+  for (size_t j = 0; j < n; j++)  // gains
+    for (size_t i = 0; i < n; i++) a.at(i * n + j) += b.at(0).at(j);
+}
 void show(std::span<const float> values) {
   unsigned hash = 0;
   for (float each : values) hash = hash * 31 + __builtin_bit_cast(unsigned, each);
@@ -66,14 +70,20 @@ int main() {
   powers(y, std::span(y).subspan(7, 200)), show(y);
   clamp(a.data);
   for (auto &row : grid) show(row);
-  try { x.at(300) = 1; } catch (...) { std::puts("caught"); }
+  for (size_t size : {9000000, 8999999})
+    for (const auto &rows : {std::vector<Floats>(1, Floats(3000, 1)), std::vector<Floats>()}) {
+      Floats sums(size);
+      try { checked(sums, rows, 3000); } catch (...) { std::puts("caught"); }
+      show(sums);
+    }
 }
 """
 
 
-def test_containers_and_a_matrix_class(capfd):
+@pytest.mark.parametrize("checks", ["-DNDEBUG", "-D_GLIBCXX_ASSERTIONS"])
+def test_containers_and_a_matrix_class(checks, capfd):
     Path("k.cpp").write_text(KERNELS)
-    options = ["-std=c++20", "-O2", "-g", "-fPIC", "-ffp-contract=off", "k.cpp"]
+    options = ["-std=c++20", "-O2", "-g", "-fPIC", "-ffp-contract=off", checks, "k.cpp"]
     assert cc.run([*options, "-Rpass", "-Rpass-missed", "-o", "app"], is_cpp=True) == 0
     remarks = capfd.readouterr().err
     wanted = {str(n) for n, line in enumerate(KERNELS.splitlines(), 1) if line.endswith("// gains")}

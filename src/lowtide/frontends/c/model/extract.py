@@ -28,7 +28,7 @@ from lowtide.dialects.core import (
 )
 from lowtide.dialects.spec import Effect, effect, operand, prop, variadic
 from lowtide.errors import Position
-from lowtide.frontends.c.model import algebra
+from lowtide.frontends.c.model import algebra, assumptions
 from lowtide.frontends.c.model.carried import Carried, carried, outcome_of_test
 from lowtide.frontends.c.model.hoisting import anchor_loads
 from lowtide.frontends.c.model.indices import Bound, Counter, IndexAnalysis, IntegerForm
@@ -173,11 +173,13 @@ class _Extractor:
 
     def assume(self, condition: Expr, scope: Scope) -> None:
         """Notes that the model is right only if a condition holds throughout a scope."""
-        found = None if scope.guards else self.indices.affine_condition(condition)
+        found = None if scope.guards else self.indices.affine_condition(assumptions.plain(condition))
         if found and _is_simple(found[0]):
             self.indices.require(found[1], scope)
             failing = replace(scope, constraints=(*scope.constraints, negation(found[0])))
             self.indices.require(((Poly.of(1), 0, 0),), failing)
+        elif not scope.guards and (ranges := assumptions.as_ranges(self.indices, condition)):
+            self.indices.require(ranges, scope)
         else:
             self.nest.exits.append(Statement(scope, (), (condition,), self.position))
 
