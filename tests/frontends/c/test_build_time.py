@@ -21,6 +21,7 @@ void count(const unsigned char *s, int n, int *seen) { for (int i = 0; i < n; i+
 void show(const float *a, int n) { for (int i = 0; i < n * n; i++) printf("%g", a[i] / 3); }
 void copy(float *a, const float *b, int n) { for (int i = 0; i < n; i++) a[i] = b[i]; }
 void small(float a[9][9]) { for (int j = 0; j < 9; j++) for (int i = 0; i < 9; i++) a[i][j] *= 2; }
+int odd(const char *a, int n) { int k = 0; for (int i = 0; i < n; i++) if (a[i] & 15) k++; return k; }
 int search(const int *a, int low, int high, int key) {
   while (low < high) { int middle = (low + high) / 2; if (a[middle] < key) low = middle + 1; else high = middle; }
   return low;

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from lowtide.errors import InternalError
+from lowtide.errors import Error, InternalError
 from lowtide.frontends.c import clang
 from lowtide.frontends.c.cc import outputs, screening
 from lowtide.frontends.c.cc.jobs import ClangJob
@@ -105,7 +105,7 @@ def _optimise(source: str, bitcode: str, remarks: set[str], folder: str) -> Sequ
     try:
         return outputs.written(_files(source, read(bitcode), remarks), folder)
     except Exception as error:  # The build goes on, since clang's own code for the file is right.
-        cause = error if isinstance(error, InternalError) else f"this is a bug in Lowtide: {error!r}"
+        cause = error if isinstance(error, Error | InternalError) else f"this is a bug in Lowtide: {error!r}"
         print(f"{source}: warning: not optimised because {cause}", file=sys.stderr)
         return []
 

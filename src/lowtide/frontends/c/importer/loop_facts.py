@@ -77,8 +77,15 @@ class LoopFacts:
 
     @property
     def only_sums(self) -> bool:
-        """Returns whether the loop stores nothing, and has sums whose terms threads may take in any order."""
-        steps = (self._definitions[each] for name in self._carried for each in self._cycle(name))
+        """Returns whether the loop stores nothing, and has sums whose terms threads may take in any order.
+
+        A loop that only counts does not qualify, since it does next to nothing but read.
+        """
+        steps = [self._definitions[each] for name in self._carried for each in self._cycle(name)]
+        if all(
+            re.search(r", -?\d+$", each.operands) for each in steps if each.opcode in ("add", "sub", "fadd", "fsub")
+        ):
+            return False
         is_free = all(x.opcode in _ADDITIVE or re.match(r"fast |reassoc ", x.operands) for x in steps)
         return is_free and not self.stores and self.exits == 1
 
