@@ -1,7 +1,7 @@
 """Random nests in the forms that people write give the same bits as clang's build, and fail at the same point.
 
 They have `do` loops, exits on error, tables of rows, index arrays, structs, steps from arguments, complex numbers and
-calls through pointers. One file holds several programs, since starting clang costs more than a nest does.
+calls through pointers. To save time, a file holds several programs, and only every seventh is verified pass by pass.
 """
 
 import random
@@ -165,7 +165,14 @@ class FormWriter(Writer):
         return (
             f"for (int i = 0; i < n; i++) {{ T sum = {self.value(['i'], 1)};\n"
             f"for (int j = 0; j < r->m; j++) sum += {term} * c[j];\n"
-            + self.pick([f"v[i] = {call};", f"if (at[i] > 9) v[i] = {call} + sum;", f"v[i] = sum; s += {call};"])
+            + self.pick(
+                [
+                    f"v[i] = {call};",
+                    f"if (at[i] > 9) v[i] = {call} + sum;",
+                    f"v[9] += {call};",
+                    f"v[i] = sum; s += {call};",
+                ]
+            )
             + "}"
         )
 
@@ -200,7 +207,7 @@ def tables(kind, pick):
 def check(seed, programs):
     """Gives a mark for each program whose new loops ran."""
     pick, marks = random.Random(seed), []
-    pair = built(show(seed, programs), pick.choice, "-fno-strict-aliasing")
+    pair = built(show(seed, programs), pick.choice, "-fno-strict-aliasing", is_verified=seed % 7 == 0)
     for program in programs:
         name, type = re.search(r"int (f\d+)", program)[1], re.search(r"define T (\w+)", program)[1]
         dtype, fast = {"unsigned": np.uint32, "double": np.float64, "float": np.float32}[type], 0

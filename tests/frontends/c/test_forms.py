@@ -86,10 +86,52 @@ def test_a_failed_assert_aborts_with_its_message(tmp_path):
     assert (good.returncode, bad.returncode) == (0, -signal.SIGABRT) and b"scales[j] == 0" in bad.stderr
 
 
+def test_a_size_is_not_loaded_ahead_of_the_test_for_null(tmp_path):
+    source = """int f(int n, int *size, double *a, double *b) {
+      for (int i = 0; i < n; i++) {
+        if (!size) return -1;
+        double s = 0;
+        for (int j = 0; j < *size; j++) s += *b++;
+        a[i] = s; }
+      return 0; }"""
+    pair = Pair(tmp_path, source)
+    assert [pair.check("f", N, size, *matrices()) for size in (np.array([N], np.int32), None)] == [1, 0]
+
+
+def test_tiles_of_a_size_from_an_argument(tmp_path):
+    source = """#define TILES(t) for (int t = 1; t < n; t += size)
+    #define POINTS(i, t) for (int i = t; i < (t + size < n ? t + size : n); i++)
+    void product(int n, int size, double *a, double *b) {
+      TILES(x) TILES(z) TILES(y) POINTS(i, x) POINTS(j, y) POINTS(k, z) a[i * n + j] += b[i * n + k] * b[k * n + j]; }
+    void skewed(int n, int size, double *a, double *b) {
+      TILES(x) TILES(y) POINTS(i, x) POINTS(j, y) a[i * (n + 1) + j] += a[(i - 1) * (n + 1) + j + 1]; }"""
+    pair = Pair(tmp_path, source, EXACT)
+    assert "micro-kernel" in pair.done and "depends on the size of the tiles" in pair.missed
+    for size in (1, 7, 99):
+        assert pair.check("product", N, size, *matrices()) == 1
+        pair.check("skewed", N, size, *matrices())
+
+
+def test_rows_that_are_cleared_and_subscripts_that_data_picks(tmp_path):
+    source = """#include <string.h>
+    double f(int n, double *a, double *b) {
+      double most = -1;
+      for (int i = 0; i < n; i++) {
+        memset(a + i * n, 0, n * sizeof *a);
+        for (int j = 1; j < n; j++) {
+          a[i * n + j] += b[i * n + (b[j] > 0 ? j - 1 : j)];
+          most = fmax(most, a[i * n + j]); } }
+      return most; }"""
+    pair, (a, b) = Pair(tmp_path, source), matrices()
+    b[3] = np.nan
+    assert "partial sums" in pair.done and pair.check("f", N, a, b) == 1
+
+
 def test_rows_of_pointers(tmp_path):
     source = """
     APART static void product(int n, double **c, double **a, double **b) {
-      for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) for (int k = 0; k < n; k++) c[i][j] += a[i][k] * b[k][j]; }
+      for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) for (int k = 0; k < n; k++)
+        c[i][j] += a[i][k] * b[k][j]; }
     APART static void sums(int n, double *y, double **a) {
       for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) y[i] += a[i][j]; }
     void f(int n, double *memory, int *starts, int y) {
@@ -199,9 +241,11 @@ def test_sums_are_shared_among_threads_only_if_their_order_is_free(tmp_path):
     long dot(int n, int *a, int *b) { long s = 7; for (int i = 0; i < n; i++) s += (long)a[i] * b[i]; return s; }
     int most(int n, int *a, int *b) {
       int m = -5;
-      for (int i = 0; i < n / 50; i++) for (int j = 0; j < 50; j++) m = a[i * 50 + j] - b[j] > m ? a[i * 50 + j] - b[j] : m;
+      for (int i = 0; i < n / 50; i++) for (int j = 0; j < 50; j++)
+        m = a[i * 50 + j] - b[j] > m ? a[i * 50 + j] - b[j] : m;
       return m; }
-    double norm(int n, int *a, int *b) { double s = 1; for (int i = 0; i < n; i++) s += 0.1 * a[i] * b[i]; return s; }"""
+    double norm(int n, int *a, int *b) {
+      double s = 1; for (int i = 0; i < n; i++) s += 0.1 * a[i] * b[i]; return s; }"""
     (tmp_path / "fast").mkdir()
     exact, fast = Pair(tmp_path, source), Pair(tmp_path / "fast", source, "-ffast-math")
     assert (exact.done.count("partial sums"), fast.done.count("partial sums")) == (2, 3)

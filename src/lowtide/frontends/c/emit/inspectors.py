@@ -18,7 +18,7 @@ from lowtide.dialects.core import Value
 from lowtide.frontends.c.emit.values import Evaluator
 from lowtide.frontends.c.model import costs, sets
 from lowtide.frontends.c.model.dependences import Piece
-from lowtide.frontends.c.model.model import Expr, Nest, Probe, Statement, Unsupported
+from lowtide.frontends.c.model.model import Expr, Nest, Probe, Statement, Unsupported, needs
 from lowtide.frontends.c.schedule.plan import LoopContext, Work, variable
 
 SCALAR_SLOWDOWN = 6
@@ -34,8 +34,12 @@ def check_inspectable(nest: Nest) -> None:
         for each in statements:
             if each.needs_thread_errno or any(not x.array.pointer or x.array in nest.written for x in each.reads):
                 raise Unsupported(f"{what} depends on data that the nest computes", each.position)
+    computed = {each.low for each in nest.probes if not each.statement.reads}
+    for each in nest.statements if computed else ():  # The loops inside, where the subscript is fixed, do better.
+        if not computed.isdisjoint(needs(*(target.offset for target in each.targets))):
+            raise Unsupported("the subscript that {} writes is not affine", each.position)
     for each in nest.exits:
-        if any(x.array.rows or (x.offset.reads and probed) for x in each.reads):
+        if any(x.array.rows for x in each.reads) or not probed.isdisjoint(needs(*each.parts)):
             raise Unsupported("the exit at {} reads through an index or a table of rows", each.position)
 
 

@@ -77,8 +77,15 @@ class LoopFacts:
 
     @property
     def only_sums(self) -> bool:
-        """Returns whether the loop stores nothing, and has sums whose terms threads may take in any order."""
-        steps = (self._definitions[each] for name in self._carried for each in self._cycle(name))
+        """Returns whether the loop stores nothing, and has sums whose terms threads may take in any order.
+
+        A loop that only counts does not qualify, since it does next to nothing but read.
+        """
+        steps = [self._definitions[each] for name in self._carried for each in self._cycle(name)]
+        if all(
+            re.search(r", -?\d+$", each.operands) for each in steps if each.opcode in ("add", "sub", "fadd", "fsub")
+        ):
+            return False
         is_free = all(x.opcode in _ADDITIVE or re.match(r"fast |reassoc ", x.operands) for x in steps)
         return is_free and not self.stores and self.exits == 1
 
@@ -161,7 +168,10 @@ class LoopFacts:
     def operations(self) -> int:
         """Returns no less than the cost of an iteration without its counters and addresses, or 0 if it only copies."""
         needed, changing = set[Instruction](), self._varying | self._data
-        stack = [*self._data, *(name for each in self.stores for name in self._uses[each][:-1])]
+        stack = [
+            *(self._data & self._carried.keys()),
+            *(name for each in self.stores for name in self._uses[each][:-1]),
+        ]
         while stack:
             if (name := stack.pop()) in changing and (each := self._definitions[name]) not in needed:
                 needed.add(each)

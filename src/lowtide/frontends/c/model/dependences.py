@@ -72,9 +72,8 @@ class Dependences:
         for loop, depth, place in nest.untiled:
             inside = [Piece(each, sets.domain(each.scope)) for each in nest.statements if loop in each.scope.loops]
             for x, y in product(inside, repeat=2):
-                if self.runs_backward(
-                    x, y, frozenset(range(depth)), (axis := x.statement.scope.loops.index(loop), axis)
-                ):
+                axis = x.statement.scope.loops.index(loop)
+                if self.runs_backward(x, y, frozenset(range(depth)), (axis, axis)):
                     raise Unsupported("the result depends on the size of the tiles in {}", place)
 
     def _touched(self, statement: Statement, access: Access) -> isl.Map:

@@ -9,12 +9,12 @@ from the same page cannot fault. That access is the load's *anchor*.
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from lowtide.frontends.c.model.model import Access, Array, Hoisted, Nest, Scope, Symbol, needs
+from lowtide.frontends.c.model.model import Access, Array, Hoisted, Nest, Range, Scope, Symbol, needs
 
 PAGE = 4096
 """No system has smaller pages than this."""
-Certain = dict[Access, Sequence[Scope]]
-"""These accesses do not depend on data. Each has the scopes in which an error before it would end the nest."""
+Certain = dict[Access, Sequence[Range]]
+"""These accesses do not depend on data. Each has the ranges outside which an error before it would end the nest."""
 
 
 def anchor_loads(nest: Nest, certain: Certain, readable: Mapping[Array, int]) -> Access | None:
@@ -32,7 +32,7 @@ def anchor_loads(nest: Nest, certain: Certain, readable: Mapping[Array, int]) ->
             waits[load] = inputs(load)
         elif anchor := _anchor(load, certain):
             load.access, load.anchor = replace(access, scope=anchor.scope), anchor
-            tested = (needs(*each.constraints) for each in certain[anchor])
+            tested = (each.inputs for each in certain[anchor])
             waits[load] = inputs(load).union(*tested)
         else:
             return access
@@ -46,7 +46,7 @@ def _anchor(load: Hoisted, certain: Certain) -> Access | None:
         distance, conditions = (each.offset.poly - own.offset.poly).number, each.scope.constraints
         if each.array is not own.array or distance is None or abs(distance) >= PAGE:
             continue
-        if load not in needs(*conditions, *(x for error in certain[each] for x in error.constraints)):
+        if load not in needs(*conditions).union(*(error.inputs for error in certain[each])):
             ranked.append(((not {*conditions} <= {*own.scope.constraints}, len(conditions), abs(distance)), each))
     return min(ranked, key=lambda each: each[0])[1] if ranked else None
 

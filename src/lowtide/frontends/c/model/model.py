@@ -332,6 +332,10 @@ class Range:
     high: int
     scope: Scope
 
+    @cached_property
+    def inputs(self) -> set[Symbol | Hoisted]:
+        return needs(Index(self.poly), *self.scope.constraints)
+
 
 @dataclass(frozen=True)
 class Probe:
