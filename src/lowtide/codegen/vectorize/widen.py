@@ -80,8 +80,10 @@ class Widener:
         b, width, count = self.b, self.width, len(stores)
         fields = [self.vector(self._get(operand(each, "value"))) for each in stores]
         fields += fields[-1:] * (count % 2)
-        halves = fields if count == 2 else [b.shuffle(*fields[n : n + 2], range(2 * width)) for n in (0, 2)]
-        mixed = b.shuffle(*halves, [field * width + lane for lane in range(width) for field in range(count)])
+        if count > 2:
+            fields = [b.shuffle(fields[n], fields[n + 1], range(2 * width)) for n in (0, 2)]
+        order = [field * width + lane for lane in range(width) for field in range(count)]
+        mixed = b.shuffle(fields[0], fields[1], order)
         live = mask and b.shuffle(mask, mask, [lane for lane in range(width) for _ in range(count)])
         access = self._access(operand(stores[0], "ptr"), operand(stores[0], "value"), None)
         replace(access, type=mixed.type, step=types.size(mixed.type), mask=live).store(mixed)

@@ -44,7 +44,7 @@ class Gain:
     @property
     def parameters(self) -> set[str]:
         lines = (line for each in (self.work, self.total, *self.overheads) for line in each.lines)
-        return {name for each in (self.condition, *lines) for name in each.get_var_names(sets.PARAMETER)}
+        return {name for each in (self.condition, *lines) for name in each.get_var_names(sets.PARAMETER) if name}
 
 
 def gain(nest: Nest, plan: Sequence[Node], is_restructured: bool) -> Gain | None:

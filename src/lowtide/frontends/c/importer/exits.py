@@ -7,6 +7,7 @@ assumes that none is taken. That is tested before the nest runs, and if one woul
 import re
 from typing import NamedTuple
 
+from lowtide.frontends.c.importer.llvm_text import Block, split
 from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
 
 
@@ -22,11 +23,29 @@ def _ending(graph: Graph, label: str, source: str = "") -> tuple[str, str]:
         block, targets = graph.function.blocks[label], graph.successors[label]
         if source:
             known |= {phi.result or "": known.get(value := phi.incoming()[source], value) for phi in block.phis}
+            targets = _fold(block, known) if known else targets
         if len(targets) != 1 and block.end.opcode != "invoke":
             word = block.end.operands.rpartition(" ")[2]
             return block.end.opcode, known.get(word, word)
         source, label = source and label, targets[0]
     return "br", ""
+
+
+def _fold(block: Block, known: dict[str, str]) -> list[str]:
+    """Follows the numbers by which clang leaves a scope. Adds to the known values, and returns the possible targets."""
+    for each in block.instructions:
+        if each.opcode not in ("icmp", "select", "br", "switch"):
+            continue
+        words = [known.get(word := part.rpartition(" ")[2], word) for part in split(each.operands.partition("[")[0])]
+        if each.opcode == "icmp" and each.operands.startswith("eq ") and all(map(str.isdigit, words)):
+            known[each.result or ""] = "true" if words[0] == words[1] else "false"
+        elif each.opcode == "select" and words[0] in ("true", "false"):
+            known[each.result or ""] = words[1] if words[0] == "true" else words[2]
+        elif each.opcode == "br" and words[0] in ("true", "false"):
+            return [words[1] if words[0] == "true" else words[2]]
+        elif each.opcode == "switch" and words[0].isdigit():
+            return re.findall(rf"i\d+ {words[0]}, label (\S+)", each.operands) or block.successors[:1]
+    return block.successors
 
 
 def is_fatal(graph: Graph, label: str) -> bool:

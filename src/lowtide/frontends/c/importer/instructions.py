@@ -243,7 +243,8 @@ def _call(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value
         return recovered_product(b, *operands())
     if stem == "memcpy" and arguments[-1] == "i1 false":
         target, source, size = operands(3)
-        return _fill(b, _piece(arguments[:2]), size, target, source)
+        _fill(b, _piece(arguments[:2]), size, target, source)
+        return None
     if stem in _INTRINSICS:
         hints = {"fastmath": _relaxations(flags)} if stem.endswith("num") else {}
         return b.apply(_INTRINSICS[stem], *operands(1 if stem == "abs" else None), **hints)

@@ -49,7 +49,7 @@ def _same_read(x: Expr, y: Expr) -> bool:
 def without_copies(statement: Statement) -> Statement | None:
     """Returns the statement without its assignments of a temporary to itself, or None if nothing is left."""
     pairs = [(x, y) for x, y in zip(statement.targets, statement.values) if x.array.pointer or not same(x, y)]
-    targets, values = (tuple(each[n] for each in pairs) for n in (0, 1))
+    targets, values = tuple(x for x, _ in pairs), tuple(y for _, y in pairs)
     return replace(statement, targets=targets, values=values) if pairs else None
 
 

@@ -54,7 +54,7 @@ class ArrayAnalysis(IndexAnalysis):
             is_choice = isinstance(pointer, Apply) and pointer.name in CHOICES
             how = "that is chosen anew in each iteration" if is_choice else "that does not move by fixed steps"
             raise Unsupported(f"{{}} goes through a pointer {how}")
-        offset, place = pointer.offset.poly, pointer.source and position(pointer.source)
+        offset, place = pointer.offset.poly, pointer.position
         if not pointer.is_certain or pointer.source in self._pinned:
             raise Unsupported("the pointer in {} is read only for some data, and may not be there otherwise", place)
         if not (pointer.array.pointer and offset.is_affine and self.is_known(offset)) or pointer.array.rows:

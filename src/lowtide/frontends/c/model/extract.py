@@ -232,4 +232,4 @@ class _Extractor(StatementExtractor):
 
 def _place_of(value: Value) -> Position | None:
     op = producer(value)
-    return op and position(op)
+    return position(op) if op else None

@@ -19,7 +19,7 @@ from typing import Any
 
 from lowtide.dialects import types
 from lowtide.dialects.arith import Number
-from lowtide.dialects.core import Operation, Type, Value
+from lowtide.dialects.core import Operation, Type, Value, position
 from lowtide.errors import Position
 from lowtide.frontends.c.model.excerpts import quote
 from lowtide.polynomials import Item, Polynomial
@@ -264,6 +264,10 @@ class Access(Expr):
     @property
     def operands(self) -> tuple[Expr, ...]:
         return (self.offset,)
+
+    @property
+    def position(self) -> Position | None:
+        return position(self.source) if self.source else None
 
     @property
     def cell(self) -> tuple[Array, Poly, Type]:

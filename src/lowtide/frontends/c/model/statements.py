@@ -109,7 +109,7 @@ class StatementExtractor(ABC):
         changed = (x for x in guarded + optional if x.array in self.nest.written and not llvm_types.is_pointer(x.type))
         if unsafe := next(changed, None) or anchor_loads(self.nest, self.certain, self.readable):
             if unsafe.source in self.findings.pinned:
-                raise Unsupported("{} is read only for some data", unsafe.source and position(unsafe.source))
+                raise Unsupported("{} is read only for some data", unsafe.position)
             self.findings.pinned.add(unsafe.source)
             raise Restart
         if values := values_to_materialize(self.nest.statements, self.origins):
@@ -238,7 +238,7 @@ class StatementExtractor(ABC):
 
             return self.place(op, scope, fixed)
         if op and op.name == "scf.if":
-            test, number = self.ahead(operand(op, "condition"), scope), list(op.results).index(value)
+            test, number = self.ahead(operand(op, "condition"), scope), list[Value](op.results).index(value)
             inner = replace(scope, guards=(*scope.guards, test))
             yes, no = (self.ahead(terminator(each).operands[number], inner) for each in blocks(op))
             return algebra.apply("scf.if", (test, yes, no), value.type, {})

@@ -157,6 +157,6 @@ def layout(accesses: Sequence[tuple[Access, Scope]]) -> ArrayShape:
     unit = gcd(*sizes, *(factor for each in in_bytes for factor in each.terms.values()))
     offsets, scopes = [each.divided(unit) or Poly() for each in in_bytes], [scope for _, scope in accesses]
     first = accesses[0][0]
-    with Unsupported.at(first.source and position(first.source)):
+    with Unsupported.at(first.position):
         found = shape(offsets, scopes)
     return ArrayShape(unit, max(sizes), found, scopes, unit == max(sizes), rows if first.array.rows else ())
