@@ -178,7 +178,10 @@ def test_loads_through_a_struct_that_only_some_data_reaches(tmp_path):
       for (int j = 0; j < p->n; j++) for (int i = 0; i < p->n; i++) if (a[i * p->n + j] > 0) p->out[i * p->n + j] = 1; }
     void absent(int n, struct image *p, double *a) {
       for (int j = 0; j < n; j++) for (int i = 0; i < n; i++) if (a[i * n + j] > 0) p->out[i * n + j] = 1; }
-    void whole(int n, double *a, double *b) { _Alignas(16) struct image p = {n, b}; some(&p, a); }
+    APART static void sized(struct image *p, double *a) {
+      int n = p->n;
+      for (int j = 0; j < n; j++) for (int i = 0; i < n; i++) if (a[i * n + j] < 0) p->out[i * n + j] = 2; }
+    void whole(int n, double *a, double *b) { _Alignas(16) struct image p = {n, b}; some(&p, a); sized(&p, a); }
     void cut_short(int n, double *a) {
       char *pages = mmap(0, 1 << 17, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), *end = pages + 65536;
       mprotect(end, 65536, PROT_NONE);
@@ -186,7 +189,7 @@ def test_loads_through_a_struct_that_only_some_data_reaches(tmp_path):
       some((struct image *)(end - 8), a);
       munmap(pages, 1 << 17); }"""
     pair, (a, b) = Pair(tmp_path, APART + source), matrices()
-    assert pair.check("whole", N, a, b) == 1
+    assert pair.check("whole", N, a, b) == 2
     assert pair.check("cut_short", N, -abs(a)) == pair.check("absent", N, None, -abs(a)) == 0
     assert "`p->out[i * n + j]` at kernel.c:10 is read only for some data" in pair.missed
 

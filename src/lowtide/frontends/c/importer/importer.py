@@ -15,6 +15,7 @@ from lowtide.frontends.c.importer import instructions
 from lowtide.frontends.c.importer.exits import Edge, own_exits
 from lowtide.frontends.c.importer.llvm_text import LOCAL, Instruction, Module, split
 from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
+from lowtide.frontends.c.importer.readable import readable_bytes
 from lowtide.frontends.c.model.model import DEREFERENCEABLE, Unsupported
 from lowtide.passes.pointer_folds import TO_MEMREF
 from lowtide.rewrite.builder import Builder
@@ -45,7 +46,9 @@ def import_loop(module: Module, graph: Graph, loop: NaturalLoop) -> Imported:
     importer.errors = {*graph.exits(loop)} - {*own_exits(graph, loop)}
     exit = importer.loop(loop, importer.incoming(loop.header, loop.entries[0]))
     importer.b.location = location_at(graph.position(module, loop))
-    return importer.finish({each: importer.values[each] for each in importer.results(loop, exit)}, exit)
+    return importer.finish(
+        {each: importer.values[each] for each in importer.results(loop, exit)}, exit, loop.entries[0]
+    )
 
 
 def import_function(module: Module, graph: Graph) -> Imported:
@@ -70,10 +73,10 @@ class _Importer:
         self.multiples = {x.result: x for x in code if x.opcode in ("mul", "shl") and _BY_NUMBER.search(x.operands)}
         """These are computed again inside the nest, so that the model knows how `m` and `2 * m` are related."""
 
-    def finish(self, outputs: dict[str, Value], exit: Edge) -> Imported:
+    def finish(self, outputs: dict[str, Value], exit: Edge, entry: str | None = None) -> Imported:
         b, top = self.b, Builder(self.entry, self.entry.first_op)
         for text, value in self.inputs.items():
-            if llvm_types.is_pointer(value.type) and (size := self.dereferenceable(text)):
+            if llvm_types.is_pointer(value.type) and (size := readable_bytes(self.module, self.graph, text, entry)):
                 top.op("llvm.call", [[value, top.constant(size, types.i64)]], callee=DEREFERENCEABLE)
         for value in outputs.values():
             if types.is_bool(value.type):
@@ -84,21 +87,6 @@ class _Importer:
         add_function(Builder(body(module := ModuleOp([])), None, b.location), "nest", self.entry)
         taken, left = ({key: value.type for key, value in each.items()} for each in (self.inputs, outputs))
         return Imported(module, taken, left, exit)
-
-    def dereferenceable(self, text: str) -> int:
-        """Returns how many bytes at an input can certainly be read. For a global, that is only the first element's."""
-        if text.startswith("@"):
-            return int(text[1:] not in self.module.functions and f"\n{text} = extern_weak" not in self.module.text)
-        parameter = next((each for each in self.graph.function.parameters if each.endswith(f" {text}")), "")
-        if found := re.search(r"dereferenceable\((\d+)\)", parameter):
-            return int(found[1])
-        copied, variable = re.search(r"byval\((%[^)]*)\)", parameter), self.variables.get(text)
-        parts = split(variable.operands) if variable else []
-        type = copied[1] if copied else parts[0] if len(parts) == 2 else None
-        try:
-            return llvm_types.allocation_size(instructions.memory_type(self.module, type)) if type else 0
-        except Unsupported:
-            return 0
 
     @contextmanager
     def at(self, instruction: Instruction) -> Iterator[None]:

@@ -9,7 +9,8 @@ from the same page cannot fault. That access is the load's *anchor*.
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from lowtide.frontends.c.model.model import Access, Array, Hoisted, Nest, Range, Scope, Symbol, needs
+from lowtide.dialects import types
+from lowtide.frontends.c.model.model import Access, Array, Hoisted, Index, Nest, Poly, Range, Scope, Symbol, needs
 
 PAGE = 4096
 """No system has smaller pages than this."""
@@ -23,6 +24,8 @@ def anchor_loads(nest: Nest, certain: Certain, readable: Mapping[Array, int]) ->
     `readable` has the number of bytes of some arrays that can be read at any time.
     """
     loads = [each for each in nest.invariants if isinstance(each, Hoisted) and not each.access.is_certain]
+    ends = (Access(array, Index(Poly.of(size - 1)), types.i8, Scope()) for array, size in readable.items())
+    certain = certain | dict.fromkeys(ends, ())
     waits = {each: inputs(each) for each in nest.invariants}
     for load in loads:
         access, offset = load.access, load.access.offset.poly.number

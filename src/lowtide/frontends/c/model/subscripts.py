@@ -13,7 +13,6 @@ from math import gcd
 from operator import le
 
 from lowtide.dialects import types
-from lowtide.dialects.core import position
 from lowtide.frontends.c.model import sets
 from lowtide.frontends.c.model.model import Access, Monomial, Poly, RowTable, Scope, Symbol, Unsupported
 
