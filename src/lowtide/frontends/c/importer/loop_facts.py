@@ -24,6 +24,11 @@ def cost(instruction: Instruction) -> int:
     return SLOW if is_slow and "@llvm.lifetime" not in instruction.operands else 1
 
 
+def _is_free(instruction: Instruction) -> bool:
+    """A test for zero comes with the operation before it."""
+    return instruction.opcode in _FREE or (instruction.opcode == "icmp" and instruction.operands.endswith(", 0"))
+
+
 def _address(access: Instruction) -> str:
     return split(access.operands)[1].removeprefix("ptr ")
 
@@ -176,5 +181,5 @@ class LoopFacts:
             if (name := stack.pop()) in changing and (each := self._definitions[name]) not in needed:
                 needed.add(each)
                 stack += self._uses[each] if each.opcode not in ("load", "getelementptr") else []
-        work = {each for each in needed if each.opcode not in _FREE} | set(filter(self._helper, self.instructions))
+        work = {each for each in needed if not _is_free(each)} | set(filter(self._helper, self.instructions))
         return len(self.stores) + sum(map(cost, work)) if any(each.opcode != "load" for each in work) else 0

@@ -71,7 +71,9 @@ class Screen:
         if is_integer and all(each.is_sequential for each in (facts, *inner) if each is facts or each.trips > UNROLLED):
             return "each iteration depends on the one before"
         lightest = LIGHTEST_SUM if facts.only_sums else LIGHTEST_INTEGER_LOOP if is_integer else LIGHTEST_LOOP
-        if not inner and (facts.operations < lightest or (is_integer and facts.exits > 1)):
+        if is_integer and facts.exits > 1:
+            return "it can end early"
+        if not inner and facts.operations < lightest:
             return "it is already in its best order"
         return None
 
