@@ -161,7 +161,7 @@ def show(seed, lines):
     return "\n".join(lines)
 
 
-def built(source, pick, *options):
+def built(source, pick, *options, is_verified=True):
     """Builds both versions, with every size threshold so low that small arrays reach each part of the new loops."""
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -175,7 +175,8 @@ def built(source, pick, *options):
         patch.object(Target, "caches", (1, 1)),  # So that a product has several slabs.
         patch.object(Builder, "parallel", backwards),
     ):
-        return Pair(Path(folder), source, EXACT, *options, *pick([[], [], ["-march=x86-64"]] if HOST_IS_X86 else [[]]))
+        cpu = pick([[], [], ["-march=x86-64"]] if HOST_IS_X86 else [[]])
+        return Pair(Path(folder), source, EXACT, *options, *cpu, is_verified=is_verified)
 
 
 def check(seed, lines):

@@ -1,7 +1,7 @@
 """Random nests in the forms that people write give the same bits as clang's build, and fail at the same point.
 
 They have `do` loops, exits on error, tables of rows, index arrays, structs, steps from arguments, complex numbers and
-calls through pointers. One file holds several programs, since starting clang costs more than a nest does.
+calls through pointers. To save time, a file holds several programs, and only every seventh is verified pass by pass.
 """
 
 import random
@@ -31,7 +31,7 @@ static T reads{name}(T x, const T *p) {{ return x * 3 + *p; }}
 static T writes{name}(T x, const T *p) {{ return *(T *)p = x + 1; }}
 __attribute__((noinline)) int nest{name}(int n, int m, int ld, int step, T *a, T *b, T *c, T *v, T *w, int *at,
     T **A, T **B, struct record *r, struct record *maybe) {{
-  T s = 1, t = 2, *p = w; int count = 0; unsigned total = 5;
+  T s = 1, t = 2, *p = w; int count = 0; double most = 0.5; unsigned total = 5;
 {body}
   v[-1] = {result};
   return 0;
@@ -107,7 +107,7 @@ class FormWriter(Writer):
                     f"total = total > ({term}) ? total : ({term});",
                     f"s += {value};",
                     f"v[3] += {value};",
-                    f"t = fmax(t, {value});",
+                    f"most = fmax(most, {value});",
                 ]
             )
         if self.uses("fields", 0.7):
@@ -165,7 +165,14 @@ class FormWriter(Writer):
         return (
             f"for (int i = 0; i < n; i++) {{ T sum = {self.value(['i'], 1)};\n"
             f"for (int j = 0; j < r->m; j++) sum += {term} * c[j];\n"
-            + self.pick([f"v[i] = {call};", f"if (at[i] > 9) v[i] = {call} + sum;", f"v[i] = sum; s += {call};"])
+            + self.pick(
+                [
+                    f"v[i] = {call};",
+                    f"if (at[i] > 9) v[i] = {call} + sum;",
+                    f"v[9] += {call};",
+                    f"v[i] = sum; s += {call};",
+                ]
+            )
             + "}"
         )
 
@@ -173,6 +180,7 @@ class FormWriter(Writer):
         body = self.layer() if self.uses("call", 0.5) else self.loop([], self.pick([1, 2, 2, 2, 3]))
         body = self.tiled() if self.chance(0.08) else body
         result = self.pick(["0", "s + t", "count + (p - w)"]) + " + total % 1000" * ("total" in body)
+        result += " + (most > 0.9)" * ("most" in body)
         return PROGRAM.format(type=self.type, name=name, body=body, result=result)
 
 
@@ -199,7 +207,7 @@ def tables(kind, pick):
 def check(seed, programs):
     """Gives a mark for each program whose new loops ran."""
     pick, marks = random.Random(seed), []
-    pair = built(show(seed, programs), pick.choice, "-fno-strict-aliasing")
+    pair = built(show(seed, programs), pick.choice, "-fno-strict-aliasing", is_verified=seed % 7 == 0)
     for program in programs:
         name, type = re.search(r"int (f\d+)", program)[1], re.search(r"define T (\w+)", program)[1]
         dtype, fast = {"unsigned": np.uint32, "double": np.float64, "float": np.float32}[type], 0

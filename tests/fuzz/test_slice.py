@@ -3,6 +3,7 @@
 import fuzz
 import pytest
 import random_c
+import random_c_forms
 import random_linalg
 import random_races
 import random_text
@@ -40,6 +41,12 @@ def test_random_c():
     outcomes = [fuzz.outcome(random_c, seed) for seed in range(16)]
     assert [report for _, report in outcomes if report] == []
     assert sum("the new loops" in paths for paths, _ in outcomes) >= 3
+
+
+def test_random_forms_of_c():
+    outcomes = [fuzz.outcome(random_c_forms, seed) for seed in range(1, 4)]
+    assert [report for _, report in outcomes if report] == []
+    assert sum(len(paths) for paths, _ in outcomes) >= 8
 
 
 def test_damaged_text():

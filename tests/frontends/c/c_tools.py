@@ -26,7 +26,7 @@ def _counting(text):
 
 
 class Pair:
-    def __init__(self, folder, source, *options, starting=0):
+    def __init__(self, folder, source, *options, starting=0, is_verified=True):
         self.path, reference, splice = folder / "kernel.c", folder / "reference.so", translation_unit.splice
         self.path.write_text("#include <math.h>\n#include <stddef.h>\n#include <stdint.h>\n" + source)
         cpu = f"-march={settings.target_cpu() or 'native'}"  # Whether clang fuses a * b + c depends on it.
@@ -41,7 +41,7 @@ class Pair:
         counting = lambda *arguments: _counting(splice(*arguments))  # noqa: E731
         with (
             patch.multiple(translation_unit, splice=counting, translate=translate),
-            patch.object(nests, "run_passes", run_verified),
+            patch.object(nests, "run_passes", run_verified if is_verified else nests.run_passes),
             patch.object(gates, "WORTH_STARTING", starting),
         ):
             self.functions = library.load(self.path, options)

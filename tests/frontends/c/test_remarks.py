@@ -17,7 +17,7 @@ REASONS = {
     "a[i + 1] = a[i] / 3;": "its iterations depend on each other through `a[i + 1] = a[i] / 3` at k.c:5",
     "a[i] = *(volatile double *)b;": "`*(volatile double *)b` at k.c:5 is volatile",
     "a[i] = (long double)b[i] / 3;": "at k.c:5 computes with long double",
-    "if (b[i] > 0) for (int j = 0; j < n; j++) a[j] += 1;": "data decides whether `for (int j = 0; j < n; j++)` at k.c:5",
+    "if (b[i] > 0) for (int j = 0; j < n; j++) a[j]++;": "data decides whether `for (int j = 0; j < n; j++)` at k.c:5",
 }
 
 

@@ -18,7 +18,7 @@ from lowtide.frontends.c.emit.overlaps import Region, are_disjoint
 from lowtide.frontends.c.emit.values import Evaluator
 from lowtide.frontends.c.model import sets, subscripts
 from lowtide.frontends.c.model.hoisting import PAGE, inputs
-from lowtide.frontends.c.model.model import Array, Hoisted, Index, Nest, Range, Scope, Symbol, Unsupported, needs
+from lowtide.frontends.c.model.model import Array, Hoisted, Nest, Range, Scope, Symbol, Unsupported
 from lowtide.frontends.c.model.subscripts import ArrayShape, Shape
 from lowtide.frontends.c.schedule.plan import LoopContext
 
@@ -50,12 +50,12 @@ def evaluate_invariants(e: Evaluator, nest: Nest, wanted: Collection[str] | None
 
     A load happens only if the source's would, after its inputs are tested.
     """
-    b, unchecked, invariants = e.b, _inputs(nest.ranges), list(nest.invariants)
+    b, unchecked, invariants = e.b, nest.ranges, list(nest.invariants)
     while wanted is not None and invariants and getattr(invariants[-1], "name", None) not in wanted:
         invariants.pop()
     for number, each in enumerate(invariants):
         if isinstance(each, Hoisted):
-            _check_ready(e, unchecked, invariants[:number])
+            unchecked = _check_ready(e, unchecked, {*invariants[:number]})
             happens = _happens(each)
             for earlier in (x for x in invariants if isinstance(x, Hoisted) and x in inputs(each)):
                 require(e, b.negate(e.holds(happens.subtract(_happens(earlier)))), _IN_ORDER)
@@ -79,18 +79,10 @@ def _define(e: Evaluator, parameter: Symbol, value: Value, bits: int) -> None:
         require(e, e.b.compare("ult", e.b.add(value, LIMIT), 2 * LIMIT), "sizes fit in 32 bits")
 
 
-def _inputs(ranges: Sequence[Range]) -> dict[Range, set[Symbol | Hoisted]]:
-    return {each: needs(Index(each.poly), *each.scope.constraints) for each in ranges}
-
-
-def _check_ready(
-    e: Evaluator, unchecked: dict[Range, set[Symbol | Hoisted]], known: Collection[Symbol | Hoisted]
-) -> None:
-    """Tests the ranges that need only what is known, and removes them from the unchecked."""
-    ready = [each for each, needed in unchecked.items() if needed <= {*known}]
-    _check(e, ready)
-    for each in ready:
-        del unchecked[each]
+def _check_ready(e: Evaluator, ranges: Sequence[Range], known: set[Symbol | Hoisted]) -> list[Range]:
+    """Tests the ranges that need only what is known, and returns the others."""
+    _check(e, [each for each in ranges if each.inputs <= known])
+    return [each for each in ranges if not each.inputs <= known]
 
 
 def _happens(load: Hoisted) -> isl.Set:
@@ -99,14 +91,13 @@ def _happens(load: Hoisted) -> isl.Set:
 
 def check_ranges(e: Evaluator, nest: Nest) -> None:
     """Tests the ranges, and runs the inspectors. Each of those comes after the tests that keep its reads in bounds."""
-    unchecked, known = _inputs(nest.ranges), list(nest.invariants)
-    _check_ready(e, unchecked, known)
+    unchecked = _check_ready(e, nest.ranges, known := {*nest.invariants})
     inspectors.check_exits(e, nest.exits, LoopContext())
     for probe in nest.probes:
         for parameter, value in zip((probe.low, probe.high), inspectors.find_range(e, probe)):
             _define(e, parameter, value, types.bits(probe.statement.values[0].type))
-            known.append(parameter)
-        _check_ready(e, unchecked, known)
+            known.add(parameter)
+        unchecked = _check_ready(e, unchecked, known)
     assert not unchecked
 
 
