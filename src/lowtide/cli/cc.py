@@ -74,7 +74,7 @@ def _run(job: ClangJob, has_libc: bool, folder: str) -> int:
         return link(job)
     plain = job.without(*OWN_OPTIONS)
     if job.language in LANGUAGES:
-        reason = why_not_optimised(job) if has_libc else "the program has no C library"
+        reason = why_not_optimised(job) if has_libc else "the program has no C library (see -nostdlib)"
         if reason is None:
             os.mkdir(folder)
             return compile(plain, remarks_asked(job), folder)

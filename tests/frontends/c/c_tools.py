@@ -19,7 +19,7 @@ LOWTIDE_CC = [sys.executable, "-c", "from lowtide.cli.start import main; main()"
 EXACT = "-ffp-contract=off"
 
 
-def _counting(text):
+def counting(text):
     """Adds a count of the calls in which a nest's new code ran, and did not leave the work to the original."""
     count = r"\g<0>\n\1.one = zext i1 \1 to i64\n\1.old = atomicrmw add ptr @fast_runs, i64 \1.one monotonic"
     return re.sub(r"(%\S+\.ran) = icmp .*", count, text) + "\n@fast_runs = global i64 0"
@@ -38,9 +38,9 @@ class Pair:
             self.unit = real(*arguments)
             return self.unit
 
-        counting = lambda *arguments: _counting(splice(*arguments))  # noqa: E731
+        counted = lambda *arguments: counting(splice(*arguments))  # noqa: E731
         with (
-            patch.multiple(translation_unit, splice=counting, translate=translate),
+            patch.multiple(translation_unit, splice=counted, translate=translate),
             patch.object(nests, "run_passes", run_verified if is_verified else nests.run_passes),
             patch.object(gates, "WORTH_STARTING", starting),
         ):

@@ -5,9 +5,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from c_tools import clang_build, printed
+from c_tools import clang_build, counting, printed
 
 from lowtide.cli import cc
+from lowtide.frontends.c import translation_unit
 
 pytestmark = [
     pytest.mark.skipif(not shutil.which("g++"), reason="needs the system's C++ library"),
@@ -18,6 +19,7 @@ KERNELS = """\
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <dlfcn.h>
 #include <numeric>
 #include <span>
 #include <vector>
@@ -76,20 +78,25 @@ int main() {
       try { checked(sums, rows, 3000); } catch (...) { std::puts("caught"); }
       show(sums);
     }
+  if (auto runs = (long *)dlsym(RTLD_DEFAULT, "fast_runs")) std::printf("| %ld", *runs);
 }
 """
 
 
 @pytest.mark.parametrize("checks", ["-DNDEBUG", "-D_GLIBCXX_ASSERTIONS"])
-def test_containers_and_a_matrix_class(checks, capfd):
+def test_containers_and_a_matrix_class(checks, capfd, monkeypatch):
+    splice = translation_unit.splice
+    monkeypatch.setattr(translation_unit, "splice", lambda *arguments: counting(splice(*arguments)))
     Path("k.cpp").write_text(KERNELS)
-    options = ["-std=c++20", "-O2", "-g", "-fPIC", "-ffp-contract=off", checks, "k.cpp"]
+    options = ["-std=c++20", "-O2", "-g", "-fPIC", "-ffp-contract=off", checks, "-rdynamic", "k.cpp"]
     assert cc.run([*options, "-Rpass", "-Rpass-missed", "-o", "app"], is_cpp=True) == 0
     remarks = capfd.readouterr().err
     wanted = {str(n) for n, line in enumerate(KERNELS.splitlines(), 1) if line.endswith("// gains")}
     assert wanted <= set(re.findall(r"k.cpp:(\d+):.*-Rpass=", remarks)), remarks
     assert "matrix micro-kernel" in remarks and "calls _Z" not in remarks
-    assert printed("./app") == clang_build("--driver-mode=g++", *options)
+    results, runs = printed("./app").split("| ")
+    assert results == clang_build("--driver-mode=g++", *options)
+    assert int(runs) == len(wanted), "each kernel has one call with enough work, no overlap and no error"
 
 
 def test_a_template_in_two_files_links_once():

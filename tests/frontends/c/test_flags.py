@@ -66,12 +66,11 @@ def test_a_distributions_flags(flags, capfd):
 
 
 @pytest.mark.parametrize(
-    ("flag", "reason"),
-    [("-pg", "-pg"), ("-frounding-math", "-frounding-math"), ("-fsemantic-interposition", "twice")],
+    "flag", ["-pg", "-frounding-math", "-Os", "-nostdlib", "-ffreestanding", "-S", "-fsemantic-interposition"]
 )
-def test_a_remark_names_what_stops_the_optimiser(flag, reason, capfd):
-    assert cc.run(["-O2", "-fPIC", flag, "-Rpass-missed", "-c", "kernel.c"]) == 0
-    assert reason in capfd.readouterr().err and not is_optimised("kernel.o")
+def test_a_remark_names_what_stops_the_optimiser(flag, capfd):
+    assert cc.run(["-O2", "-fPIC", flag, "-Rpass-missed", "-c", "kernel.c", "-o", "kernel.o"]) == 0
+    assert flag in capfd.readouterr().err and not is_optimised("kernel.o")
 
 
 @pytest.mark.skipif(not shutil.which("gdb"), reason="needs gdb")

@@ -40,11 +40,11 @@ def why_not_optimised(job: ClangJob) -> str | None:
     """Returns the reason why a job is left to clang, or None if Lowtide takes part in it."""
     levels = job.matching(r"-O(\d*|fast|[gsz])")
     if not levels or levels[-1][1] in ("0", "g", "s", "z"):
-        return "optimisation is off (see -O2)"
+        return f"nests are optimised from -O1 up, and not at {levels[-1][0] if levels else '-O0'}"
     if "-emit-obj" not in job.words and not _is_for_lto(job):
-        return "clang does not make an object file of it directly"
+        return "no object file is made of it directly (see -S, -emit-llvm, -save-temps and -fno-integrated-as)"
     if job.value("-triple") != clang.TRIPLE:
-        return "the code is for another system"
+        return "the code is for another system (see -m32 and --target)"
     if options := job.matching(_NOT_IN_THE_IR):
         return f"{options[0][0].partition('=')[0]} leaves this to clang"
     return None

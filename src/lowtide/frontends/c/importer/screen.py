@@ -85,7 +85,10 @@ class Screen:
             if self._helpers_for(call) is None:
                 name = found[1] if (found := called(call.operands)) else "a function through a pointer"
                 place = self.module.position(call.attached("dbg"))
-                return f"{quote(place)} calls {name}"
+                is_exported = name in self.module.functions and not is_final(self.module, self.module.functions[name])
+                is_flag = is_exported and self.module.flags.get("SemanticInterposition") == "i32 1"
+                why = ", which -fsemantic-interposition lets another library replace" if is_flag else ""
+                return f"{quote(place)} calls {name}{why}"
         return None
 
     def helpers(self, graph: Graph, labels: Iterable[str]) -> set[str] | None:
