@@ -6,6 +6,7 @@ nothing is timed: the arrays are printed in hexadecimal and compared with clang'
 
 import hashlib
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -59,6 +60,9 @@ def race(folder, sources, size, scratch, polly, rounds):
         "over clang": ("lowtide", ("clang",)),
         "over Polly": ("lowtide", ("Polly",)),
     }
+    if not shutil.which(polly):
+        print(f"{polly} is not installed, so Polly is left out", file=sys.stderr)
+        del commands["Polly"], runs["Polly"], contests["over Polly"]
     table, ratios = Table("kernel", *(f"{n} {unit}" for n in runs), *contests, "build s"), []
 
     def timed(program, variables):
