@@ -129,7 +129,7 @@ void noisy(int n, int *a) {
 def test_the_export_is_affine_and_means_the_same(tmp_path):
     (path := tmp_path / "k.c").write_text(EXPORTED)
     text = c.affine_text(path)
-    assert "// noisy is left out because it calls puts" in text and "@noisy.line12(" in text
+    assert '// noisy is left out because `puts("start")` at k.c:11 calls puts' in text and "@noisy.line12(" in text
     assert "memref<?x8xf32>" in text and "memref<?x?xf32, strided<[?, 1]>>" in text and "scf.for" not in text
     a, x, ys = (
         np.arange(64, dtype=np.float32).reshape(8, 8) % 5,

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from lowtide.dialects import llvm_types
-from lowtide.frontends.c.importer.instructions import memory_type
+from lowtide.frontends.c.importer.layout import layout
 from lowtide.frontends.c.importer.llvm_text import Instruction, Module, split
 from lowtide.frontends.c.importer.loops import Graph
 from lowtide.frontends.c.model.model import Unsupported
@@ -30,7 +29,7 @@ def _declared(module: Module, graph: Graph, pointer: str) -> int:
     type = (
         copied[1] if (copied := re.search(r"byval\((%[^)]*)\)", parameter)) else parts[0] if len(parts) == 2 else None
     )
-    return llvm_types.allocation_size(memory_type(module, type)) if type else 0
+    return layout(module, type).size if type else 0
 
 
 def _used(module: Module, graph: Graph, pointer: str, entry: str | None) -> Iterator[int]:
@@ -40,8 +39,8 @@ def _used(module: Module, graph: Graph, pointer: str, entry: str | None) -> Iter
         if each.opcode == "load":
             loaded.add(split(each.operands)[1].removeprefix("ptr "))
         field = re.fullmatch(rf"inbounds (?:nuw )?(%\S+), ptr {re.escape(pointer)}, i32 0, i32 (\d+)", each.operands)
-        if field and each.result in loaded and isinstance(type := memory_type(module, field[1]), llvm_types.StructType):
-            yield llvm_types.field_offset(type, int(field[2])) + 1
+        if field and each.result in loaded and (fields := layout(module, field[1]).fields):
+            yield fields[int(field[2])][0] + 1
     yield int(pointer in loaded)
 
 
