@@ -165,8 +165,8 @@ def built(source, pick, *options, is_verified=True):
     """Builds both versions, with every size threshold so low that small arrays reach each part of the new loops."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        patch.multiple(gates, WORTH_RESTRUCTURING=0, WORTH_THREADS=0, READ_ROW=0, WRITTEN_ROW=0),
-        patch.object(inspectors, "SCALAR_SLOWDOWN", 0),
+        patch.multiple(gates, WORTH_RESTRUCTURING=0, WORTH_THREADS=0, READ_ROW=0, WRITTEN_ROW=0, SHORTEST_SWEEP=0),
+        patch.object(inspectors, "SLOWDOWN", 0),
         patch.object(optimise, "LIGHTEST_LOOP", 0),
         patch.object(Screen, "objection", lambda *_: None),
         patch.multiple(schedule, BLOCK=9, STRIP=16, TILE=7),

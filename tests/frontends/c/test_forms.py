@@ -21,9 +21,9 @@ APART = "#define APART __attribute__((noinline))\n"
 
 @pytest.fixture(autouse=True)
 def _any_size(monkeypatch):
-    for name in ("WORTH_RESTRUCTURING", "WORTH_THREADS", "READ_ROW", "WRITTEN_ROW"):
+    for name in ("WORTH_RESTRUCTURING", "WORTH_THREADS", "READ_ROW", "WRITTEN_ROW", "SHORTEST_SWEEP"):
         monkeypatch.setattr(gates, name, 0)
-    monkeypatch.setattr(inspectors, "SCALAR_SLOWDOWN", 0)
+    monkeypatch.setattr(inspectors, "SLOWDOWN", 0)
 
 
 def matrices(count=2, dtype=np.float64):

@@ -131,6 +131,13 @@ def test_steps_that_are_known_only_at_run_time(tmp_path):
     assert pair.check("f", n, 1, 0, array(n), array(1)) == 0
 
 
+def test_short_rows_keep_the_original_loops(tmp_path):
+    source = """void f(int n, int m, double *a, double *b) {
+      for (int i = 0; i < n; i++) for (int j = 0; j < m; j++) a[i * m + j] += b[j]; }"""
+    pair = Pair(tmp_path, source)
+    assert [pair.check("f", 300_000 // m, m, array(300_000), array(m)) for m in (2, 100)] == [0, 1]
+
+
 def test_a_program_starts_threads_only_once_it_has_done_enough_work(tmp_path):
     pair = Pair(tmp_path, f"{HEAD} {{ {NESTS['product'][0].format(**LOOPS)} }}", starting=600_000)
     assert [pair.check("f", 40, *(array(40, 40, seed=n) for n in range(3))) for _ in range(3)] == [0, 1, 1]

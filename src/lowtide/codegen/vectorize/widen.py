@@ -10,10 +10,13 @@ from lowtide.codegen.vectorize.lanes import Unknown
 from lowtide.codegen.vectorize.runs import Run
 from lowtide.dialects import types
 from lowtide.dialects.arith import constant, constant_int
-from lowtide.dialects.core import Block, Operation, Value, blocks, body_ops, producer, terminator
+from lowtide.dialects.core import Block, Operation, Value, blocks, body_ops, producer, terminator, walk
 from lowtide.dialects.spec import operand
 from lowtide.rewrite.builder import Builder
 from lowtide.target import CACHE_LINE
+
+MANY_CASES = 8
+"""An arm with this many selects handles special cases, as after a complex product. It is skipped if no lane takes it."""
 
 
 def _displaced(pointer: Value) -> tuple[Value, int]:
@@ -191,5 +194,12 @@ class Widener:
                 condition, lambda: [*map(self.vector, arm(yes, mask))], lambda: [*map(self.vector, arm(no, mask))]
             )
         outer = [mask] if mask else []
-        taken, other = arm(yes, b.all(condition, *outer)), arm(no, b.all(b.negate(condition), *outer))
+
+        def unless_idle(block: Block | None, mask: Value) -> Sequence[Value]:
+            if block is None or len(walk(block, "arith.select")) < MANY_CASES:
+                return arm(block, mask)
+            nothing = [self.vector(b.zero(type)) for type in op.result_types]
+            return b.branch(any_lane(b, mask), lambda: [*map(self.vector, arm(block, mask))], lambda: nothing)
+
+        taken, other = unless_idle(yes, b.all(condition, *outer)), unless_idle(no, b.all(b.negate(condition), *outer))
         return [b.select(condition, x, y) for x, y in zip(taken, other)]

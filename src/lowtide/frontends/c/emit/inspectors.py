@@ -21,8 +21,8 @@ from lowtide.frontends.c.model.dependences import Piece
 from lowtide.frontends.c.model.model import Expr, Nest, Probe, Statement, Unsupported, needs
 from lowtide.frontends.c.schedule.plan import LoopContext, Work, variable
 
-SCALAR_SLOWDOWN = 6
-"""An operation in an inspector's scalar loop takes as long as this many in the nest's own, on vectors and threads."""
+SLOWDOWN = 6
+"""An inspector runs on one thread, so the nest must do this many operations for each of its own."""
 State = Sequence[Value]
 
 
@@ -52,11 +52,11 @@ def _is_vector(probe: Statement) -> bool:
 
 
 def overheads(nest: Nest) -> Iterator[tuple[Statement, Work]]:
-    """Yields the work of each inspector that runs in a scalar loop."""
-    probes = [(x, _axes(x)) for each in nest.probes if not _is_vector(x := each.statement)]
+    """Yields each inspector, with the work that the nest must do to repay it."""
+    probes = [(each.statement, _axes(each.statement)) for each in nest.probes]
     for each, axes in [*probes, *((each, list(range(each.depth))) for each in nest.exits)]:
         lines = [sets.axis(sets.domain(each.scope), axis) for axis in axes]
-        yield each, Work(lines, SCALAR_SLOWDOWN * costs.operations([each]))
+        yield each, Work(lines, SLOWDOWN * (costs.operations([each]) + 2))
 
 
 @contextmanager

@@ -10,6 +10,8 @@ from lowtide.dialects.core import Type
 from lowtide.frontends.c.model.model import CALLS, Access, Apply, Constant, Expr, Statement, same
 
 FUSED = "llvm.intr.fmuladd"
+LONGEST_SELECT = 40
+"""A choice whose arms have more parts than this stays a branch."""
 _ASSOCIATIVE = ("addi", "muli", "andi", "ori", "xori", "minsi", "maxsi", "minui", "maxui", "minnumf", "maxnumf")
 
 
@@ -23,7 +25,8 @@ def apply(name: str, operands: Sequence[Expr], type: Type, properties: Mapping[s
             is_plain = not any(
                 isinstance(x, Apply) and x.name in ("scf.if", *CALLS) for x in (*yes.parts, *no.parts, *test.parts)
             )
-            name = "arith.select" if is_plain else name
+            is_short = len({*yes.parts, *no.parts} - {*test.parts}) <= LONGEST_SELECT
+            name = "arith.select" if is_plain and is_short else name
     return Apply(name, tuple(operands), type, properties)
 
 

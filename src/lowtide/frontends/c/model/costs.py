@@ -37,7 +37,7 @@ def step(access: Access, axis: int) -> int | None:
     total = offset.step(iterator(axis))
     for symbol in offset.symbols:
         if symbol.value and not symbol.is_parameter and axis in symbol.value.depths:
-            if symbol.value.reads or not isinstance(symbol.value, Apply) or symbol.value.name == "arith.divsi":
+            if symbol.value.reads or getattr(symbol.value, "name", None) not in ("arith.select", "arith.remsi"):
                 return None
             total += offset.step(symbol)
     elements = total.divided(types.size(access.type))
