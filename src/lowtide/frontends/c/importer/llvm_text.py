@@ -9,6 +9,7 @@ from lowtide.errors import Position
 LOCAL = re.compile(r"%[-\w.$]+")
 _DEFINITION = re.compile(r"\n(define [^\n]*\{\n(?:[^}\n][^\n]*\n|\n)*+\})")
 _LABEL = re.compile(r"\n([-\w.$]+):[^\n]*")
+_PREDECESSORS = re.compile(r"\n([-\w.$]+): *; preds = (.*)")
 _LINE = re.compile(r"((?:    #[^\n]*\n)*)(  \S[^\n]*(?:\n(?:    [^#]|  \])[^\n]*)*)")
 """This matches the debug records before an instruction, and then the instruction, which may take several lines."""
 _INSTRUCTION = re.compile(r"  (?:(%[-\w.$]+) = )?(?:(?:must|no)?tail )?(\w+) ?(.*)", re.DOTALL)
@@ -115,6 +116,16 @@ class LlvmFunction:
         parts = called(self.head)
         assert parts is not None
         self.prefix, self.name, self.parameters = parts
+
+    @property
+    def jumps_back(self) -> bool:
+        """Returns whether a block follows itself or a later one in the text, as some block of any loop does."""
+        passed = set()
+        for label, predecessors in reversed(_PREDECESSORS.findall(self._body)):
+            passed.add(f"%{label}")
+            if not passed.isdisjoint(predecessors.split(", ")):
+                return True
+        return False
 
     @cached_property
     def blocks(self) -> dict[str, Block]:

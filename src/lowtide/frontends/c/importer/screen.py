@@ -39,9 +39,10 @@ class Screen:
         return self._graphs[function]
 
     def graphs(self) -> Iterator[Graph]:
-        """Yields the functions that clang will optimise and emit."""
+        """Yields the functions that clang will optimise and emit, and that may have a loop."""
         for function in self.module.functions.values():
-            if "available_externally" not in function.prefix and "optnone" not in self.module.attributes(function):
+            is_emitted = "available_externally" not in function.prefix
+            if is_emitted and function.jumps_back and "optnone" not in self.module.attributes(function):
                 yield self.graph(function)
 
     def may_gain(self) -> bool:
