@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from lowtide.dialects import types
-from lowtide.dialects.core import Block, Value
+from lowtide.dialects.core import Block, Value, terminator
 from lowtide.dialects.spec import Index
 from lowtide.rewrite.builder import Builder
 
@@ -24,6 +24,14 @@ def each_lane(b: Builder, count: Index, at_most: int | None = None) -> Iterator[
     with b.inside(block) as (lane,):
         yield lane
         b.op("simd.yield")
+
+
+def reduce_lanes(b: Builder, count: Index, name: str, elements: Callable[[Value], Sequence[Value]]) -> Sequence[Value]:
+    """Combines the elements of at least one lane with the op of that name, and returns a total for each sequence."""
+    first = b.region([types.index], "simd.yield", elements)
+    kinds = list(terminator(first).operand_types)
+    combiner = b.region(kinds * 2, "simd.yield", lambda *xs: [b.apply(name, *x) for x in zip(xs, xs[len(kinds) :])])
+    return b.op("simd.reduce", [b.index(count)], kinds, first, combiner).results
 
 
 def nest(

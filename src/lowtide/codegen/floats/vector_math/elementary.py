@@ -19,7 +19,7 @@ LN2_LOW = -0.00021219444005469057
 PI_HIGH, PI_LOW = float.fromhex("0x1.921fb54p+1"), 1.984187159361081e-09
 
 _EXP = (1.0, 0.9999997, 0.49999142, 0.16667645, 0.04189885, 0.008290144)  # |x| <= ln(2) / 2
-_EXP2 = (1.0, 0.693147, 0.24022242, 0.055507336, 0.009671513, 0.0013264727)  # |x| <= 1/2
+EXP2 = (1.0, 0.693147, 0.24022242, 0.055507336, 0.009671513, 0.0013264727)  # |x| <= 1/2
 _LOG = (  # (log(1 + x) - x) / x**2, for 1 + x from sqrt(1/2) to sqrt(2)
     *(-0.49999988, 0.33333325, -0.25001583, 0.20001967, -0.16609049),
     *(0.1418195, -0.13243437, 0.12903754, -0.07619714),
@@ -55,7 +55,7 @@ def exp(x: Term, target: Target) -> Term:
 def exp2(x: Term, target: Target) -> Term:
     x = x.at_least(-192.0).at_most(192.0)
     rounded = x + rounder(x.type)
-    return times_power_of_two((x - (rounded - rounder(x.type))).polynomial(_EXP2), rounded, target)
+    return times_power_of_two((x - (rounded - rounder(x.type))).polynomial(EXP2), rounded, target)
 
 
 def _logarithm(x: Term, finish: Callable[[Term, Term], Term]) -> Term:

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from lowtide.dialects import types
 from lowtide.dialects.core import Value
 from lowtide.frontends.tensor.formulas.indices import count, divide, estimate
 from lowtide.frontends.tensor.formulas.nodes import ZERO, FlatBuffer, Formula, cost, load, loop
 from lowtide.frontends.tensor.formulas.stages import Stage
 from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, StripMined
-from lowtide.rewrite.loops import nest
+from lowtide.rewrite.loops import nest, reduce_lanes
 
 NARROW_PIECE, WIDE_PIECE, ENOUGH_ROWS = 512, 4096, 8
 """A reduction vectorized across keeps this many totals at a time: fewer if it has too few rows for the threads."""
@@ -51,9 +50,7 @@ def _along(k: DispatchWriter, stage: Stage, lane: Formula) -> Callable[[Totals],
             with k.given({lane: index}):
                 return [k(term)]
 
-        elements = b.region([types.index], "simd.yield", element)
-        combiner = b.region([term.type] * 2, "simd.yield", lambda x, y: [b.apply(name, x, y)])
-        return b.apply(name, total, *b.op("simd.reduce", [length], [term.type], elements, combiner).results)
+        return b.apply(name, total, *reduce_lanes(b, length, name, element))
 
     def step(totals: Totals) -> Totals:
         parts = zip(totals, (value.kind for value in stage.values), stage.terms() or ())
