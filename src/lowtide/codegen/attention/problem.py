@@ -1,0 +1,52 @@
+"""What a front end says about an attention.
+
+    result[head, row, :] = softmax(scale * query[head, row, :] . key[head, :, :] + mask[head, row, :]) . value[head]
+
+A *head* is one set of keys and values. The queries of all heads of the model that share them are its *rows*, token by
+token, so that a tile of keys is read once for the whole group.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from lowtide.dialects import types
+from lowtide.dialects.core import Type, Value
+from lowtide.dialects.spec import Index
+
+
+def working_type(type: Type) -> Type:
+    """Returns the type in which scores and sums are kept for operands of this type."""
+    return types.f32 if types.is_narrow_float(type) else types.element(type)
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """This is a matrix for each head, in which the elements of a row are contiguous."""
+
+    element: Type
+    width: int
+    start: Callable[[Value, Value], Value]
+    """Takes a head and a row, and gives the row's address."""
+    pitch: Index | None
+    """The elements from one row to the next, if that is constant. It must be for keys and values."""
+
+
+@dataclass(frozen=True)
+class Mask:
+    element: Callable[[Value, Value, Value], Value]
+    """Takes a head, a row and a key, and gives what is added to that score, in the working type."""
+    varies_by_row: bool
+
+
+@dataclass(frozen=True)
+class Attention:
+    heads: Index
+    rows: Index
+    keys: Index
+    group: Index
+    """This many consecutive rows belong to one token."""
+    scale: float
+    is_causal: bool
+    mask: Mask | None
+    operands: Mapping[str, Matrices]
+    """The inputs and the outputs that are wanted, by their names in `dialects.attention`."""
