@@ -9,7 +9,7 @@ from xdsl.ir.affine import AffineDimExpr
 
 from lowtide.dialects import affine
 from lowtide.dialects.core import AffineExpr, AffineMap, Attribute, Operation, Value
-from lowtide.dialects.properties import ANY, BOOL, I64, I64_ARRAY, MAP, STRING, UNIT, array_of, keyword
+from lowtide.dialects.properties import BOOL, I64, I64_ARRAY, MAP, STRING, UNIT, array_of, keyword
 from lowtide.dialects.spec import Effect, define, operand_groups, prop
 
 T = TypeVar("T")
@@ -56,10 +56,6 @@ define("linalg.unpack", "source: S, dest: T, inner_tiles*: index -> T", f"$sourc
 # These take any associative combiner, so they have no initial value. A reduction may also reorder its operands.
 define("linalg_ext.reduce", "inputs*: Ts -> Us", "$inputs axis @axis region attrs : fn", axis=I64)
 define("linalg_ext.scan", "inputs*: Ts -> Ts", "$inputs axis @axis region attrs : fn", axis=I64, reverse=BOOL)
-
-# softmax(q k^T scale + mask) v, with the inputs of `tm_tensor.attention`. With `causal`, row i sees keys up to i.
-# A second output gets the logarithm of each row's denominator. A row that sees no key gives zeros.
-define("linalg_ext.attention", STRUCTURED, f"{OPERANDS} results", scale=ANY, causal=UNIT)
 
 # c + a @ b over the last two axes. With `packed`, each i32 of a and b holds neighbours along k of that type.
 _MATMUL = "$a , $b , $c attrs : A , B , C"

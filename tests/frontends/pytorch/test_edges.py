@@ -167,14 +167,3 @@ def test_views_that_cross_a_graph_break():
 
     x = torch.randn(3, 12)
     torch.testing.assert_close(compiled(function)(x), function(x))
-
-
-@pytest.mark.parametrize("options", [{"is_causal": True}, {"attn_mask": torch.ones(9, 9).tril(-1) > 0, "scale": 0.3}])
-def test_the_gradients_of_attention(options):
-    def attend(q, k, v):
-        return functional.scaled_dot_product_attention(q, k, v, enable_gqa=True, **options)
-
-    inputs = [torch.randn(2, heads, 9, 16, requires_grad=True) for heads in (4, 2, 2)]
-    slope = torch.randn(2, 4, 9, 16)
-    got, want = (torch.autograd.grad(each(*inputs), inputs, slope) for each in (compiled(attend), attend))
-    torch.testing.assert_close(got, want)

@@ -2,7 +2,7 @@
 
 from math import prod
 
-from lowtide.dialects import linalg_named, scf, types
+from lowtide.dialects import attention, linalg_named, scf, types
 from lowtide.dialects.core import Operation, Type, body, terminator
 from lowtide.dialects.linalg import MAX_LOOPS
 from lowtide.dialects.spec import SPECS, operand_groups, prop
@@ -172,9 +172,11 @@ def torch_operands(op: Operation) -> None:
     require(all(map(types.is_tensor, op.operand_types)) and outputs == list(op.result_types), "needs tensors")
     ranks = [len(shape(type)) for type in op.operand_types]
     if op.name.endswith(".attention"):
-        if op.name == "linalg_ext.attention" and len(outputs) == 2:  # The second has one element for each row.
-            outputs, ranks = outputs[:1], [*ranks[:-1], ranks[-1] + 1]
-        require(len(inputs) in (3, 4) and len(outputs) == 1 and len({*ranks}) == 1 < ranks[0], "has the wrong operands")
+        named = attention.inputs(op) | attention.outputs(op)
+        counts = ((6, 7), (3,)) if attention.is_backward(op) else ((3, 4), (1,) if "tm_" in op.name else (1, 2))
+        require(len(inputs) in counts[0] and len(outputs) in counts[1], "has the wrong operands")
+        batches = {rank - len(attention.AXES[name]) for name, rank in zip(named, ranks)}
+        require(len(batches) == 1 and ranks[0] > 1, "has the wrong operands")
         return
     require(list(body(op).arg_types) == [element(inputs[0])] * 2, "needs a region that takes two elements")
     _yields(op, "tm_tensor.yield", [element(outputs[0])])

@@ -8,6 +8,7 @@ from lowtide.codegen.pipeline import (
 from lowtide.frontends.tensor.dispatch.fusion import form_dispatches
 from lowtide.frontends.tensor.dispatch.hoist_constants import constants_to_arguments, hoist_constants
 from lowtide.frontends.tensor.dispatch.outline_dispatches import outline_dispatches
+from lowtide.frontends.tensor.normalize.attention import tile_attention
 from lowtide.frontends.tensor.normalize.check_shapes import check_shapes, tie_shapes
 from lowtide.frontends.tensor.normalize.check_types import check_types
 from lowtide.frontends.tensor.normalize.generalize import generalize
@@ -24,6 +25,7 @@ TENSORS_TO_FLOW = (
     Pass("check-types", check_types),
     SIMPLIFY_SCF,
     LOWER_AFFINE,
+    Pass("tile-attention", tile_attention, optional=True),
     Pass(
         "generalize",
         generalize,

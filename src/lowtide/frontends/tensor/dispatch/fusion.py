@@ -4,14 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from lowtide.dialects import control
+from lowtide.dialects.attention import TILED
 from lowtide.dialects.core import Block, ModuleOp, Operation, Value, blocks, body, erase, walk
-from lowtide.frontends.tensor.dispatch import operands
+from lowtide.frontends.tensor.dispatch import attention, operands
 from lowtide.frontends.tensor.dispatch.constants import constants
 from lowtide.frontends.tensor.dispatch.groups import Groups, Job
 from lowtide.frontends.tensor.dispatch.partial_sums import in_parts
 from lowtide.frontends.tensor.dispatch.reads import FUSIBLE, Reads, is_view
 from lowtide.frontends.tensor.dispatch.remarks import remarks
 from lowtide.frontends.tensor.dispatch.workgroups import WorkgroupsWriter
+from lowtide.frontends.tensor.formulas.attention import read_attention
 from lowtide.frontends.tensor.formulas.indices import count, estimate, place, substitute
 from lowtide.frontends.tensor.formulas.nodes import Formula, apply, in_order, is_constant, load, loads, number_of
 from lowtide.frontends.tensor.formulas.reader import Generic, Reader
@@ -31,7 +33,7 @@ def form_dispatches(module: ModuleOp, context: Context, fuse: bool = True) -> No
         sizes, known, pending = shape_analysis.used_as_sizes(function), set(constants(function)), [body(function)]
         while pending:
             block = pending.pop()
-            if any(op.name == "linalg.generic" for op in block.ops):
+            if any(op.name in ("linalg.generic", TILED) for op in block.ops):
                 _Fuser(block, Reader(sizes, known), context, fuse).run(known)
             pending += [inner for op in block.ops if op.name in control.STRUCTURED for inner in blocks(op)]
 
@@ -48,6 +50,8 @@ class _Fuser:
             self._op = op
             if op.name == "linalg.generic":
                 self._generic(op)
+            elif op.name == TILED:
+                self._attention(op)
             elif op.name not in FUSIBLE:
                 for value in (x for inner in (op, *walk(op)) for x in inner.operands if x in waiting):
                     escaping[value] = waiting.pop(value), op
@@ -80,6 +84,15 @@ class _Fuser:
             elif formula.kind != "load" and not self._is_inlined(op, result, tensor):
                 tensor = TensorFormula(tensor.loops, *self._store(Stage(tensor.loops, (formula,)), reorder=self._fuse))
             self._reader.tensors[result] = tensor
+
+    def _attention(self, op: Operation) -> None:
+        given = read_attention(op, self._reader)
+        refined, origins = given.refined()
+        tiled = attention.prepare(refined, self._row_major)
+        self._groups.add(job := Job(tiled.stage, op.location, attention=tiled))
+        for result, buffer, (name, layout) in zip(op.results, job.outputs, tiled.layouts.items()):
+            stored = TensorFormula(given.loops(name), load(buffer, *substitute([place(layout)], origins)))
+            self._reader.tensors[result] = stored.reshaped(self._reader.shape(result))
 
     def _is_inlined(self, op: Operation, result: Value, tensor: TensorFormula) -> bool:
         if not self._fuse or len(in_order([tensor.formula])) > MAX_NODES:

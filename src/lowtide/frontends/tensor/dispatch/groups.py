@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from lowtide.dialects.core import Location, Operation
+from lowtide.frontends.tensor.dispatch.attention import TiledAttention
 from lowtide.frontends.tensor.formulas.contractions import Contraction
 from lowtide.frontends.tensor.formulas.indices import count, estimate, is_below, place
 from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, Formula, is_constant, loads
@@ -27,6 +28,8 @@ class Job:
     is_packed: bool = False
     """This is true if the right side of the contraction is already packed into panels."""
     outputs: Sequence[FlatBuffer] = ()
+    attention: TiledAttention | None = None
+    """An attention is a dispatch by itself, and its stage only lists what it reads."""
 
     @property
     def loads(self) -> list[Formula]:
@@ -65,16 +68,15 @@ class Groups:
     def add(self, job: Job) -> None:
         stage = job.stage
         fixed = is_constant(*stage.formulas, *stage.loops, *stage.reduced)
-        job.outputs = [
-            FlatBuffer(value.type, count(stage.loops), fixed, len(self._producers) + 1) for value in stage.values
-        ]
+        results = job.attention.results if job.attention else [(x.type, count(stage.loops)) for x in stage.values]
+        job.outputs = [FlatBuffer(*each, fixed, len(self._producers) + 1) for each in results]
         read = sorted({each.data for each in job.loads if each.data in self._producers}, key=lambda each: -each.age)
         candidates = dict.fromkeys(self._producers[each][0] for each in read if each.is_constant == fixed)
         if (latest := next(reversed(self._pending), None)) and _are_siblings(job, latest):
             candidates[latest] = None
         group = next((each for each in candidates if each.is_open and self._joins(job, each)), None)
         if group is None:
-            group = Group([], is_open=self._may_join)
+            group = Group([], is_open=self._may_join and not job.attention)
         group.rows = group.rows or _own_rows(job)
         group.jobs.append(job)
         for buffer in read:
@@ -99,6 +101,8 @@ class Groups:
     def _joins(self, job: Job, group: Group) -> bool:
         stage, first = job.stage, group.jobs[0]
         shared = [each for each in job.loads if each.data in self._producers and self._producers[each.data][0] is group]
+        if job.attention:
+            return False
         if job.contraction or first.contraction:
             is_elementwise = all(x.address is place(stage.loops) and x.data.count is count(stage.loops) for x in shared)
             return is_elementwise and not stage.reduced

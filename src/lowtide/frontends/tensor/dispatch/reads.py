@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from lowtide.dialects import linalg, types
+from lowtide.dialects import attention, linalg, types
 from lowtide.dialects.core import Block, Operation, Value, body, body_ops, walk
 from lowtide.dialects.spec import operand, prop
 
-FUSIBLE = ("linalg.generic", "flow.tensor.reshape")
+FUSIBLE = ("linalg.generic", "flow.tensor.reshape", attention.TILED)
 MANY = 2
 _FREE = frozenset(
     {"linalg.index", *(f"arith.{name}" for name in ("constant", "index_cast", "extf", "extsi", "extui", "bitcast"))}
@@ -16,7 +16,7 @@ _FREE = frozenset(
 def is_view(op: Operation) -> bool:
     """Returns whether computing an element of the op's result costs no more than loading it."""
     if op.name != "linalg.generic" or linalg.IN_BOUNDS in op.attributes:
-        return True
+        return op.name != attention.TILED
     return "reduction" not in prop(op, "iterator_types") and all(inner.name in _FREE for inner in body_ops(body(op)))
 
 
@@ -35,6 +35,8 @@ class Reads:
 
 
 def _read_by(op: Operation) -> Counter[Value]:
+    if op.name == attention.TILED:  # It stores for itself any input that it would compute again and again.
+        return Counter(attention.inputs(op).values())
     if op.name != "linalg.generic":
         return Counter([operand(op, "source")])
     maps, first = prop(op, "indexing_maps"), len(op.operands) - len(op.results)

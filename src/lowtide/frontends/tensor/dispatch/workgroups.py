@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
-from lowtide.dialects import linalg, types
+from lowtide.dialects import attention, linalg, types
 from lowtide.dialects.core import Block, Operation, Type, Value, ancestor_beside
 from lowtide.dialects.iree import DISPATCH
 from lowtide.dialects.spec import Index
 from lowtide.frontends.tensor.dispatch import jobs
+from lowtide.frontends.tensor.dispatch.attention import TiledAttention
 from lowtide.frontends.tensor.dispatch.constants import MAY_FAIL
 from lowtide.frontends.tensor.dispatch.groups import Group, Job
 from lowtide.frontends.tensor.dispatch.reads import FUSIBLE
 from lowtide.frontends.tensor.formulas.indices import place
-from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, Formula, in_order
+from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, Formula, in_order, loop
 from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula
 from lowtide.frontends.tensor.formulas.writer import Writer
 from lowtide.rewrite.builder import Builder
@@ -102,6 +103,8 @@ def _no_loads(buffer: FlatBuffer, at: Value) -> Value:
 
 
 def _job(w: Writer, job: Job, rows: Formula | None) -> Operation:
+    if job.attention:
+        return _attention(w, job.attention, job.outputs)
     op = _generic(w, job.stage)
     outer = job.row_loops(rows)
     linalg.mark(op, jobs.JOB, -1 if outer is None else outer)
@@ -110,6 +113,21 @@ def _job(w: Writer, job: Job, rows: Formula | None) -> Operation:
         if job.is_packed:
             linalg.mark(op, jobs.PANEL, contraction.tile.width)
             linalg.mark(op, jobs.MEMBERS, contraction.instruction.members)
+    return op
+
+
+def _attention(w: Writer, tiled: TiledAttention, results: Sequence[FlatBuffer]) -> Operation:
+    """Writes each input as a generic that is no job, and so will be read where it lies."""
+    a, inputs = tiled.formulas, list[Value]()
+    every = *a.batch, *a.axes.values()
+    for name, x in a.inputs.items():
+        own = a.loops(name)
+        loops = *(each if each in own else loop(1) for each in a.batch), *own[-len(attention.AXES[name]) :]
+        inputs += _generic(w, Stage(loops, (x,))).results
+    outputs = [empty(w.b, _flat_type(each), _lengths(w, [each.count])) for each in results]
+    layouts = tuple(tuple(map(every.index, each)) for each in tiled.layouts.values())
+    op = w.b.op(attention.TILED, [inputs, outputs], [each.type for each in outputs], layouts=layouts)
+    op.properties.update(a.op.properties)
     return op
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from lowtide.dialects import control, linalg, ptr, types
+from lowtide.dialects.attention import TILED
 from lowtide.dialects.core import ModuleOp, Operation, Value, body, body_ops, erase, retype, terminator
 from lowtide.frontends.tensor.dispatch import jobs
 from lowtide.frontends.tensor.dispatch.lifetimes import origin
@@ -12,6 +13,7 @@ from lowtide.frontends.tensor.formulas.indices import count, digits, place, subs
 from lowtide.frontends.tensor.formulas.nodes import ZERO, FlatBuffer, Formula, load, loads, loop
 from lowtide.frontends.tensor.formulas.reader import Reader
 from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula
+from lowtide.frontends.tensor.to_loops.attention import AttentionWriter
 from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, Store
 from lowtide.frontends.tensor.to_loops.maps import write_map
 from lowtide.frontends.tensor.to_loops.products import ProductWriter
@@ -61,6 +63,7 @@ def _lower(function: Operation, context: Context) -> None:
     block, end = body(function), terminator(body(function))
     reader = Reader({*block.args[: linalg.marked(function, jobs.SIZES)], *shape_analysis.used_as_sizes(function)})
     found = _read(function, reader)
+    attention = next((AttentionWriter(op, reader) for op in block.ops if op.name == TILED), None)
     results = [reader.tensor(value).formula.data for value in end.operands]
     tied = {buffer: origin(value) for buffer, value in reader.sources.items()}
     end.operands = []
@@ -75,7 +78,9 @@ def _lower(function: Operation, context: Context) -> None:
         k.locate(buffer, pointers[argument])
     for buffer in results:
         k.locate(buffer, block.insert_arg(ptr.POINTER, len(block.args)))
-    if not _as_product(k, found):
+    if attention:
+        attention.write(k)
+    elif not _as_product(k, found):
         _as_rows(k, found)
     for buffer in (buffer for job in found for buffer in job.outputs if buffer in k.pointers and buffer not in results):
         k.b.op("rt.release", [k.pointers[buffer]])

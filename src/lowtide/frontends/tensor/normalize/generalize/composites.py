@@ -1,8 +1,9 @@
-"""Lowers the ops that take several generics or a loop over elements: softmax, attention, scans and scatters."""
+"""Lowers the ops that take several generics or a loop over elements: softmax, scans and scatters."""
 
 import math
 from collections.abc import Callable, Sequence
 
+from lowtide.codegen.attention.problem import working_type
 from lowtide.dialects import types
 from lowtide.dialects.core import Operation, Type, Value, body
 from lowtide.dialects.spec import Index, operand_groups, prop
@@ -19,13 +20,9 @@ from lowtide.rewrite.dynamic_tensors import (
 )
 from lowtide.rewrite.loops import nest
 from lowtide.rewrite.rules import Outcome, Rules
-from lowtide.rewrite.static_tensors import Subscripts, loop_index
+from lowtide.rewrite.static_tensors import Subscripts
 
 rules = Rules[None]()
-
-
-def _working_type(tensor: Value) -> Type:
-    return types.f32 if types.is_narrow_float(tensor.type) else types.element(tensor.type)
 
 
 def _map(
@@ -39,12 +36,12 @@ def _map(
     return generic(b, len(sizes), inputs, output, lambda *xs: b.resize(element(*xs[:-1]), types.element(type)))
 
 
-def _powers(b: Builder, x: Value, axis: int, *, masked: bool = False) -> tuple[Value, Value, Value]:
+def powers_of(b: Builder, x: Value, axis: int, *, masked: bool = False) -> tuple[Value, Value, Value]:
     """Returns a softmax's numerators, their sum, and what was subtracted before `exp`.
 
     With `masked`, a row that is all minus infinity gives zeros over a sum of one.
     """
-    sizes, wide = all_sizes(b, x), _working_type(x)
+    sizes, wide = all_sizes(b, x), working_type(x.type)
     every, rest = range(len(sizes)), [each for each in range(len(sizes)) if each != axis]
     outer = [sizes[each] for each in rest]
 
@@ -64,15 +61,15 @@ def _powers(b: Builder, x: Value, axis: int, *, masked: bool = False) -> tuple[V
     return powers, reduce(powers, "arith.addf", 0.0, 1.0), top
 
 
-def _divided(b: Builder, x: Value, total: Value, axis: int, type: Type) -> Value:
+def divided(b: Builder, x: Value, total: Value, axis: int, type: Type) -> Value:
     sizes = all_sizes(b, x)
     inputs = [(x, range(len(sizes))), (total, [each for each in range(len(sizes)) if each != axis])]
     return _map(b, type, sizes, inputs, lambda x, total: b.mul(x, b.div(1.0, total)))
 
 
 def softmax_of(b: Builder, x: Value, axis: int, type: Type, *, masked: bool = False) -> Value:
-    powers, total, _ = _powers(b, x, axis, masked=masked)
-    return _divided(b, powers, total, axis, type)
+    powers, total, _ = powers_of(b, x, axis, masked=masked)
+    return divided(b, powers, total, axis, type)
 
 
 @rules.on("linalg.softmax")
@@ -80,51 +77,6 @@ def softmax(b: Builder, op: Operation, _: None) -> Outcome:
     source, output = op.operands
     expect_equal(b, all_sizes(b, source), all_sizes(b, output), "linalg.softmax has an output of another shape")
     return softmax_of(b, source, prop(op, "dimension"), output.type)
-
-
-@rules.on("linalg_ext.attention", "tm_tensor.attention")
-def attention(b: Builder, op: Operation, _: None) -> Outcome:
-    (query, key, value, *mask), (output, *logarithm) = operand_groups(op).values()
-    wide, rank = _working_type(query), len(types.shape(query.type))
-    *batch, rows, depth = all_sizes(b, query)
-    outer, (m, n, k), every = range(rank - 2), range(rank - 2, rank + 1), range(rank)
-
-    def product(x: Value, y: Value, subscripts: Subscripts, columns: Index) -> Value:
-        inputs, zeros = (
-            [(x, [*outer, m, k]), (y, [*outer, *subscripts])],
-            filled(b, b.constant(0, wide), [*batch, rows, columns]),
-        )
-        return generic(
-            b,
-            rank + 1,
-            inputs,
-            (zeros, every),
-            lambda x, y, z: b.add(z, b.mul(b.resize(x, wide), b.resize(y, wide))),
-        )
-
-    def logit(score: Value, *masks: Value) -> Value:
-        if stated := prop(op, "scale"):
-            score = b.mul(score, stated.value.data)
-        else:
-            root = b.apply("math.sqrt", b.convert("arith.sitofp", b.cast(b.index(depth), types.i64), wide))
-            score = b.mul(score, b.div(1.0, root))
-        if "causal" in op.properties:
-            score = b.select(b.compare("sle", loop_index(b, n), loop_index(b, m)), score, -math.inf)
-        for each in masks:
-            score = b.select(each, score, -math.inf) if types.is_bool(each.type) else b.add(score, b.resize(each, wide))
-        return score
-
-    scores = product(query, key, [n, k], all_sizes(b, key)[-2])
-    sizes = all_sizes(b, scores)
-    masks = [(each, [None if size == 1 else axis for axis, size in enumerate(types.shape(each.type))]) for each in mask]
-    powers, total, top = _powers(b, _map(b, scores.type, sizes, [(scores, every), *masks], logit), n, masked=True)
-    if types.is_narrow_float(value.type):
-        powers = _map(b, types.like(scores.type, types.element(value.type)), sizes, [(powers, every)], lambda x: x)
-    results = [_divided(b, product(powers, value, [k, n], all_sizes(b, value)[-1]), total, n, output.type)]
-    for each in logarithm:
-        inputs = [(top, every[:-1]), (total, every[:-1])]
-        results.append(_map(b, each.type, sizes[:-1], inputs, lambda top, x: b.add(top, b.apply("math.log", x))))
-    return results
 
 
 @rules.on("tm_tensor.scan")

@@ -1,0 +1,65 @@
+"""Prepares a `flow.attention` for its dispatch: stores what cannot be read in place, and lays out the results."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from lowtide.dialects import attention, types
+from lowtide.dialects.core import Type
+from lowtide.frontends.tensor.formulas.attention import AttentionFormulas
+from lowtide.frontends.tensor.formulas.indices import count, stride
+from lowtide.frontends.tensor.formulas.loops import Loops
+from lowtide.frontends.tensor.formulas.nodes import ONE, Formula, cost, in_order
+from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula, by_stride
+
+CHEAP_MASK = 8
+"""A mask whose elements cost more than this is stored, since every head reads it."""
+_LAID_OUT_LIKE = {"key_gradient": "key", "value_gradient": "value"}
+"""Each result lies in memory as one of the inputs does: as the queries, unless it is listed here."""
+
+
+@dataclass(frozen=True)
+class TiledAttention:
+    formulas: AttentionFormulas
+
+    @property
+    def stage(self) -> Stage:
+        """Returns a stage with all the loops and formulas that the dispatch needs."""
+        a = self.formulas
+        return Stage((), tuple(a.inputs.values()), (*a.batch, *a.axes.values()))
+
+    @property
+    def layouts(self) -> dict[str, Loops]:
+        """Returns the loops of each result, in the order in which it is stored."""
+        a = self.formulas
+        inputs = {name: a.inputs[_LAID_OUT_LIKE.get(name, "query")] for name in attention.outputs(a.op)}
+        return {name: _in_memory_order(a.loops(name), like) for name, like in inputs.items()}
+
+    @property
+    def results(self) -> list[tuple[Type, Formula]]:
+        """Returns the type and the number of the elements of each result."""
+        return [(types.element(x.type), count(y)) for x, y in zip(self.formulas.op.results, self.layouts.values())]
+
+
+def _in_memory_order(loops: Loops, like: Formula) -> Loops:
+    """Orders loops as a formula reads memory, except that the last stays last."""
+    address = Stage(loops, (like,)).main_address()
+    return (*by_stride(loops[:-1], address), loops[-1]) if address else loops
+
+
+def _is_ready(name: str, x: Formula, loops: Loops) -> bool:
+    if name == "mask":  # A check must not be skipped with a tile.
+        return cost(x) <= CHEAP_MASK and all(each.kind != "assert" for each in in_order([x]))
+    if x.kind != "load":
+        return False
+    is_contiguous = name == "logarithm" or loops[-1].length is ONE or stride(x.address, loops[-1]) is ONE
+    return is_contiguous and (not attention.is_per_key(name) or stride(x.address, loops[-2]) is not None)
+
+
+def prepare(a: AttentionFormulas, store: Callable[[TensorFormula], TensorFormula]) -> TiledAttention:
+    """`store` adds a job that writes a tensor in row-major order, and returns the stored tensor."""
+    inputs = dict(a.inputs)
+    for name, x in a.inputs.items():
+        if not _is_ready(name, x, loops := a.loops(name)):
+            loops = _in_memory_order((*filter(x.uses, loops[:-1]), loops[-1]), x)
+            inputs[name] = store(TensorFormula(loops, x)).at(loops)
+    return TiledAttention(replace(a, inputs=inputs))
