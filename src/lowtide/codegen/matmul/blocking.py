@@ -81,8 +81,9 @@ def choose_blocking(b: Builder, p: Product, target: Target) -> Blocking:
     if isinstance(p.result, InBuffer):  # Whoever made the buffers chose their sizes.
         panels = Axis(p.columns, tile.width, _count(b, p.columns, tile.width), tile.width)
         return Blocking(_whole(p.rows, p.most_rows or ROWS), panels, _whole(p.runs), _whole(p.steps))
-    first_level, second_level = target.caches
-    line = tile.width * types.size(p.instruction.word(p.total))
+    if p.is_streamed:  # Nothing is read twice, so nothing need stay in a cache.
+        return Blocking(_whole(p.rows), Axis.cut(b, p.columns, tile.width), _whole(p.runs), _whole(p.steps))
+    (first_level, second_level), line = target.caches, p.line
     if isinstance(p.left, Sequence):
         column = PACKED_SIDE * sum(types.size(each.word) for each in p.left)
         depth, most, least = min(first_level // line, second_level // 4 // column), PACKED_SIDE, LEAST_PACKED_ROWS

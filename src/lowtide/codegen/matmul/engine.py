@@ -5,7 +5,7 @@
       for each slab of the depth:
         pack the block's rows, unless they are read where they lie
         for each panel of columns:
-          pack its slab, unless it is packed already
+          pack or decode its slab, unless the micro-kernel can read it
           for each strip of rows:
             for each run: the micro-kernel        # which also asks for the next slab
             after the last slab: finish the strip's rows
@@ -21,16 +21,19 @@ from itertools import cycle
 
 from lowtide.codegen.matmul import microkernel, packing
 from lowtide.codegen.matmul.blocking import choose_blocking
-from lowtide.codegen.matmul.microkernel import Strip, Vectors
+from lowtide.codegen.matmul.microkernel import Right, Strip, Vectors
 from lowtide.codegen.matmul.prefetch import prefetcher
-from lowtide.codegen.matmul.product import ByRows, InBuffer, Matrix, Panels, Piece, Place, Product, Rows
+from lowtide.codegen.matmul.product import ByRows, Decoder, InBuffer, Matrix, Panels, Piece, Place, Product, Rows
 from lowtide.codegen.matmul.windows import window
 from lowtide.dialects import types
-from lowtide.dialects.core import Value
+from lowtide.dialects.core import Type, Value
 from lowtide.dialects.spec import Index
 from lowtide.rewrite.builder import Builder, simplest
 from lowtide.rewrite.loops import ceiling
 from lowtide.target import Target
+
+STREAMING_COST = 8
+"""A step of a product that streams its panels takes this many times as long as one that finds them in cache."""
 
 
 def write_product(b: Builder, product: Product, target: Target) -> None:
@@ -91,6 +94,7 @@ class _Engine:
             return
         vectors = -(-blocking.columns.most // self.tile.lanes)
         work = b.mul(b.add(b.mul(b.mul(p.runs, p.steps), vectors), 1), blocking.rows.size)
+        work = b.mul(work, STREAMING_COST) if p.is_streamed else work
         with b.parallel(reduce(b.mul, counts, b.index(1)), work) as rest:
             numbers = []
             for count in reversed(counts[1:]):
@@ -145,12 +149,17 @@ class _Engine:
 
     def panel(self, at: Place) -> None:
         b, p = self.b, self.p
-        self.panels = self.right_side(at)
+        decoder = p.right.decoder if isinstance(p.right, Panels) else None
+        if decoder and p.is_streamed and not p.instruction.is_biased:
+            self.right = lambda run: self.decoding(at, decoder, run)
+        else:
+            views = self.right_side(at)
+            self.right = lambda run: microkernel.read_from(b, views(run), self.tile.lanes)
         self.prefetch = prefetcher(b, p, self.blocking, at, self.columns, lambda: self.packed_slab(at))
         self.excess: Vectors = []
         if p.instruction.is_biased:
             self.excess = self.each_run(
-                self.zeros(1), lambda run, totals: microkernel.excess(b, self.panels(run)[0], at.steps.length, totals)
+                self.zeros(1), lambda run, totals: microkernel.excess(b, views(run)[0], at.steps.length, totals)
             )
         for rows in self.strips():
             with self.if_live(b.add(self.rows.start, rows.top), rows.live, at.columns):
@@ -160,7 +169,18 @@ class _Engine:
         b, p = self.b, self.p
         assert isinstance(p.right, Panels)
         steps = b.add(b.mul(b.add(b.mul(at.columns.number, p.runs), self.runs.start), p.steps), at.steps.start)
-        return b.advance(p.right.start(at), b.mul(steps, self.tile.width * types.size(self.word)))
+        return b.advance(p.right.start(at), b.mul(steps, p.packed_line))
+
+    def decoding(self, at: Place, decoder: Decoder, run: Value) -> Right:
+        """Returns a run of the slab as a right side that is widened in registers."""
+        b = self.b
+
+        def steps(first: Value, count: int) -> Iterator[list[Vectors]]:
+            for n in range(0, count, decoder.together):
+                for vectors in decoder.vectors(at, b.add(self.runs.start, run), b.add(b.add(at.steps.start, first), n)):
+                    yield [[each] for each in vectors]
+
+        return Right(steps, decoder.together)
 
     def right_side(self, at: Place) -> Callable[[Value], Sequence[Value]]:
         """Packs the right side if need be, and returns what gives the views of a run, by its number in the slab."""
@@ -172,13 +192,17 @@ class _Engine:
         def views(run: Value) -> list[Value]:
             return [b.view(each, b.mul(run, depth * width), [depth, width], [width, 1]) for each in memories]
 
-        if isinstance(right, Panels):
+        if isinstance(right, Panels) and not right.decoder:
             memories = [b.buffer_at(self.packed_slab(at), self.word)]
             return views
-        memories = [packing.scratch(b, each.word, self.runs.most * depth * width) for each in right]
+        words = [self.word] if isinstance(right, Panels) else [each.word for each in right]
+        memories = [packing.scratch(b, each, self.runs.most * depth * width) for each in words]
         with b.loops([self.runs.length]) as (run,):
-            for operand, view in zip(right, views(run)):
-                packing.pack_right(b, operand, at, b.add(self.runs.start, run), view)
+            if not isinstance(right, Panels):
+                for operand, view in zip(right, views(run)):
+                    packing.pack_right(b, operand, at, b.add(self.runs.start, run), view)
+            elif right.decoder:
+                packing.copy_right(b, self.decoding(at, right.decoder, run), at.steps.length, *views(run))
         return views
 
     def strips(self) -> Iterator[_StripRows]:
@@ -207,8 +231,8 @@ class _Engine:
 
     # One tile
 
-    def zeros(self, rows: int) -> list[Value]:
-        return [self.b.zero(types.vector(self.tile.lanes, self.p.total))] * (rows * self.tile.vectors)
+    def zeros(self, rows: int, element: Type | None = None) -> list[Value]:
+        return [self.b.zero(types.vector(self.tile.lanes, element or self.p.total))] * (rows * self.tile.vectors)
 
     def each_run(self, start: Vectors, add: Callable[[Value, Vectors], Vectors]) -> Vectors:
         if self.runs.length == 1:
@@ -239,15 +263,19 @@ class _Engine:
             if prefetch := self.prefetch:
                 runs = b.add(b.mul(b.apply("arith.divui", rows.top, tile.rows), self.runs.most), run)
                 done = b.mul(runs, at.steps.most)
-                each_turn = lambda step: prefetch(b.add(done, step))  # noqa: E731
+                each_turn = lambda step, count: prefetch(b.add(done, step), count)  # noqa: E731
             lefts = self.left_side(at, b.add(self.runs.start, run), rows)
             update = p.update or (lambda total, xs, ys: p.instruction.multiply_add(b, total, xs[0], ys[0]))
-            return microkernel.multiply(b, lefts, self.panels(run), at.steps.length, totals, update, each_turn)
+            return microkernel.multiply(b, lefts, self.right(run), at.steps.length, totals, update, each_turn)
 
         start = self.start_tile(place)
         if self.excess:
             start = [*map(b.sub, start, cycle(self.excess))]
-        microkernel.store_tile(b, place, self.each_run(start, add_run))
+        microkernel.store_tile(b, place, start if p.scales else self.each_run(start, add_run))
+        if p.scales:  # The sums take the registers, so the totals stay in the first-level cache.
+            with b.loops([self.runs.length]) as (run,):
+                sums = add_run(run, self.zeros(rows.height, types.i32))
+                microkernel.add_scaled(b, place, sums, p.scales(at, b.add(self.runs.start, run)))
         if isinstance(result, ByRows):
             with b.when(self.is_last), b.loop(0, rows.live) as line:
                 view = window(b, self.totals, [b.add(kept.top, line.index), column], {1: tile.width})

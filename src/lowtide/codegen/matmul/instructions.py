@@ -9,6 +9,7 @@ from functools import reduce
 
 from lowtide.dialects import types
 from lowtide.dialects.core import Type, Value
+from lowtide.intervals import Interval
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.terms import Term
 from lowtide.target import Target
@@ -45,26 +46,41 @@ class Instruction:
             is_fused = self is FUSED and types.is_float(y.type)
             return b.apply("llvm.intr.fmuladd", x, y, total) if is_fused else b.add(total, b.mul(x, y))
         words = [b.value("vector.bitcast", [each], types.vector(lanes * self.members, self.member)) for each in (x, y)]
-        if self is I16:
-            return b.add(total, b.value("llvm.call_intrinsic", words, total.type, intrin=_PAIR_SUMS[lanes]))
-        name = "avx512bf16.dpbf16ps" if self is BF16 else "avx512.vpdpbusd"
-        return b.value("llvm.call_intrinsic", [total, *words], total.type, intrin=f"llvm.x86.{name}.{32 * lanes}")
+        if self is BF16 or self in (I8, U8, U8_I8):
+            name = "avx512bf16.dpbf16ps" if self is BF16 else "avx512.vpdpbusd"
+            return _call(b, f"x86.{name}.{32 * lanes}", total.type, total, *words)
+        if self is SDOT:
+            return _call(b, "aarch64.neon.sdot.v4i32.v16i8", total.type, total, *words)
+        if self is U8_I5:
+            pairs = _call(b, _BYTE_PAIR_SUMS[lanes], types.vector(2 * lanes, types.i16), *words)
+            words = [pairs, b.constant(1, pairs.type)]
+        return b.add(total, _call(b, _PAIR_SUMS[lanes], total.type, *words))
+
+
+def _call(b: Builder, name: str, type: Type, *operands: Value) -> Value:
+    return b.value("llvm.call_intrinsic", [operands], type, intrin=f"llvm.{name}")
 
 
 FUSED = Instruction("fused")
 UNFUSED = Instruction("unfused")
 """This rounds every product before it adds it."""
 BF16 = Instruction("bf16", types.bf16)
+U8_I8 = Instruction("u8*i8", types.i8)
+"""This is VNNI as it is: the left side's bytes are unsigned."""
 I8 = Instruction("i8", types.i8)
 U8 = Instruction("u8", types.i8)
 """This is `I8` for a left side whose bytes got their bias when they were packed."""
+U8_I5 = Instruction("u8*i5", types.i8)
+"""This is the byte instruction of CPUs without VNNI. So small a right side never makes it saturate."""
 I16 = Instruction("i16", types.i16)
-"""This is exact for bytes too, unlike the byte instruction of CPUs without VNNI, which saturates."""
-BY_NAME = {each.name: each for each in (FUSED, UNFUSED, BF16, I8, U8, I16)}
+"""This is exact for any bytes too."""
+SDOT = Instruction("sdot", types.i8)
+BY_NAME = {each.name: each for each in (FUSED, UNFUSED, BF16, I8, U8, I16, SDOT)}
 LEAST_LANES = 4
 """Dot instructions exist for vectors of at least this many totals."""
 
-_PAIR_SUMS = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
+_PAIR_SUMS = {4: "x86.sse2.pmadd.wd", 8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"}
+_BYTE_PAIR_SUMS = {8: "x86.avx2.pmadd.ub.sw", 16: "x86.avx512.pmaddubs.w.512"}
 
 
 def dot_instruction(target: Target, left: Type, right: Type, total: Type) -> Instruction:
@@ -72,9 +88,22 @@ def dot_instruction(target: Target, left: Type, right: Type, total: Type) -> Ins
     sides = [types.element(left), types.element(right)]
     if target.has_bf16_dot and sides == [types.bf16] * 2 and types.same(total, types.f32):
         return BF16
-    if target.is_x86 and types.same(total, types.i32) and all(each in (types.i8, types.i16) for each in sides):
-        return I8 if target.has_int8_dot and sides == [types.i8] * 2 else I16
+    if types.same(total, types.i32) and all(each in (types.i8, types.i16) for each in sides):
+        return integer_instruction(target, *(Interval.signed(types.bits(each)) for each in sides))
     return FUSED
+
+
+def integer_instruction(target: Target, left: Interval, right: Interval) -> Instruction:
+    """Returns the quickest instruction that is exact for operands in these intervals, and has totals of 32 bits."""
+    byte, unsigned, short = Interval.signed(8), Interval.unsigned(8), Interval.signed(16)
+    choices = (
+        (U8_I8, target.has_int8_dot, unsigned, byte),
+        (I8, target.has_int8_dot, byte, byte),
+        (U8_I5, "avx2" in target.features, unsigned, Interval.signed(5)),
+        (I16, target.is_x86, short, short),
+        (SDOT, "dotprod" in target.features, byte, byte),
+    )
+    return next((each for each, exists, x, y in choices if exists and left.within(x) and right.within(y)), FUSED)
 
 
 def join(b: Builder, members: Sequence[Value]) -> Value:

@@ -9,7 +9,8 @@
 +----+--------+
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from lowtide.codegen.matmul.instructions import BIAS, U8
 from lowtide.codegen.matmul.product import Update
@@ -22,6 +23,16 @@ from lowtide.rewrite.builder import Builder
 Vectors = Sequence[Value]
 Strip = Sequence[tuple[Value, int]]
 """The rows of a tile, each as a view of a matrix and a row of that. Rows that share a view share its address."""
+
+
+@dataclass(frozen=True)
+class Right:
+    """`steps` takes a first step and a count. It gives each operand's words, by step and by vector of columns."""
+
+    steps: Callable[[Value, int], Iterable[Sequence[Vectors]]]
+    together: int = 1
+    """The first step and the count are multiples of this."""
+
 
 UNROLL, UNROLLED_TOTALS = 2, 16
 """The unroll factor of the k loop, and the most accumulators that it is unrolled for.
@@ -54,29 +65,50 @@ def excess(b: Builder, panel: Value, depth: Index, totals: Vectors) -> Vectors:
     return loop.results
 
 
+def read_from(b: Builder, panels: Sequence[Value], lanes: int) -> Right:
+    """Returns a right side that loads its words from views of steps by columns, one for each operand."""
+
+    def steps(first: Value, count: int) -> Iterator[Sequence[Vectors]]:
+        ys = [window(b, panel, [first, 0], {0: count, 1: types.shape(panel.type)[1]}) for panel in panels]
+        return ([*zip(*(row_of(b, each, step, lanes) for each in ys))] for step in range(count))
+
+    return Right(steps)
+
+
 def multiply(
     b: Builder,
     lefts: Sequence[Strip],
-    panels: Sequence[Value],
+    right: Right,
     depth: Index,
     start: Vectors,
     update: Update,
-    each_turn: Callable[[Value], object] | None = None,
+    each_turn: Callable[[Value, int], object] | None = None,
 ) -> Vectors:
-    """Updates a tile, whose vectors are given row by row, with `depth` steps of each strip and each panel."""
-    width, lanes = types.shape(panels[0].type)[1], types.count(start[0].type)
-    unroll = UNROLL if isinstance(depth, int) and depth % UNROLL == 0 and len(start) <= UNROLLED_TOTALS else 1
+    """Updates a tile, whose vectors are given row by row, with `depth` steps of each strip and of the right side.
+
+    `each_turn` is told the first step of each turn of the loop, and how many steps the turn takes.
+    """
+    is_unrolled = isinstance(depth, int) and depth % UNROLL == 0 and len(start) <= UNROLLED_TOTALS
+    unroll = max(UNROLL if is_unrolled else 1, right.together)
     with b.loop(0, depth, unroll, start) as loop:
         if each_turn:
-            each_turn(loop.index)
+            each_turn(loop.index, unroll)
         matrices = dict.fromkeys(matrix for strip in lefts for matrix, _ in strip)
         xs = {each: window(b, each, [0, loop.index], {0: types.shape(each.type)[0], 1: unroll}) for each in matrices}
-        ys = [window(b, panel, [loop.index, 0], {0: unroll, 1: width}) for panel in panels]
         loop.next = loop.carried
-        for step in range(unroll):
-            columns, totals, updated = [*zip(*(row_of(b, each, step, lanes) for each in ys))], iter(loop.next), []
+        for step, columns in enumerate(right.steps(loop.index, unroll)):
+            totals, updated = iter(loop.next), []
             for rows in zip(*lefts):
                 scalars = [b.load(xs[matrix], [b.index(row), b.index(step)]) for matrix, row in rows]
                 updated += [update(next(totals), scalars, vectors) for vectors in columns]
             loop.next = updated
     return loop.results
+
+
+def add_scaled(b: Builder, strip: Strip, sums: Vectors, scales: Vectors) -> None:
+    """Adds a tile of integers, times a scale for each column, to a tile of floats in memory."""
+    lanes, remaining = types.count(scales[0].type), iter(sums)
+    for matrix, row in strip:
+        totals = zip(row_of(b, matrix, row, lanes), scales, remaining)
+        added = [b.apply("llvm.intr.fmuladd", b.convert("arith.sitofp", n, types.f32), s, x) for x, s, n in totals]
+        store_tile(b, [(matrix, row)], added)

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from lowtide.codegen.matmul.instructions import join
+from lowtide.codegen.matmul.microkernel import Right, store_tile
 from lowtide.codegen.matmul.product import Computed, Piece, Place
+from lowtide.codegen.matmul.windows import window
 from lowtide.dialects import types
 from lowtide.dialects.core import Type, Value
 from lowtide.dialects.spec import Index
@@ -72,3 +74,11 @@ def pack_right(b: Builder, operand: Computed, at: Place, run: Value, into: Value
         b.op("memref.copy", [b.corner(each, sizes) for each in (b.view(memory, 0, shape, [1, operand.pitch]), into)])
     else:
         (_fill_transposed if operand.is_along_depth else fill)(b, into, sizes, word)
+
+
+def copy_right(b: Builder, right: Right, depth: Index, into: Value) -> None:
+    """Stores the words of a right side that is computed in vectors, so that several strips can share the work."""
+    with b.loop(0, depth, right.together) as loop:
+        lines = window(b, into, [loop.index, 0], {0: right.together, 1: types.shape(into.type)[1]})
+        for n, columns in enumerate(right.steps(loop.index, right.together)):
+            store_tile(b, [(lines, n)], [vector for (vector,) in columns])

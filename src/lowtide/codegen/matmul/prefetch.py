@@ -1,4 +1,7 @@
-"""Asks for the right side's next slab while the micro-kernel works on this one, a few bytes at each step."""
+"""Asks for the right side's next slab while the micro-kernel works on this one, a few bytes at each step.
+
+A product that streams its panels asks for all of each, a fixed distance ahead.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,16 +15,26 @@ from lowtide.target import CACHE_LINE
 
 Ahead = Callable[[Value], Value]
 """Gives the address of a byte of the next slab, from its number."""
+STREAMING_DISTANCE = 2048
 
 
 def prefetcher(
     b: Builder, p: Product, blocking: Blocking, at: Place, block: Piece, panel: Callable[[], Value]
-) -> Callable[[Value], object] | None:
-    """Returns a function of the number of steps that the slab's strips have taken, or None if nothing is fetched.
+) -> Callable[[Value, int], object] | None:
+    """Returns what asks for memory during some steps, or None if nothing is fetched.
 
+    It takes the number of steps that the slab's strips have taken, and how many they are about to take.
     `block` is the columns of the current block, and `panel` gives the address of the current slab of packed panels.
     """
-    line = p.tile.width * types.size(p.instruction.word(p.total))
+    line = p.packed_line
+
+    def stream(done: Value, count: int) -> None:
+        here = b.advance(panel(), b.mul(done, line))
+        for offset in range(0, count * line, CACHE_LINE):
+            b.op("rt.prefetch", [b.advance(here, STREAMING_DISTANCE + offset)], write=False, level=1)
+
+    if p.is_streamed:
+        return stream
     pace = -(-line // -(-blocking.rows.most // p.tile.rows))
     if pace > CACHE_LINE:
         return None
@@ -32,7 +45,7 @@ def prefetcher(
         ahead = _in_source(b, p, p.right[0], _next_place(b, blocking, at, block))
     else:
         return None
-    return lambda done: b.op("rt.prefetch", [ahead(b.mul(done, pace))], write=False, level=2)
+    return lambda done, _: b.op("rt.prefetch", [ahead(b.mul(done, pace))], write=False, level=2)
 
 
 def _next_place(b: Builder, blocking: Blocking, at: Place, block: Piece) -> Place:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from lowtide.codegen.matmul.instructions import Instruction
 from lowtide.codegen.matmul.tiles import Tile
+from lowtide.dialects import types
 from lowtide.dialects.core import Type, Value
 from lowtide.dialects.spec import Index
 
@@ -54,10 +55,24 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Decoder:
+    """Widens panels that were packed in fewer bits than the instruction takes, as quantized weights are.
+
+    `vectors` takes a run and a step that is a multiple of `together`, and gives the words of that many steps.
+    """
+
+    vectors: Callable[[Place, Value, Value], Sequence[Sequence[Value]]]
+    together: int
+    bits: int
+    """The packed size of one word."""
+
+
+@dataclass(frozen=True)
 class Panels:
     """The right side is packed: at `start` are a batch's panels, each of runs by steps by the tile's width."""
 
     start: Callable[[Place], Value]
+    decoder: Decoder | None = None
 
 
 @dataclass(frozen=True)
@@ -123,3 +138,22 @@ class Product:
     """Takes a first row, a height, a first column and a width, and says whether any total there is wanted."""
     update: Update | None = None
     """This replaces the instruction, for a contraction that is no sum of products."""
+    scales: Callable[[Place, Value], Sequence[Value]] | None = None
+    """If this is given, each run is summed in i32. It takes a run, and gives that sum's scale in each column."""
+
+    @property
+    def line(self) -> int:
+        """Returns the bytes of one step of a panel, as the micro-kernel takes it."""
+        return self.tile.width * types.size(self.instruction.word(self.total))
+
+    @property
+    def packed_line(self) -> int:
+        """Returns the bytes of one step of a panel, as it lies in memory."""
+        decoder = self.right.decoder if isinstance(self.right, Panels) else None
+        return self.tile.width * decoder.bits // 8 if decoder else self.line
+
+    @property
+    def is_streamed(self) -> bool:
+        """Returns whether so few rows share packed panels that the time goes into reading those, once."""
+        is_low = isinstance(self.rows, int) and self.rows <= max(self.tile.rows // 2, 1)
+        return is_low and isinstance(self.right, Panels) and isinstance(self.steps, int)

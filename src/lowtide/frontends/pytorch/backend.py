@@ -12,9 +12,10 @@ from torch.fx import GraphModule, Node
 from lowtide import garbage, recording
 from lowtide.errors import Error, located
 from lowtide.frames import with_room_for_frames
+from lowtide.frontends.pytorch.levels import levels_of
 from lowtide.frontends.pytorch.nodes import module_of, position_of, title_of
 from lowtide.frontends.pytorch.plan import Fallback, Plan, fingerprint
-from lowtide.frontends.pytorch.private import aot_autograd, list_mode_options
+from lowtide.frontends.pytorch.private import aot_autograd, list_mode_options, unset_fake_temporarily
 from lowtide.frontends.pytorch.running.host import host_function
 from lowtide.frontends.pytorch.tracing.calls import replace_calls
 from lowtide.frontends.pytorch.tracing.decompositions import decompositions
@@ -35,7 +36,7 @@ def backend(
     if mode is not None and mode not in list_mode_options():
         raise Error(f"the lowtide back end has no mode {mode}; it has {', '.join(list_mode_options())}")
     replace_calls(graph)
-    weights = {n for n, x in enumerate(inputs) if options.get("freezing") and isinstance(x, torch.nn.Parameter)}
+    weights = {n: x for n, x in enumerate(inputs) if options.get("freezing") and isinstance(x, torch.nn.Parameter)}
     compiler = partial(_compile, strict=bool(options.get("strict")))
     return aot_autograd(
         fw_compiler=compiler,
@@ -49,28 +50,35 @@ def backend(
 @with_room_for_frames
 @garbage.without_collections()
 def _compile(
-    module: GraphModule, _: Sequence[Any], *, strict: bool, is_guarded: bool = True, weights: set[int] | None = None
+    module: GraphModule,
+    _: Sequence[Any],
+    *,
+    strict: bool,
+    is_guarded: bool = True,
+    weights: Mapping[int, Any] | None = None,
 ) -> Callable[[list[Any]], Sequence[Any]]:
-    """`weights` numbers those of Dynamo's inputs that are to be frozen."""
+    """`weights` has those of Dynamo's inputs that are to be frozen, by their numbers."""
     graph, target, is_timed = module.graph, host.target(), recording.current() is not None
-    frozen = [n for n, node in enumerate(graph.find_nodes(op="placeholder")) if _input_of(node) in (weights or ())]
+    tensors = (_weight_for(node.meta.get("desc"), weights or {}) for node in graph.find_nodes(op="placeholder"))
+    with unset_fake_temporarily():
+        frozen = {n: levels_of(x) for n, x in enumerate(tensors) if x is not None}
 
     def build() -> Plan:
         from lowtide.frontends.pytorch.partition import partition
 
         return partition(graph, frozen, target, is_timed)
 
-    plan = cache.cached(cache.key(target, "graph", fingerprint(graph), frozen, is_timed), build)
+    plan = cache.cached(cache.key(target, "graph", fingerprint(graph), [*frozen.items()], is_timed), build)
     _report([*graph.nodes], plan, strict)
     return host_function(module, plan, is_guarded)
 
 
-def _input_of(placeholder: Any) -> int | None:
-    """Returns the number of the input of Dynamo's graph that it is, or that it is a piece of."""
-    origin = placeholder.meta.get("desc")
-    while hasattr(origin, "base"):
-        origin = origin.base
-    return getattr(origin, "idx", None)
+def _weight_for(origin: Any, weights: Mapping[int, Any]) -> Any:
+    """Returns the weight that AOTAutograd's description of an argument names, or its piece if it is a subclass."""
+    if not hasattr(origin, "base"):
+        return weights.get(getattr(origin, "idx", -1))
+    whole = _weight_for(origin.base, weights)
+    return getattr(whole, origin.attr) if whole is not None and hasattr(origin, "attr") else None
 
 
 def _report(nodes: Sequence[Node], plan: Plan, strict: bool) -> None:

@@ -1,6 +1,6 @@
 """The arguments and results of a compiled part. Each tensor crosses as it lies in memory, without a copy."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -12,11 +12,13 @@ from lowtide.dialects.core import ModuleOp, Value, body, walk
 from lowtide.frontends.pytorch.layouts import Layout, Shape, Size, python, size_of
 from lowtide.frontends.pytorch.lowerings import Function, Tensor, require
 from lowtide.frontends.pytorch.lowerings.elements import to
+from lowtide.frontends.pytorch.lowerings.quantized import with_levels
 from lowtide.frontends.pytorch.lowerings.views import strided
 from lowtide.frontends.pytorch.nodes import title_of, value_of
 from lowtide.frontends.pytorch.plan import Argument, Part, variable
 from lowtide.frontends.tensor.compile import compile_alone
 from lowtide.frontends.tensor.dispatch.constants import CONSTANT
+from lowtide.intervals import Interval
 from lowtide.passes.canonicalize import dce
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.functions import add_function
@@ -29,7 +31,9 @@ def _contiguous(layout: Layout) -> Layout:
 
 
 class Boundary:
-    def __init__(self, numbers: Mapping[Node, int], frozen: Collection[Node], ranges: Mapping[Any, Any]) -> None:
+    def __init__(
+        self, numbers: Mapping[Node, int], frozen: Mapping[Node, Interval | None], ranges: Mapping[Any, Any]
+    ) -> None:
         self.f, self._numbers, self._frozen = Function(ranges), numbers, frozen
         self._tensors: dict[Node, tuple[Value, Shape]] = {}
         self._reads: dict[Node, None] = {}
@@ -44,7 +48,8 @@ class Boundary:
         self._tensors[node], self._reads[node] = (argument, shape), None
         if layout.order is None:
             return strided(Tensor.of(self.f, value, layout.dtype, shape), layout.shape, layout.strides, 0)
-        return Tensor(self.f, value, layout.dtype, layout.shape, tuple(((axis, 1),) for axis in layout.order))
+        x = Tensor(self.f, value, layout.dtype, layout.shape, tuple(((axis, 1),) for axis in layout.order))
+        return with_levels(x, self._frozen.get(node), may_change=True)
 
     def update(self, target: Node, source: Tensor) -> Tensor:
         """Has the part write an input of the graph in place."""

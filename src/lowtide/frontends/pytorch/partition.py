@@ -8,7 +8,7 @@ again, and PyTorch makes it again for the ops that it runs. So results share mem
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -33,15 +33,18 @@ from lowtide.frontends.pytorch.nodes import (
 )
 from lowtide.frontends.pytorch.plan import Fallback, Part, Plan, ranges_of
 from lowtide.frontends.pytorch.private import OpOverload, tree_leaves
+from lowtide.intervals import Interval
 from lowtide.rewrite.passes import Context
 from lowtide.target import Target
 
 aten = torch.ops.aten
 _WRAPPERS = ("auto_functionalized", "with_effects", "triton_kernel_wrapper", "run_and_save_rng", "run_with_rng")
 """The higher-order ops that stand for one custom op, kernel or random draw."""
+Frozen = Mapping[int, Interval | None]
+"""The numbers of the inputs that are frozen, each with its levels if those are few."""
 
 
-def partition(graph: Graph, frozen: Sequence[int], target: Target, is_timed: bool) -> Plan:
+def partition(graph: Graph, frozen: Frozen, target: Target, is_timed: bool) -> Plan:
     return _Partitioner(graph, frozen, target, is_timed).run()
 
 
@@ -102,11 +105,11 @@ def _is_whole_view(view: Node, root: Node) -> bool:
 
 
 class _Partitioner:
-    def __init__(self, graph: Graph, frozen: Sequence[int], target: Target, is_timed: bool) -> None:
+    def __init__(self, graph: Graph, frozen: Frozen, target: Target, is_timed: bool) -> None:
         self._graph, self._target, self._is_timed, self._ranges = graph, target, is_timed, ranges_of(graph)
         self._numbers = {node: number for number, node in enumerate(graph.nodes)}
         updated = {node.args[0] for node in graph.find_nodes(op="call_function", target=aten.copy_.default)}
-        self._frozen = {node for node, number in self._numbers.items() if number in frozen} - updated
+        self._frozen = {node: frozen[n] for node, n in self._numbers.items() if n in frozen and node not in updated}
         self._steps: list[Part | Fallback] = []
         self._symbols: set[Any] = set()
         """Those that the caller knows by now."""

@@ -94,4 +94,5 @@ def fingerprint(graph: Graph) -> list[str]:
         parts = map_aggregate((node.args, node.kwargs, value_of(node)), described)
         return repr((str(target).partition(" at 0x")[0], parts, position_of(node), module_of(node)))
 
-    return [torch.__version__, *sorted(map(str, ranges_of(graph).items())), *map(line, graph.nodes)]
+    version = torch.__version__, torch.backends.cpu.get_cpu_capability()
+    return [*version, *sorted(map(str, ranges_of(graph).items())), *map(line, graph.nodes)]

@@ -15,9 +15,10 @@ from torch._functorch.aot_autograd import aot_export_module
 from torch._inductor import list_mode_options
 from torch._ops import OpOverload
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.export._trace import _ignore_backend_decomps as ignore_backend_decompositions
 from torch.export.pt2_archive._package import load_pt2
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._pytree import SERIALIZED_TYPE_TO_PYTHON_TYPE, tree_leaves, tree_map_only
 from torch.utils._sympy.functions import FloorDiv, Max, Min
 from torch.utils._sympy.printers import PythonPrinter
@@ -41,6 +42,7 @@ __all__ = [
     "get_decompositions",
     "guards_of",
     "ignore_backend_decompositions",
+    "is_traceable_wrapper_subclass",
     "list_mode_options",
     "load_pt2",
     "no_python_dispatcher",
@@ -48,6 +50,7 @@ __all__ = [
     "recording_frames_below",
     "tree_leaves",
     "tree_map_only",
+    "unset_fake_temporarily",
 ]
 _LIBRARIES = f"{torch.__path__[0]}/", contextlib.__file__, "<eval_with_key>"
 """The files whose frames lie between the user's code and the tracer."""

@@ -21,8 +21,10 @@ from lowtide.frontends.pytorch.export.graphs import Owned, Traced, cannot_compil
 from lowtide.frontends.pytorch.export.sizes import WholeFunction
 from lowtide.frontends.pytorch.export.tensors import Tensors
 from lowtide.frontends.pytorch.layouts import Layout, size_of, why_not_plain
+from lowtide.frontends.pytorch.levels import levels_of
 from lowtide.frontends.pytorch.lowerings import TABLE, Tensor, Unsupported, lower, require
 from lowtide.frontends.pytorch.lowerings.elements import full, to
+from lowtide.frontends.pytorch.lowerings.quantized import with_levels
 from lowtide.frontends.pytorch.nodes import is_bookkeeping, is_random, is_uninitialized, position_of, value_of
 from lowtide.frontends.pytorch.partition import require_plain, with_visible_storage
 from lowtide.frontends.tensor.library.source import Interface
@@ -131,7 +133,8 @@ class _Lowering:
             return full(self.f, shape, 0, dtype)
         name, (type, _) = self._tensors.resource(owned), self.f.type_of(shape, dtype)
         content = Resource(Blob(name, type, self._tensors.resources[name]))
-        return Tensor.of(self.f, self.f.b.op("arith.constant", [], [type], value=content).results[0], dtype, shape)
+        x = Tensor.of(self.f, self.f.b.op("arith.constant", [], [type], value=content).results[0], dtype, shape)
+        return with_levels(x, levels_of(owned.tensor), may_change=False)
 
     def _updated(self, node: Node) -> Value:
         layout = Layout.of(value_of(node))

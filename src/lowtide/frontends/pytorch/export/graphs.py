@@ -26,6 +26,7 @@ from lowtide.frontends.pytorch.private import (
     aot_export_module,
     guards_of,
     ignore_backend_decompositions,
+    is_traceable_wrapper_subclass,
 )
 from lowtide.frontends.pytorch.tracing.calls import check_classes, is_traced_exactly
 from lowtide.frontends.pytorch.tracing.decompositions import decompositions
@@ -135,6 +136,7 @@ class _Flat:
         self.roles: list[Owned | Leaf] = []
         self.examples: list[Any] = []
         self.assertions: list[Any] = []
+        self._seen: dict[Hashable, Node] = {}
         self._targets: dict[str, Node] = {}
         """The argument for each name by which the program's signature may say that it is updated."""
         self._add_arguments()
@@ -154,28 +156,44 @@ class _Flat:
                 _mend_calls(each)
 
     def _add_arguments(self) -> None:
-        program, leaves, seen = self._program, iter(input_leaves(self._program)), dict[Hashable, Node]()
+        program, leaves = self._program, iter(input_leaves(self._program))
         tensors = {**program.constants, **program.state_dict}
         for node, spec in zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs):
             if spec.kind is InputKind.USER_INPUT:
                 leaf = next(leaves)
                 is_fixed = isinstance(spec.arg, ConstantArgument)
-                self._copies[node] = spec.arg.value if is_fixed else self._argument(node, leaf)
+                self._copies[node] = spec.arg.value if is_fixed else self._argument(node, leaf, value_of(node))
             elif spec.kind in _OWNED:
-                owned = Owned(spec.target, tensors[spec.target])
-                if reason := node.users and _why_not_stored(owned.tensor):
-                    raise Error(f"{owned.name} cannot be exported, because {reason}")
                 if node.users or any(spec.target == each.target for each in program.graph_signature.output_specs):
-                    seen[owned.key] = self._copies[node] = seen.get(owned.key) or self._argument(node, owned)
+                    self._copies[node] = self._own(node, Owned(spec.target, tensors[spec.target]), value_of(node))
             else:
                 raise Error(f"the model uses {spec.arg.name}, which is a side effect or an object, and not a tensor")
             if node in self._copies:
                 self._targets[spec.target or node.name] = self._copies[node]
 
-    def _argument(self, node: Node, role: Owned | Leaf) -> Node:
+    def _own(self, node: Node, owned: Owned, example: Any) -> Node:
+        """Returns the node for a tensor of the model. A subclass, such as a quantized weight, is built from pieces."""
+        x = owned.tensor
+        if is_traceable_wrapper_subclass(x):
+            names, context = x.__tensor_flatten__()
+            pieces = [self._own(node, Owned(f"{owned.name}.{n}", getattr(x, n)), getattr(example, n)) for n in names]
+
+            def assembled(*given: Any) -> Any:
+                return type(x).__tensor_unflatten__(dict(zip(names, given)), context, x.shape, x.stride())
+
+            return self._graph.call_function(assembled, tuple(pieces))
+        if reason := _why_not_stored(x):
+            raise Error(f"{owned.name} cannot be exported, because {reason}")
+        if owned.key not in self._seen:
+            self._seen[owned.key] = self._argument(node, owned, example)
+        return self._seen[owned.key]
+
+    def _argument(self, node: Node, role: Owned | Leaf, example: Any) -> Node:
         self.roles.append(role)
-        self.examples.append(value_of(node))
-        return self._graph.node_copy(node)
+        self.examples.append(example)
+        argument = self._graph.node_copy(node)
+        argument.target, argument.meta["val"] = argument.name, example
+        return argument
 
     def _results(self) -> Iterator[tuple[str, Node]]:
         """Yields the user's results, but for those such as None that tracing found to be constant."""

@@ -20,6 +20,7 @@ from lowtide.frontends.pytorch.lowerings import (  # noqa: F401
     pointwise,
     pooling,
     products,
+    quantized,
     reductions,
     scans,
     scatters,

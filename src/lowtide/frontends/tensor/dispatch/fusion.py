@@ -2,18 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from lowtide.dialects import control
 from lowtide.dialects.core import Block, ModuleOp, Operation, Value, blocks, body, erase, walk
 from lowtide.frontends.tensor.dispatch import operands
 from lowtide.frontends.tensor.dispatch.constants import constants
 from lowtide.frontends.tensor.dispatch.groups import Groups, Job
+from lowtide.frontends.tensor.dispatch.integer_products import as_integers
 from lowtide.frontends.tensor.dispatch.partial_sums import in_parts
 from lowtide.frontends.tensor.dispatch.reads import FUSIBLE, Reads, is_view
 from lowtide.frontends.tensor.dispatch.remarks import remarks
 from lowtide.frontends.tensor.dispatch.workgroups import WorkgroupsWriter
+from lowtide.frontends.tensor.formulas import quantized
 from lowtide.frontends.tensor.formulas.indices import count, estimate, place, substitute
-from lowtide.frontends.tensor.formulas.nodes import Formula, apply, in_order, is_constant, load, loads, number_of
+from lowtide.frontends.tensor.formulas.nodes import (
+    Formula,
+    apply,
+    cost,
+    in_order,
+    is_constant,
+    load,
+    loads,
+    loop,
+    number_of,
+)
 from lowtide.frontends.tensor.formulas.reader import Generic, Reader
 from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula, summed_in_f32
 from lowtide.rewrite import shape_analysis
@@ -40,6 +53,9 @@ class _Fuser:
     def __init__(self, block: Block, reader: Reader, context: Context, fuse: bool) -> None:
         self._ops, self._reader, self._context, self._fuse = list(block.ops), reader, context, fuse
         self._reads, self._groups, self._op = Reads(block), Groups(fuse), self._ops[0]
+        self._operands: dict[TensorFormula, TensorFormula] = {}
+        self._axes: dict[tuple[int, Formula], Formula] = {}
+        """This has one loop for each position and length, in terms of which equal operands are the same formula."""
 
     def run(self, known: set[Value]) -> None:
         waiting: dict[Value, TensorFormula] = {}
@@ -77,6 +93,8 @@ class _Fuser:
             result, tensor = op.results[n], TensorFormula(tuple(generic.axes[n]), formula)
             if result in reads.whole:
                 tensor = self._row_major(tensor)
+            elif self._fuse and quantized.is_dequantized(tensor):
+                tensor = self._with_stored_levels(tensor)
             elif formula.kind != "load" and not self._is_inlined(op, result, tensor):
                 tensor = TensorFormula(tensor.loops, *self._store(Stage(tensor.loops, (formula,)), reorder=self._fuse))
             self._reader.tensors[result] = tensor
@@ -84,11 +102,28 @@ class _Fuser:
     def _is_inlined(self, op: Operation, result: Value, tensor: TensorFormula) -> bool:
         if not self._fuse or len(in_order([tensor.formula])) > MAX_NODES:
             return False
-        if is_view(op):
+        formula = tensor.formula
+        is_number = not formula.variables and not loads(formula) and is_constant(formula) and cost(formula) <= 1
+        if is_view(op) or is_number or (quantized.is_nibble(formula) and quantized.is_extracted(formula)):
             return True
         largest = max((estimate(each.data.count) for each in loads(tensor.formula)), default=0)
         is_folded = is_constant(tensor.formula) and estimate(count(tensor.loops)) <= largest
         return self._reads.times[result] <= 1 and not is_folded
+
+    def _with_stored_levels(self, tensor: TensorFormula) -> TensorFormula:
+        stored = {
+            x: self._store(Stage(tuple(filter(x.uses, tensor.loops)), (x,)), reorder=True)[0]
+            for x in quantized.parts_of(tensor.formula)
+            if quantized.is_level(x) and not quantized.is_extracted(x)
+        }
+        return TensorFormula(tensor.loops, *substitute([tensor.formula], stored))
+
+    def _operand(self, tensor: TensorFormula) -> TensorFormula:
+        """Stores a copy for a contraction, unless another, such as a sibling projection, has asked for the same."""
+        loops = tuple(self._axes.setdefault((n, length), loop(length)) for n, length in enumerate(tensor.shape))
+        if (key := TensorFormula(loops, tensor.at(loops))) not in self._operands:
+            self._operands[key] = self._row_major(key)
+        return self._operands[key]
 
     def _row_major(self, tensor: TensorFormula) -> TensorFormula:
         if tensor.buffer:
@@ -117,14 +152,11 @@ class _Fuser:
         if steps is not None and steps <= ALWAYS_UNROLLED:
             return stage.unrolled()
         inputs = [(self._reader.tensor(value), subscripts) for value, subscripts in generic.inputs]
-        if prepared := operands.prepare(stage, inputs, self._context.target, self._row_major):
-            contraction, origins, is_packed = prepared
-            (total,) = self._add(Job(contraction.stage, self._op.location, contraction, is_packed), origins)
-            return [
-                total
-                if number_of(stage.starts[0]) == 0
-                else apply(stage.values[0].kind, total.type, *stage.starts, total)
-            ]
+        integers = as_integers(stage, self._context.target)
+        if total := self._contract(integers.stage if integers else stage, inputs):
+            total = integers.finished(total, partial(self._store, reorder=True)) if integers else total
+            is_plain = number_of(stage.starts[0]) == 0
+            return [total if is_plain else apply(stage.values[0].kind, total.type, *stage.starts, total)]
         ordered = stage.refined()[0].in_memory_order()
         is_small = (
             steps is not None and steps <= UNROLLED_WINDOW and steps * len(in_order(stage.values)) <= 8 * MAX_NODES
@@ -132,6 +164,13 @@ class _Fuser:
         if is_small and ordered.lane() in ordered.loops:
             return stage.unrolled()
         return self._store(in_parts(stage, lambda first: self._store(first, reorder=True)), reorder=True)
+
+    def _contract(self, stage: Stage, inputs: Sequence[operands.Operand]) -> Formula | None:
+        """Returns a sum of products from zero, or None if the stage does not suit the micro-kernel."""
+        if not (prepared := operands.prepare(stage, inputs, self._context.target, self._operand)):
+            return None
+        contraction, origins, packing = prepared
+        return self._add(Job(contraction.stage, self._op.location, contraction, packing), origins)[0]
 
 
 def _only(stage: Stage, used: Sequence[int]) -> Stage:

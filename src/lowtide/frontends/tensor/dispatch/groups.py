@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from lowtide.dialects.core import Location, Operation
+from lowtide.frontends.tensor.dispatch.panels import Packing
 from lowtide.frontends.tensor.formulas.contractions import Contraction
 from lowtide.frontends.tensor.formulas.indices import count, estimate, is_below, place
 from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, Formula, is_constant, loads
@@ -24,8 +25,8 @@ class Job:
     stage: Stage
     location: Location
     contraction: Contraction | None = None
-    is_packed: bool = False
-    """This is true if the right side of the contraction is already packed into panels."""
+    packing: Packing | None = None
+    """This is given if the right side of the contraction is already packed into panels."""
     outputs: Sequence[FlatBuffer] = ()
 
     @property

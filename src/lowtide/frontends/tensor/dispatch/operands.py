@@ -1,8 +1,10 @@
 """Prepares a sum of products for the micro-kernel: picks its sides, and gives each the layout that is needed."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from lowtide.codegen.matmul.instructions import Instruction
+from lowtide.frontends.tensor.dispatch.panels import Packing, Store, packed
 from lowtide.frontends.tensor.formulas import nodes
 from lowtide.frontends.tensor.formulas.contractions import (
     Contraction,
@@ -10,35 +12,17 @@ from lowtide.frontends.tensor.formulas.contractions import (
     factors,
     quickest_instruction,
     widened,
+    with_factors,
 )
-from lowtide.frontends.tensor.formulas.indices import count, digits, divide, estimate, flatten, place, reach, substitute
+from lowtide.frontends.tensor.formulas.indices import count, estimate, reach, substitute
 from lowtide.frontends.tensor.formulas.loops import Loops
-from lowtide.frontends.tensor.formulas.nodes import (
-    ONE,
-    FlatBuffer,
-    Formula,
-    apply,
-    constant,
-    guarded,
-    is_constant,
-    loads,
-    loop,
-)
-from lowtide.frontends.tensor.formulas.reader import is_less
+from lowtide.frontends.tensor.formulas.nodes import ONE, FlatBuffer, Formula, is_constant, loads
 from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula, by_stride
 from lowtide.target import Target
 
-Store = Callable[[TensorFormula], TensorFormula]
-"""This adds a job that writes a tensor in row-major order, and returns the stored tensor."""
 Operand = tuple[TensorFormula, Sequence[Formula]]
 
 WIDE, LONG_RUN, FEW_ROWS = 8, 16, 4
-
-
-def _with_sides(stage: Stage, left: Formula, right: Formula) -> Stage:
-    (value,), (total,) = stage.values, stage.totals
-    product = apply(value.kind.replace("add", "mul"), total.type, left, right)
-    return replace(stage, values=(apply(value.kind, total.type, total, product),), starts=(constant(0, total.type),))
 
 
 def _columns(stage: Stage, left: Formula, right: Formula) -> Loops:
@@ -72,43 +56,27 @@ def _arranged(stage: Stage, target: Target, *, slides: bool) -> tuple[Contractio
     return Contraction(stage, len(columns), target), origins
 
 
-def _copies(stage: Stage, left: Formula, narrow: Formula, operands: Sequence[Operand]) -> Iterator[Operand]:
+def _copies(stage: Stage, left: Formula, instruction: Instruction, operands: Sequence[Operand]) -> Iterator[Operand]:
     """Yields the tensors that could be stored as the left side, smallest first. The last one always works."""
-    forms = dict.fromkeys([narrow, left])
-    for form in forms:
-        for tensor, subscripts in operands:
-            (rest,) = substitute([form], {tensor.at(subscripts): (element := nodes.variable(tensor.formula.type))})
-            if rest.uses(element) and rest.variables <= {element}:
-                order = sorted(range(len(subscripts)), key=lambda axis: subscripts[axis] in stage.reduced)
-                formula = substitute([rest], {element: tensor.formula})[0]
-                yield TensorFormula(tuple(tensor.loops[n] for n in order), formula), [subscripts[n] for n in order]
-    for form in forms:
-        loops = (*filter(form.uses, stage.loops), *stage.reduced)
-        yield TensorFormula(loops, form), loops
-
-
-def _packed(contraction: Contraction, store: Store) -> Contraction:
-    """Packs right[k, n] at [n div width, k div members, n mod width, k mod members], padding columns with zeros."""
-    stage, width, members = contraction.stage, contraction.tile.width, contraction.instruction.members
-    left, right = factors(stage) or ()
-    columns, narrow = count(contraction.columns), contraction.sides[1]
-    panel, lane = loop(divide(columns + width - 1, width)[0]), loop(width)
-    step, member = loop(divide(count(stage.reduced), members)[0]), loop(members)
-    n, k = panel * width + lane, step * members + member
-    (value,) = substitute([narrow], digits(n, contraction.columns) | digits(k, stage.reduced))
-    if panel.length * width is not columns:
-        value = guarded(is_less(n, columns), value, constant(0, value.type))
-    loops = (*contraction.batch, panel, step, lane, member)
-    (across, along) = divide(place(contraction.columns), width), divide(place(stage.reduced), members)
-    at = flatten([*contraction.batch, across[0], along[0], across[1], along[1]], [each.length for each in loops])
-    buffer = store(TensorFormula(loops, value)).formula.data
-    return replace(contraction, stage=_with_sides(stage, left, widened(nodes.load(buffer, at), right.type)))
+    found: list[Operand] = []
+    for tensor, subscripts in operands:
+        (rest,) = substitute([left], {tensor.at(subscripts): (element := nodes.variable(tensor.formula.type))})
+        if rest.uses(element) and rest.variables <= {element}:
+            order = sorted(range(len(subscripts)), key=lambda axis: subscripts[axis] in stage.reduced)
+            formula = substitute([rest], {element: tensor.formula})[0]
+            found.append(
+                (TensorFormula(tuple(tensor.loops[n] for n in order), formula), [subscripts[n] for n in order])
+            )
+    loops = (*filter(left.uses, stage.loops), *stage.reduced)
+    for copy, at in (*found, (TensorFormula(loops, left), loops)):
+        for form in dict.fromkeys([as_members(copy.formula, instruction), copy.formula]):
+            yield TensorFormula(copy.loops, form), at
 
 
 def prepare(
     stage: Stage, operands: Sequence[Operand], target: Target, store: Store
-) -> tuple[Contraction, dict[Formula, Formula], bool] | None:
-    """Returns a contraction that starts from zero, its loops in terms of the stage's, and whether it is packed."""
+) -> tuple[Contraction, dict[Formula, Formula], Packing | None] | None:
+    """Returns a contraction that starts from zero, its loops in terms of the stage's, and how it is packed."""
     subscripts = (x for _, listed in operands for x in listed if any(map(x.uses, stage.reduced)))
     sliding = {each for x in subscripts for each in stage.loops if x.uses(each)}
     if (found := factors(stage)) is None or (sides := _choose_sides(stage, found, sliding)) is None:
@@ -116,17 +84,19 @@ def prepare(
     left, right = sides
 
     def reading(new_left: Formula) -> tuple[Contraction, dict[Formula, Formula]]:
-        return _arranged(_with_sides(stage, widened(new_left, left.type), right), target, slides=bool(sliding))
+        return _arranged(with_factors(stage, widened(new_left, left), right), target, slides=bool(sliding))
 
     contraction, origins = reading(left)
     runs = contraction.runs
     if runs is None or (runs.taps and estimate(count(runs.along)) < LONG_RUN):
-        for copy, at in _copies(stage, left, as_members(left, quickest_instruction(target, left, right)), operands):
+        for copy, at in _copies(stage, left, quickest_instruction(target, left, right), operands):
             stored = TensorFormula.stored(FlatBuffer(copy.formula.type, count(copy.loops)), copy.shape)
             trial, _ = reading(stored.at(at))
             if trial.runs:
                 contraction, origins = reading(store(copy).at(at))
                 break
     is_static = all(each.length.static for each in (*contraction.columns, *contraction.stage.reduced))
-    is_packed = is_static and (is_constant(right) or (bool(sliding) and len(stage.reduced) > 1))
-    return (_packed(contraction, store) if is_packed else contraction), origins, is_packed
+    if not is_static or not (is_constant(right) or (sliding and len(stage.reduced) > 1)):
+        return contraction, origins, None
+    contraction, packing = packed(contraction, store)
+    return contraction, origins, packing

@@ -20,7 +20,7 @@ def _about(job: Job, group: Group) -> str:
         return "this is computed once, at compile time"
     if contraction := job.contraction:
         sizes = "x".join(_number(count(each)) for each in (contraction.rows, contraction.columns, stage.reduced))
-        packed = "packed ahead of it" if job.is_packed else "packed as it goes"
+        packed = "packed ahead of it" if job.packing else "packed as it goes"
         tile = f"{contraction.tile.rows}x{contraction.tile.width}"
         return f"this {sizes} product runs on the micro-kernel in tiles of {tile}, with its right side {packed}"
     if first.contraction:

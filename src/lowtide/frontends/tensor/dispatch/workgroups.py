@@ -107,9 +107,9 @@ def _job(w: Writer, job: Job, rows: Formula | None) -> Operation:
     linalg.mark(op, jobs.JOB, -1 if outer is None else outer)
     if contraction := job.contraction:
         linalg.mark(op, jobs.COLUMNS, contraction.column_loops)
-        if job.is_packed:
-            linalg.mark(op, jobs.PANEL, contraction.tile.width)
-            linalg.mark(op, jobs.MEMBERS, contraction.instruction.members)
+        if job.packing:
+            linalg.mark(op, jobs.PANEL, job.packing.width)
+            linalg.mark(op, jobs.MEMBERS, job.packing.members)
     return op
 
 

@@ -5,49 +5,89 @@
 Each of the four is any number of loops. The left side is read where it lies: a row is a few *runs* of
 consecutive elements, one for each tap of a convolution. The right side is packed into *panels* of a few vectors'
 width, in which the depth runs from one row of vectors to the next.
+
+Quantized weights in groups have a *scale* for each run: `total += float(left * right) * scale`, on small integers.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 
-from lowtide.codegen.matmul.instructions import FUSED, Instruction, dot_instruction
+from lowtide.codegen.matmul.instructions import FUSED, Instruction, dot_instruction, integer_instruction
 from lowtide.codegen.matmul.tiles import Tile, choose_tile
 from lowtide.dialects import types
-from lowtide.dialects.core import Type
 from lowtide.frontends.tensor.formulas.indices import count, stride
+from lowtide.frontends.tensor.formulas.integers import interval_of, resized
 from lowtide.frontends.tensor.formulas.loops import Loops
-from lowtide.frontends.tensor.formulas.nodes import Formula, apply, guard_of, number_of
+from lowtide.frontends.tensor.formulas.nodes import Formula, apply, constant, guard_of, loads, number_of, variable
 from lowtide.frontends.tensor.formulas.stages import Stage
+from lowtide.intervals import Interval
 from lowtide.target import Target
+
+
+def _product(stage: Stage) -> Formula | None:
+    terms, kinds = stage.terms(), (("arith.addf", "arith.mulf"), ("arith.addi", "arith.muli"))
+    if not terms or len(terms) > 1 or (stage.values[0].kind, terms[0].kind) not in kinds:
+        return None
+    return terms[0] if types.bits(terms[0].type) in (32, 64) else None
+
+
+def scale_of(stage: Stage) -> Formula | None:
+    """Returns the scale if the stage is a sum of scaled products of integers, and otherwise None."""
+    if (term := _product(stage)) is None or term.type != types.f32 or term.operands[0].kind != "arith.sitofp":
+        return None
+    (inner,) = term.operands[0].operands
+    return term.operands[1] if inner.kind == "arith.muli" and inner.type == types.i32 else None
 
 
 def factors(stage: Stage) -> tuple[Formula, ...] | None:
     """Returns the two factors if the stage is a sum of products of 32 or 64 bits, and otherwise None."""
-    terms, kinds = stage.terms(), (("arith.addf", "arith.mulf"), ("arith.addi", "arith.muli"))
-    if not terms or len(terms) > 1 or (stage.values[0].kind, terms[0].kind) not in kinds:
-        return None
-    return terms[0].operands if types.bits(terms[0].type) in (32, 64) else None
+    term = _product(stage)
+    return term and (term.operands[0].operands[0] if scale_of(stage) else term).operands
+
+
+def summing(stage: Stage, term: Formula) -> Stage:
+    """Returns the stage that sums a term from zero, over the same loops."""
+    total = variable(term.type)
+    value = apply("arith.addf" if types.is_float(term.type) else "arith.addi", term.type, total, term)
+    return replace(stage, values=(value,), totals=(total,), starts=(constant(0, term.type),))
+
+
+def with_factors(stage: Stage, left: Formula, right: Formula, scale: Formula | None = None) -> Stage:
+    """Returns the stage with other factors and a start of zero. It keeps its scale unless it is given another."""
+    term = apply("arith.mulf" if types.is_float(left.type) else "arith.muli", left.type, left, right)
+    if scale := scale or scale_of(stage):
+        term = apply("arith.mulf", scale.type, apply("arith.sitofp", scale.type, term), scale)
+    return summing(stage, term)
 
 
 def _unwidened(x: Formula) -> Formula:
-    while x.kind in ("arith.extf", "arith.extsi"):
+    while x.kind == "arith.extf":
         x = x.operands[0]
     return x
 
 
-def widened(x: Formula, type: Type) -> Formula:
-    """Extends a float or a signed integer to a type that is at least as wide."""
-    return x if x.type == type else apply("arith.extf" if types.is_float(type) else "arith.extsi", type, x)
+def widened(x: Formula, factor: Formula) -> Formula:
+    """Extends a narrow form of a factor to the factor's type."""
+    if x.type == factor.type:
+        return x
+    if types.is_float(x.type):
+        return apply("arith.extf", factor.type, x)
+    return resized(x, factor.type, signed=interval_of(factor).within(Interval.signed(types.bits(x.type))))
 
 
 def quickest_instruction(target: Target, left: Formula, right: Formula) -> Instruction:
-    """Returns the instruction for two factors, going by the types that they were widened from."""
+    """Returns the instruction for two factors, going by the values or the types that they were widened from."""
+    if left.type == types.i32:
+        return integer_instruction(target, interval_of(left), interval_of(right))
     return dot_instruction(target, _unwidened(left).type, _unwidened(right).type, left.type)
 
 
 def as_members(x: Formula, instruction: Instruction) -> Formula:
     """Returns a factor in the type that an instruction takes."""
-    return widened(_unwidened(x), instruction.member) if instruction.member else x
+    if instruction.member is None:
+        return x
+    return _unwidened(x) if types.is_float(x.type) else resized(x, instruction.member)
 
 
 @dataclass(frozen=True)
@@ -89,6 +129,14 @@ class Contraction:
         return [as_members(x, self.instruction) for x in self._factors]
 
     @property
+    def scale(self) -> Formula | None:
+        return scale_of(self.stage)
+
+    def with_right(self, right: Formula, scale: Formula | None) -> "Contraction":
+        left, old = self._factors
+        return replace(self, stage=with_factors(self.stage, left, widened(right, old), scale))
+
+    @property
     def columns(self) -> Loops:
         return self.stage.loops[-self.column_loops :]
 
@@ -107,7 +155,12 @@ class Contraction:
     @property
     def runs(self) -> Runs | None:
         """Returns the runs of the left side, or None if it cannot be read in place."""
-        return self._runs(self.sides[0])
+        runs = self._runs(self.sides[0])
+        if runs and self.scale:
+            most = (count(runs.along).static or 1 << 31) * prod(interval_of(x).magnitude for x in self._factors)
+            is_shared = not any(map(self.scale.uses, (*self.rows, *runs.along)))
+            return runs if self.instruction.member and is_shared and most <= Interval.signed(32).high else None
+        return runs
 
     def _runs(self, left: Formula) -> Runs | None:
         guard, depth = None, self.stage.reduced
@@ -115,9 +168,10 @@ class Contraction:
             guard, left, _ = parts
         if left.kind != "load":
             return None
-        taps = len(depth)
+        grouped = [x for x in loads(self._factors[1], *filter(None, [self.scale])) if not x.uses(depth[-1])]
+        taps, fixed = len(depth), [*grouped, *filter(None, [guard])]
         while taps and stride(left.address, depth[taps - 1]) is count(depth[taps:]):
-            if guard and guard.uses(depth[taps - 1]):
+            if any(x.uses(depth[taps - 1]) for x in fixed):
                 break
             taps -= 1
         return (

@@ -84,16 +84,15 @@ def _lower(function: Operation, context: Context) -> None:
 
 
 def _as_product(k: DispatchWriter, found: Sequence[_Job]) -> bool:
-    """Writes the jobs as a blocked product, or returns False if they are none or were packed for another CPU."""
+    """Writes the jobs as a blocked product, or returns False if the engine cannot take them."""
     first, *others = found
     columns, panel, members = (linalg.marked(first.op, name) for name in (jobs.COLUMNS, jobs.PANEL, jobs.MEMBERS))
     if not columns or not factors(first.stage) or count(first.stage.reduced) is ZERO:
         return False
     contraction = Contraction(first.stage, columns, k.target)
-    if not contraction.runs or (
-        panel and (panel, members) != (contraction.tile.width, contraction.instruction.members)
-    ):
+    if not contraction.runs:
         return False
+    is_packed = (panel, members) == (contraction.tile.width, contraction.instruction.members)
 
     def finish(at: Formula, total: Formula) -> list[Store]:
         values = {first.outputs[0]: total}
@@ -102,8 +101,7 @@ def _as_product(k: DispatchWriter, found: Sequence[_Job]) -> bool:
             values[job.outputs[0]] = substitute(job.stage.values, earlier | digits(at, job.stage.loops))[0]
         return [(buffer, at, value) for buffer, value in values.items() if buffer in k.pointers]
 
-    ProductWriter(k, contraction, contraction.runs, finish).write(is_packed=bool(panel))
-    return True
+    return ProductWriter(k, contraction, contraction.runs, finish).write(is_packed)
 
 
 def _write(k: DispatchWriter, job: _Job, stage: Stage, at: Formula) -> None:

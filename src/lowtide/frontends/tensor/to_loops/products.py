@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from lowtide.codegen.matmul.engine import write_product
-from lowtide.codegen.matmul.product import ByRows, Computed, Panels, Place, Product, Rows
+from lowtide.codegen.matmul.product import ByRows, Computed, Decoder, Panels, Place, Product, Rows
 from lowtide.codegen.vectorize.accesses import MAX_SHUFFLED_STEP
 from lowtide.dialects import ptr, types
 from lowtide.dialects.core import Value
 from lowtide.frontends.tensor.formulas.contractions import Contraction, Runs
 from lowtide.frontends.tensor.formulas.indices import count, digits, divide, estimate, place, reach, stride, substitute
 from lowtide.frontends.tensor.formulas.nodes import ONE, ZERO, FlatBuffer, Formula, index, load, loads, loop
+from lowtide.frontends.tensor.to_loops.decoding import WordVector
 from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, Store, StripMined
 
 Finish = Callable[[Formula, Formula], Sequence[Store]]
@@ -30,8 +31,11 @@ class ProductWriter:
         self.left = substitute([runs.load.address, runs.guard] if runs.guard else [runs.load.address], at)
         """The address of a run of a row, and then its guard if it has one."""
 
-    def write(self, is_packed: bool) -> None:
-        k, contraction = self.k, self.contraction
+    def write(self, is_packed: bool) -> bool:
+        """Writes the product, or returns False if its scales were not packed for this CPU."""
+        k, contraction, scales = self.k, self.contraction, None
+        if contraction.scale and not (is_packed and (scales := self._scales(contraction.scale))):
+            return False
         product = Product(
             self.total,
             contraction.instruction,
@@ -40,13 +44,15 @@ class ProductWriter:
             k.length(self.columns.whole.length),
             k.length(self.step.length),
             Rows(self._run),
-            Panels(self._panels) if is_packed else [self._right_side()],
+            (self._panels() if is_packed else None) or [self._right_side()],
             ByRows(self._finish_row),
             batch=[k.length(each.length) for each in contraction.batch],
             runs=k.length(self.tap.length),
             has_threads=True,
+            scales=scales,
         )
         write_product(k.b, product, k.target)
+        return True
 
     @contextmanager
     def _within(self, at: Place, loops: dict[Formula, Value]) -> Iterator[None]:
@@ -65,10 +71,56 @@ class ProductWriter:
         size = at.steps.most * types.size(self.word)
         return b.select(tests[0], pointer, b.value("rt.variable", [], ptr.POINTER, symbol=f"zeros.{size}", size=size))
 
-    def _panels(self, at: Place) -> Value:
-        size = count([self.columns.piece, *self.contraction.stage.reduced]) * self.contraction.tile.width
-        with self._within(at, {}):
-            return self.k.pointer(self.contraction.sides[1].data, place(self.contraction.batch) * size)
+    def _across_panel(self, x: Formula, words: WordVector, step: Formula) -> list[Formula]:
+        """Returns a formula at a step of the current run, for each vector of the current panel."""
+        contraction, tile = self.contraction, self.contraction.tile
+        member = words.member if words.member.length is not ONE else ZERO
+        depth = digits((self.tap * self.step.length + step) * self.members + member, contraction.stage.reduced)
+        columns = (self.columns.piece * tile.width + words.lane + n for n in range(0, tile.width, tile.lanes))
+        return [substitute([x], depth | digits(each, contraction.columns))[0] for each in columns]
+
+    def _scales(self, scale: Formula) -> Callable[[Place, Value], Sequence[Value]] | None:
+        words = WordVector(self.contraction.tile.lanes, 1)
+        formulas = self._across_panel(scale, words, ZERO)
+
+        def vectors(at: Place, tap: Value) -> Sequence[Value]:
+            with self._within(at, {self.tap: tap}):
+                return words.write(self.k, formulas)
+
+        return vectors if words.can_write(formulas) else None
+
+    def _panels(self) -> Panels | None:
+        """Describes a packed right side, or returns None if it cannot be read in whole vectors."""
+        k, contraction, right = self.k, self.contraction, self.contraction.sides[1]
+        words, depth = WordVector(contraction.tile.lanes, self.members), contraction.stage.reduced
+        if not (
+            levels := next((x for x in loads(right) if x.uses(depth[-1]) and x.uses(contraction.columns[-1])), None)
+        ):
+            return None
+        whole = count([*contraction.batch, self.columns.piece, *depth]) * contraction.tile.width
+        together = 2 if levels.data.count * 2 is whole else 1
+        size = divide(count([self.columns.piece, *depth]) * contraction.tile.width, together)[0]
+
+        def start(at: Place) -> Value:
+            with self._within(at, {}):
+                return k.pointer(levels.data, place(contraction.batch) * size)
+
+        if right is levels:
+            return Panels(start)
+        turn = loop(divide(self.step.length, together)[0])
+        formulas = [x for n in range(together) for x in self._across_panel(right, words, turn * together + n)]
+
+        def vectors(at: Place, tap: Value, step: Value) -> list[list[Value]]:
+            with self._within(at, {self.tap: tap, turn: k.b.apply("arith.divui", step, together)}):
+                found = words.write(k, formulas)
+            if contraction.instruction.member:
+                found = [
+                    k.b.value("vector.bitcast", [x], types.vector(contraction.tile.lanes, self.word)) for x in found
+                ]
+            return [found[n : n + contraction.tile.vectors] for n in range(0, len(found), contraction.tile.vectors)]
+
+        bits = types.bits(levels.type) * self.members // together
+        return Panels(start, Decoder(vectors, together, bits)) if words.can_write(formulas) else None
 
     def _right_side(self) -> Computed:
         k, contraction, lane = self.k, self.contraction, self.columns.lane
