@@ -47,5 +47,6 @@ class Results:
         if last is None or last is not tensor.owner:
             return last is None or self._times[last] < self._times[tensor.owner]
         allowed = jobs.PAIRS.decode(last.attributes[jobs.OVERWRITES]) if jobs.OVERWRITES in last.attributes else ()
-        uses = (n for n, value in enumerate(last.operands) if origin(value) is self._replaced[number])
-        return all((last.results.index(tensor), n) in allowed for n in uses)
+        uses = [n for n, value in enumerate(last.operands) if origin(value) is self._replaced[number]]
+        is_read_inside = self._lifetimes.used[last][self._replaced[number]] > len(uses)
+        return not is_read_inside and all((last.results.index(tensor), n) in allowed for n in uses)
