@@ -185,7 +185,10 @@ I32, I64, INDEX = _integer(32), _integer(64), _integer(IndexType())
 I32_ARRAY, I64_ARRAY = _integers(i32), _integers(i64)
 BOOL = Codec(cache(IntegerAttr.from_bool), bool, AttrParser.parse_boolean, lambda truth: str(truth).lower())
 UNIT = Codec(
-    lambda _: UnitAttr(), lambda attr: isinstance(attr, UnitAttr) or bool(attr) or None, lambda _: True, lambda _: ""
+    cache(lambda _: UnitAttr()),
+    lambda attr: isinstance(attr, UnitAttr) or bool(attr) or None,
+    lambda _: True,
+    lambda _: "",
 )
 STRING = Codec(StringAttr, lambda attr: attr.data, AttrParser.parse_str_literal, lambda text: str(StringAttr(text)))
 SYMBOL = Codec(
