@@ -82,6 +82,11 @@ IN_BOUNDS = "lowtide.in_bounds"
 INDEPENDENT = "lowtide.independent"
 """Marks an `scf.for` from 0 in steps of 1 that only reads and writes single elements, all in bounds, of the tensors
 that it carries. No iteration touches an element that another writes, so they may run on threads or in vectors."""
+SCAN = "lowtide.scan"
+"""Marks an `scf.for` from 0 in steps of 1 whose last carried value is a total, which one op combines with a term at
+each step. The terms may be regrouped, and no iteration reads an element that another writes."""
+UNREAD = "lowtide.unread"
+"""Marks a `tensor.empty` whose elements are all written before any is read, so that it needs no zeros."""
 IN_PLACE = "lowtide.in_place"
 """Marks a function whose caller gives the memory for every result, with the number of leading results that
 replace leading arguments.

@@ -14,6 +14,7 @@ from lowtide.frontends.tensor.normalize.check_types import check_types
 from lowtide.frontends.tensor.normalize.generalize import generalize
 from lowtide.frontends.tensor.normalize.tensor_to_flow import convert_linalg_tensor_ops
 from lowtide.frontends.tensor.to_loops.flow_to_memory import flow_to_memory
+from lowtide.frontends.tensor.to_loops.scans import form_scans
 from lowtide.passes.canonicalize import cse
 from lowtide.passes.pipeline import CANONICALIZE, EXPAND_ARITH, INLINE, LIFT_BRANCHES, LOWER_AFFINE, SIMPLIFY_SCF
 from lowtide.rewrite.passes import Pass
@@ -47,6 +48,7 @@ TENSORS_TO_FLOW = (
 )
 FLOW_TO_LLVM = (
     Pass("flow-to-memory", flow_to_memory, removes=("flow", "linalg", "tensor", "util", "cf")),
+    Pass("form-scans", form_scans, optional=True),
     *LOOPS_TO_LLVM,
 )
 """These passes run on each of the two functions that `TENSORS_TO_FLOW` leaves."""

@@ -8,7 +8,7 @@ from lowtide.dialects.core import Value
 from lowtide.frontends.pytorch.layouts import Size
 from lowtide.frontends.pytorch.lowerings.function import Function
 from lowtide.frontends.pytorch.lowerings.tensors import Tensor, moving, quotient
-from lowtide.rewrite.dynamic_tensors import empty, extract, insert
+from lowtide.rewrite.dynamic_tensors import dynamic, empty, extract, insert
 from lowtide.rewrite.terms import Term
 
 PIECE = 256
@@ -80,6 +80,13 @@ class Arrays:
             body(number.apply("arith.divui", f.index(pieces)), columns)
 
         self.independently(f.index(outer * pieces), task)
+
+
+def unread(f: Function, shape: Sequence[Size], dtype: Any) -> Tensor:
+    """Returns a tensor that is not cleared. The caller writes all of its elements, and reads none before that."""
+    type, sizes = f.type_of(tuple(shape), dtype)
+    linalg.mark(op := f.b.op("tensor.empty", [dynamic(f.b, type, sizes)], [type]), linalg.UNREAD)
+    return Tensor.of(f, op.results[0], dtype, shape)
 
 
 def blank(f: Function, shape: Sequence[Size], dtype: Any) -> Tensor:

@@ -139,10 +139,10 @@ class _FunctionLowering:
             ]
         else:
             regions = [region(n, terminator(body(op, n)).name) for n in range(len(op.regions))]
-        results = b.op(
-            op.name, [operands], [part for type in op.result_types for part in lowered_types(type)], *regions
-        ).results
-        storage.owned |= storage.bind(op.results, results)
+        lowered = b.op(op.name, [operands], [x for type in op.result_types for x in lowered_types(type)], *regions)
+        if linalg.SCAN in op.attributes:
+            linalg.mark(lowered, linalg.SCAN)
+        storage.owned |= storage.bind(op.results, lowered.results)
 
     # Ops
 
@@ -165,6 +165,8 @@ class _FunctionLowering:
                 [[*arguments, *(storage.allocate(op, x).pointer for x in op.results)]],
                 callee=prop(op, "callee"),
             )
+        elif linalg.UNREAD in op.attributes:
+            storage.allocate(op, op.results[0])
         elif op.name in ("tensor.empty", "flow.tensor.splat"):  # An empty one may be read, so it gets zeros.
             is_splat = op.name == "flow.tensor.splat"
             value = storage.values[operand(op, "value")] if is_splat else b.zero(types.element(op.results[0].type))
