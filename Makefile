@@ -30,6 +30,7 @@ bench: .venv/.installed-dev
 	$(BIN)/python benchmarks/first_calls.py
 	$(BIN)/python benchmarks/checking.py
 	$(BIN)/python benchmarks/run_models.py
+	$(BIN)/python benchmarks/attention.py
 	$(BIN)/python benchmarks/changing_shapes.py
 	$(BIN)/python benchmarks/compile_models.py
 	$(BIN)/python benchmarks/check_models.py

@@ -47,6 +47,16 @@ def launching():
     print(f"a launch: Triton's own {own:.1f} us, and Lowtide adds {added:.1f} us")
 
 
+def calling():
+    """Dynamo's own cost is that of a back end that does nothing."""
+    x, y = torch.ones(16), torch.ones(16)
+    idle = torch.compile(lambda x, y: x + y, backend=lambda *_: lambda *_: (x,))
+    ours = torch.compile(lambda x, y: x + y, backend="lowtide")
+    seconds = race({function: lambda function=function: function(x, y) for function in (ours, idle)})
+    own, added = seconds[idle] * 1e6, (seconds[ours] - seconds[idle]) * 1e6
+    print(f"a call through torch.compile: Dynamo's own {own:.1f} us, and Lowtide adds {added:.1f} us")
+
+
 def alternating():
     x = torch.randn(256, 1000)
     seconds = race(
@@ -78,5 +88,6 @@ if __name__ == "__main__":
             os.environ[f"{name}_CACHE_DIR"] = os.path.join(folder, name)
         compiling()
         launching()
+        calling()
         alternating()
         checking()
