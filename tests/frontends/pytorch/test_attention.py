@@ -75,6 +75,7 @@ def test_on_every_path(path, tiled, mask, is_causal):
         (40, 70, 8, "finite", torch.float32),
         (45, 133, 32, "bias", torch.bfloat16),
         (1, 261, 64, "padding", torch.bfloat16),
+        (1, 1100, 12, "padding", torch.float32),
         (2, 1, 1, "none", torch.float16),
     ],
 )
@@ -91,7 +92,7 @@ def test_sizes_masks_and_types(rows, keys, depth, mask, dtype):
 @pytest.mark.parametrize("is_causal", [False, True])
 def test_one_dispatch_serves_prefill_and_decoding(tiled, is_causal):
     function = compiled(attend, dynamic=True)
-    for rows, keys in (70, 200), (2, 300), (3, 129), (5, 2), (17, 64):
+    for rows, keys in (70, 200), (2, 300), (3, 1700), (5, 2), (17, 64):
         inputs, mask = operands(rows, keys, heads=6, shared=3), None if is_causal else banded(rows, keys)
         for x in inputs:
             torch._dynamo.mark_static(x, 3)
@@ -121,6 +122,13 @@ def test_repeated_keys_get_a_gradient_for_each_repeat():
 
     inputs = operands(20, 30)
     assert_close(*(with_gradients(each, inputs) for each in (compiled(function), function)))
+
+
+@torch.no_grad()
+def test_the_fused_encoder_layer_is_tiled(tiled):
+    layer, x = torch.nn.TransformerEncoderLayer(16, 2, 24, batch_first=True).eval(), torch.randn(2, 20, 16)
+    assert_close(compiled(layer)(x), layer(x))
+    assert len(tiled) == 1
 
 
 @pytest.mark.parametrize("rows", [1, 40])

@@ -12,17 +12,22 @@ from lowtide.codegen.attention.forward import ForwardWriter
 from lowtide.codegen.attention.problem import Attention
 from lowtide.codegen.attention.softmax import shift, weight
 from lowtide.codegen.attention.tiles import round_up
-from lowtide.codegen.matmul.packing import scratch
+from lowtide.codegen.matmul.packing import fill, scratch
 from lowtide.codegen.matmul.tiles import choose_tile
-from lowtide.dialects import types
+from lowtide.dialects import ptr, types
 from lowtide.dialects.core import Value
-from lowtide.rewrite.builder import Builder
-from lowtide.rewrite.loops import reduce_lanes
+from lowtide.rewrite.builder import Builder, simplest
+from lowtide.rewrite.loops import ceiling, each_lane, reduce_lanes
 from lowtide.rewrite.terms import Term
 from lowtide.target import Target
 
 KEYS = 128
 """A block has this many keys."""
+LEAST_PART, ENOUGH_TASKS = 512, 16
+"""With fewer heads than `ENOUGH_TASKS`, threads share a head's keys, in parts of at least `LEAST_PART`.
+
+The parts take the blocks in turn, so they stay equal when a mask rules out the end of a cache.
+"""
 AT_ONCE = 4
 """The scores of this many keys share their reduction across the lanes."""
 
@@ -58,13 +63,59 @@ def _sums(b: Builder, vectors: Sequence[Value]) -> Value:
 
 
 class _DecodingWriter(ForwardWriter):
+    def write(self) -> None:
+        """Writes a task for each part of each head's keys, and then a loop that merges the parts' states."""
+        b, rows, width = self.b, self.row_blocks.most, self.value.width
+        heads = b.mul(self.a.heads, self.row_blocks.count)
+        parts = simplest(b.max(b.min(b.div(self.a.keys, LEAST_PART), ceiling(b, ENOUGH_TASKS, b.max(heads, 1))), 1))
+        if parts == 1:
+            return super().write()
+        pitch, self.rows = width + 2, self.row_blocks.piece(b, b.index(0))
+        memory = b.value("rt.allocate", [b.mul(b.mul(heads, parts), rows * pitch * types.size(self.type))], ptr.POINTER)
+
+        def state(task: Value) -> Value:
+            """Each row has its sums, and then its top and its total."""
+            return b.view(b.buffer_at(memory, self.type), b.mul(task, rows * pitch), [rows, pitch], [pitch, 1])
+
+        with b.parallel(b.mul(heads, parts), b.div(self.work(rows), parts)) as task:
+            self.head, saved = b.apply("arith.divui", task, parts), state(task)
+            self.start()
+            self.attend(b.apply("arith.remui", task, parts), parts)
+            fill(b, saved, [self.rows.length, width], lambda *at: b.load(self.sums, at))
+            with b.loops([self.rows.length]) as (row,):
+                for column, buffer in enumerate((self.tops, self.totals), width):
+                    b.store(b.load(buffer, [row]), saved, [row, b.index(column)])
+        with b.parallel(heads, b.mul(parts, rows * pitch // self.lanes)) as self.head:
+            self.start()
+            with b.loops([parts, self.rows.length]) as (part, row):
+                self.merge(state(b.add(b.mul(self.head, parts), part)), row)
+            self.finish()
+        b.op("rt.release", [memory])
+
+    def merge(self, saved: Value, row: Value) -> None:
+        b, width = self.b, self.value.width
+        top, total = (Term(b, b.load(saved, [row, b.index(column)])) for column in (width, width + 1))
+        offset, decay = self.raise_top(row, top)
+        share = weight(top - offset)
+        b.store((decay * Term(b, b.load(self.totals, [row])) + share * total).value, self.totals, [row])
+        with each_lane(b, width) as column:
+            own, other = (Term(b, b.load(each, [row, column])) for each in (self.sums, saved))
+            b.store((decay * own + share * other).value, self.sums, [row, column])
+
+    def raise_top(self, row: Value, score: Term) -> tuple[Term, Term]:
+        """Returns what is now subtracted from the row's scores, and the factor for what it has summed before."""
+        old = Term(self.b, self.b.load(self.tops, [row]))
+        top = old.at_least(score)
+        self.b.store(top.value, self.tops, [row])
+        return shift(top), weight(old - shift(top))
+
     def packed_queries(self) -> Value:
         return self.packed(self.query, self.rows)
 
     def weights(self) -> Value:
         b, keys, depth = self.b, self.keys, self.key.width
-        scores, lanes = scratch(b, self.type, self.rows.most, round_up(keys.most, AT_ONCE)), math.gcd(self.lanes, depth)
-        source, lanes = self.in_place(self.key), max(lanes, AT_ONCE)
+        scores = scratch(b, self.type, self.rows.most, round_up(keys.most, AT_ONCE))
+        source, lanes = self.in_place(self.key), max(math.gcd(self.lanes, depth), AT_ONCE)
         with b.loop(0, keys.length, AT_ONCE) as loop, b.loops([self.rows.length]) as (row,):
             query = [self.read(self.queries, [row, at], lanes) for at in range(0, depth, lanes)]
 
@@ -95,13 +146,10 @@ class _DecodingWriter(ForwardWriter):
             b.store(x.value, scores, [row, key])
             return [x.value]
 
-        old = Term(b, b.load(self.tops, [row]))
-        top = old.at_least(Term(b, *reduce_lanes(b, keys.length, "arith.maxnumf", score)))
-        offset = shift(top)
-        decay, added = weight(old - offset), Term(b, *reduce_lanes(b, keys.length, "arith.addf", power))
-        total = Term(b, b.load(self.totals, [row])).mul_add(decay, added)
-        for x, buffer in ((top, self.tops), (decay, self.decays), (total, self.totals)):
-            b.store(x.value, buffer, [row])
+        offset, decay = self.raise_top(row, Term(b, *reduce_lanes(b, keys.length, "arith.maxnumf", score)))
+        added = Term(b, *reduce_lanes(b, keys.length, "arith.addf", power))
+        b.store((decay * Term(b, b.load(self.totals, [row])) + added).value, self.totals, [row])
+        b.store(decay.value, self.decays, [row])
 
     def add_values(self, weights: Value) -> None:
         b, value = self.b, self.value

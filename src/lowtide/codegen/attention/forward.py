@@ -19,6 +19,7 @@ from lowtide.codegen.matmul.instructions import FUSED, Instruction, dot_instruct
 from lowtide.codegen.matmul.packing import clear, fill, scratch
 from lowtide.dialects import types
 from lowtide.dialects.core import Value
+from lowtide.dialects.spec import Index
 from lowtide.rewrite.builder import Builder, simplest
 from lowtide.rewrite.loops import ceiling, each_lane
 from lowtide.rewrite.terms import Term
@@ -38,18 +39,26 @@ class ForwardWriter(TileWriter):
         with b.parallel(b.mul(self.a.heads, blocks.count), self.work(blocks.size)) as task:
             self.head = b.apply("arith.divui", task, blocks.count)
             self.rows = blocks.piece(b, b.apply("arith.remui", task, blocks.count))
-            self.queries = self.packed_queries()
-            self.tops, self.totals, self.decays = (scratch(b, self.type, self.height) for _ in range(3))
-            with each_lane(b, self.height) as row:
-                b.store(b.constant(-math.inf, self.type), self.tops, [row])
-                b.store(b.zero(self.type), self.totals, [row])
-            self.sums = self.matrix_like(self.value, self.row_blocks.most)
-            clear(b, self.sums, [self.rows.length, types.shape(self.sums.type)[1]])
-            with self.each_tile():
-                weights = self.weights()
-                self.decay_sums()
-                self.add_values(weights)
+            self.start()
+            self.attend()
             self.finish()
+
+    def start(self) -> None:
+        """Sets up the state of the current rows, as it is before they have seen a key."""
+        b = self.b
+        self.tops, self.totals, self.decays = (scratch(b, self.type, self.height) for _ in range(3))
+        with each_lane(b, self.height) as row:
+            b.store(b.constant(-math.inf, self.type), self.tops, [row])
+            b.store(b.zero(self.type), self.totals, [row])
+        self.sums = self.matrix_like(self.value, self.row_blocks.most)
+        clear(b, self.sums, [self.rows.length, types.shape(self.sums.type)[1]])
+
+    def attend(self, first: Index = 0, step: Index = 1) -> None:
+        self.queries = self.packed_queries()
+        with self.each_tile(first, step):
+            weights = self.weights()
+            self.decay_sums()
+            self.add_values(weights)
 
     def packed_queries(self) -> Value:
         return self.by_lanes(self.packed(self.query, self.rows, self.instruction))

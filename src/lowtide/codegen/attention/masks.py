@@ -12,7 +12,7 @@ from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.loops import reduce_lanes
 from lowtide.rewrite.terms import Term
 
-ROWS_AT_ONCE = 4
+ROWS_AT_ONCE = 8
 """This many rows share one reduction across the lanes."""
 
 
@@ -25,10 +25,12 @@ class Summary:
 
 
 def summarize(b: Builder, mask: Mask, type: Type, head: Value, rows: Piece, keys: Piece) -> Summary:
-    word, height = types.integer(types.bits(type)), min(ROWS_AT_ONCE, rows.most) if mask.varies_by_row else 1
-    never, stop = Term(b, b.constant(-math.inf, type)).bits(), b.add(rows.start, rows.length)
-    with b.loop(rows.start, stop if mask.varies_by_row else b.add(rows.start, 1), height, [b.zero(word)] * 2) as loop:
-        numbers = [b.min(b.add(loop.index, n), b.sub(stop, 1)) for n in range(height)]
+    word, last = types.integer(types.bits(type)), b.sub(b.add(rows.start, rows.length), 1)
+    never, step = Term(b, b.constant(-math.inf, type)).bits(), mask.step or 1
+    stop = b.add(last, step) if mask.step else b.add(rows.start, 1)
+    height = 1 if not mask.step else min(ROWS_AT_ONCE, -(-rows.most // step) if isinstance(step, int) else rows.most)
+    with b.loop(rows.start, stop, b.mul(step, height), [b.zero(word)] * 2) as loop:
+        numbers = [b.min(b.add(loop.index, b.mul(step, n)), last) for n in range(height)]
 
         def differences(key: Value) -> list[Value]:
             bits = [Term(b, mask.element(head, row, b.add(keys.start, key))).bits() for row in numbers]

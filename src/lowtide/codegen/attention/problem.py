@@ -35,7 +35,8 @@ class Matrices:
 class Mask:
     element: Callable[[Value, Value, Value], Value]
     """Takes a head, a row and a key, and gives what is added to that score, in the working type."""
-    varies_by_row: bool
+    step: Index | None
+    """It is the same for each run of this many rows, or for all of them if this is None."""
 
 
 @dataclass(frozen=True)

@@ -74,14 +74,14 @@ class TileWriter:
         return self.b.apply("arith.divui", row, self.a.group)
 
     @contextmanager
-    def each_tile(self) -> Iterator[None]:
-        """Loops over the blocks of keys that any of the current rows can see."""
+    def each_tile(self, first: Index = 0, step: Index = 1) -> Iterator[None]:
+        """Loops over the blocks of keys that any of the current rows can see, or over every `step`th of them."""
         b, a, rows, blocks = self.b, self.a, self.rows, self.key_blocks
         if a.is_causal:
             seen = simplest(b.min(a.keys, b.add(self.token(b.sub(b.add(rows.start, rows.length), 1)), 1)))
             blocks = replace(blocks, length=seen, count=simplest(ceiling(b, seen, blocks.size)))
-        with b.loops([blocks.count]) as (number,):
-            self.keys = keys = blocks.piece(b, number)
+        with b.loop(first, blocks.count, step) as loop:
+            self.keys = keys = blocks.piece(b, loop.index)
             is_live, self.is_masked = b.all(), b.negate(b.all())
             if a.mask:
                 summary = summarize(b, a.mask, self.type, self.head, rows, keys)
@@ -241,7 +241,7 @@ class TileWriter:
     def mask_by_lanes(self) -> Value | None:
         """Returns the current tile of the mask, laid out like the scores, if it differs from row to row."""
         b, mask, rows, keys = self.b, self.a.mask, self.rows, self.keys
-        if not mask or not mask.varies_by_row:
+        if not mask or not mask.step:
             return None
         staged = scratch(b, self.type, self.height, round_up(keys.most, self.lanes))
         result = scratch(b, self.type, types.shape(staged.type)[1], self.height)

@@ -35,11 +35,15 @@ def _multi_head_attention(
         return NotImplemented
     parts = zip((query, key, value), qkv_weight.chunk(3), qkv_bias.chunk(3))
     q, k, v = (functional.linear(*each).unflatten(-1, (heads, -1)).transpose(1, 2) for each in parts)
-    scores = wide(q) @ wide(k).mT * float(q.shape[-1] ** -0.5)
-    if mask is not None:
-        scores = scores.masked_fill((mask[:, None, None] if mask_type == 1 else mask).bool(), -math.inf)
-    weights = scores.softmax(-1).to(q.dtype)
-    result = functional.linear((weights @ v).transpose(1, 2).flatten(2), out_weight, out_bias)
+    if mask is None and not need_weights:  # A row that a mask leaves empty is NaN here, and zeros in that op.
+        mixed = aten._scaled_dot_product_flash_attention_for_cpu(q, k, v)[0]
+    else:
+        scores = wide(q) @ wide(k).mT * float(q.shape[-1] ** -0.5)
+        if mask is not None:
+            scores = scores.masked_fill((mask[:, None, None] if mask_type == 1 else mask).bool(), -math.inf)
+        weights = scores.softmax(-1).to(q.dtype)
+        mixed = weights @ v
+    result = functional.linear(mixed.transpose(1, 2).flatten(2), out_weight, out_bias)
     return result, (weights.mean(1) if average_attn_weights else weights) if need_weights else query.new_empty(0)
 
 

@@ -57,6 +57,7 @@ class AttentionWriter:
 
     def _mask(self, k: DispatchWriter, formula: Formula) -> Mask:
         b, type = k.b, working_type(self.elements["query"].type)
+        step = 1 if any(map(formula.uses, self.formulas.group)) else k.length(count(self.formulas.group))
         (formula,) = substitute([formula], self.digits)
 
         def element(head: Value, row: Value, key: Value) -> Value:
@@ -64,4 +65,4 @@ class AttentionWriter:
                 x = k(formula)
             return b.select(x, b.zero(type), -math.inf) if types.is_bool(x.type) else b.resize(x, type)
 
-        return Mask(element, formula.uses(self.row))
+        return Mask(element, step if formula.uses(self.row) else None)
