@@ -132,11 +132,16 @@ def test_the_fused_encoder_layer_is_tiled(tiled):
 
 
 @pytest.mark.parametrize("rows", [1, 40])
-def test_a_nan_reaches_the_rows_that_see_it_and_masked_tiles_are_not_read(rows):
-    (q, k, v), mask, function = operands(rows, 300), (torch.arange(300) < 100)[None], compiled(attend)
-    q[0, 0, 0, 3], k[1, 0, 70, 0], v[1, 1, 5, 2] = math.nan, math.nan, math.inf
-    want = attend(q, k, v, mask)
-    k[:, :, 128:] = v[:, :, 128:] = math.nan
-    got = function(q, k, v, mask)
+def test_a_nan_reaches_a_row_even_from_a_tile_that_the_mask_rules_out(rows):
+    (q, k, v), mask = operands(rows, 300), (torch.arange(300) < 100)[None]
+    q[0, 0, 0, 3], k[1, 0, 270, 0], v[1, 1, 290, 2] = math.nan, math.nan, math.inf
+    got, want = (with_gradients(each, (q, k, v), mask) for each in (compiled(attend), attend))
     assert_close(got, want)
-    assert got[0, 0, 0].isnan().all() and got[1, :2].isnan().all() and got[0, 1:].isfinite().all()
+    assert got[0][1, :2].isnan().all() and got[0][1, 2:, :, 2].isnan().all() and got[0][0, 1:].isfinite().all()
+
+
+def test_tiles_after_the_diagonal_are_not_read():
+    q, k, v = operands(40, 300)
+    want = attend(q, k, v, is_causal=True)
+    k[:, :, 128:] = v[:, :, 128:] = math.nan
+    assert_close(compiled(attend)(q, k, v, is_causal=True), want)

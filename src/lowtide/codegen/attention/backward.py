@@ -67,7 +67,8 @@ class _BackwardWriter(TileWriter):
             for buffer in (self.logarithms, self.means):
                 b.store(b.zero(self.type), buffer, [row])
         with b.loops([self.rows.length]) as (row,):
-            result, logarithm = (self.row_of(operands[x], b.add(self.rows.start, row)) for x in ("result", "logarithm"))
+            number = b.add(self.rows.start, row)
+            result, logarithm = (operands[x].row(b, self.head, number) for x in ("result", "logarithm"))
 
             def product(column: Value) -> list[Value]:
                 return [b.mul(b.resize(b.load(result, [column]), self.type), b.load(gradients, [row, column]))]

@@ -1,13 +1,14 @@
-"""Looks at a tile of a mask before any key is read. Most tiles change no score, or rule out all of them."""
+"""Finds out what a tile of a mask does. Most tiles change no score, or rule out all of them."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
-from lowtide.codegen.attention.problem import Mask
+from lowtide.codegen.attention.problem import Mask, Matrices
 from lowtide.codegen.matmul.product import Piece
-from lowtide.dialects import types
 from lowtide.dialects.core import Type, Value
+from lowtide.dialects.spec import Index
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.loops import reduce_lanes
 from lowtide.rewrite.terms import Term
@@ -24,18 +25,45 @@ class Summary:
     """Whether any element of the tile is not zero."""
 
 
-def summarize(b: Builder, mask: Mask, type: Type, head: Value, rows: Piece, keys: Piece) -> Summary:
-    word, last = types.integer(types.bits(type)), b.sub(b.add(rows.start, rows.length), 1)
-    never, step = Term(b, b.constant(-math.inf, type)).bits(), mask.step or 1
-    stop = b.add(last, step) if mask.step else b.add(rows.start, 1)
-    height = 1 if not mask.step else min(ROWS_AT_ONCE, -(-rows.most // step) if isinstance(step, int) else rows.most)
-    with b.loop(rows.start, stop, b.mul(step, height), [b.zero(word)] * 2) as loop:
+def _totals(
+    b: Builder,
+    rows: Piece,
+    step: Index,
+    width: Index,
+    name: str,
+    zeros: Sequence[Value],
+    terms: Callable[[Value, Value], Sequence[Value]],
+) -> Sequence[Value]:
+    """Combines the terms at each column of every `step`th row and of the last, which may count several times."""
+    last, combine = b.sub(b.add(rows.start, rows.length), 1), partial(b.apply, name)
+    height = min(ROWS_AT_ONCE, -(-rows.most // step) if isinstance(step, int) else rows.most)
+    with b.loop(rows.start, b.add(last, step), b.mul(step, height), zeros) as loop:
         numbers = [b.min(b.add(loop.index, b.mul(step, n)), last) for n in range(height)]
 
-        def differences(key: Value) -> list[Value]:
-            bits = [Term(b, mask.element(head, row, b.add(keys.start, key))).bits() for row in numbers]
-            return [reduce(lambda x, y: x | y, each).value for each in ([x ^ never for x in bits], bits)]
+        def column(at: Value) -> list[Value]:
+            return [reduce(combine, each) for each in zip(*(terms(row, at) for row in numbers))]
 
-        found = reduce_lanes(b, keys.length, "arith.ori", differences)
-        loop.next = [b.apply("arith.ori", *pair) for pair in zip(loop.carried, found)]
-    return Summary(*(b.compare("ne", each, 0) for each in loop.results))
+        loop.next = [*map(combine, loop.carried, reduce_lanes(b, width, name, column))]
+    return loop.results
+
+
+def summarize(b: Builder, mask: Mask, type: Type, head: Value, rows: Piece, keys: Piece) -> Summary:
+    never = Term(b, b.constant(-math.inf, type)).bits()
+
+    def differences(row: Value, key: Value) -> list[Value]:
+        bits = Term(b, mask.element(head, row, b.add(keys.start, key))).bits()
+        return [(bits ^ never).value, bits.value]
+
+    rows = rows if mask.step else Piece(rows.number, rows.start, 1, 1)
+    found = _totals(b, rows, mask.step or 1, keys.length, "arith.ori", [b.zero(never.type)] * 2, differences)
+    return Summary(*(b.compare("ne", each, 0) for each in found))
+
+
+def is_bounded(b: Builder, x: Matrices, type: Type, head: Value, rows: Piece) -> Value:
+    """Tests that the squares of some rows have a finite sum. The product of any two such rows is then finite."""
+
+    def square(row: Value, column: Value) -> list[Value]:
+        element = b.resize(b.load(x.row(b, head, row), [column]), type)
+        return [b.mul(element, element)]
+
+    return b.compare("olt", *_totals(b, rows, 1, x.width, "arith.addf", [b.zero(type)], square), math.inf)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from lowtide.dialects import types
 from lowtide.dialects.core import Type, Value
 from lowtide.dialects.spec import Index
+from lowtide.rewrite.builder import Builder
 
 
 def working_type(type: Type) -> Type:
@@ -29,6 +30,10 @@ class Matrices:
     """Takes a head and a row, and gives the row's address."""
     pitch: Index | None
     """The elements from one row to the next, if that is constant. It must be for keys and values."""
+
+    def row(self, b: Builder, head: Value, row: Value, word: Type | None = None) -> Value:
+        """Returns a view of a row, as elements or as wider words."""
+        return b.view(b.buffer_at(self.start(head, row), word or self.element), 0, [self.width], [1])
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from lowtide.codegen.attention.masks import summarize
+from lowtide.codegen.attention.masks import is_bounded, summarize
 from lowtide.codegen.attention.problem import Attention, Matrices, working_type
 from lowtide.codegen.matmul.blocking import Axis
 from lowtide.codegen.matmul.engine import write_product
@@ -75,22 +75,35 @@ class TileWriter:
 
     @contextmanager
     def each_tile(self, first: Index = 0, step: Index = 1) -> Iterator[None]:
-        """Loops over the blocks of keys that any of the current rows can see, or over every `step`th of them."""
+        """Loops over the blocks of keys that can affect the current rows, or over those among every `step`th.
+
+        A NaN or an infinity reaches a row through a mask, as in PyTorch. So a tile that the mask rules out is skipped
+        only if its operands are bounded.
+        """
         b, a, rows, blocks = self.b, self.a, self.rows, self.key_blocks
         if a.is_causal:
-            seen = simplest(b.min(a.keys, b.add(self.token(b.sub(b.add(rows.start, rows.length), 1)), 1)))
-            blocks = replace(blocks, length=seen, count=simplest(ceiling(b, seen, blocks.size)))
+            stop = b.add(rows.start, rows.length)
+            seen = b.add(self.token(b.sub(stop, 1)), 1)
+            count = ceiling(b, b.min(a.keys, seen), blocks.size)
+            seen = b.select(b.compare("eq", stop, a.rows), a.keys, seen)  # The last rows take their last tile whole.
+            blocks = replace(blocks, length=simplest(b.min(a.keys, seen)), count=simplest(count))
+        per_row = ("query", "result", "result_gradient") if "result_gradient" in a.operands else ("query",)
+        may_skip = self.are_bounded(per_row, rows) if a.mask else b.all()
         with b.loop(first, blocks.count, step) as loop:
             self.keys = keys = blocks.piece(b, loop.index)
-            is_live, self.is_masked = b.all(), b.negate(b.all())
+            is_skipped = self.is_masked = b.negate(b.all())
             if a.mask:
                 summary = summarize(b, a.mask, self.type, self.head, rows, keys)
-                is_live, self.is_masked = summary.is_live, summary.has_effect
+                is_dead, self.is_masked = b.all(may_skip, b.negate(summary.is_live)), summary.has_effect
+                (is_skipped,) = b.branch(is_dead, lambda: [self.are_bounded(("key", "value"), keys)], lambda: [is_dead])
             if a.is_causal:
                 is_diagonal = b.compare("sgt", b.sub(b.add(keys.start, keys.length), 1), self.token(rows.start))
                 self.is_masked = b.apply("arith.ori", self.is_masked, is_diagonal)
-            with b.when(is_live):
+            with b.when(b.negate(is_skipped)):
                 yield
+
+    def are_bounded(self, names: Sequence[str], piece: Piece) -> Value:
+        return self.b.all(*(is_bounded(self.b, self.a.operands[x], self.type, self.head, piece) for x in names))
 
     def padded_rows(self) -> Index:
         return simplest(self.b.mul(ceiling(self.b, self.rows.length, self.lanes), self.lanes))
@@ -116,10 +129,6 @@ class TileWriter:
     def put(self, x: Term, buffer: Value, at: Sequence[Index]) -> None:
         self.b.op("vector.store", [x.value, buffer, [*map(self.b.index, at)]])
 
-    def row_of(self, x: Matrices, row: Value, word: Type | None = None) -> Value:
-        b = self.b
-        return b.view(b.buffer_at(x.start(self.head, row), word or x.element), 0, [x.width], [1])
-
     def in_place(self, x: Matrices, instruction: Instruction = FUSED) -> Value:
         """Returns a view of the current keys' rows of an operand, in an instruction's words."""
         b, members = self.b, instruction.members
@@ -140,7 +149,7 @@ class TileWriter:
         b, word, width = self.b, instruction.word(self.type), x.width // instruction.members
         buffer = self.matrix_like(replace(x, width=width), round_up(piece.most, self.lanes), word)
         with b.loops([piece.length]) as (row,):
-            source = self.row_of(x, b.add(piece.start, row), instruction.word(x.element))
+            source = x.row(b, self.head, b.add(piece.start, row), instruction.word(x.element))
             with each_lane(b, width) as column:
                 b.store(b.resize(b.load(source, [column]), word), buffer, [row, column])
             self._pad(buffer, row, width)
@@ -195,7 +204,7 @@ class TileWriter:
         """Writes some rows of an output, from a function of a row within the piece and a column."""
         b = self.b
         with b.loops([piece.length]) as (row,):
-            into = self.row_of(x, b.add(piece.start, row))
+            into = x.row(b, self.head, b.add(piece.start, row))
             with each_lane(b, x.width) as column:
                 b.store(b.resize(element(row, column), x.element), into, [column])
 
