@@ -84,8 +84,18 @@ def _optimizer_steps(x, y):
     ]
 
 
+def _packed_products(x, w, scales):
+    levels, each = (w.float() * 14).to(torch.int8), scales[0, :, 0].contiguous()
+    return (
+        torch._int_mm(levels[:5], levels.t()),
+        aten._weight_int8pack_mm(x.contiguous(), levels.contiguous(), each),
+        aten._weight_int4pack_mm_for_cpu(x.contiguous(), _NIBBLES, 32, scales.contiguous()),
+    )
+
+
 torch.manual_seed(0)
 _LAYER = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval().requires_grad_(False)
+_NIBBLES = aten._convert_weight_to_int4pack_for_cpu(torch.randint(16, (80, 64), dtype=torch.int32), 1)
 _MASK = torch.ones(5, 7).tril(-1) > 0
 _HEADS = (2, 4, 5, 8), (2, 2, 7, 8), (2, 2, 7, 8)
 
@@ -116,5 +126,6 @@ EXTRA_OPS = [
     _of_floats("dropout", lambda x: functional.dropout(x.t(), 0.3), (5, 19)),
     _of_floats("weight_norm", lambda x, y: torch._weight_norm(x, y, 0), (3, 4), (3, 1), has_slopes=False),
     _of_floats("optimizers", _optimizer_steps, (3, 19), (3, 19), has_slopes=False),
+    _of_floats("packed_products", _packed_products, (3, 64), (80, 64), (2, 80, 2), has_slopes=False),
     _op("fused_layers", _fused_layers, (2, 5, 8), dtypes=floating_types_and(), has_slopes=False),
 ]

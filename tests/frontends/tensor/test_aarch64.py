@@ -43,19 +43,29 @@ def attention(element):
     return p, [p.op(powers / powers.sum(1, keepdims=True), text)]
 
 
+def bytes_product(rows):
+    p, random = Program(), np.random.default_rng(0)
+    x, w = (random.integers(-128, 128, shape, np.int8) for shape in ((rows, 96), (96, 70)))
+    inputs = [p.argument(x), p.constant(w)]
+    return p, [p.named(x.astype(int) @ w.astype(int), "matmul", inputs, p.fill(0, (rows, 70), "i32"))]
+
+
 @pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="qemu-user is not installed")
 def test_programs_give_the_same_results(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     programs = [attention(element) for element in ("f32", "bf16", "f16")]
+    programs += [bytes_product(rows) for rows in (1, 20)]
     programs += [(each := RandomProgram(seed, parts(seed)), each.results) for seed in range(6)]
     wrong, results = attention("f32")
     results[0].array[-1, -1] += 0.01
     cases = [self_checking(f"case{n}", *case) for n, case in enumerate([*programs, (wrong, results)])]
     (source := tmp_path / "cases.mlir").write_text("".join(cases))
-    write_library(source, tmp_path / "arm.o", [host.named("aarch64")])
+    write_library(source, tmp_path / "arm.o", [host.named("neoverse-n1"), host.named("aarch64")])
     calls = "".join(f'printf("%d", !!arm_case{n}());' for n in range(len(cases)))
     (tmp_path / "main.c").write_text(f'#include <stdio.h>\n#include "arm.h"\nint main(void) {{ {calls} }}')
     # Zig builds the C library first, and this build is quickest.
     options = ["-target", "aarch64-linux-musl", "-Os", "-s"]
     subprocess.run([sys.executable, "-m", "ziglang", "cc", *options, "main.c", "arm.o", "-o", "main"], check=True)
-    assert subprocess.check_output(["qemu-aarch64", "main"], text=True, timeout=120) == "0" * len(programs) + "1"
+    for cpu in ("cortex-a53", "neoverse-n1"):
+        output = subprocess.check_output(["qemu-aarch64", "-cpu", cpu, "main"], text=True, timeout=120)
+        assert output == "0" * len(programs) + "1"

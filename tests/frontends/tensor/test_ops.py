@@ -5,7 +5,7 @@ import platform
 import ml_dtypes
 import numpy as np
 import pytest
-from linalg_text import Program, listed, small
+from linalg_text import TYPES, Program, listed, small
 from support import assert_same, randn
 from tools import mlir_opt, needs_mlir
 
@@ -285,3 +285,16 @@ def test_the_padding_of_a_convolution_is_as_long_as_its_channels(cpu, monkeypatc
         want = np.broadcast_to(channels * np.outer([2, 3, 2], [2, 3, 2])[None, :, :, None], (1, 3, 3, 2))
         results.append(p.named(want, "conv_2d_nhwc_hwcf", [padded, weights], p.fill(0, want.shape, "f64")))
     p.check(*results)
+
+
+@pytest.mark.parametrize("element", ["f32", "f64"])
+@pytest.mark.parametrize(("name", "sign"), [("maximumf", 1), ("minimumf", -1)])
+def test_extremes_keep_nans_and_the_sign_of_zero(element, name, sign):
+    rows = -np.arange(1.0, 71) * np.ones((6, 1))
+    rows[1, 69], rows[2, 0], rows[3, 33], rows[4, 9], rows[5, 8:10] = np.nan, -np.nan, np.inf, -0.0, (0.0, -0.0)
+    want = sign * np.array([-1, np.nan, np.nan, np.inf, -0.0, 0.0])
+    p = Program()
+    x, start = p.argument((sign * rows).astype(TYPES[element])), p.fill(-sign * 99, [6], element)
+    (got,) = p.run(p.generic(want, "ij", [(x, "i, j")], (start, "i"), f"%r = arith.{name} %a, %out : {element}"))
+    np.testing.assert_array_equal(got, want)
+    assert (np.signbit(got[4:]) == np.signbit(want[4:])).all()

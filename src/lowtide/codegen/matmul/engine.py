@@ -23,7 +23,18 @@ from lowtide.codegen.matmul import microkernel, packing
 from lowtide.codegen.matmul.blocking import choose_blocking
 from lowtide.codegen.matmul.microkernel import Right, Strip, Vectors
 from lowtide.codegen.matmul.prefetch import prefetcher
-from lowtide.codegen.matmul.product import ByRows, Decoder, InBuffer, Matrix, Panels, Piece, Place, Product, Rows
+from lowtide.codegen.matmul.product import (
+    ByRows,
+    Decoder,
+    InBuffer,
+    Matrix,
+    Panels,
+    Piece,
+    Place,
+    Product,
+    Rows,
+    Update,
+)
 from lowtide.codegen.matmul.windows import window
 from lowtide.dialects import types
 from lowtide.dialects.core import Type, Value
@@ -265,17 +276,25 @@ class _Engine:
                 done = b.mul(runs, at.steps.most)
                 each_turn = lambda step, count: prefetch(b.add(done, step), count)  # noqa: E731
             lefts = self.left_side(at, b.add(self.runs.start, run), rows)
-            update = p.update or (lambda total, xs, ys: p.instruction.multiply_add(b, total, xs[0], ys[0]))
-            return microkernel.multiply(b, lefts, self.right(run), at.steps.length, totals, update, each_turn)
+            update: Update = p.update or (lambda total, xs, ys: p.instruction.multiply_add(b, total, xs[0], ys[0]))
+
+            def add(first: Index, count: Index, sums: Vectors) -> Vectors:
+                return microkernel.multiply(b, lefts, self.right(run), count, sums, update, each_turn, first)
+
+            if p.instruction.burst:
+                return microkernel.in_bursts(b, p.instruction.burst, at.steps.length, totals, add)
+            return add(0, at.steps.length, totals)
+
+        def add_scaled_run(run: Value, totals: Vectors) -> Vectors:
+            assert p.scales is not None
+            sums = (b.convert("arith.sitofp", x, p.total) for x in add_run(run, self.zeros(rows.height, types.i32)))
+            scales = cycle(p.scales(at, b.add(self.runs.start, run)))
+            return [b.apply("llvm.intr.fmuladd", *each) for each in zip(sums, scales, totals)]
 
         start = self.start_tile(place)
         if self.excess:
             start = [*map(b.sub, start, cycle(self.excess))]
-        microkernel.store_tile(b, place, start if p.scales else self.each_run(start, add_run))
-        if p.scales:  # The sums take the registers, so the totals stay in the first-level cache.
-            with b.loops([self.runs.length]) as (run,):
-                sums = add_run(run, self.zeros(rows.height, types.i32))
-                microkernel.add_scaled(b, place, sums, p.scales(at, b.add(self.runs.start, run)))
+        microkernel.store_tile(b, place, self.each_run(start, add_scaled_run if p.scales else add_run))
         if isinstance(result, ByRows):
             with b.when(self.is_last), b.loop(0, rows.live) as line:
                 view = window(b, self.totals, [b.add(kept.top, line.index), column], {1: tile.width})

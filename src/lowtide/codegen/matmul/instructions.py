@@ -23,6 +23,8 @@ class Instruction:
     name: str
     member: Type | None = None
     """The type of a word's members, or None if the operands have the type of the totals."""
+    burst: int = 0
+    """If this is not 0, the instruction adds to two halves of 16 bits, which are safe for this many steps."""
 
     @property
     def members(self) -> int:
@@ -51,10 +53,14 @@ class Instruction:
             return _call(b, f"x86.{name}.{32 * lanes}", total.type, total, *words)
         if self is SDOT:
             return _call(b, "aarch64.neon.sdot.v4i32.v16i8", total.type, total, *words)
-        if self is U8_I5:
-            pairs = _call(b, _BYTE_PAIR_SUMS[lanes], types.vector(2 * lanes, types.i16), *words)
-            words = [pairs, b.constant(1, pairs.type)]
+        if self.burst:
+            return b.add(total, _call(b, _BYTE_PAIR_SUMS[lanes], total.type, *words))
         return b.add(total, _call(b, _PAIR_SUMS[lanes], total.type, *words))
+
+
+def add_halves(b: Builder, total: Value, halves: Value) -> Value:
+    """Adds the 16-bit sums of a burst to the totals."""
+    return b.add(total, _call(b, _PAIR_SUMS[types.count(total.type)], total.type, halves, b.constant(1, halves.type)))
 
 
 def _call(b: Builder, name: str, type: Type, *operands: Value) -> Value:
@@ -70,8 +76,8 @@ U8_I8 = Instruction("u8*i8", types.i8)
 I8 = Instruction("i8", types.i8)
 U8 = Instruction("u8", types.i8)
 """This is `I8` for a left side whose bytes got their bias when they were packed."""
-U8_I5 = Instruction("u8*i5", types.i8)
-"""This is the byte instruction of CPUs without VNNI. So small a right side never makes it saturate."""
+U8_I4, U8_I5 = Instruction("u8*i4", types.i8, 8), Instruction("u8*i5", types.i8, 4)
+"""These are the byte instruction of CPUs without VNNI. So small a right side never makes it saturate."""
 I16 = Instruction("i16", types.i16)
 """This is exact for any bytes too."""
 SDOT = Instruction("sdot", types.i8)
@@ -99,6 +105,7 @@ def integer_instruction(target: Target, left: Interval, right: Interval) -> Inst
     choices = (
         (U8_I8, target.has_int8_dot, unsigned, byte),
         (I8, target.has_int8_dot, byte, byte),
+        (U8_I4, "avx2" in target.features, unsigned, Interval.signed(4)),
         (U8_I5, "avx2" in target.features, unsigned, Interval.signed(5)),
         (I16, target.is_x86, short, short),
         (SDOT, "dotprod" in target.features, byte, byte),

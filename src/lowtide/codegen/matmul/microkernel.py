@@ -12,7 +12,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from lowtide.codegen.matmul.instructions import BIAS, U8
+from lowtide.codegen.matmul.instructions import BIAS, U8, add_halves
 from lowtide.codegen.matmul.product import Update
 from lowtide.codegen.matmul.windows import window
 from lowtide.dialects import types
@@ -83,6 +83,7 @@ def multiply(
     start: Vectors,
     update: Update,
     each_turn: Callable[[Value, int], object] | None = None,
+    first: Index = 0,
 ) -> Vectors:
     """Updates a tile, whose vectors are given row by row, with `depth` steps of each strip and of the right side.
 
@@ -90,7 +91,7 @@ def multiply(
     """
     is_unrolled = isinstance(depth, int) and depth % UNROLL == 0 and len(start) <= UNROLLED_TOTALS
     unroll = max(UNROLL if is_unrolled else 1, right.together)
-    with b.loop(0, depth, unroll, start) as loop:
+    with b.loop(first, b.add(first, depth), unroll, start) as loop:
         if each_turn:
             each_turn(loop.index, unroll)
         matrices = dict.fromkeys(matrix for strip in lefts for matrix, _ in strip)
@@ -105,10 +106,13 @@ def multiply(
     return loop.results
 
 
-def add_scaled(b: Builder, strip: Strip, sums: Vectors, scales: Vectors) -> None:
-    """Adds a tile of integers, times a scale for each column, to a tile of floats in memory."""
-    lanes, remaining = types.count(scales[0].type), iter(sums)
-    for matrix, row in strip:
-        totals = zip(row_of(b, matrix, row, lanes), scales, remaining)
-        added = [b.apply("llvm.intr.fmuladd", b.convert("arith.sitofp", n, types.f32), s, x) for x, s, n in totals]
-        store_tile(b, [(matrix, row)], added)
+def in_bursts(
+    b: Builder, burst: int, depth: Index, start: Vectors, add: Callable[[Value, Index, Vectors], Vectors]
+) -> Vectors:
+    """Updates a tile with sums that are taken in 16 bits. `add` takes a first step, a count and such sums."""
+    zeros = [b.zero(types.vector(2 * types.count(start[0].type), types.i16))] * len(start)
+    with b.loop(0, depth, burst, start) as loop:
+        is_whole = isinstance(depth, int) and depth % burst == 0
+        halves = add(loop.index, burst if is_whole else b.min(b.sub(depth, loop.index), burst), zeros)
+        loop.next = [add_halves(b, *each) for each in zip(loop.carried, halves)]
+    return loop.results

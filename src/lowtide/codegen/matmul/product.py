@@ -15,6 +15,9 @@ from lowtide.dialects import types
 from lowtide.dialects.core import Type, Value
 from lowtide.dialects.spec import Index
 
+STREAMED_ROWS = 3
+"""With at most this many rows, a tile leaves enough registers to widen the right side in."""
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -139,7 +142,10 @@ class Product:
     update: Update | None = None
     """This replaces the instruction, for a contraction that is no sum of products."""
     scales: Callable[[Place, Value], Sequence[Value]] | None = None
-    """If this is given, each run is summed in i32. It takes a run, and gives that sum's scale in each column."""
+    """If this is given, each run is summed in i32. It takes a run, and gives that sum's scale in each column.
+
+    Sums and totals both stay in registers, so the tile should have half the usual rows.
+    """
 
     @property
     def line(self) -> int:
@@ -155,5 +161,5 @@ class Product:
     @property
     def is_streamed(self) -> bool:
         """Returns whether so few rows share packed panels that the time goes into reading those, once."""
-        is_low = isinstance(self.rows, int) and self.rows <= max(self.tile.rows // 2, 1)
+        is_low = isinstance(self.rows, int) and self.rows <= min(self.tile.rows, STREAMED_ROWS)
         return is_low and isinstance(self.right, Panels) and isinstance(self.steps, int)

@@ -56,16 +56,16 @@ def with_nibbles(op: Call, x: Tensor, packed: Tensor, group: int, parameters: Te
     )
     require(packed.shape == (rows, depth // 2) and parameters.shape == (depth // group, rows, 2), MISFIT)
     shape = (rows, depth // group, group)
-    scales, offsets = (
-        gathered(op.f, (*shape[:2], 1), x.dtype, lambda at, n=n: parameters.at([at[1], at[0], op.f.index(n)]))
-        for n in range(2)
-    )
+
+    def parameter(which: int) -> Tensor:
+        return gathered(op.f, (*shape[:2], 1), x.dtype, lambda at: parameters.at([at[1], at[0], op.f.index(which)]))
+
     levels = _unpacked(packed.reshape([rows * depth // 2]), rows, depth, block).reshape(shape)
 
     def weight(level: Term, scale: Term, offset: Term) -> Term:
         return (level - 8).convert("arith.sitofp", types.f32) * scale + offset
 
-    weights = compute(weight, levels, scales, offsets, dtype=torch.float32).reshape([rows, depth])
+    weights = compute(weight, levels, parameter(0), parameter(1), dtype=torch.float32).reshape([rows, depth])
     return matmul(op, to(x, working(x.dtype)), weights.permute([1, 0]))
 
 

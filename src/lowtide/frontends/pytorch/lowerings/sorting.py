@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from lowtide.codegen.floats.ordering import to_key
 from lowtide.dialects import types
 from lowtide.frontends.pytorch.layouts import NUMBERS, Size
 from lowtide.frontends.pytorch.lowerings.elements import compute, is_float
@@ -24,8 +25,7 @@ MAX_INSERTED = 64
 def _keys(x: Tensor, descending: bool) -> Tensor:
     def key(x: Term) -> Term:
         if is_float(x):
-            bits, top = (x + 0.0).bits(), (1 << types.bits(x.type) - 1) - 1  # The sum makes the two zeros equal.
-            x = x.is_nan().choose(top, (bits < 0).choose(bits ^ top, bits))
+            x = to_key(x + 0.0, nan_is_last=True)  # The sum makes the two zeros equal.
         return x ^ -1 if descending else x
 
     return compute(key, x, dtype=torch.int64 if x.dtype.itemsize == 8 else torch.int32)

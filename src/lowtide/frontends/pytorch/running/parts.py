@@ -16,7 +16,7 @@ from lowtide.frontends.pytorch.layouts import python, size_of
 from lowtide.frontends.pytorch.nodes import is_size, value_of
 from lowtide.frontends.pytorch.plan import Part
 from lowtide.frontends.pytorch.running.arguments import Overlap
-from lowtide.frontends.pytorch.running.weights import Constants
+from lowtide.frontends.pytorch.running.weights import Constants, Unprepared
 from lowtide.runtime import host
 from lowtide.runtime.routines import Native
 
@@ -54,7 +54,7 @@ class LoadedPart:
 
         After a failed check, that gives the user PyTorch's own exception. But an input may be half updated by then.
         """
-        if isinstance(error, RunError) and self._part.updated:
+        if isinstance(error, RunError) and self._part.updated and not isinstance(error, Unprepared):
             raise _Stopped(*error.args) from None
         values, updates = {self._nodes[number]: x for number, x in zip(self._part.reads, reads)}, []
 

@@ -19,6 +19,7 @@ import torch
 from numpy.typing import NDArray
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from lowtide.errors import RunError
 from lowtide.float_modes import default_modes
 from lowtide.frontends.pytorch.running.arguments import stand_in
 from lowtide.runtime.abi import TensorCode
@@ -29,6 +30,10 @@ from lowtide.runtime.storage import span
 
 _version = attrgetter("_version")
 _lock = threading.RLock()
+
+
+class Unprepared(RunError):
+    """A check of the constants has failed, so the part has not started."""
 
 
 @dataclass(eq=False)
@@ -127,7 +132,10 @@ class Constants:
         found = [_shared.get(key) for key in keys]
         memory = [aligned(size) if each is None else each for each, size in zip(found, self._sizes)]
         if any(each is None for each in found):  # The others are written again, with the bytes that they have.
-            self._native(words([*addresses, *(each.ctypes.data for each in memory)]))
+            try:
+                self._native(words([*addresses, *(each.ctypes.data for each in memory)]))
+            except RunError as error:
+                raise Unprepared(*error.args) from None
         memory = [_shared.setdefault(key, each) if key else each for key, each in zip(keys, memory)]
         prepared = Prepared(self._prepared, weights, memory)
         for version in versions:

@@ -90,7 +90,7 @@ class _Packer:
         return byte("addi", byte("andi", shifted, constant(15, x.type)), least)
 
     def _pack(self, x: Formula, loops: Loops, at: Sequence[Formula], inner: int = 0) -> Formula:
-        """Stores a formula in the columns and some loops, of which `inner` are within a lane, and loads it `at` those."""
+        """Stores a formula over the columns and some loops, `inner` of them in a lane, and loads it `at` those."""
         batch, columns, width = self._contraction.batch, self._contraction.columns, self.packing.width
         panel, lane, outer = loop(divide(count(columns) + width - 1, width)[0]), loop(width), len(loops) - inner
         (value,) = substitute([x], digits(column := panel * width + lane, columns))

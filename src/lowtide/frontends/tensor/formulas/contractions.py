@@ -42,8 +42,9 @@ def scale_of(stage: Stage) -> Formula | None:
 
 def factors(stage: Stage) -> tuple[Formula, ...] | None:
     """Returns the two factors if the stage is a sum of products of 32 or 64 bits, and otherwise None."""
-    term = _product(stage)
-    return term and (term.operands[0].operands[0] if scale_of(stage) else term).operands
+    if (term := _product(stage)) is None:
+        return None
+    return (term.operands[0].operands[0] if scale_of(stage) else term).operands
 
 
 def summing(stage: Stage, term: Formula) -> Stage:
@@ -150,7 +151,8 @@ class Contraction:
 
     @property
     def tile(self) -> Tile:
-        return choose_tile(self.target, self.stage.totals[0].type, None, count(self.columns).static)
+        tile = choose_tile(self.target, self.stage.totals[0].type, None, count(self.columns).static)
+        return replace(tile, rows=tile.rows // 2) if self.scale else tile
 
     @property
     def runs(self) -> Runs | None:

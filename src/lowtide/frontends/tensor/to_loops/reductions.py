@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from lowtide.codegen.floats.ordering import from_key, to_key
 from lowtide.dialects import types
 from lowtide.dialects.core import Value
 from lowtide.frontends.tensor.formulas.indices import count, divide, estimate
@@ -9,11 +10,14 @@ from lowtide.frontends.tensor.formulas.nodes import ZERO, FlatBuffer, Formula, c
 from lowtide.frontends.tensor.formulas.stages import Stage
 from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, StripMined
 from lowtide.rewrite.loops import nest
+from lowtide.rewrite.terms import Term
 
 NARROW_PIECE, WIDE_PIECE, ENOUGH_ROWS = 512, 4096, 8
 """A reduction vectorized across keeps this many totals at a time: fewer if it has too few rows for the threads."""
 UNROLL, CHEAP = 4, 12
 """A step that costs at most `CHEAP` is unrolled `UNROLL` times for each load and store of the totals."""
+_ON_KEYS = {"arith.maximumf": "arith.maxsi", "arith.minimumf": "arith.minsi"}
+"""On x86 each of these floats' ops is a chain of five instructions, and that of integers is one."""
 Totals = Sequence[Value]
 
 
@@ -47,13 +51,17 @@ def _along(k: DispatchWriter, stage: Stage, lane: Formula) -> Callable[[Totals],
     b = k.b
 
     def add_row(total: Value, name: str, term: Formula) -> Value:
+        on_keys = _ON_KEYS.get(name) if k.target.is_x86 and term.type in (types.f32, types.f64) else None
+        type = types.integer(types.bits(term.type)) if on_keys else term.type
+
         def element(index: Value) -> list[Value]:
             with k.given({lane: index}):
-                return [k(term)]
+                return [to_key(Term(b, k(term)), nan_is_last=on_keys == "arith.maxsi").value if on_keys else k(term)]
 
         elements = b.region([types.index], "simd.yield", element)
-        combiner = b.region([term.type] * 2, "simd.yield", lambda x, y: [b.apply(name, x, y)])
-        return b.apply(name, total, *b.op("simd.reduce", [length], [term.type], elements, combiner).results)
+        combiner = b.region([type] * 2, "simd.yield", lambda x, y: [b.apply(on_keys or name, x, y)])
+        (row,) = b.op("simd.reduce", [length], [type], elements, combiner).results
+        return b.apply(name, total, from_key(Term(b, row), term.type).value if on_keys else row)
 
     def step(totals: Totals) -> Totals:
         parts = zip(totals, (value.kind for value in stage.values), stage.terms() or ())
