@@ -150,7 +150,7 @@ def random_product(seed):
         return lambda dtype: ((q.to(dtype) - zero) * scale).flatten(-2)
 
     x, floats = dequantizer(rows, is_frozen=False), torch.randn(*batch, rows, groups * group)
-    x, w = pick([x, x, floats.to]), dequantizer(columns, is_frozen=random.random() < 0.9)
+    x, w = pick([x, x, lambda dtype: floats.to(dtype)]), dequantizer(columns, is_frozen=random.random() < 0.9)
     if random.random() < 0.15:
         return lambda dtype: w(dtype) @ x(dtype).mT
     return lambda dtype: x(dtype) @ w(dtype).mT
