@@ -27,6 +27,11 @@ def test_every_size_down_to_none(path):
         np.testing.assert_allclose(main(*given), want, atol=1e-5)
 
 
+def test_the_op_whose_sizes_are_not_checked_is_refused():
+    with pytest.raises(lowtide.Error, match=r"2:\d+: flow.attention is the compiler's own op"):
+        lowtide.compile(TEXT.replace("tm_tensor", "flow")).main(*arguments(2, 4, 6))
+
+
 def test_sizes_that_disagree_are_an_error():
     main = lowtide.compile(TEXT).main
     for number, name in enumerate(("key", "value", "mask", "result"), 1):

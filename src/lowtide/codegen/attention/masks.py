@@ -66,4 +66,5 @@ def is_bounded(b: Builder, x: Matrices, type: Type, head: Value, rows: Piece) ->
         element = b.resize(b.load(x.row(b, head, row), [column]), type)
         return [b.mul(element, element)]
 
-    return b.compare("olt", *_totals(b, rows, 1, x.width, "arith.addf", [b.zero(type)], square), math.inf)
+    (total,) = _totals(b, rows, 1, x.width, "arith.addf", [b.zero(type)], square)
+    return b.compare("olt", total, math.inf)

@@ -1,6 +1,6 @@
 """Refuses a program whose types Lowtide cannot compute with."""
 
-from lowtide.dialects import arith, types
+from lowtide.dialects import arith, attention, types
 from lowtide.dialects.core import ModuleOp, Type, blocks, position, walk
 from lowtide.errors import Error, located
 from lowtide.rewrite.passes import Context
@@ -29,6 +29,8 @@ def _problem(type: Type) -> str | None:
 def check_types(module: ModuleOp, context: Context) -> None:
     for op in walk(module, "arith.scaling_extf", "arith.scaling_truncf"):
         raise Error(located(position(op), f"{op.name} is not supported: Lowtide has no scaled casts"))
+    for op in walk(module, attention.TILED):
+        raise Error(located(position(op), f"{op.name} is the compiler's own op; write linalg_ext.attention instead"))
     seen: set[int] = set()
     for op in walk(module):
         for value in (*op.results, *(argument for block in blocks(op) for argument in block.args)):
