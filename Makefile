@@ -21,6 +21,7 @@ fuzz: .venv/.installed-dev
 	$(BIN)/python tests/frontends/pytorch/op_db.py
 
 # The kernel libraries go in without their dependencies, which would replace PyTorch and Triton with builds for a GPU.
+# PATH must lead to llama.cpp's llama-bench, llama-quantize and convert_hf_to_gguf.py, built for this CPU.
 bench: .venv/.installed-dev
 	$(BIN)/pip install -q -e '.[bench]'
 	$(BIN)/pip install -q --no-deps liger-kernel fla-core vllm
@@ -29,6 +30,7 @@ bench: .venv/.installed-dev
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/first_calls.py
 	$(BIN)/python benchmarks/checking.py
+	$(BIN)/python benchmarks/run_engines.py --chart docs/engines.png
 	$(BIN)/python benchmarks/run_models.py
 	$(BIN)/python benchmarks/changing_shapes.py
 	$(BIN)/python benchmarks/compile_models.py

@@ -1,15 +1,20 @@
-"""The models that `run_models.py` times: four with their published weights, and three small ones."""
+"""The models that are timed: `MODELS` by `run_models.py`, and `RACED` and `TRAINED` by `run_engines.py`."""
 
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import platformdirs
 import torch
 from torch import nn
 from torch.nn import functional
 
+CACHE = platformdirs.user_cache_path("lowtide-benchmarks")
+"""Keeps what other engines make of the models."""
 TOKENS = 128
+IMAGE = (3, 224, 224)
+DISTILBERT = "distilbert/distilbert-base-uncased"
 
 
 class Residual(nn.Module):
@@ -47,23 +52,31 @@ def resnet18() -> nn.Module:
     return model
 
 
-class Text(nn.Module):
-    """Token ids in; hidden states out, or for a language model its logits."""
+def pretrained(name: str, kind: str = "AutoModel") -> nn.Module:
+    """Loads a published model in f32, with the class of transformers that `kind` names."""
+    import transformers
 
-    def __init__(self, name: str, is_language_model: bool = False) -> None:
-        import transformers
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return getattr(transformers, kind).from_pretrained(name, dtype=torch.float32)
 
+
+class Published(nn.Module):
+    """Runs a model of transformers, or a `part` of one, on one tensor. It gives the hidden states or the logits."""
+
+    def __init__(self, name: str, kind: str = "AutoModel", part: str = "") -> None:
         super().__init__()
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        kind = transformers.AutoModelForCausalLM if is_language_model else transformers.AutoModel
-        self.model = kind.from_pretrained(name)
+        self.model = pretrained(name, kind).get_submodule(part)
         self.model.config.use_cache = False
         for each in self.modules():  # torch-mlir exports only the buffers that are in the state dict.
             each._non_persistent_buffers_set.clear()
 
-    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        return self.model(tokens)[0]
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.model(x)[0]
+
+
+class Text(Published):
+    """Takes token ids, where the others take pixels or sound."""
 
 
 class Block(nn.Module):
@@ -104,15 +117,19 @@ class Model:
     """Of one sample."""
     batch: int
     dtype: torch.dtype = torch.float32
+    in_int8: bool = False
+    """Whether it also runs in the race of int8 models."""
 
     def module(self) -> nn.Module:
         torch.manual_seed(0)
         return self.build().eval().to(self.dtype).requires_grad_(False)
 
-    def input(self, module: nn.Module, batch: int) -> torch.Tensor:
+    def input(self, module: nn.Module, batch: int, seed: int = 0) -> torch.Tensor:
+        generator = torch.Generator().manual_seed(seed)
         if isinstance(module, Text):
-            return torch.randint(1000, 30000, (batch, *self.shape))
-        return torch.randn(batch, *self.shape).to(self.dtype)
+            last = min(30000, module.model.config.vocab_size)
+            return torch.randint(1000, last, (batch, *self.shape), generator=generator)
+        return torch.randn(batch, *self.shape, generator=generator).to(self.dtype)
 
 
 _SMALL = [
@@ -121,10 +138,23 @@ _SMALL = [
     ("block", Block, (TOKENS, 512), 8),
 ]
 MODELS = [
-    Model("resnet18", resnet18, (3, 224, 224), 8),
-    Model("distilbert", partial(Text, "distilbert/distilbert-base-uncased"), (TOKENS,), 8),
+    Model("resnet18", resnet18, IMAGE, 8),
+    Model("distilbert", partial(Text, DISTILBERT), (TOKENS,), 8),
     Model("minilm", partial(Text, "sentence-transformers/all-MiniLM-L6-v2"), (TOKENS,), 8),
-    Model("gpt2", partial(Text, "openai-community/gpt2", True), (TOKENS,), 4),
+    Model("gpt2", partial(Text, "openai-community/gpt2", "AutoModelForCausalLM"), (TOKENS,), 4),
     *(Model(*each) for each in _SMALL),
     *(Model(f"{name}-bf16", *rest, torch.bfloat16) for name, *rest in _SMALL),
+]
+RACED = [
+    Model("resnet18", resnet18, IMAGE, 8),
+    Model("resnet50", partial(Published, "microsoft/resnet-50", "AutoModelForImageClassification"), IMAGE, 1),
+    Model("dinov2-small", partial(Published, "facebook/dinov2-small"), IMAGE, 1, in_int8=True),
+    Model("whisper-tiny", partial(Published, "openai/whisper-tiny", part="encoder"), (80, 3000), 1, in_int8=True),
+    Model("e5-small", partial(Text, "intfloat/e5-small-v2"), (TOKENS,), 8, in_int8=True),
+    Model("distilbert", partial(Text, DISTILBERT), (TOKENS,), 8, in_int8=True),
+]
+"""Each runs on one sample and on its batch. The peers' converted copies are cached by name, shape and batch."""
+TRAINED = [
+    Model("resnet18", resnet18, IMAGE, 8),
+    Model("distilbert", partial(Text, DISTILBERT, "AutoModelForSequenceClassification"), (TOKENS,), 8),
 ]

@@ -10,6 +10,7 @@ import click
 import libraries
 import machine
 import torch
+from charts import BLUE, ORANGE, draw
 from rich.console import Console
 from rich.table import Table
 from timing import race
@@ -104,20 +105,6 @@ def measure(work):
     return seconds, max(limits.items(), key=lambda item: item[1])
 
 
-def draw(ratios, path):
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(7.5, 1 + 0.16 * len(ratios)), layout="constrained")
-    axes, names = figure.subplots(), sorted(ratios, key=ratios.get)
-    colours = ["#d9822b" if ":" in name else "#2a7ab0" for name in names]
-    axes.bar_label(axes.barh(names, [ratios[name] for name in names], color=colours), fmt="%.1fx", padding=2, size=7)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xlabel=f"Speed over the faster of PyTorch eager and Inductor, up to {CAP}x", ymargin=0.01)
-    axes.tick_params(labelsize=7)
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=110)
-
-
 def summary(ratios):
     return f"geomean {statistics.geometric_mean(ratios):.2f}x the faster peer, worst {min(ratios):.2f}x"
 
@@ -148,7 +135,9 @@ def main(only, chart):
     if everything:
         console.print(f"All {len(everything)}: {summary(everything.values())}")
     if chart:
-        draw(everything, chart)
+        bars = [(name, ratio, ORANGE if ":" in name else BLUE) for name, ratio in everything.items()]
+        bars.sort(key=lambda bar: -bar[1])
+        draw(bars, f"Speed over the faster of PyTorch eager and Inductor, up to {CAP}x", chart)
 
 
 if __name__ == "__main__":

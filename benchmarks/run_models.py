@@ -6,9 +6,8 @@ import statistics
 from pathlib import Path
 
 import click
-import platformdirs
 import torch
-from models import MODELS
+from models import CACHE, MODELS
 from rich.console import Console
 from rich.table import Table
 from timing import race
@@ -88,7 +87,7 @@ def measure(model, batch, folder):
 @click.option(
     "--folder",
     type=click.Path(path_type=Path),
-    default=platformdirs.user_cache_path("lowtide-benchmarks"),
+    default=CACHE,
     help="Keeps the exported models and what IREE makes of them: about 20 GB.",
 )
 @click.option("--iree/--no-iree", default=True, help="Without IREE, it races only the ways through PyTorch.")

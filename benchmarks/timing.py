@@ -1,6 +1,7 @@
 import statistics
 import time
 import timeit
+from functools import partial
 
 TURN = 0.02
 
@@ -25,5 +26,10 @@ def race(calls, rounds=9, pause=0, reset=None):
     for call in calls.values():
         mean(call, 2)
     repeats = {name: max(1, int(TURN / mean(call, 1))) for name, call in calls.items()}
-    turns = [{name: turn(call, repeats[name]) for name, call in calls.items()} for _ in range(rounds)]
-    return {name: statistics.median(each[name] for each in turns) for name in calls}
+    return in_turns({name: partial(turn, call, repeats[name]) for name, call in calls.items()}, rounds)
+
+
+def in_turns(timers, rounds):
+    """Calls the timers one after another for some rounds, and returns the median of what each one gave."""
+    turns = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
+    return {name: statistics.median(each[name] for each in turns) for name in timers}
