@@ -48,7 +48,7 @@ def main(races, only, engines, rounds, folder, llama_cpp, saved, chart, run):
         if not any(row.ratio for row in rows):
             raise click.ClickException("There is nothing to draw, since no row has both Lowtide and a peer.")
         report.draw(rows, chart)
-    if failures := [f"{row.race} {row.name}: {name} {why}" for row in rows for name, why in row.failures.items()]:
+    if failures := [f"{row.race} {row.name}: {name} {why}" for row in rows for name, why in row.lost().items()]:
         sys.exit("\n".join(failures))
 
 

@@ -54,6 +54,10 @@ class Row:
         """Returns Lowtide's speed over the fastest peer's, or None if either is missing."""
         return self.seconds[self.peer] / self.seconds["Lowtide"] if self.peer and "Lowtide" in self.seconds else None
 
+    def lost(self):
+        """Returns the failures of the engines that finished at none of their settings."""
+        return {name: why for name, why in self.failures.items() if not self.fastest([name.partition("/")[0]])}
+
     def enter(self, engine, contenders):
         """Returns by name what the function `contenders` gives by setting. If it fails, the others race on."""
         try:

@@ -22,6 +22,8 @@ from races import QUANTIZED_MARGIN, Row, distance
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 PROMPT, GENERATED = 128, 128
 TEXT = Path(__file__).resolve().parents[2] / "LICENSE"
+LEAST_AGREEMENT = 0.8
+"""The share of steps at which the library must pick the token that eager picks with the same quantized model."""
 
 
 @dataclass(frozen=True)
@@ -114,11 +116,15 @@ def _checked(row, model, tokens, exact, workers, path):
         return False
     contender = partial(exported.all_logits, path, tokens.numpy(), PROMPT)
     right = row.check(workers, {"Lowtide": contender}, exact, lambda _: QUANTIZED_MARGIN * row.errors["eager"])
-    if right:
-        found = right["Lowtide"].reshape(eager.shape)
-        row.figures["error over eager's"] = row.errors["Lowtide"] / row.errors["eager"]
-        row.figures["share of eager's top tokens"] = float((found.argmax(1) == eager.numpy().argmax(1)).mean())
-    return bool(right)
+    if not right:
+        return False
+    agreement = float((right["Lowtide"].reshape(eager.shape).argmax(1) == eager.numpy().argmax(1)).mean())
+    if agreement < LEAST_AGREEMENT:
+        row.failures["Lowtide"] = f"picks only {agreement:.0%} of eager's tokens"
+        return False
+    row.figures["error over eager's"] = row.errors["Lowtide"] / row.errors["eager"]
+    row.figures["share of eager's top tokens"] = agreement
+    return True
 
 
 def _race(weights, original, tokens, exact, options, workers, path):
