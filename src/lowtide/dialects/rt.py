@@ -88,6 +88,8 @@ define("rt.to_address", "ptr: P -> T", "$ptr attrs : P to T", elementwise=True)
 define("rt.from_address", "address: T -> P", "$address attrs : T to P", elementwise=True)
 # The scratch memory of the thread that runs the program.
 define("rt.arena", "-> P", "attrs : P")
+# How many threads a parallel loop may get. It must stand outside any such loop.
+define("rt.threads", "-> index", "attrs")
 # Unless the condition holds, stores the details at `report` and returns `status` from the function.
 define(
     "rt.exit_unless",

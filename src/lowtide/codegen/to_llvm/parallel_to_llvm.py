@@ -32,7 +32,7 @@ from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.functions import define_function
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
-from lowtide.runtime.abi import OUT_OF_MEMORY, Arena, Frame, Site
+from lowtide.runtime.abi import OUT_OF_MEMORY, Arena, Frame, Site, Team
 
 STATUS = types.index
 
@@ -125,6 +125,11 @@ def outline(b: Builder, op: Operation, scope: _Scope) -> Outcome:
 @rules.on("rt.arena")
 def arena(b: Builder, op: Operation, scope: _Scope) -> Outcome:
     return b.advance(scope.record, Arena.SCRATCH)
+
+
+@rules.on("rt.threads")
+def threads(b: Builder, op: Operation, scope: _Scope) -> Outcome:
+    return b.value("ptr.load", [b.advance(scope.record, Team.THREADS)], types.index)
 
 
 @rules.on("func.call")
