@@ -1,0 +1,76 @@
+"""Decides whether Winograd's algorithm beats a direct convolution, and transforms the filters for it.
+
+Costs are in the time of one vector multiply-add. Transformed filters are larger, by 4 for tiles of 4x4 and by 16/9 for
+tiles of 2x2, so on small images the time to stream them decides.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from lowtide.dialects import types
+from lowtide.frontends.tensor.dispatch.operands import Store
+from lowtide.frontends.tensor.formulas.contractions import Contraction
+from lowtide.frontends.tensor.formulas.indices import count, estimate, flatten
+from lowtide.frontends.tensor.formulas.nodes import Formula, apply, constant, index, load, loop
+from lowtide.frontends.tensor.formulas.reader import is_less
+from lowtide.frontends.tensor.formulas.stages import TensorFormula
+from lowtide.frontends.tensor.formulas.winograd import ROOTS, TAPS, Convolution, Transforms, weighted_sum
+
+STREAM = 0.8
+"""This is the cost of bringing one weight from memory."""
+EXPOSED = 0.25
+"""Multiplying and streaming overlap, except for this share of the shorter one."""
+TRANSFORM = 7
+"""This is the cost of transforming one vector at one point, on the way in or on the way out."""
+MARGIN = 0.85
+"""Winograd's algorithm must cost at most this share of the direct one."""
+LEAST_CHANNELS = 16
+
+
+@dataclass(frozen=True)
+class Winograd:
+    side: int
+    filters: Formula
+    """This is a load of the transformed filters, which lie as [panel, point, channel, column in the panel]."""
+
+
+def choose_side(convolution: Convolution) -> int | None:
+    """Returns the side of the quickest tile, or None for the direct way. A dynamic number of images counts as one."""
+    contraction, channels = convolution.contraction, convolution.channels
+    lanes, vectors = contraction.tile.lanes, convolution.panels * contraction.tile.vectors
+    images, stream = count(convolution.images).static or 1, STREAM * lanes
+
+    def products(points: int, rows: int) -> float:
+        return points * channels * vectors * (max(rows, stream) + EXPOSED * min(rows, stream))
+
+    def tiled(side: int) -> float:
+        points, tiles = Transforms(side).points, images * estimate(count(convolution.tiles(side)))
+        filters = 0 if contraction.sides[1].data.is_constant else channels * vectors * (TAPS**2 + 2 * stream)
+        return products(points, tiles) + points * (tiles * TRANSFORM * (channels / lanes + vectors) + filters)
+
+    side, direct = min(ROOTS, key=tiled), products(TAPS**2, images * estimate(count(convolution.pixel)))
+    return side if channels >= LEAST_CHANNELS and tiled(side) <= MARGIN * direct else None
+
+
+def _looked_up(numbers: Sequence[float], at: Formula) -> Formula:
+    found = constant(float(numbers[-1]), types.f32)
+    for n in reversed(range(len(numbers) - 1)):
+        found = apply(
+            "arith.select", types.f32, is_less(at, index(n + 1)), constant(float(numbers[n]), types.f32), found
+        )
+    return found
+
+
+def prepare(contraction: Contraction, store: Store) -> Winograd | None:
+    """Stores the transformed filters of a contraction whose right side is packed, if it gains by them."""
+    if (convolution := Convolution.of(contraction)) is None or (side := choose_side(convolution)) is None:
+        return None
+    transforms, packed = Transforms(side), contraction.sides[1].data
+    panel, within = loop(convolution.panels), loop(convolution.channels * contraction.tile.width)
+    point = loop(transforms.span), loop(transforms.span)
+    down, across = ([_looked_up(column, each) for column in zip(*transforms.of_filter)] for each in point)
+    lengths = [panel.length, index(TAPS**2), within.length]
+    taps = [load(packed, flatten([panel, index(tap), within], lengths)) for tap in range(TAPS**2)]
+    weights = [apply("arith.mulf", types.f32, *pair) for pair in product(down, across)]
+    return Winograd(side, store(TensorFormula((panel, *point, within), weighted_sum(weights, taps))).formula)
