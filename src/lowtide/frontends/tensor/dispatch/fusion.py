@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from lowtide.dialects import control
 from lowtide.dialects.core import Block, ModuleOp, Operation, Value, blocks, body, erase, walk
-from lowtide.frontends.tensor.dispatch import operands
+from lowtide.frontends.tensor.dispatch import operands, winograd
 from lowtide.frontends.tensor.dispatch.constants import constants
 from lowtide.frontends.tensor.dispatch.groups import Groups, Job
 from lowtide.frontends.tensor.dispatch.partial_sums import in_parts
@@ -119,7 +119,8 @@ class _Fuser:
         inputs = [(self._reader.tensor(value), subscripts) for value, subscripts in generic.inputs]
         if prepared := operands.prepare(stage, inputs, self._context.target, self._row_major):
             contraction, origins, is_packed = prepared
-            (total,) = self._add(Job(contraction.stage, self._op.location, contraction, is_packed), origins)
+            tiled = winograd.prepare(contraction, self._row_major) if is_packed else None
+            (total,) = self._add(Job(contraction.stage, self._op.location, contraction, is_packed, tiled), origins)
             return [
                 total
                 if number_of(stage.starts[0]) == 0

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from lowtide.dialects.core import Location, Operation
+from lowtide.frontends.tensor.dispatch.winograd import Winograd
 from lowtide.frontends.tensor.formulas.contractions import Contraction
 from lowtide.frontends.tensor.formulas.indices import count, estimate, is_below, place
 from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, Formula, is_constant, loads
@@ -26,11 +27,12 @@ class Job:
     contraction: Contraction | None = None
     is_packed: bool = False
     """This is true if the right side of the contraction is already packed into panels."""
+    winograd: Winograd | None = None
     outputs: Sequence[FlatBuffer] = ()
 
     @property
     def loads(self) -> list[Formula]:
-        return loads(*self.stage.formulas)
+        return loads(*self.stage.formulas, *([self.winograd.filters] if self.winograd else []))
 
     @property
     def steps(self) -> int:

@@ -10,6 +10,8 @@ COLUMNS = "lowtide.columns"
 """This says how many of a contraction's loops are columns."""
 PANEL, MEMBERS = "lowtide.panel", "lowtide.members"
 """For a packed right side, these give the width of a panel and the number of elements in a lane."""
+WINOGRAD, FILTERS = "lowtide.winograd", "lowtide.filters"
+"""These give the side of a convolution's tiles, and the number of the argument that has its transformed filters."""
 OVERWRITES = "lowtide.overwrites"
 """This lists pairs (result, argument) of a dispatch in which the result may overwrite the argument's memory."""
 PAIRS = array_of(I64_ARRAY)

@@ -18,6 +18,8 @@ def _about(job: Job, group: Group) -> str:
     first, stage = group.jobs[0], job.stage
     if job.outputs[0].is_constant:
         return "this is computed once, at compile time"
+    if job.winograd:
+        return f"this convolution runs by Winograd's algorithm, in tiles of {job.winograd.side}x{job.winograd.side}"
     if contraction := job.contraction:
         sizes = "x".join(_number(count(each)) for each in (contraction.rows, contraction.columns, stage.reduced))
         packed = "packed ahead of it" if job.is_packed else "packed as it goes"

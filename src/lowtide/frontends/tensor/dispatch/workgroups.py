@@ -49,7 +49,9 @@ class WorkgroupsWriter:
     def _dispatch(self, group: Group) -> None:
         assert group.before is not None and group.before.parent is not None
         own = [buffer for job in group.jobs for buffer in job.outputs]
-        roots = [x for job in group.jobs for x in (*job.stage.loops, *job.stage.reduced, *job.stage.formulas)]
+        roots = [
+            x for job in group.jobs for x in (*job.stage.loops, *job.stage.reduced, *job.stage.formulas, *job.loads)
+        ]
         read = [*dict.fromkeys(x.data for x in in_order(roots) if x.kind == "load" and x.data not in own)]
         leaves = [x for x in in_order([*roots, *(each.count for each in read)]) if x.kind in ("size", "input")]
         leaves.sort(key=lambda leaf: leaf.kind != "size")
@@ -68,7 +70,11 @@ class WorkgroupsWriter:
                 )
             for job in group.jobs:
                 with b.placed(job.location):
-                    for buffer, result in zip(job.outputs, _job(w, job, group.rows).results):
+                    op = _job(w, job, group.rows)
+                    if job.winograd:
+                        linalg.mark(op, jobs.WINOGRAD, job.winograd.side)
+                        linalg.mark(op, jobs.FILTERS, len(leaves) + read.index(job.winograd.filters.data))
+                    for buffer, result in zip(job.outputs, op.results):
                         flat[buffer] = reshaped(b, result, _flat_type(buffer), _lengths(w, [buffer.count]))
         b.op("flow.return", [[flat[buffer] for buffer in exports]])
 

@@ -12,10 +12,12 @@ from lowtide.frontends.tensor.formulas.indices import count, digits, place, subs
 from lowtide.frontends.tensor.formulas.nodes import ZERO, FlatBuffer, Formula, load, loads, loop
 from lowtide.frontends.tensor.formulas.reader import Reader
 from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula
+from lowtide.frontends.tensor.formulas.winograd import Convolution
 from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, Store
 from lowtide.frontends.tensor.to_loops.maps import write_map
 from lowtide.frontends.tensor.to_loops.products import ProductWriter
 from lowtide.frontends.tensor.to_loops.reductions import write_reduction
+from lowtide.frontends.tensor.to_loops.winograd import WinogradWriter
 from lowtide.rewrite import shape_analysis
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
@@ -75,7 +77,7 @@ def _lower(function: Operation, context: Context) -> None:
         k.locate(buffer, pointers[argument])
     for buffer in results:
         k.locate(buffer, block.insert_arg(ptr.POINTER, len(block.args)))
-    if not _as_product(k, found):
+    if not _as_product(k, found, block.args):
         _as_rows(k, found)
     for buffer in (buffer for job in found for buffer in job.outputs if buffer in k.pointers and buffer not in results):
         k.b.op("rt.release", [k.pointers[buffer]])
@@ -83,7 +85,7 @@ def _lower(function: Operation, context: Context) -> None:
     control.update_function_type(function)
 
 
-def _as_product(k: DispatchWriter, found: Sequence[_Job]) -> bool:
+def _as_product(k: DispatchWriter, found: Sequence[_Job], arguments: Sequence[Value]) -> bool:
     """Writes the jobs as a blocked product, or returns False if they are none or were packed for another CPU."""
     first, *others = found
     columns, panel, members = (linalg.marked(first.op, name) for name in (jobs.COLUMNS, jobs.PANEL, jobs.MEMBERS))
@@ -102,7 +104,11 @@ def _as_product(k: DispatchWriter, found: Sequence[_Job]) -> bool:
             values[job.outputs[0]] = substitute(job.stage.values, earlier | digits(at, job.stage.loops))[0]
         return [(buffer, at, value) for buffer, value in values.items() if buffer in k.pointers]
 
-    ProductWriter(k, contraction, contraction.runs, finish).write(is_packed=bool(panel))
+    side, filters = (linalg.marked(first.op, name) for name in (jobs.WINOGRAD, jobs.FILTERS))
+    if side and filters is not None and (convolution := Convolution.of(contraction)):
+        WinogradWriter(k, convolution, side, arguments[filters], finish).write()
+    else:
+        ProductWriter(k, contraction, contraction.runs, finish).write(is_packed=bool(panel))
     return True
 
 
