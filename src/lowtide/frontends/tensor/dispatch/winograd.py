@@ -17,7 +17,7 @@ from lowtide.frontends.tensor.formulas.reader import is_less
 from lowtide.frontends.tensor.formulas.stages import TensorFormula
 from lowtide.frontends.tensor.formulas.winograd import ROOTS, TAPS, Convolution, Transforms, weighted_sum
 
-STREAM = 0.8
+STREAM = 1.0
 """This is the cost of bringing one weight from memory."""
 EXPOSED = 0.25
 """Multiplying and streaming overlap, except for this share of the shorter one."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from lowtide.dialects import types
+from lowtide.dialects import ptr, types
 from lowtide.dialects.core import Type, Value
 from lowtide.dialects.spec import Index
 from lowtide.frontends.tensor.formulas.indices import digits, divide, product, substitute
@@ -36,6 +36,13 @@ class DispatchWriter(Writer):
 
     def pointer(self, buffer: FlatBuffer, at: Formula) -> Value:
         return self.b.advance(self.pointers[buffer], self(at * types.size(buffer.element)))
+
+    def or_zeros(self, pointer: Value, tests: Sequence[Value], size: int) -> Value:
+        """Returns the pointer if the tests hold, and otherwise one to that many bytes of zeros."""
+        if not tests:
+            return pointer
+        zeros = self.b.value("rt.variable", [], ptr.POINTER, symbol=f"zeros.{size}", size=size)
+        return self.b.select(self.b.all(*tests), pointer, zeros)
 
     def scratch(self, element: Type, count: int) -> FlatBuffer:
         buffer = FlatBuffer(element, index(count))
@@ -76,6 +83,13 @@ class DispatchWriter(Writer):
     def lanes(self, loop: Formula, length: Index, at_most: int | None = None) -> Iterator[None]:
         with each_lane(self.b, length, at_most) as lane, self.given({loop: lane}):
             yield
+
+    @contextmanager
+    def vectors(self, length: Index) -> Iterator[Formula]:
+        """Yields an index whose lanes are one register wide, for a body that has no registers to be unrolled with."""
+        pieces = StripMined(loop(self.known(length)), self.target.lanes)
+        with self.each([pieces.piece], ZERO), self.lanes(pieces.lane, pieces.live(self), pieces.most):
+            yield pieces.start + pieces.lane
 
 
 class StripMined:

@@ -6,23 +6,15 @@ from contextlib import contextmanager
 from lowtide.codegen.matmul.engine import write_product
 from lowtide.codegen.matmul.product import ByRows, Computed, Panels, Place, Product, Rows
 from lowtide.codegen.vectorize.accesses import MAX_SHUFFLED_STEP
-from lowtide.dialects import ptr, types
+from lowtide.dialects import types
 from lowtide.dialects.core import Value
 from lowtide.frontends.tensor.formulas.contractions import Contraction, Runs
 from lowtide.frontends.tensor.formulas.indices import count, digits, divide, estimate, place, reach, stride, substitute
 from lowtide.frontends.tensor.formulas.nodes import ONE, ZERO, FlatBuffer, Formula, index, load, loads, loop
 from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, Store, StripMined
-from lowtide.rewrite.builder import Builder
 
 Finish = Callable[[Formula, Formula], Sequence[Store]]
 """This returns the stores for one result, given its index in the contraction's output and its value."""
-
-
-def or_zeros(b: Builder, pointer: Value, tests: Sequence[Value], size: int) -> Value:
-    """Returns the pointer if the tests hold, and otherwise one to that many bytes of zeros."""
-    if not tests:
-        return pointer
-    return b.select(b.all(*tests), pointer, b.value("rt.variable", [], ptr.POINTER, symbol=f"zeros.{size}", size=size))
 
 
 class ProductWriter:
@@ -68,7 +60,7 @@ class ProductWriter:
         with self._within(at, {self.tap: tap, self.row: row}):
             pointer, tests = k.pointer(self.runs.load.data, address), k.all(guard)
         pointer = b.advance(pointer, b.mul(at.steps.start, types.size(self.word)))
-        return or_zeros(b, pointer, tests, at.steps.most * types.size(self.word))
+        return k.or_zeros(pointer, tests, at.steps.most * types.size(self.word))
 
     def _panels(self, at: Place) -> Value:
         size = count([self.columns.piece, *self.contraction.stage.reduced]) * self.contraction.tile.width

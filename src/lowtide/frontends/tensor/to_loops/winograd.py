@@ -26,7 +26,7 @@ from lowtide.frontends.tensor.formulas.nodes import ZERO, FlatBuffer, Formula, a
 from lowtide.frontends.tensor.formulas.stages import Stage
 from lowtide.frontends.tensor.formulas.winograd import Convolution, Transforms, times
 from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, StripMined
-from lowtide.frontends.tensor.to_loops.products import Finish, or_zeros
+from lowtide.frontends.tensor.to_loops.products import Finish
 from lowtide.frontends.tensor.to_loops.reductions import write_reduction
 from lowtide.rewrite.builder import simplest
 from lowtide.rewrite.loops import ceiling
@@ -109,13 +109,6 @@ class WinogradWriter:
             with k.given({slot: each.index, **dict(zip(loops, k.all([*digits(number, loops).values()])))}):
                 yield slot
 
-    @contextmanager
-    def _each_vector(self, length: int) -> Iterator[Formula]:
-        """Yields an index whose lanes are one register wide, since an unrolled transform would run out of those."""
-        k, pieces = self.k, StripMined(loop(length), self.tile.lanes)
-        with k.each([pieces.piece], ZERO), k.lanes(pieces.lane, pieces.live(k), pieces.most):
-            yield pieces.start + pieces.lane
-
     def _channels_at(self, *offsets: Formula) -> FlatBuffer:
         """Returns a pixel of the tile's patch. One beyond the padded image affects no result, and repeats its edge."""
         k, convolution, side = self.k, self.convolution, self.transforms.side
@@ -123,7 +116,7 @@ class WinogradWriter:
         with k.given({x: k.b.min(k(tile * side + offset), k(x.length - 1)) for x, tile, offset in places}):
             pointer, tests = k.pointer(convolution.buffer, convolution.start[0]), k.all(convolution.start[1:])
         buffer = FlatBuffer(types.f32, index(convolution.channels))
-        k.locate(buffer, or_zeros(k.b, pointer, tests, convolution.channels * WORD))
+        k.locate(buffer, k.or_zeros(pointer, tests, convolution.channels * WORD))
         return buffer
 
     def _transform_patch(self, patches: FlatBuffer, slot: Formula) -> None:
@@ -131,10 +124,10 @@ class WinogradWriter:
         half = k.scratch(types.f32, span * span * pitch)
         with k.each([across := loop(span)], ZERO):
             column = [self._channels_at(index(down), across) for down in range(span)]
-            with self._each_vector(self.convolution.channels) as at:
+            with k.vectors(self.convolution.channels) as at:
                 values = times(matrix, [load(each, at) for each in column])
                 k.store([(half, (across + n * span) * pitch + at, x) for n, x in enumerate(values)])
-        with k.each([down := loop(span)], ZERO), self._each_vector(self.convolution.channels) as at:
+        with k.each([down := loop(span)], ZERO), k.vectors(self.convolution.channels) as at:
             points = [down * span + n for n in range(span)]
             values = times(matrix, [load(half, point * pitch + at) for point in points])
             k.store([(patches, (point * self.block + slot) * pitch + at, x) for point, x in zip(points, values)])
@@ -162,10 +155,10 @@ class WinogradWriter:
     def _transform_totals(self, totals: FlatBuffer, slot: Formula) -> FlatBuffer:
         k, span, side, width = self.k, self.transforms.span, self.transforms.side, self.width
         half, pixels = (k.scratch(types.f32, side * n * width) for n in (span, side))
-        with self._each_vector(span * width) as at:
+        with k.vectors(span * width) as at:
             column = [load(totals, slot * self.totals_pitch + at + n * span * width) for n in range(span)]
             k.store([(half, at + n * span * width, x) for n, x in enumerate(times(self.transforms.of_totals, column))])
-        with k.each([down := loop(side)], ZERO), self._each_vector(width) as at:
+        with k.each([down := loop(side)], ZERO), k.vectors(width) as at:
             values = times(self.transforms.of_totals, [load(half, (down * span + n) * width + at) for n in range(span)])
             k.store([(pixels, (down * side + n) * width + at, x) for n, x in enumerate(values)])
         return pixels
