@@ -11,6 +11,7 @@ from lowtide.frontends.tensor.dispatch.groups import Groups, Job
 from lowtide.frontends.tensor.dispatch.partial_sums import in_parts
 from lowtide.frontends.tensor.dispatch.reads import FUSIBLE, Reads, is_view
 from lowtide.frontends.tensor.dispatch.remarks import remarks
+from lowtide.frontends.tensor.dispatch.window_weights import with_weights_along_lanes
 from lowtide.frontends.tensor.dispatch.workgroups import WorkgroupsWriter
 from lowtide.frontends.tensor.formulas.indices import count, estimate, place, substitute
 from lowtide.frontends.tensor.formulas.nodes import Formula, apply, in_order, is_constant, load, loads, number_of
@@ -97,7 +98,9 @@ class _Fuser:
 
     def _store(self, stage: Stage, *, reorder: bool) -> list[Formula]:
         stage, origins = stage.refined()
-        return self._add(Job(stage.in_memory_order() if reorder else stage, self._op.location), origins)
+        return self._add(
+            Job(stage.in_memory_order().rejoined(origins) if reorder else stage, self._op.location), origins
+        )
 
     def _add(self, job: Job, origins: Mapping[Formula, Formula]) -> list[Formula]:
         """Adds a job, and returns loads of its results in terms of the loops that its own were derived from."""
@@ -131,7 +134,7 @@ class _Fuser:
             steps is not None and steps <= UNROLLED_WINDOW and steps * len(in_order(stage.values)) <= 8 * MAX_NODES
         )
         if is_small and ordered.lane() in ordered.loops:
-            return stage.unrolled()
+            return with_weights_along_lanes(stage, self._row_major).unrolled()
         return self._store(in_parts(stage, lambda first: self._store(first, reorder=True)), reorder=True)
 
 

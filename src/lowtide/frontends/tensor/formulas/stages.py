@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import pairwise, product
 
 from lowtide.codegen.costs import MIN_VECTOR_AXIS
 from lowtide.dialects import types
 from lowtide.dialects.arith import identity
-from lowtide.frontends.tensor.formulas.indices import count, digits, estimate, place, reach, substitute
+from lowtide.frontends.tensor.formulas.indices import count, digits, estimate, place, reach, stride, substitute
 from lowtide.frontends.tensor.formulas.loops import Loops, coalesce, refine
-from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, Formula, apply, index, load, loads, loop, variable
+from lowtide.frontends.tensor.formulas.nodes import ZERO, FlatBuffer, Formula, apply, index, load, loads, loop, variable
 
 
 @dataclass(frozen=True)
@@ -120,6 +120,15 @@ class Stage:
             return self
         reduced = self.reduced if self.terms() is None else by_stride(self.reduced, address)
         return replace(self, loops=by_stride(self.loops, address), reduced=reduced)
+
+    def rejoined(self, origins: Mapping[Formula, Formula]) -> "Stage":
+        """Moves each piece of a split loop that has no stride of its own, such as a parity, behind its outer piece."""
+        loops, address = list(self.loops), self.main_address() or ZERO
+        for outer, inner in pairwise(origins):
+            if origins[inner].variables & origins[outer].variables and stride(address, inner) in (None, ZERO):
+                loops.remove(inner)
+                loops.insert(loops.index(outer) + 1, inner)
+        return replace(self, loops=tuple(loops))
 
     def lane(self) -> Formula | None:
         """Returns the loop to vectorize, or None if none suits."""

@@ -7,6 +7,7 @@ from lowtide.frontends.tensor.formulas.loops import coalesce
 from lowtide.frontends.tensor.formulas.nodes import Formula
 from lowtide.frontends.tensor.formulas.stages import lane_among
 from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, Store, StripMined
+from lowtide.frontends.tensor.to_loops.stencils import write_stencil
 from lowtide.frontends.tensor.to_loops.transposes import write_transposed
 
 PIECE = 2048
@@ -23,7 +24,7 @@ def write_map(k: DispatchWriter, loops: Sequence[Formula], store: Store) -> None
             k.store([(buffer, at, value)])
         return
     outer = [each for each in loops if each is not lane]
-    if write_transposed(k, outer, lane, (buffer, at, value)):
+    if any(write(k, outer, lane, (buffer, at, value)) for write in (write_transposed, write_stencil)):
         return
     if k.is_threaded:
         with k.each(outer, lane.length), k.lanes(lane, k.length(lane.length)):

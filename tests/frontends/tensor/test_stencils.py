@@ -1,0 +1,60 @@
+"""Depthwise convolutions, whose neighbouring results share their loads."""
+
+import numpy as np
+import pytest
+from linalg_text import Program, small
+from numpy.lib.stride_tricks import sliding_window_view
+
+from lowtide import opt
+from lowtide.dialects import control
+from lowtide.dialects.core import erase
+from lowtide.frontends.tensor.dispatch.hoist_constants import PREPARE
+from lowtide.frontends.tensor.pipeline import FLOW_TO_LLVM, TENSORS_TO_FLOW
+from lowtide.rewrite.passes import Context, run_passes
+from lowtide.runtime import host
+
+
+def depthwise(p, shape, taps, stride, fill=0, element="f32"):
+    """The weights have their channels first, as PyTorch's do."""
+    random, margin = np.random.default_rng(shape), taps // 2
+    x, w = p.argument(small(random, shape, element)), p.constant(small(random, (shape[-1], taps, taps), element))
+    widths, outside = [0, margin, margin, 0], p.scalar(fill, element)
+    region = f"{{ ^bb0(%i: index, %j: index, %k: index, %l: index): tensor.yield {outside} : {element} }}"
+    padded = p.op(
+        np.pad(x.array, [(n, n) for n in widths], constant_values=fill),
+        f"tensor.pad {x.name} low{widths} high{widths} {region} : {x.type} to {{}}",
+    )
+    windows = sliding_window_view(padded.array, (taps, taps), (1, 2))[:, ::stride, ::stride]
+    want = np.einsum("nyxcij,cij->nyxc", windows.astype(float), w.array.astype(float))
+    inputs = [(padded, f"n, y * {stride} + i, x * {stride} + j, c"), (w, "c, i, j")]
+    body = f"%p = arith.mulf %a, %b : {element} %r = arith.addf %out, %p : {element}"
+    return p.generic(want, "nyxcij", inputs, (p.fill(0, want.shape, element), "n, y, x, c"), body)
+
+
+@pytest.mark.parametrize("path", ["tuned", "x86-64-v3"], indirect=True)
+@pytest.mark.parametrize(
+    ("shape", "taps", "stride", "more", "dynamic"),
+    [
+        ((2, 6, 16, 32), 3, 1, {}, ()),
+        ((1, 9, 21, 37), 3, 2, {}, ()),
+        ((1, 4, 2, 336), 7, 1, {}, ()),
+        ((2, 6, 11, 20), 5, 1, {}, (2, 6, 10, 11, 15)),
+        ((1, 6, 11, 20), 3, 1, {"fill": 1}, ()),
+        ((1, 6, 11, 20), 3, 1, {"element": "bf16"}, ()),
+    ],
+)
+def test_strips_of_any_length_are_exact(path, shape, taps, stride, more, dynamic):
+    p = Program(dynamic)
+    p.check(depthwise(p, shape, taps, stride, **more))
+
+
+def test_a_strip_shares_its_loads_and_gathers_nothing():
+    p = Program()
+    module, context = opt.parse(p.text(depthwise(p, (1, 8, 8, 32), 5, 1))), Context(host.target())
+    vectorized = [each.name for each in FLOW_TO_LLVM].index("parallel-to-llvm")
+    run_passes(TENSORS_TO_FLOW, module, context)
+    erase(control.public_functions(module)[PREPARE])
+    run_passes(FLOW_TO_LLVM[:vectorized], module, context)
+    main = max(opt.walk(module, "rt.parallel"), key=lambda op: len(opt.walk(op, "arith.mulf")))
+    assert not opt.walk(main, "ptr.gather")
+    assert len(opt.walk(main, "ptr.load")) <= 0.7 * len(opt.walk(main, "arith.mulf"))
