@@ -18,6 +18,7 @@ from lowtide.frontends.pytorch.private import aot_autograd, list_mode_options
 from lowtide.frontends.pytorch.running.host import host_function
 from lowtide.frontends.pytorch.tracing.calls import replace_calls
 from lowtide.frontends.pytorch.tracing.decompositions import decompositions
+from lowtide.frontends.pytorch.tracing.saved import split
 from lowtide.runtime import cache, host
 
 OPTIONS = ("freezing", "strict")
@@ -41,6 +42,7 @@ def backend(
         fw_compiler=compiler,
         bw_compiler=partial(compiler, is_guarded=False),
         inference_compiler=partial(compiler, weights=weights),
+        partition_fn=split,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )(graph, inputs)

@@ -12,6 +12,7 @@ from torch._decomp import get_decompositions
 from torch._dispatch.python import no_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import aot_export_module
+from torch._functorch.partitioners import default_partition
 from torch._inductor import list_mode_options
 from torch._ops import OpOverload
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
@@ -36,6 +37,7 @@ __all__ = [
     "aot_autograd",
     "aot_export_module",
     "bound_sympy",
+    "default_partition",
     "elementwise_dtypes",
     "empty_strided",
     "get_decompositions",
