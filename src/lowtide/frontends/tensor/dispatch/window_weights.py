@@ -1,6 +1,6 @@
 """Lays out the weights of a small window, such as a depthwise convolution's, so that its vectors need no gathers."""
 
-from lowtide.frontends.tensor.dispatch.operands import Store
+from lowtide.frontends.tensor.dispatch.panels import Store
 from lowtide.frontends.tensor.formulas.indices import count, estimate, reach
 from lowtide.frontends.tensor.formulas.nodes import in_order
 from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula

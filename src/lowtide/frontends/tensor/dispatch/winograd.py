@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from lowtide.dialects import types
-from lowtide.frontends.tensor.dispatch.operands import Store
+from lowtide.frontends.tensor.dispatch.panels import Store
 from lowtide.frontends.tensor.formulas.contractions import Contraction
 from lowtide.frontends.tensor.formulas.indices import count, estimate, flatten
 from lowtide.frontends.tensor.formulas.nodes import Formula, apply, constant, index, load, loop

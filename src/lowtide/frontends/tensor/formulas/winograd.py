@@ -93,7 +93,9 @@ class Convolution:
         runs, taps, depth = contraction.runs, contraction.stage.reduced[:2], contraction.stage.reduced[2:]
         if not runs or not depth or contraction.batch or any(each.length.static != TAPS for each in taps):
             return None
-        if any(x.type != types.f32 for x in contraction.sides) or contraction.sides[1].kind != "load":
+        if any(x.type != types.f32 for x in contraction.sides) or contraction.scale:
+            return None
+        if (filters := contraction.sides[1]).kind != "load" or not all(map(filters.uses, (*taps, *depth))):
             return None
         channel = loop(count(depth))
         read = substitute(
