@@ -36,7 +36,7 @@ def prefetcher(
     if p.is_streamed:
         return stream
     pace = -(-line // -(-blocking.rows.most // p.tile.rows))
-    if pace > CACHE_LINE:
+    if pace > (2 if isinstance(p.right, Panels) else 1) * CACHE_LINE:
         return None
     if isinstance(p.right, Panels):
         following = b.advance(panel(), blocking.runs.most * blocking.steps.most * line)
@@ -45,7 +45,12 @@ def prefetcher(
         ahead = _in_source(b, p, p.right[0], _next_place(b, blocking, at, block))
     else:
         return None
-    return lambda done, _: b.op("rt.prefetch", [ahead(b.mul(done, pace))], write=False, level=2)
+
+    def next_slab(done: Value, count: int) -> None:
+        for offset in range(0, count * pace, CACHE_LINE):
+            b.op("rt.prefetch", [ahead(b.add(b.mul(done, pace), offset))], write=False, level=2)
+
+    return next_slab
 
 
 def _next_place(b: Builder, blocking: Blocking, at: Place, block: Piece) -> Place:
