@@ -7,11 +7,12 @@ tiles of 2x2, so on small images the time to stream them decides.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from math import prod
 
 from lowtide.dialects import types
 from lowtide.frontends.tensor.dispatch.panels import Store
 from lowtide.frontends.tensor.formulas.contractions import Contraction
-from lowtide.frontends.tensor.formulas.indices import count, estimate, flatten
+from lowtide.frontends.tensor.formulas.indices import count, flatten
 from lowtide.frontends.tensor.formulas.nodes import Formula, apply, constant, index, load, loop
 from lowtide.frontends.tensor.formulas.reader import is_less
 from lowtide.frontends.tensor.formulas.stages import TensorFormula
@@ -25,7 +26,10 @@ TRANSFORM = 7
 """This is the cost of transforming one vector at one point, on the way in or on the way out."""
 MARGIN = 0.85
 """Winograd's algorithm must cost at most this share of the direct one."""
-LEAST_CHANNELS = 16
+DYNAMIC_SIDE = 14
+"""A dynamic side of an image counts as this long. The guess is low, since a wrong choice costs most on small images."""
+CHANNELS = range(16, 4097)
+"""With fewer channels the transforms cannot fill their vectors, and with more the error would near 1e-5."""
 
 
 @dataclass(frozen=True)
@@ -39,18 +43,25 @@ def choose_side(convolution: Convolution) -> int | None:
     """Returns the side of the quickest tile, or None for the direct way. A dynamic number of images counts as one."""
     contraction, channels = convolution.contraction, convolution.channels
     lanes, vectors = contraction.tile.lanes, convolution.panels * contraction.tile.vectors
-    images, stream = count(convolution.images).static or 1, STREAM * lanes
+    lengths, stream = [each.length.static or DYNAMIC_SIDE for each in convolution.pixel], STREAM * lanes
+
+    def tiles(side: int) -> int:
+        return (count(convolution.images).static or 1) * prod(-(-length // side) for length in lengths)
 
     def products(points: int, rows: int) -> float:
         return points * channels * vectors * (max(rows, stream) + EXPOSED * min(rows, stream))
 
     def tiled(side: int) -> float:
-        points, tiles = Transforms(side).points, images * estimate(count(convolution.tiles(side)))
-        filters = 0 if contraction.sides[1].data.is_constant else channels * vectors * (TAPS**2 + 2 * stream)
-        return products(points, tiles) + points * (tiles * TRANSFORM * (channels / lanes + vectors) + filters)
+        points = Transforms(side).points
+        cost = products(points, tiles(side)) + points * tiles(side) * TRANSFORM * (channels / lanes + vectors)
+        if contraction.sides[1].data.is_constant:
+            return cost
+        filters = points * channels * vectors
+        is_cached = filters * lanes * types.size(types.f32) <= contraction.target.caches[1]
+        return cost + filters * (TAPS**2 + (0 if is_cached else 2 * stream))
 
-    side, direct = min(ROOTS, key=tiled), products(TAPS**2, images * estimate(count(convolution.pixel)))
-    return side if channels >= LEAST_CHANNELS and tiled(side) <= MARGIN * direct else None
+    side = min(ROOTS, key=tiled)
+    return side if channels in CHANNELS and tiled(side) <= MARGIN * products(TAPS**2, tiles(1)) else None
 
 
 def _looked_up(numbers: Sequence[float], at: Formula) -> Formula:
