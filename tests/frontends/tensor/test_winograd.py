@@ -94,3 +94,37 @@ def test_what_is_not_finite_reaches_only_the_results_that_read_it(side):
     np.testing.assert_array_equal(got[~is_finite], result.array[~is_finite])
     assert_near(got[is_finite].astype(float), result.array[is_finite].astype(float))
     assert_near(got[0][is_finite[0]], result.array[0][is_finite[0]])
+
+
+def filter_gradient(p, x, slopes):
+    with np.errstate(invalid="ignore"):
+        want = np.einsum("nyxcij,nyxk->kcij", sliding_window_view(x.astype(float), (3, 3), (1, 2)), slopes)
+    inputs = [(p.argument(x), "n, y + i, x + j, c"), (p.argument(slopes), "n, y, x, k")]
+    body = "%p = arith.mulf %a, %b : f32 %r = arith.addf %out, %p : f32"
+    return p.generic(want, "kcijnyx", inputs, (p.fill(0, want.shape, "f32"), "k, c, i, j"), body)
+
+
+@pytest.mark.parametrize(
+    ("path", "images", "columns", "dynamic", "want"),
+    [
+        ("tuned", (5, 13, 15, 64), 128, (), 4),
+        ("x86-64-v3", (3, 27, 26, 48), 16, (), 4),
+        ("tuned", (1, 4, 42, 16), 16, (), 2),
+        ("tuned", (5, 13, 15, 16), 64, (5, 11, 13, 15), 4),
+        ("tuned", (5, 13, 15, 20), 64, (), 0),
+    ],
+    indirect=["path"],
+)
+def test_the_gradient_of_the_filters_agrees_with_the_direct_sum(path, images, columns, dynamic, want):
+    p, (n, height, width, _) = Program(dynamic), images
+    result = filter_gradient(p, random(*images), random(n, height - 2, width - 2, columns))
+    assert side_of(p, result) == want
+    assert_near(*p.run(result), result.array)
+
+
+def test_what_is_not_finite_reaches_only_the_taps_that_read_it():
+    p, x, slopes = Program(), random(5, 13, 15, 16), random(5, 11, 13, 64)
+    x[0, 0, 0, 1], x[4, 12, 7, 3], slopes[2, 5, 5, 9] = np.nan, np.inf, -np.inf
+    result = filter_gradient(p, x, slopes)
+    assert side_of(p, result) == 4
+    np.testing.assert_allclose(*p.run(result), result.array, atol=1e-3)

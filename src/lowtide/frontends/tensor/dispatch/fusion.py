@@ -170,6 +170,14 @@ class _Fuser:
 
     def _contract(self, stage: Stage, inputs: Sequence[operands.Operand]) -> Formula | None:
         """Returns a sum of products from zero, or None if the stage does not suit the micro-kernel."""
+        if found := winograd.prepare_gradient(stage, self._context.target):
+            contraction, origins, gradient = found
+            (total,) = self._add(Job(contraction.stage, self._op.location, contraction, winograd=gradient), origins)
+            if contraction.batch:
+                step = apply("arith.addf", total.type, *stage.totals, total)
+                parts = Stage(stage.loops, (step,), contraction.batch, stage.totals, contraction.stage.starts)
+                (total,) = self._store(parts, reorder=True)
+            return total
         if not (prepared := operands.prepare(stage, inputs, self._context.target, self._operand)):
             return None
         contraction, origins, packing = prepared

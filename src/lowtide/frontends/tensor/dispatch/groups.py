@@ -33,7 +33,7 @@ class Job:
 
     @property
     def loads(self) -> list[Formula]:
-        return loads(*self.stage.formulas, *([self.winograd.filters] if self.winograd else []))
+        return loads(*self.stage.formulas, *filter(None, [self.winograd and self.winograd.filters]))
 
     @property
     def steps(self) -> int:

@@ -11,7 +11,7 @@ COLUMNS = "lowtide.columns"
 PANEL, MEMBERS = "lowtide.panel", "lowtide.members"
 """For a packed right side, these give the width of a panel and the number of elements in a lane."""
 WINOGRAD, FILTERS = "lowtide.winograd", "lowtide.filters"
-"""These give the side of a convolution's tiles, and the number of the argument that has its transformed filters."""
+"""These give the side of a convolution's tiles, and the number of the argument that has any transformed filters."""
 OVERWRITES = "lowtide.overwrites"
 """This lists pairs (result, argument) of a dispatch in which the result may overwrite the argument's memory."""
 PAIRS = array_of(I64_ARRAY)

@@ -5,18 +5,28 @@ tiles of 2x2, so on small images the time to stream them decides.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import permutations, product
 from math import prod
 
 from lowtide.dialects import types
 from lowtide.frontends.tensor.dispatch.panels import Store
-from lowtide.frontends.tensor.formulas.contractions import Contraction
-from lowtide.frontends.tensor.formulas.indices import count, flatten
+from lowtide.frontends.tensor.formulas.contractions import Contraction, factors, scale_of, with_factors
+from lowtide.frontends.tensor.formulas.indices import count, estimate, flatten
 from lowtide.frontends.tensor.formulas.nodes import Formula, apply, constant, index, load, loop
 from lowtide.frontends.tensor.formulas.reader import is_less
-from lowtide.frontends.tensor.formulas.stages import TensorFormula
-from lowtide.frontends.tensor.formulas.winograd import ROOTS, TAPS, Convolution, Transforms, weighted_sum
+from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula
+from lowtide.frontends.tensor.formulas.winograd import (
+    ROOTS,
+    TAPS,
+    Convolution,
+    FilterGradient,
+    Transforms,
+    transposed,
+    weighted_sum,
+)
+from lowtide.target import Target
 
 STREAM = 1.0
 """This is the cost of bringing one weight from memory."""
@@ -24,6 +34,8 @@ EXPOSED = 0.25
 """Multiplying and streaming overlap, except for this share of the shorter one."""
 TRANSFORM = 7
 """This is the cost of transforming one vector at one point, on the way in or on the way out."""
+GRADIENT_STEP = 1.5
+"""This is the cost of one multiply-add in the gradient of the filters, with its share of the transforms."""
 MARGIN = 0.85
 """Winograd's algorithm must cost at most this share of the direct one."""
 DYNAMIC_SIDE = 14
@@ -35,18 +47,21 @@ CHANNELS = range(16, 4097)
 @dataclass(frozen=True)
 class Winograd:
     side: int
-    filters: Formula
-    """This is a load of the transformed filters, which lie as [panel, point, channel, column in the panel]."""
+    filters: Formula | None = None
+    """This loads the transformed filters, which lie as [panel, point, channel, column]. A gradient has none."""
+
+
+def _tiles(convolution: Convolution, side: int) -> int:
+    """Estimates the number of tiles. A dynamic number of images counts as one."""
+    lengths = (each.length.static or DYNAMIC_SIDE for each in convolution.pixel)
+    return (count(convolution.images).static or 1) * prod(-(-length // side) for length in lengths)
 
 
 def choose_side(convolution: Convolution) -> int | None:
-    """Returns the side of the quickest tile, or None for the direct way. A dynamic number of images counts as one."""
-    contraction, channels = convolution.contraction, convolution.channels
+    """Returns the side of the quickest tile, or None for the direct way."""
+    contraction, channels = convolution.contraction, convolution.source.channels
     lanes, vectors = contraction.tile.lanes, convolution.panels * contraction.tile.vectors
-    lengths, stream = [each.length.static or DYNAMIC_SIDE for each in convolution.pixel], STREAM * lanes
-
-    def tiles(side: int) -> int:
-        return (count(convolution.images).static or 1) * prod(-(-length // side) for length in lengths)
+    tiles, stream = partial(_tiles, convolution), STREAM * lanes
 
     def products(points: int, rows: int) -> float:
         return points * channels * vectors * (max(rows, stream) + EXPOSED * min(rows, stream))
@@ -64,6 +79,16 @@ def choose_side(convolution: Convolution) -> int | None:
     return side if channels in CHANNELS and tiled(side) <= MARGIN * products(TAPS**2, tiles(1)) else None
 
 
+def choose_gradient_side(gradient: FilterGradient) -> int | None:
+    """Returns the side of the quickest tile for the gradient of the filters, or None for the direct way."""
+
+    def tiled(side: int) -> float:
+        return Transforms(side).points * (_tiles(gradient, side) * GRADIENT_STEP + TRANSFORM)
+
+    side = min(ROOTS, key=tiled)
+    return side if tiled(side) <= MARGIN * TAPS**2 * _tiles(gradient, 1) else None
+
+
 def _looked_up(numbers: Sequence[float], at: Formula) -> Formula:
     found = constant(float(numbers[-1]), types.f32)
     for n in reversed(range(len(numbers) - 1)):
@@ -78,10 +103,34 @@ def prepare(contraction: Contraction, store: Store) -> Winograd | None:
     if (convolution := Convolution.of(contraction)) is None or (side := choose_side(convolution)) is None:
         return None
     transforms, packed = Transforms(side), contraction.sides[1].data
-    panel, within = loop(convolution.panels), loop(convolution.channels * contraction.tile.width)
+    panel, within = loop(convolution.panels), loop(convolution.source.channels * contraction.tile.width)
     point = loop(transforms.span), loop(transforms.span)
-    down, across = ([_looked_up(column, each) for column in zip(*transforms.of_filter)] for each in point)
+    down, across = ([_looked_up(column, each) for column in transposed(transforms.of_filter)] for each in point)
     lengths = [panel.length, index(TAPS**2), within.length]
     taps = [load(packed, flatten([panel, index(tap), within], lengths)) for tap in range(TAPS**2)]
     weights = [apply("arith.mulf", types.f32, *pair) for pair in product(down, across)]
     return Winograd(side, store(TensorFormula((panel, *point, within), weighted_sum(weights, taps))).formula)
+
+
+def prepare_gradient(stage: Stage, target: Target) -> tuple[Contraction, dict[Formula, Formula], Winograd] | None:
+    """Returns a gradient of filters that gains by tiles as a contraction from zero, and its loops' origins.
+
+    Small filters give the threads too few tasks. So where the images outweigh them, the contraction has a batch with
+    one gradient for each image, which the caller must add up.
+    """
+    if len(stage.reduced) < 2:
+        return None
+    stage, origins = stage.refined()
+    for left, right in permutations(factors(stage) or (), 2):
+        rows = sorted(filter(left.uses, stage.loops), key=lambda each: each.length.static == TAPS)
+        columns = [each for each in stage.loops if each not in rows]
+        if len(columns) != 1 or any(map(right.uses, rows)) or left.type != types.f32 or scale_of(stage):
+            continue
+        arranged = replace(with_factors(stage, left, right), loops=(*rows, *columns))
+        gradient = FilterGradient.of(Contraction(arranged, 1, target))
+        if gradient and (side := choose_gradient_side(gradient)):
+            image = _tiles(replace(gradient, images=()), 1) * gradient.slopes.channels
+            if image >= estimate(count(stage.loops)) and all(map(right.uses, gradient.images)):
+                arranged = replace(arranged, loops=(*gradient.images, *arranged.loops), reduced=gradient.pixel)
+            return Contraction(arranged, 1, target), origins, Winograd(side)
+    return None

@@ -73,6 +73,7 @@ class WorkgroupsWriter:
                     op = _job(w, job, group.rows)
                     if job.winograd:
                         linalg.mark(op, jobs.WINOGRAD, job.winograd.side)
+                    if job.winograd and job.winograd.filters:
                         linalg.mark(op, jobs.FILTERS, len(leaves) + read.index(job.winograd.filters.data))
                     for buffer, result in zip(job.outputs, op.results):
                         flat[buffer] = reshaped(b, result, _flat_type(buffer), _lengths(w, [buffer.count]))

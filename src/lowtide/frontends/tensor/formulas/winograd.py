@@ -9,16 +9,25 @@ where the direct way multiplies 16 * 9 times.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import product
+from itertools import permutations
 from math import prod
 
 from numpy.polynomial.polynomial import polyfromroots
 
 from lowtide.dialects import types
 from lowtide.frontends.tensor.formulas.contractions import Contraction
-from lowtide.frontends.tensor.formulas.indices import count, digits, divide, stride, substitute
+from lowtide.frontends.tensor.formulas.indices import count, digits, substitute
 from lowtide.frontends.tensor.formulas.loops import Loops
-from lowtide.frontends.tensor.formulas.nodes import ONE, FlatBuffer, Formula, apply, constant, loop
+from lowtide.frontends.tensor.formulas.nodes import (
+    ZERO,
+    FlatBuffer,
+    Formula,
+    apply,
+    constant,
+    guard_of,
+    loop,
+    number_of,
+)
 
 TAPS = 3
 ROOTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
@@ -26,6 +35,9 @@ ROOTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 
 Roots that are nearly each other's inverses lose fewer digits than 1 and 2, and these keep A and B exact in f32.
 """
+
+CHANNEL_UNIT = 16
+"""The gradient of the filters is computed for a multiple of this many channels at a time."""
 
 Coefficients = Sequence[Sequence[float]]
 
@@ -74,51 +86,76 @@ def times(matrix: Coefficients, vector: Sequence[Formula]) -> list[Formula]:
     return [weighted_sum([constant(float(n), types.f32) for n, _ in row], [x for _, x in row]) for row in rows]
 
 
+def transposed(matrix: Coefficients) -> Coefficients:
+    return [*zip(*matrix)]
+
+
+@dataclass(frozen=True)
+class Image:
+    """This is a factor in f32 that lies in a buffer with its channels last, and may be padded with zeros."""
+
+    buffer: FlatBuffer
+    channels: int
+    pixel: Loops
+    start: Sequence[Formula]
+    """This is the address of the channels at `pixel`, and then the test that it is no padding, if there is any."""
+
+    @staticmethod
+    def of(x: Formula, channels: Loops, pixel: Loops, taps: Loops = ()) -> "Image | None":
+        """Returns the image if each tap that is given adds to its coordinate of the pixel, and does nothing else."""
+        tests, channel = [], loop(count(channels))
+        if (parts := guard_of(x)) and number_of(parts[2]) == 0:
+            tests, x = [parts[0]], parts[1]
+        if x.kind != "load" or x.type != types.f32 or not channels or not channel.length.static:
+            return None
+        address, *tests = substitute([x.address, *tests], digits(channel, channels))
+        own = tuple(loop(each.length + (TAPS - 1 if taps else 0)) for each in pixel)
+        moved = {old: new - tap for old, new, tap in zip(pixel, own, taps or (ZERO, ZERO))}
+        start = substitute([address - channel, *tests], moved)
+        if any(each.length.static != TAPS for each in taps) or any(y.uses(z) for y in start for z in (*taps, channel)):
+            return None
+        return Image(x.data, channel.length.static, own, start)
+
+
 @dataclass(frozen=True)
 class Convolution:
-    """This is a contraction in f32 that slides 3x3 taps over images, a pixel at a time, with their channels last."""
+    """This is a contraction that slides 3x3 taps over its left side, a pixel at a time, and sums over the taps."""
 
     contraction: Contraction
     images: Loops
     pixel: Loops
-    """These are the two loops of the result along which the taps slide."""
-    source: Loops
-    """These two loops go over the padded image, which is two pixels longer each way."""
-    buffer: FlatBuffer
-    start: Sequence[Formula]
-    """This is the address of the channels at `source`, and then the test that it is no padding, if there is any."""
+    """These are the two loops along which the taps slide."""
+    source: Image
 
     @staticmethod
     def of(contraction: Contraction) -> "Convolution | None":
-        runs, taps, depth = contraction.runs, contraction.stage.reduced[:2], contraction.stage.reduced[2:]
-        if not runs or not depth or contraction.batch or any(each.length.static != TAPS for each in taps):
+        (left, right), depth = contraction.sides, contraction.stage.reduced
+        if contraction.batch or contraction.scale or right.kind != "load" or not all(map(right.uses, depth)):
             return None
-        if any(x.type != types.f32 for x in contraction.sides) or contraction.scale:
-            return None
-        if (filters := contraction.sides[1]).kind != "load" or not all(map(filters.uses, (*taps, *depth))):
-            return None
-        channel = loop(count(depth))
-        read = substitute(
-            [runs.load.address, runs.guard] if runs.guard else [runs.load.address], digits(channel, depth)
-        )
-        if stride(read[0], channel) is not ONE or any(guard.uses(channel) for guard in read[1:]):
-            return None
-        for pixel in product(contraction.rows, repeat=2):
-            source = tuple(loop(each.length + TAPS - 1) for each in pixel)
-            start = substitute([read[0] - channel, *read[1:]], {x: y - tap for x, y, tap in zip(pixel, source, taps)})
-            if pixel[0] is not pixel[1] and not any(x.uses(tap) for x in start for tap in taps):
-                images = tuple(each for each in contraction.rows if each not in pixel)
-                return Convolution(contraction, images, pixel, source, runs.load.data, start)
+        for pixel in permutations(contraction.rows, 2):
+            if source := Image.of(left, depth[2:], pixel, depth[:2]):
+                return Convolution(contraction, tuple(x for x in contraction.rows if x not in pixel), pixel, source)
         return None
-
-    @property
-    def channels(self) -> int:
-        return count(self.contraction.stage.reduced[2:]).static or 0
 
     @property
     def panels(self) -> int:
         return -(-(count(self.contraction.columns).static or 0) // self.contraction.tile.width)
 
-    def tiles(self, side: int) -> Loops:
-        """Returns new loops over an image's tiles, of which the last each way may hang over the edge."""
-        return tuple(loop(divide(each.length + side - 1, side)[0]) for each in self.pixel)
+
+@dataclass(frozen=True)
+class FilterGradient(Convolution):
+    """This sums over the images and pixels instead. Its rows are a channel and two taps, and its right side an image.
+
+    gradient = G' [ sum over tiles of (B patch B') * (A' slopes A) ] G
+    """
+
+    slopes: Image
+
+    @staticmethod
+    def of(contraction: Contraction) -> "FilterGradient | None":
+        (left, right), rows, depth = contraction.sides, contraction.rows, contraction.stage.reduced
+        for pixel in permutations(depth, 2) if len(rows) == 3 and not contraction.scale else ():
+            source, slopes = Image.of(left, rows[:1], pixel, rows[1:]), Image.of(right, contraction.columns, pixel)
+            if source and slopes and source.channels % CHANNEL_UNIT == slopes.channels % contraction.tile.width == 0:
+                return FilterGradient(contraction, tuple(x for x in depth if x not in pixel), pixel, source, slopes)
+        return None

@@ -12,12 +12,13 @@ from lowtide.frontends.tensor.formulas.indices import count, digits, place, subs
 from lowtide.frontends.tensor.formulas.nodes import ZERO, FlatBuffer, Formula, load, loads, loop
 from lowtide.frontends.tensor.formulas.reader import Reader
 from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula
-from lowtide.frontends.tensor.formulas.winograd import Convolution
+from lowtide.frontends.tensor.formulas.winograd import Convolution, FilterGradient
 from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, Store
 from lowtide.frontends.tensor.to_loops.maps import write_map
 from lowtide.frontends.tensor.to_loops.products import ProductWriter
 from lowtide.frontends.tensor.to_loops.reductions import write_reduction
-from lowtide.frontends.tensor.to_loops.winograd import WinogradWriter
+from lowtide.frontends.tensor.to_loops.winograd.convolution import ConvolutionWriter
+from lowtide.frontends.tensor.to_loops.winograd.gradient import GradientWriter
 from lowtide.rewrite import shape_analysis
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
@@ -92,8 +93,6 @@ def _as_product(k: DispatchWriter, found: Sequence[_Job], arguments: Sequence[Va
     if not columns or not factors(first.stage) or count(first.stage.reduced) is ZERO:
         return False
     contraction = Contraction(first.stage, columns, k.target)
-    if not contraction.runs:
-        return False
     is_packed = (panel, members) == (contraction.tile.width, contraction.instruction.members)
 
     def finish(at: Formula, total: Formula) -> list[Store]:
@@ -104,10 +103,13 @@ def _as_product(k: DispatchWriter, found: Sequence[_Job], arguments: Sequence[Va
         return [(buffer, at, value) for buffer, value in values.items() if buffer in k.pointers]
 
     side, filters = (linalg.marked(first.op, name) for name in (jobs.WINOGRAD, jobs.FILTERS))
-    if is_packed and side and filters is not None and (convolution := Convolution.of(contraction)):
-        WinogradWriter(k, convolution, side, arguments[filters], finish).write()
+    if side and filters is None and (gradient := FilterGradient.of(contraction)):
+        GradientWriter(k, gradient, side, finish).write(gradient.slopes)
         return True
-    return ProductWriter(k, contraction, contraction.runs, finish).write(is_packed)
+    if side and filters is not None and is_packed and (convolution := Convolution.of(contraction)):
+        ConvolutionWriter(k, convolution, side, finish).write(arguments[filters])
+        return True
+    return contraction.runs is not None and ProductWriter(k, contraction, contraction.runs, finish).write(is_packed)
 
 
 def _write(k: DispatchWriter, job: _Job, stage: Stage, at: Formula) -> None:
