@@ -6,9 +6,12 @@ from linalg_text import Program, small
 from numpy.lib.stride_tricks import sliding_window_view
 
 from lowtide import opt
-from lowtide.dialects import control
+from lowtide.dialects import control, types
 from lowtide.dialects.core import erase
 from lowtide.frontends.tensor.dispatch.hoist_constants import PREPARE
+from lowtide.frontends.tensor.formulas.indices import divide, place, substitute
+from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, index, load, loop
+from lowtide.frontends.tensor.formulas.stages import Stage
 from lowtide.frontends.tensor.pipeline import FLOW_TO_LLVM, TENSORS_TO_FLOW
 from lowtide.rewrite.passes import Context, run_passes
 from lowtide.runtime import host
@@ -58,3 +61,10 @@ def test_a_strip_shares_its_loads_and_gathers_nothing():
     main = max(opt.walk(module, "rt.parallel"), key=lambda op: len(opt.walk(op, "arith.mulf")))
     assert not opt.walk(main, "ptr.gather")
     assert len(opt.walk(main, "ptr.load")) <= 0.7 * len(opt.walk(main, "arith.mulf"))
+
+
+def test_an_upsampled_image_keeps_its_channels_last():
+    c, y, x = map(loop, (8, 6, 10))
+    address = (divide(y, 2)[0] * 5 + divide(x, 2)[0]) * 8 + c
+    stage, origins = Stage((c, y, x), (load(FlatBuffer(types.f32, index(120)), address),)).refined()
+    assert substitute([place(stage.in_memory_order().rejoined(origins).loops)], origins) == [place([y, x, c])]

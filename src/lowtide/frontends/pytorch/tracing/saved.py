@@ -51,7 +51,7 @@ def split(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: A
     """Splits a joint graph into its forward and backward graphs, as AOTAutograd's `partition_fn`."""
     forward, backward = default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
     end, arguments = forward.graph.output_node(), {x.name: x for x in backward.graph.find_nodes(op="placeholder")}
-    results: list[Any] = [*end.args[0]]  # type: ignore[misc]
+    results: list[Any] = [*end.args[0]]
     visible = {storage_chain(x)[-1] for x in results[:num_fwd_outputs] if isinstance(x, Node)}
     images, copies = _images(forward.graph), dict[Node, Node]()
     for n, node in enumerate(results[num_fwd_outputs:], num_fwd_outputs):

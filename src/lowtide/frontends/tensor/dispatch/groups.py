@@ -33,7 +33,8 @@ class Job:
 
     @property
     def loads(self) -> list[Formula]:
-        return loads(*self.stage.formulas, *filter(None, [self.winograd and self.winograd.filters]))
+        filters = [self.winograd.filters] if self.winograd and self.winograd.filters else []
+        return loads(*self.stage.formulas, *filters)
 
     @property
     def steps(self) -> int:

@@ -84,7 +84,8 @@ def write_stencil(k: DispatchWriter, outer: Sequence[Formula], lane: Formula, st
         return False
     (whole, spare), reads = divide(along.length, length), len(loads(*_copies([value], along, along, length)[0]))
     pieces = StripMined(lane, _piece_length(k, lane.length.static, reads))
-    store = (store[0], *pieces.rewritten(store[1:]))  # type: ignore[assignment]
+    at, value = pieces.rewritten(store[1:])
+    store = store[0], at, value
     rest = 1 if spare.static is None else spare.static
     strip = loop(whole + (spare if spare.static is None else min(rest, 1)))
     with k.each([*others, pieces.piece, strip], k.work([value], pieces.lane.length) * length):
@@ -117,5 +118,5 @@ def _write_strip(k: DispatchWriter, pieces: StripMined, store: Store, along: For
     formulas = substitute(formulas, padded)
     with k.vectors(pieces.live(k)) as channel:
         values = k.all(substitute(formulas, {pieces.lane: channel}))
-        for place, result in zip(values[:n], values[-n:]):
-            k.b.store(result, k.memory[buffer], [place])
+        for place, computed in zip(values[:n], values[-n:]):
+            k.b.store(computed, k.memory[buffer], [place])

@@ -99,7 +99,7 @@ class TileWriter(ABC):
         with k.each([down := loop(span)], ZERO), k.vectors(into.channels) as at:
             values = times(matrix, [load(half, (down * side + n) * pitch + at) for n in range(side)])
             places = (((down * span + n) * self.block + slot) * pitch + at for n in range(span))
-            k.store([(into.buffer, *pair) for pair in zip(places, values)])
+            k.store([(into.buffer, to, x) for to, x in zip(places, values)])
 
     def multiply(
         self, sides: tuple[Matrix, Matrix | Panels], rows: Index, depth: int, totals: FlatBuffer, initial: Value | None
@@ -126,7 +126,7 @@ class TileWriter(ABC):
         with self.each_result() as number, k.lanes(columns.lane, columns.live(k), columns.most):
             at = place([*outer[: -self.contraction.column_loops], columns.whole])
             stores = self.finish(at, load(results, number * self.width + columns.lane))
-            k.store([(buffer, *columns.rewritten([at]), *columns.rewritten([x])) for buffer, at, x in stores])
+            k.store([(buffer, columns.rewritten([at])[0], columns.rewritten([x])[0]) for buffer, at, x in stores])
 
     @abstractmethod
     def each_result(self) -> AbstractContextManager[Formula]:
@@ -159,4 +159,4 @@ class TileWriter(ABC):
             with k.lanes(columns.lane, self.width):
                 k.store([(results, at, constant(0, types.f32))])
             with k.each(stage.reduced, ZERO), k.lanes(columns.lane, columns.live(k), columns.most):
-                k.store([(results, at, *substitute(stage.values, known | {stage.totals[0]: load(results, at)}))])
+                k.store([(results, at, substitute(stage.values, known | {stage.totals[0]: load(results, at)})[0])])
