@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from lowtide.dialects.core import Location, Operation
 from lowtide.frontends.tensor.dispatch.panels import Packing
+from lowtide.frontends.tensor.dispatch.winograd import Winograd
 from lowtide.frontends.tensor.formulas.contractions import Contraction
 from lowtide.frontends.tensor.formulas.indices import count, estimate, is_below, place
 from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, Formula, is_constant, loads
@@ -27,11 +28,13 @@ class Job:
     contraction: Contraction | None = None
     packing: Packing | None = None
     """This is given if the right side of the contraction is already packed into panels."""
+    winograd: Winograd | None = None
     outputs: Sequence[FlatBuffer] = ()
 
     @property
     def loads(self) -> list[Formula]:
-        return loads(*self.stage.formulas)
+        filters = [self.winograd.filters] if self.winograd and self.winograd.filters else []
+        return loads(*self.stage.formulas, *filters)
 
     @property
     def steps(self) -> int:

@@ -12,10 +12,13 @@ from lowtide.frontends.tensor.formulas.indices import count, digits, place, subs
 from lowtide.frontends.tensor.formulas.nodes import ZERO, FlatBuffer, Formula, load, loads, loop
 from lowtide.frontends.tensor.formulas.reader import Reader
 from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula
+from lowtide.frontends.tensor.formulas.winograd import Convolution, FilterGradient
 from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, Store
 from lowtide.frontends.tensor.to_loops.maps import write_map
 from lowtide.frontends.tensor.to_loops.products import ProductWriter
 from lowtide.frontends.tensor.to_loops.reductions import write_reduction
+from lowtide.frontends.tensor.to_loops.winograd.convolution import ConvolutionWriter
+from lowtide.frontends.tensor.to_loops.winograd.gradient import GradientWriter
 from lowtide.rewrite import shape_analysis
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.passes import Context
@@ -75,7 +78,7 @@ def _lower(function: Operation, context: Context) -> None:
         k.locate(buffer, pointers[argument])
     for buffer in results:
         k.locate(buffer, block.insert_arg(ptr.POINTER, len(block.args)))
-    if not _as_product(k, found):
+    if not _as_product(k, found, block.args):
         _as_rows(k, found)
     for buffer in (buffer for job in found for buffer in job.outputs if buffer in k.pointers and buffer not in results):
         k.b.op("rt.release", [k.pointers[buffer]])
@@ -83,15 +86,13 @@ def _lower(function: Operation, context: Context) -> None:
     control.update_function_type(function)
 
 
-def _as_product(k: DispatchWriter, found: Sequence[_Job]) -> bool:
+def _as_product(k: DispatchWriter, found: Sequence[_Job], arguments: Sequence[Value]) -> bool:
     """Writes the jobs as a blocked product, or returns False if the engine cannot take them."""
     first, *others = found
     columns, panel, members = (linalg.marked(first.op, name) for name in (jobs.COLUMNS, jobs.PANEL, jobs.MEMBERS))
     if not columns or not factors(first.stage) or count(first.stage.reduced) is ZERO:
         return False
     contraction = Contraction(first.stage, columns, k.target)
-    if not contraction.runs:
-        return False
     is_packed = (panel, members) == (contraction.tile.width, contraction.instruction.members)
 
     def finish(at: Formula, total: Formula) -> list[Store]:
@@ -101,7 +102,14 @@ def _as_product(k: DispatchWriter, found: Sequence[_Job]) -> bool:
             values[job.outputs[0]] = substitute(job.stage.values, earlier | digits(at, job.stage.loops))[0]
         return [(buffer, at, value) for buffer, value in values.items() if buffer in k.pointers]
 
-    return ProductWriter(k, contraction, contraction.runs, finish).write(is_packed)
+    side, filters = (linalg.marked(first.op, name) for name in (jobs.WINOGRAD, jobs.FILTERS))
+    if side and filters is None and (gradient := FilterGradient.of(contraction)):
+        GradientWriter(k, gradient, side, finish).write(gradient.slopes)
+        return True
+    if side and filters is not None and is_packed and (convolution := Convolution.of(contraction)):
+        ConvolutionWriter(k, convolution, side, finish).write(arguments[filters])
+        return True
+    return contraction.runs is not None and ProductWriter(k, contraction, contraction.runs, finish).write(is_packed)
 
 
 def _write(k: DispatchWriter, job: _Job, stage: Stage, at: Formula) -> None:

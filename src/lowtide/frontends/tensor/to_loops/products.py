@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from lowtide.codegen.matmul.engine import write_product
 from lowtide.codegen.matmul.product import ByRows, Computed, Decoder, Panels, Place, Product, Rows
 from lowtide.codegen.vectorize.accesses import MAX_SHUFFLED_STEP
-from lowtide.dialects import ptr, types
+from lowtide.dialects import types
 from lowtide.dialects.core import Value
 from lowtide.frontends.tensor.formulas.contractions import Contraction, Runs
 from lowtide.frontends.tensor.formulas.indices import count, digits, divide, estimate, place, reach, stride, substitute
@@ -66,10 +66,7 @@ class ProductWriter:
         with self._within(at, {self.tap: tap, self.row: row}):
             pointer, tests = k.pointer(self.runs.load.data, address), k.all(guard)
         pointer = b.advance(pointer, b.mul(at.steps.start, types.size(self.word)))
-        if not guard:
-            return pointer
-        size = at.steps.most * types.size(self.word)
-        return b.select(tests[0], pointer, b.value("rt.variable", [], ptr.POINTER, symbol=f"zeros.{size}", size=size))
+        return k.or_zeros(pointer, tests, at.steps.most * types.size(self.word))
 
     def _across_panel(self, x: Formula, words: WordVector, step: Formula) -> list[Formula]:
         """Returns a formula at a step of the current run, for each vector of the current panel."""
