@@ -7,13 +7,14 @@ from functools import partial
 from lowtide.dialects import control
 from lowtide.dialects.attention import TILED
 from lowtide.dialects.core import Block, ModuleOp, Operation, Value, blocks, body, erase, walk
-from lowtide.frontends.tensor.dispatch import attention, operands
+from lowtide.frontends.tensor.dispatch import attention, operands, winograd
 from lowtide.frontends.tensor.dispatch.constants import constants
 from lowtide.frontends.tensor.dispatch.groups import Groups, Job
 from lowtide.frontends.tensor.dispatch.integer_products import as_integers
 from lowtide.frontends.tensor.dispatch.partial_sums import in_parts
 from lowtide.frontends.tensor.dispatch.reads import FUSIBLE, Reads, is_view
 from lowtide.frontends.tensor.dispatch.remarks import remarks
+from lowtide.frontends.tensor.dispatch.window_weights import with_weights_along_lanes
 from lowtide.frontends.tensor.dispatch.workgroups import WorkgroupsWriter
 from lowtide.frontends.tensor.formulas import quantized
 from lowtide.frontends.tensor.formulas.attention import read_attention
@@ -145,7 +146,9 @@ class _Fuser:
 
     def _store(self, stage: Stage, *, reorder: bool) -> list[Formula]:
         stage, origins = stage.refined()
-        return self._add(Job(stage.in_memory_order() if reorder else stage, self._op.location), origins)
+        return self._add(
+            Job(stage.in_memory_order().rejoined(origins) if reorder else stage, self._op.location), origins
+        )
 
     def _add(self, job: Job, origins: Mapping[Formula, Formula]) -> list[Formula]:
         """Adds a job, and returns loads of its results in terms of the loops that its own were derived from."""
@@ -175,15 +178,24 @@ class _Fuser:
             steps is not None and steps <= UNROLLED_WINDOW and steps * len(in_order(stage.values)) <= 8 * MAX_NODES
         )
         if is_small and ordered.lane() in ordered.loops:
-            return stage.unrolled()
+            return with_weights_along_lanes(stage, self._row_major).unrolled()
         return self._store(in_parts(stage, lambda first: self._store(first, reorder=True)), reorder=True)
 
     def _contract(self, stage: Stage, inputs: Sequence[operands.Operand]) -> Formula | None:
         """Returns a sum of products from zero, or None if the stage does not suit the micro-kernel."""
+        if found := winograd.prepare_gradient(stage, self._context.target):
+            contraction, origins, gradient = found
+            (total,) = self._add(Job(contraction.stage, self._op.location, contraction, winograd=gradient), origins)
+            if contraction.batch:
+                step = apply("arith.addf", total.type, *stage.totals, total)
+                parts = Stage(stage.loops, (step,), contraction.batch, stage.totals, contraction.stage.starts)
+                (total,) = self._store(parts, reorder=True)
+            return total
         if not (prepared := operands.prepare(stage, inputs, self._context.target, self._operand)):
             return None
         contraction, origins, packing = prepared
-        return self._add(Job(contraction.stage, self._op.location, contraction, packing), origins)[0]
+        tiled = winograd.prepare(contraction, self._row_major) if packing else None
+        return self._add(Job(contraction.stage, self._op.location, contraction, packing, tiled), origins)[0]
 
 
 def _only(stage: Stage, used: Sequence[int]) -> Stage:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from lowtide.dialects.core import Location, Operation
 from lowtide.frontends.tensor.dispatch.attention import TiledAttention
 from lowtide.frontends.tensor.dispatch.panels import Packing
+from lowtide.frontends.tensor.dispatch.winograd import Winograd
 from lowtide.frontends.tensor.formulas.contractions import Contraction
 from lowtide.frontends.tensor.formulas.indices import count, estimate, is_below, place
 from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, Formula, is_constant, loads
@@ -28,13 +29,15 @@ class Job:
     contraction: Contraction | None = None
     packing: Packing | None = None
     """This is given if the right side of the contraction is already packed into panels."""
+    winograd: Winograd | None = None
     outputs: Sequence[FlatBuffer] = ()
     attention: TiledAttention | None = None
     """An attention is a dispatch by itself, and its stage only lists what it reads."""
 
     @property
     def loads(self) -> list[Formula]:
-        return loads(*self.stage.formulas)
+        filters = [self.winograd.filters] if self.winograd and self.winograd.filters else []
+        return loads(*self.stage.formulas, *filters)
 
     @property
     def steps(self) -> int:

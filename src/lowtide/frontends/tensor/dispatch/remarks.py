@@ -20,6 +20,8 @@ def _about(job: Job, group: Group) -> str:
         return "this is computed once, at compile time"
     if job.attention:
         return "this attention runs tile by tile, and never stores its scores"
+    if job.winograd:
+        return f"this convolution runs by Winograd's algorithm, in tiles of {job.winograd.side}x{job.winograd.side}"
     if contraction := job.contraction:
         sizes = "x".join(_number(count(each)) for each in (contraction.rows, contraction.columns, stage.reduced))
         packed = "packed ahead of it" if job.packing else "packed as it goes"
