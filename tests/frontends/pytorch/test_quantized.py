@@ -11,7 +11,7 @@ from torchao import quantization as ao
 from torchao.prototype.quantization.int4.inference_workflow import PrototypeInt4WeightOnlyConfig
 
 import lowtide
-from lowtide.frontends.tensor.to_loops import products
+from lowtide.frontends.tensor.to_loops import dispatch_to_loops
 from lowtide.runtime import host
 
 GROUPS, ASYMMETRIC = ao.PerGroup(32), ao.MappingType.ASYMMETRIC
@@ -37,9 +37,9 @@ def exact_eager():
 
 @pytest.fixture
 def written(monkeypatch, fresh_caches):
-    """Each product that the engine is given."""
-    found, write = [], products.write_product
-    monkeypatch.setattr(products, "write_product", lambda *given: found.append(given[1]) or write(*given))
+    """The products of each dispatch."""
+    found, write = [], dispatch_to_loops.write_on_threads
+    monkeypatch.setattr(dispatch_to_loops, "write_on_threads", lambda *xs: found.append(xs[1]) or write(*xs))
     return found
 
 
@@ -71,10 +71,24 @@ def test_frozen_weights_stay_narrow_and_agree_with_eager(name, path, written):
     x[3, 5], x[4] = 1e3, x[4].abs()
     assert_near(compiled(model, freezing=True)(x), model(x))
     if path != "general":
-        assert [8 * p.packed_line // (p.tile.width * p.instruction.members) for p in written] == [CONFIGS[name][0]] * 2
-        assert [p.is_streamed for p in written] == [True, False]
+        assert [8 * p.packed_line // (p.tile.width * p.instruction.members) for (p,) in written] == [
+            CONFIGS[name][0]
+        ] * 2
+        assert [p.is_streamed for (p,) in written] == [True, False]
         if " by " in name and host.target().is_x86:
-            assert all(p.instruction.member for p in written)
+            assert all(p.instruction.member for (p,) in written)
+
+
+@pytest.mark.parametrize("name", ["int4 in groups", "int8 by int4"])
+def test_projections_of_one_row_share_a_dispatch(name, path, written):
+    layers = quantized(name, nn.ModuleList(nn.Linear(128, width) for width in (200, 128, 128, 64)))
+
+    def step(x):
+        q, k, v = (layer(x) for layer in layers[:3])
+        return torch.cat([q.sin(), k.tanh() * v, layers[3](v), k], 1)
+
+    assert_near(compiled(step, freezing=True)(x := torch.randn(1, 128)), step(x))
+    assert [*map(len, written)] == ([] if path == "general" else [3, 1])
 
 
 @pytest.mark.parametrize("name", ["int4 in groups", "packed int4", "int8 by int8", "int8 by int4"])

@@ -76,7 +76,7 @@ def _whole(length: Index, most: int = 0) -> Axis:
     return Axis(length, length, 1, length if isinstance(length, int) else most)
 
 
-def choose_blocking(b: Builder, p: Product, target: Target) -> Blocking:
+def choose_blocking(b: Builder, p: Product, target: Target, has_threads: bool) -> Blocking:
     tile = p.tile
     if isinstance(p.result, InBuffer):  # Whoever made the buffers chose their sizes.
         panels = Axis(p.columns, tile.width, _count(b, p.columns, tile.width), tile.width)
@@ -102,7 +102,7 @@ def choose_blocking(b: Builder, p: Product, target: Target) -> Blocking:
     runs = Axis.cut(b, p.runs, max(n for n in range(1, min(fitting, p.runs) + 1) if p.runs % n == 0))
 
     pieces = _count(b, p.rows, most)
-    if p.has_threads:
+    if has_threads:
         across = reduce(b.mul, p.batch, b.index(columns.count))
         height = b.min(b.max(b.apply("arith.divui", b.mul(p.rows, across), ENOUGH_TASKS), least), most)
         more = _count(b, p.rows, height)

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import cycle
+from itertools import accumulate, cycle
 
 from lowtide.codegen.matmul import microkernel, packing
 from lowtide.codegen.matmul.blocking import choose_blocking
@@ -48,7 +48,24 @@ STREAMING_COST = 8
 
 
 def write_product(b: Builder, product: Product, target: Target) -> None:
-    _Engine(b, product, target).write()
+    """Writes a product for the current thread alone."""
+    engine = _Engine(b, product, target, has_threads=False)
+    with b.loops(engine.counts) as numbers:
+        engine.block(numbers)
+
+
+def write_on_threads(b: Builder, products: Sequence[Product], target: Target) -> None:
+    """Writes one parallel loop over the blocks of some products, none of which reads another's result."""
+    engines = [_Engine(b, each, target, has_threads=True) for each in products]
+    ends = [*accumulate((reduce(b.mul, each.counts, b.index(1)) for each in engines), b.add)]
+    with b.parallel(ends[-1], reduce(b.max, (each.work() for each in engines))) as task:
+        for engine, start, end in zip(engines, [b.index(0), *ends], ends):
+            rest, numbers = b.sub(task, start), list[Value]()
+            with b.when(b.compare("ult", rest, b.sub(end, start)) if len(engines) > 1 else b.all()):
+                for count in reversed(engine.counts[1:]):
+                    numbers.insert(0, b.apply("arith.remui", rest, count))
+                    rest = b.apply("arith.divui", rest, count)
+                engine.block([b.index(0) if engine.counts[0] == 1 else rest, *numbers])
 
 
 @dataclass(frozen=True)
@@ -75,43 +92,32 @@ class _StripRows:
 
 
 class _Engine:
-    def __init__(self, b: Builder, p: Product, target: Target) -> None:
+    def __init__(self, b: Builder, p: Product, target: Target, *, has_threads: bool) -> None:
         self.b, self.p, self.tile, self.word = b, p, p.tile, p.instruction.word(p.total)
-        self.blocking = choose_blocking(b, p, target)
+        self.blocking = choose_blocking(b, p, target, has_threads)
+        self.counts = [*p.batch, self.blocking.rows.count, self.blocking.columns.count]
+        """There is a block for each index of these."""
         self.keeps_block = not self.blocking.is_one_slab or (isinstance(p.result, ByRows) and bool(p.result.start))
         """Whether a whole block of totals is kept in memory, and not just one tile."""
 
-    def write(self) -> None:
-        b, blocking = self.b, self.blocking
-        with self.each_block() as (*batch, down, across):
-            self.rows, self.columns = blocking.rows.piece(b, down), blocking.columns.piece(b, across)
-            at = Place(batch, self.columns, blocking.steps.piece(b, b.index(0)))
-            with self.if_live(self.rows.start, self.rows.length, self.columns):
-                self.totals = self.start_block(at)
-                counts = [blocking.runs.count, blocking.steps.count]
-                with b.loops(counts) as numbers:
-                    self.is_first = b.all(*(b.compare("eq", each, 0) for each in numbers))
-                    self.is_last = b.all(*(b.compare("eq", each, b.sub(n, 1)) for each, n in zip(numbers, counts)))
-                    self.runs = blocking.runs.piece(b, numbers[0])
-                    self.slab(replace(at, steps=blocking.steps.piece(b, numbers[1])))
-
-    @contextmanager
-    def each_block(self) -> Iterator[Sequence[Value]]:
+    def work(self) -> Value:
+        """Estimates the cost of one block."""
         b, p, blocking = self.b, self.p, self.blocking
-        counts = [*p.batch, blocking.rows.count, blocking.columns.count]
-        if not p.has_threads:
+        vectors = -(-blocking.columns.most // self.tile.lanes) * (STREAMING_COST if p.is_streamed else 1)
+        return b.mul(b.add(b.mul(b.mul(p.runs, p.steps), vectors), 1), blocking.rows.size)
+
+    def block(self, indices: Sequence[Value]) -> None:
+        b, blocking, (*batch, down, across) = self.b, self.blocking, indices
+        self.rows, self.columns = blocking.rows.piece(b, down), blocking.columns.piece(b, across)
+        at = Place(batch, self.columns, blocking.steps.piece(b, b.index(0)))
+        with self.if_live(self.rows.start, self.rows.length, self.columns):
+            self.totals = self.start_block(at)
+            counts = [blocking.runs.count, blocking.steps.count]
             with b.loops(counts) as numbers:
-                yield numbers
-            return
-        vectors = -(-blocking.columns.most // self.tile.lanes)
-        work = b.mul(b.add(b.mul(b.mul(p.runs, p.steps), vectors), 1), blocking.rows.size)
-        work = b.mul(work, STREAMING_COST) if p.is_streamed else work
-        with b.parallel(reduce(b.mul, counts, b.index(1)), work) as rest:
-            numbers = []
-            for count in reversed(counts[1:]):
-                numbers.insert(0, b.apply("arith.remui", rest, count))
-                rest = b.apply("arith.divui", rest, count)
-            yield [b.index(0) if counts[0] == 1 else rest, *numbers]
+                self.is_first = b.all(*(b.compare("eq", each, 0) for each in numbers))
+                self.is_last = b.all(*(b.compare("eq", each, b.sub(n, 1)) for each, n in zip(numbers, counts)))
+                self.runs = blocking.runs.piece(b, numbers[0])
+                self.slab(replace(at, steps=blocking.steps.piece(b, numbers[1])))
 
     @contextmanager
     def if_live(self, top: Value, height: Index, columns: Piece) -> Iterator[None]:
@@ -162,7 +168,7 @@ class _Engine:
         b, p = self.b, self.p
         decoder = p.right.decoder if isinstance(p.right, Panels) else None
         if decoder and p.is_streamed and not p.instruction.is_biased:
-            self.right = lambda run: self.decoding(at, decoder, run)
+            self.right: Callable[[Value], Right] = lambda run: self.decoding(at, decoder, run)
         else:
             views = self.right_side(at)
             self.right = lambda run: microkernel.read_from(b, views(run), self.tile.lanes)
@@ -270,11 +276,11 @@ class _Engine:
         place = kept.of(b, self.totals, column, tile.width)
 
         def add_run(run: Value, totals: Vectors) -> Vectors:
-            each_turn = None
-            if prefetch := self.prefetch:
-                runs = b.add(b.mul(b.apply("arith.divui", rows.top, tile.rows), self.runs.most), run)
-                done = b.mul(runs, at.steps.most)
-                each_turn = lambda step, count: prefetch(b.add(done, step), count)  # noqa: E731
+            def each_turn(step: Value, count: int) -> None:
+                if self.prefetch:
+                    runs = b.add(b.mul(b.apply("arith.divui", rows.top, tile.rows), self.runs.most), run)
+                    self.prefetch(b.add(b.mul(runs, at.steps.most), step), count)
+
             lefts = self.left_side(at, b.add(self.runs.start, run), rows)
             update: Update = p.update or (lambda total, xs, ys: p.instruction.multiply_add(b, total, xs[0], ys[0]))
 

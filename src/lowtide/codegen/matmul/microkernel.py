@@ -82,8 +82,8 @@ def multiply(
     depth: Index,
     start: Vectors,
     update: Update,
-    each_turn: Callable[[Value, int], object] | None = None,
-    first: Index = 0,
+    each_turn: Callable[[Value, int], object],
+    first: Index,
 ) -> Vectors:
     """Updates a tile, whose vectors are given row by row, with `depth` steps of each strip and of the right side.
 
@@ -92,8 +92,7 @@ def multiply(
     is_unrolled = isinstance(depth, int) and depth % UNROLL == 0 and len(start) <= UNROLLED_TOTALS
     unroll = max(UNROLL if is_unrolled else 1, right.together)
     with b.loop(first, b.add(first, depth), unroll, start) as loop:
-        if each_turn:
-            each_turn(loop.index, unroll)
+        each_turn(loop.index, unroll)
         matrices = dict.fromkeys(matrix for strip in lefts for matrix, _ in strip)
         xs = {each: window(b, each, [0, loop.index], {0: types.shape(each.type)[0], 1: unroll}) for each in matrices}
         loop.next = loop.carried

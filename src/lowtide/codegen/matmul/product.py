@@ -136,7 +136,6 @@ class Product:
     runs: Index = 1
     most_rows: int | None = None
     """A bound that a dynamic number of rows usually reaches."""
-    has_threads: bool = False
     is_live: Callable[[Value, Index, Value, Index], Value] | None = None
     """Takes a first row, a height, a first column and a width, and says whether any total there is wanted."""
     update: Update | None = None

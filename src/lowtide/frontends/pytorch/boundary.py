@@ -12,7 +12,7 @@ from lowtide.dialects.core import ModuleOp, Value, body, walk
 from lowtide.frontends.pytorch.layouts import Layout, Shape, Size, python, size_of
 from lowtide.frontends.pytorch.lowerings import Function, Tensor, require
 from lowtide.frontends.pytorch.lowerings.elements import to
-from lowtide.frontends.pytorch.lowerings.quantized import with_levels
+from lowtide.frontends.pytorch.lowerings.quantized import expect_levels, with_levels
 from lowtide.frontends.pytorch.lowerings.views import strided
 from lowtide.frontends.pytorch.nodes import title_of, value_of
 from lowtide.frontends.pytorch.plan import Argument, Part, variable
@@ -38,6 +38,7 @@ class Boundary:
         self._tensors: dict[Node, tuple[Value, Shape]] = {}
         self._reads: dict[Node, None] = {}
         self._updates: dict[Node, Value] = {}
+        self._levels: dict[Tensor, Interval] = {}
 
     def receive(self, node: Node) -> Tensor:
         """Adds an argument for a tensor from outside. One with gaps is passed as the whole span that it lies in."""
@@ -49,7 +50,9 @@ class Boundary:
         if layout.order is None:
             return strided(Tensor.of(self.f, value, layout.dtype, shape), layout.shape, layout.strides, 0)
         x = Tensor(self.f, value, layout.dtype, layout.shape, tuple(((axis, 1),) for axis in layout.order))
-        return with_levels(x, self._frozen.get(node), may_change=True)
+        if (levels := self._frozen.get(node)) and all(isinstance(size, int) for size in shape):
+            self._levels[x] = levels
+        return with_levels(x, self._levels.get(x))
 
     def update(self, target: Node, source: Tensor) -> Tensor:
         """Has the part write an input of the graph in place."""
@@ -77,6 +80,8 @@ class Boundary:
         ]
         if not values and not walk(f.block, "cf.assert"):
             return None
+        for weight, levels in self._levels.items():  # These run with the packing. Here they part no dispatches.
+            expect_levels(weight, levels)
         f.b.op("func.return", [values])
         function = add_function(Builder(body(module := ModuleOp([]))), name := title_of(nodes), f.block)
         dce(module, context)

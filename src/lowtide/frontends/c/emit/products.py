@@ -6,7 +6,7 @@ how triangles work. Each element takes its terms in the order of the source.
 
 from collections.abc import Callable, Sequence
 
-from lowtide.codegen.matmul.engine import write_product
+from lowtide.codegen.matmul.engine import write_on_threads, write_product
 from lowtide.codegen.matmul.instructions import FUSED, UNFUSED
 from lowtide.codegen.matmul.product import ByRows, Computed, Place, Product
 from lowtide.codegen.matmul.tiles import choose_tile
@@ -23,7 +23,11 @@ _TOP, _BOTTOM, _LEFT, _RIGHT = map(Symbol, ("top", "bottom", "left", "right"))
 
 
 def emit_product(e: Evaluator, node: MatmulNode, target: Target) -> None:
-    write_product(e.b, _Adapter(e, node).product(target), target)
+    product = _Adapter(e, node).product(target)
+    if node.has_threads:
+        write_on_threads(e.b, [product], target)
+    else:
+        write_product(e.b, product, target)
 
 
 class _Adapter:
@@ -45,7 +49,6 @@ class _Adapter:
             [self.operand(each, form.row) for each in form.lefts],
             [self.operand(each, form.column) for each in form.rights],
             ByRows(self.copy_out, self.copy_in),
-            has_threads=self.node.has_threads,
             is_live=None if sets.is_box_along(self.node.points, form.row) else self.has_elements,
             update=None if form.is_product else self.update,
         )

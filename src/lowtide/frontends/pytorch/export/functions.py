@@ -134,7 +134,7 @@ class _Lowering:
         name, (type, _) = self._tensors.resource(owned), self.f.type_of(shape, dtype)
         content = Resource(Blob(name, type, self._tensors.resources[name]))
         x = Tensor.of(self.f, self.f.b.op("arith.constant", [], [type], value=content).results[0], dtype, shape)
-        return with_levels(x, levels_of(owned.tensor), may_change=False)
+        return with_levels(x, levels_of(owned.tensor))
 
     def _updated(self, node: Node) -> Value:
         layout = Layout.of(value_of(node))

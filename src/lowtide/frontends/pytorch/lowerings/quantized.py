@@ -18,13 +18,15 @@ _BLOCKS = {"AVX512": 64, "AVX2": 32}
 """PyTorch packs 4-bit weights in blocks of this many rows, by the kernels that it runs on this CPU."""
 
 
-def with_levels(x: Tensor, levels: Interval | None, *, may_change: bool) -> Tensor:
+def expect_levels(x: Tensor, levels: Interval) -> None:
+    problem = "a frozen weight has values beyond those that it was compiled for; call torch.compiler.reset()"
+    expect_all(lambda x: ((x >= levels.low) & (x <= levels.high)).cast(types.i32, signed=False), x, problem=problem)
+
+
+def with_levels(x: Tensor, levels: Interval | None) -> Tensor:
     """Returns a weight as a formula that shows the interval of its values."""
     if levels is None:
         return x
-    if may_change:
-        problem = "a frozen weight has values beyond those that it was compiled for; call torch.compiler.reset()"
-        expect_all(lambda x: ((x >= levels.low) & (x <= levels.high)).cast(types.i32, signed=False), x, problem=problem)
     if levels == ZEROS:
         return full(x.f, x.shape, 0, x.dtype)
     return generic(lambda x, _: [x.apply("arith.maxsi", levels.low).apply("arith.minsi", levels.high)], [x], [x.dtype])[

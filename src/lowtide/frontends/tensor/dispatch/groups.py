@@ -1,6 +1,7 @@
 """Puts jobs together in groups, each of which becomes a dispatch.
 
 - After a contraction come the jobs that use each of its results in place: they run on each tile as it is finished.
+- Products that stream their weights past the same few rows, as a step's query, key and value do, run side by side.
 - Jobs that each need only the same *row* of the others, as those of a softmax or a normalisation do, run row by row.
 
 A group takes no more jobs once another group reads from it. So it can always move to the end of the list.
@@ -9,6 +10,7 @@ A group takes no more jobs once another group reads from it. So it can always mo
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from lowtide.codegen.matmul.product import STREAMED_ROWS
 from lowtide.dialects.core import Location, Operation
 from lowtide.frontends.tensor.dispatch.attention import TiledAttention
 from lowtide.frontends.tensor.dispatch.panels import Packing
@@ -40,6 +42,13 @@ class Job:
         return loads(*self.stage.formulas, *filters)
 
     @property
+    def streamed_rows(self) -> FlatBuffer | None:
+        """Returns the left side of a packed product that has so few rows that it is over in microseconds."""
+        runs = self.contraction.runs if self.contraction and self.packing and not self.winograd else None
+        is_low = self.contraction and (count(self.contraction.rows).static or 1 << 60) <= STREAMED_ROWS
+        return runs.load.data if runs and is_low else None
+
+    @property
     def steps(self) -> int:
         """Estimates how many times the job's formulas are evaluated."""
         return estimate(count((*self.stage.loops, *self.stage.reduced)))
@@ -68,6 +77,10 @@ class Groups:
         self.finished: list[Group] = []
         self._pending: dict[Group, None] = {}
         self._producers: dict[FlatBuffer, tuple[Group, Job]] = {}
+        self._products: dict[FlatBuffer, Job] = {}
+        """This has the contraction on whose tiles a buffer is computed, if there is one."""
+        self._streams: dict[FlatBuffer, Group] = {}
+        """This has the latest group that streams weights past the rows in a buffer."""
 
     def add(self, job: Job) -> None:
         stage = job.stage
@@ -78,17 +91,29 @@ class Groups:
         candidates = dict.fromkeys(self._producers[each][0] for each in read if each.is_constant == fixed)
         if (latest := next(reversed(self._pending), None)) and _are_siblings(job, latest):
             candidates[latest] = None
+        if (rows := None if fixed else job.streamed_rows) and rows in self._streams:
+            candidates[self._streams[rows]] = None
         group = next((each for each in candidates if each.is_open and self._joins(job, each)), None)
         if group is None:
             group = Group([], is_open=self._may_join and not job.attention)
         group.rows = group.rows or _own_rows(job)
-        group.jobs.append(job)
+        self._append(job, group)
+        if rows:
+            self._streams[rows] = group
         for buffer in read:
             if self._producers[buffer][0] is not group:
                 self.export(buffer)
         self._pending.pop(group, None)
         self._pending[group] = None
         self._producers.update(dict.fromkeys(job.outputs, (group, job)))
+
+    def _append(self, job: Job, group: Group) -> None:
+        """Adds a job at the end of a group, or of the jobs that follow the same contraction as it does."""
+        read = (self._products.get(x.data) for x in job.loads)
+        products = {job} if job.contraction else {each for each in read if each and each in group.jobs}
+        self._products.update({buffer: product for product in products for buffer in job.outputs})
+        own = [n for n, each in enumerate(group.jobs) if self._products.get(each.outputs[0]) in products]
+        group.jobs.insert(own[-1] + 1 if own else len(group.jobs), job)
 
     def export(self, buffer: FlatBuffer) -> None:
         if buffer in self._producers:
@@ -107,9 +132,11 @@ class Groups:
         shared = [each for each in job.loads if each.data in self._producers and self._producers[each.data][0] is group]
         if job.attention:
             return False
-        if job.contraction or first.contraction:
+        if job.contraction:
+            return not shared and job.streamed_rows is first.streamed_rows is not None
+        if first.contraction:
             is_elementwise = all(x.address is place(stage.loops) and x.data.count is count(stage.loops) for x in shared)
-            return is_elementwise and not stage.reduced
+            return is_elementwise and not stage.reduced and len({self._products[x.data] for x in shared}) == 1
         rows = group.rows or _own_rows(job)
         outer = job.row_loops(rows)
         if rows is None or outer is None or first.row_loops(rows) is None:

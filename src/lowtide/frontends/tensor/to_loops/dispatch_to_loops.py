@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 
+from lowtide.codegen.matmul.engine import write_on_threads
 from lowtide.dialects import control, linalg, ptr, types
 from lowtide.dialects.attention import TILED
 from lowtide.dialects.core import ModuleOp, Operation, Value, body, body_ops, erase, retype, terminator
@@ -17,7 +20,7 @@ from lowtide.frontends.tensor.formulas.winograd import Convolution, FilterGradie
 from lowtide.frontends.tensor.to_loops.attention import AttentionWriter
 from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, Store
 from lowtide.frontends.tensor.to_loops.maps import write_map
-from lowtide.frontends.tensor.to_loops.products import ProductWriter
+from lowtide.frontends.tensor.to_loops.products import ProductAdapter
 from lowtide.frontends.tensor.to_loops.reductions import write_reduction
 from lowtide.frontends.tensor.to_loops.winograd.convolution import ConvolutionWriter
 from lowtide.frontends.tensor.to_loops.winograd.gradient import GradientWriter
@@ -83,7 +86,7 @@ def _lower(function: Operation, context: Context) -> None:
         k.locate(buffer, block.insert_arg(ptr.POINTER, len(block.args)))
     if attention:
         attention.write(k)
-    elif not _as_product(k, found, block.args):
+    elif not _as_products(k, found, block.args):
         _as_rows(k, found)
     for buffer in (buffer for job in found for buffer in job.outputs if buffer in k.pointers and buffer not in results):
         k.b.op("rt.release", [k.pointers[buffer]])
@@ -91,30 +94,36 @@ def _lower(function: Operation, context: Context) -> None:
     control.update_function_type(function)
 
 
-def _as_product(k: DispatchWriter, found: Sequence[_Job], arguments: Sequence[Value]) -> bool:
-    """Writes the jobs as a blocked product, or returns False if the engine cannot take them."""
-    first, *others = found
-    columns, panel, members = (linalg.marked(first.op, name) for name in (jobs.COLUMNS, jobs.PANEL, jobs.MEMBERS))
-    if not columns or not factors(first.stage) or count(first.stage.reduced) is ZERO:
-        return False
-    contraction = Contraction(first.stage, columns, k.target)
-    is_packed = (panel, members) == (contraction.tile.width, contraction.instruction.members)
+def _as_products(k: DispatchWriter, found: Sequence[_Job], arguments: Sequence[Value]) -> bool:
+    """Writes the jobs as blocked products, or returns False if the engine cannot take them."""
+    starts = [n for n, job in enumerate(found) if linalg.marked(job.op, jobs.COLUMNS)]
+    products = []
+    for first, *others in (found[start:stop] for start, stop in pairwise([*starts, len(found)])):
+        if not factors(first.stage) or count(first.stage.reduced) is ZERO:
+            return False
+        marks = jobs.COLUMNS, jobs.PANEL, jobs.MEMBERS, jobs.WINOGRAD, jobs.FILTERS
+        columns, panel, members, side, filters = (linalg.marked(first.op, name) for name in marks)
+        contraction, finish = Contraction(first.stage, columns or 0, k.target), partial(_finish, k, first, others)
+        is_packed = (panel, members) == (contraction.tile.width, contraction.instruction.members)
+        if side and filters is None and (gradient := FilterGradient.of(contraction)):
+            GradientWriter(k, gradient, side, finish).write(gradient.slopes)
+        elif side and filters is not None and is_packed and (convolution := Convolution.of(contraction)):
+            ConvolutionWriter(k, convolution, side, finish).write(arguments[filters])
+        elif (runs := contraction.runs) and (own := ProductAdapter(k, contraction, runs, finish).product(is_packed)):
+            products.append(own)
+        else:
+            return False
+    if products:
+        write_on_threads(k.b, products, k.target)
+    return bool(starts)
 
-    def finish(at: Formula, total: Formula) -> list[Store]:
-        values = {first.outputs[0]: total}
-        for job in others:
-            earlier = {each: values[each.data] for each in loads(*job.stage.values) if each.data in values}
-            values[job.outputs[0]] = substitute(job.stage.values, earlier | digits(at, job.stage.loops))[0]
-        return [(buffer, at, value) for buffer, value in values.items() if buffer in k.pointers]
 
-    side, filters = (linalg.marked(first.op, name) for name in (jobs.WINOGRAD, jobs.FILTERS))
-    if side and filters is None and (gradient := FilterGradient.of(contraction)):
-        GradientWriter(k, gradient, side, finish).write(gradient.slopes)
-        return True
-    if side and filters is not None and is_packed and (convolution := Convolution.of(contraction)):
-        ConvolutionWriter(k, convolution, side, finish).write(arguments[filters])
-        return True
-    return contraction.runs is not None and ProductWriter(k, contraction, contraction.runs, finish).write(is_packed)
+def _finish(k: DispatchWriter, product: _Job, others: Sequence[_Job], at: Formula, total: Formula) -> list[Store]:
+    values = {product.outputs[0]: total}
+    for job in others:
+        earlier = {each: values[each.data] for each in loads(*job.stage.values) if each.data in values}
+        values[job.outputs[0]] = substitute(job.stage.values, earlier | digits(at, job.stage.loops))[0]
+    return [(buffer, at, value) for buffer, value in values.items() if buffer in k.pointers]
 
 
 def _write(k: DispatchWriter, job: _Job, stage: Stage, at: Formula) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from lowtide.codegen.matmul.engine import write_product
 from lowtide.codegen.matmul.product import ByRows, Computed, Decoder, Panels, Place, Product, Rows
 from lowtide.codegen.vectorize.accesses import MAX_SHUFFLED_STEP
 from lowtide.dialects import types
@@ -18,7 +17,7 @@ Finish = Callable[[Formula, Formula], Sequence[Store]]
 """This returns the stores for one result, given its index in the contraction's output and its value."""
 
 
-class ProductWriter:
+class ProductAdapter:
     def __init__(self, k: DispatchWriter, contraction: Contraction, runs: Runs, finish: Finish) -> None:
         self.k, self.contraction, self.runs, self.finish = k, contraction, runs, finish
         self.total, self.members = contraction.stage.totals[0].type, contraction.instruction.members
@@ -31,12 +30,12 @@ class ProductWriter:
         self.left = substitute([runs.load.address, runs.guard] if runs.guard else [runs.load.address], at)
         """The address of a run of a row, and then its guard if it has one."""
 
-    def write(self, is_packed: bool) -> bool:
-        """Writes the product, or returns False if its scales were not packed for this CPU."""
+    def product(self, is_packed: bool) -> Product | None:
+        """Returns the product, or None if its scales were not packed for this CPU."""
         k, contraction, scales = self.k, self.contraction, None
         if contraction.scale and not (is_packed and (scales := self._scales(contraction.scale))):
-            return False
-        product = Product(
+            return None
+        return Product(
             self.total,
             contraction.instruction,
             contraction.tile,
@@ -48,11 +47,8 @@ class ProductWriter:
             ByRows(self._finish_row),
             batch=[k.length(each.length) for each in contraction.batch],
             runs=k.length(self.tap.length),
-            has_threads=True,
             scales=scales,
         )
-        write_product(k.b, product, k.target)
-        return True
 
     @contextmanager
     def _within(self, at: Place, loops: dict[Formula, Value]) -> Iterator[None]:
