@@ -11,8 +11,12 @@ from dataclasses import dataclass
 
 from lowtide.codegen.matmul.instructions import Instruction
 from lowtide.codegen.matmul.tiles import Tile
+from lowtide.dialects import types
 from lowtide.dialects.core import Type, Value
 from lowtide.dialects.spec import Index
+
+STREAMED_ROWS = 3
+"""With at most this many rows, a tile leaves enough registers to widen the right side in."""
 
 
 @dataclass(frozen=True)
@@ -54,10 +58,24 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Decoder:
+    """Widens panels that were packed in fewer bits than the instruction takes, as quantized weights are.
+
+    `vectors` takes a run and a step that is a multiple of `together`, and gives the words of that many steps.
+    """
+
+    vectors: Callable[[Place, Value, Value], Sequence[Sequence[Value]]]
+    together: int
+    bits: int
+    """The packed size of one word."""
+
+
+@dataclass(frozen=True)
 class Panels:
     """The right side is packed: at `start` are a batch's panels, each of runs by steps by the tile's width."""
 
     start: Callable[[Place], Value]
+    decoder: Decoder | None = None
 
 
 @dataclass(frozen=True)
@@ -118,8 +136,29 @@ class Product:
     runs: Index = 1
     most_rows: int | None = None
     """A bound that a dynamic number of rows usually reaches."""
-    has_threads: bool = False
     is_live: Callable[[Value, Index, Value, Index], Value] | None = None
     """Takes a first row, a height, a first column and a width, and says whether any total there is wanted."""
     update: Update | None = None
     """This replaces the instruction, for a contraction that is no sum of products."""
+    scales: Callable[[Place, Value], Sequence[Value]] | None = None
+    """If this is given, each run is summed in i32. It takes a run, and gives that sum's scale in each column.
+
+    Sums and totals both stay in registers, so the tile should have half the usual rows.
+    """
+
+    @property
+    def line(self) -> int:
+        """Returns the bytes of one step of a panel, as the micro-kernel takes it."""
+        return self.tile.width * types.size(self.instruction.word(self.total))
+
+    @property
+    def packed_line(self) -> int:
+        """Returns the bytes of one step of a panel, as it lies in memory."""
+        decoder = self.right.decoder if isinstance(self.right, Panels) else None
+        return self.tile.width * decoder.bits // 8 if decoder else self.line
+
+    @property
+    def is_streamed(self) -> bool:
+        """Returns whether so few rows share packed panels that the time goes into reading those, once."""
+        is_low = isinstance(self.rows, int) and self.rows <= min(self.tile.rows, STREAMED_ROWS)
+        return is_low and isinstance(self.right, Panels) and isinstance(self.steps, int)
