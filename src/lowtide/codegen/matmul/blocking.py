@@ -76,13 +76,14 @@ def _whole(length: Index, most: int = 0) -> Axis:
     return Axis(length, length, 1, length if isinstance(length, int) else most)
 
 
-def choose_blocking(b: Builder, p: Product, target: Target) -> Blocking:
+def choose_blocking(b: Builder, p: Product, target: Target, has_threads: bool) -> Blocking:
     tile = p.tile
     if isinstance(p.result, InBuffer):  # Whoever made the buffers chose their sizes.
         panels = Axis(p.columns, tile.width, _count(b, p.columns, tile.width), tile.width)
         return Blocking(_whole(p.rows, p.most_rows or ROWS), panels, _whole(p.runs), _whole(p.steps))
-    first_level, second_level = target.caches
-    line = tile.width * types.size(p.instruction.word(p.total))
+    if p.is_streamed:  # Nothing is read twice, so nothing need stay in a cache.
+        return Blocking(_whole(p.rows), Axis.cut(b, p.columns, tile.width), _whole(p.runs), _whole(p.steps))
+    (first_level, second_level), line = target.caches, p.line
     if isinstance(p.left, Sequence):
         column = PACKED_SIDE * sum(types.size(each.word) for each in p.left)
         depth, most, least = min(first_level // line, second_level // 4 // column), PACKED_SIDE, LEAST_PACKED_ROWS
@@ -101,7 +102,7 @@ def choose_blocking(b: Builder, p: Product, target: Target) -> Blocking:
     runs = Axis.cut(b, p.runs, max(n for n in range(1, min(fitting, p.runs) + 1) if p.runs % n == 0))
 
     pieces = _count(b, p.rows, most)
-    if p.has_threads:
+    if has_threads:
         across = reduce(b.mul, p.batch, b.index(columns.count))
         height = b.min(b.max(b.apply("arith.divui", b.mul(p.rows, across), ENOUGH_TASKS), least), most)
         more = _count(b, p.rows, height)

@@ -5,7 +5,7 @@
       for each slab of the depth:
         pack the block's rows, unless they are read where they lie
         for each panel of columns:
-          pack its slab, unless it is packed already
+          pack or decode its slab, unless the micro-kernel can read it
           for each strip of rows:
             for each run: the micro-kernel        # which also asks for the next slab
             after the last slab: finish the strip's rows
@@ -17,24 +17,55 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import cycle
+from itertools import accumulate, cycle
 
 from lowtide.codegen.matmul import microkernel, packing
 from lowtide.codegen.matmul.blocking import choose_blocking
-from lowtide.codegen.matmul.microkernel import Strip, Vectors
+from lowtide.codegen.matmul.microkernel import Right, Strip, Vectors
 from lowtide.codegen.matmul.prefetch import prefetcher
-from lowtide.codegen.matmul.product import ByRows, InBuffer, Matrix, Panels, Piece, Place, Product, Rows
+from lowtide.codegen.matmul.product import (
+    ByRows,
+    Decoder,
+    InBuffer,
+    Matrix,
+    Panels,
+    Piece,
+    Place,
+    Product,
+    Rows,
+    Update,
+)
 from lowtide.codegen.matmul.windows import window
 from lowtide.dialects import types
-from lowtide.dialects.core import Value
+from lowtide.dialects.core import Type, Value
 from lowtide.dialects.spec import Index
 from lowtide.rewrite.builder import Builder, simplest
 from lowtide.rewrite.loops import ceiling
 from lowtide.target import Target
 
+STREAMING_COST = 8
+"""A step of a product that streams its panels takes this many times as long as one that finds them in cache."""
+
 
 def write_product(b: Builder, product: Product, target: Target) -> None:
-    _Engine(b, product, target).write()
+    """Writes a product for the current thread alone."""
+    engine = _Engine(b, product, target, has_threads=False)
+    with b.loops(engine.counts) as numbers:
+        engine.block(numbers)
+
+
+def write_on_threads(b: Builder, products: Sequence[Product], target: Target) -> None:
+    """Writes one parallel loop over the blocks of some products, none of which reads another's result."""
+    engines = [_Engine(b, each, target, has_threads=True) for each in products]
+    ends = [*accumulate((reduce(b.mul, each.counts, b.index(1)) for each in engines), b.add)]
+    with b.parallel(ends[-1], reduce(b.max, (each.work() for each in engines))) as task:
+        for engine, start, end in zip(engines, [b.index(0), *ends], ends):
+            rest, numbers = b.sub(task, start), list[Value]()
+            with b.when(b.compare("ult", rest, b.sub(end, start)) if len(engines) > 1 else b.all()):
+                for count in reversed(engine.counts[1:]):
+                    numbers.insert(0, b.apply("arith.remui", rest, count))
+                    rest = b.apply("arith.divui", rest, count)
+                engine.block([b.index(0) if engine.counts[0] == 1 else rest, *numbers])
 
 
 @dataclass(frozen=True)
@@ -61,42 +92,32 @@ class _StripRows:
 
 
 class _Engine:
-    def __init__(self, b: Builder, p: Product, target: Target) -> None:
+    def __init__(self, b: Builder, p: Product, target: Target, *, has_threads: bool) -> None:
         self.b, self.p, self.tile, self.word = b, p, p.tile, p.instruction.word(p.total)
-        self.blocking = choose_blocking(b, p, target)
+        self.blocking = choose_blocking(b, p, target, has_threads)
+        self.counts = [*p.batch, self.blocking.rows.count, self.blocking.columns.count]
+        """There is a block for each index of these."""
         self.keeps_block = not self.blocking.is_one_slab or (isinstance(p.result, ByRows) and bool(p.result.start))
         """Whether a whole block of totals is kept in memory, and not just one tile."""
 
-    def write(self) -> None:
-        b, blocking = self.b, self.blocking
-        with self.each_block() as (*batch, down, across):
-            self.rows, self.columns = blocking.rows.piece(b, down), blocking.columns.piece(b, across)
-            at = Place(batch, self.columns, blocking.steps.piece(b, b.index(0)))
-            with self.if_live(self.rows.start, self.rows.length, self.columns):
-                self.totals = self.start_block(at)
-                counts = [blocking.runs.count, blocking.steps.count]
-                with b.loops(counts) as numbers:
-                    self.is_first = b.all(*(b.compare("eq", each, 0) for each in numbers))
-                    self.is_last = b.all(*(b.compare("eq", each, b.sub(n, 1)) for each, n in zip(numbers, counts)))
-                    self.runs = blocking.runs.piece(b, numbers[0])
-                    self.slab(replace(at, steps=blocking.steps.piece(b, numbers[1])))
-
-    @contextmanager
-    def each_block(self) -> Iterator[Sequence[Value]]:
+    def work(self) -> Value:
+        """Estimates the cost of one block."""
         b, p, blocking = self.b, self.p, self.blocking
-        counts = [*p.batch, blocking.rows.count, blocking.columns.count]
-        if not p.has_threads:
+        vectors = -(-blocking.columns.most // self.tile.lanes) * (STREAMING_COST if p.is_streamed else 1)
+        return b.mul(b.add(b.mul(b.mul(p.runs, p.steps), vectors), 1), blocking.rows.size)
+
+    def block(self, indices: Sequence[Value]) -> None:
+        b, blocking, (*batch, down, across) = self.b, self.blocking, indices
+        self.rows, self.columns = blocking.rows.piece(b, down), blocking.columns.piece(b, across)
+        at = Place(batch, self.columns, blocking.steps.piece(b, b.index(0)))
+        with self.if_live(self.rows.start, self.rows.length, self.columns):
+            self.totals = self.start_block(at)
+            counts = [blocking.runs.count, blocking.steps.count]
             with b.loops(counts) as numbers:
-                yield numbers
-            return
-        vectors = -(-blocking.columns.most // self.tile.lanes)
-        work = b.mul(b.add(b.mul(b.mul(p.runs, p.steps), vectors), 1), blocking.rows.size)
-        with b.parallel(reduce(b.mul, counts, b.index(1)), work) as rest:
-            numbers = []
-            for count in reversed(counts[1:]):
-                numbers.insert(0, b.apply("arith.remui", rest, count))
-                rest = b.apply("arith.divui", rest, count)
-            yield [b.index(0) if counts[0] == 1 else rest, *numbers]
+                self.is_first = b.all(*(b.compare("eq", each, 0) for each in numbers))
+                self.is_last = b.all(*(b.compare("eq", each, b.sub(n, 1)) for each, n in zip(numbers, counts)))
+                self.runs = blocking.runs.piece(b, numbers[0])
+                self.slab(replace(at, steps=blocking.steps.piece(b, numbers[1])))
 
     @contextmanager
     def if_live(self, top: Value, height: Index, columns: Piece) -> Iterator[None]:
@@ -145,12 +166,17 @@ class _Engine:
 
     def panel(self, at: Place) -> None:
         b, p = self.b, self.p
-        self.panels = self.right_side(at)
+        decoder = p.right.decoder if isinstance(p.right, Panels) else None
+        if decoder and p.is_streamed and not p.instruction.is_biased:
+            self.right: Callable[[Value], Right] = lambda run: self.decoding(at, decoder, run)
+        else:
+            views = self.right_side(at)
+            self.right = lambda run: microkernel.read_from(b, views(run), self.tile.lanes)
         self.prefetch = prefetcher(b, p, self.blocking, at, self.columns, lambda: self.packed_slab(at))
         self.excess: Vectors = []
         if p.instruction.is_biased:
             self.excess = self.each_run(
-                self.zeros(1), lambda run, totals: microkernel.excess(b, self.panels(run)[0], at.steps.length, totals)
+                self.zeros(1), lambda run, totals: microkernel.excess(b, views(run)[0], at.steps.length, totals)
             )
         for rows in self.strips():
             with self.if_live(b.add(self.rows.start, rows.top), rows.live, at.columns):
@@ -160,7 +186,18 @@ class _Engine:
         b, p = self.b, self.p
         assert isinstance(p.right, Panels)
         steps = b.add(b.mul(b.add(b.mul(at.columns.number, p.runs), self.runs.start), p.steps), at.steps.start)
-        return b.advance(p.right.start(at), b.mul(steps, self.tile.width * types.size(self.word)))
+        return b.advance(p.right.start(at), b.mul(steps, p.packed_line))
+
+    def decoding(self, at: Place, decoder: Decoder, run: Value) -> Right:
+        """Returns a run of the slab as a right side that is widened in registers."""
+        b = self.b
+
+        def steps(first: Value, count: int) -> Iterator[list[Vectors]]:
+            for n in range(0, count, decoder.together):
+                for vectors in decoder.vectors(at, b.add(self.runs.start, run), b.add(b.add(at.steps.start, first), n)):
+                    yield [[each] for each in vectors]
+
+        return Right(steps, decoder.together)
 
     def right_side(self, at: Place) -> Callable[[Value], Sequence[Value]]:
         """Packs the right side if need be, and returns what gives the views of a run, by its number in the slab."""
@@ -172,13 +209,17 @@ class _Engine:
         def views(run: Value) -> list[Value]:
             return [b.view(each, b.mul(run, depth * width), [depth, width], [width, 1]) for each in memories]
 
-        if isinstance(right, Panels):
+        if isinstance(right, Panels) and not right.decoder:
             memories = [b.buffer_at(self.packed_slab(at), self.word)]
             return views
-        memories = [packing.scratch(b, each.word, self.runs.most * depth * width) for each in right]
+        words = [self.word] if isinstance(right, Panels) else [each.word for each in right]
+        memories = [packing.scratch(b, each, self.runs.most * depth * width) for each in words]
         with b.loops([self.runs.length]) as (run,):
-            for operand, view in zip(right, views(run)):
-                packing.pack_right(b, operand, at, b.add(self.runs.start, run), view)
+            if not isinstance(right, Panels):
+                for operand, view in zip(right, views(run)):
+                    packing.pack_right(b, operand, at, b.add(self.runs.start, run), view)
+            elif right.decoder:
+                packing.copy_right(b, self.decoding(at, right.decoder, run), at.steps.length, *views(run))
         return views
 
     def strips(self) -> Iterator[_StripRows]:
@@ -207,8 +248,8 @@ class _Engine:
 
     # One tile
 
-    def zeros(self, rows: int) -> list[Value]:
-        return [self.b.zero(types.vector(self.tile.lanes, self.p.total))] * (rows * self.tile.vectors)
+    def zeros(self, rows: int, element: Type | None = None) -> list[Value]:
+        return [self.b.zero(types.vector(self.tile.lanes, element or self.p.total))] * (rows * self.tile.vectors)
 
     def each_run(self, start: Vectors, add: Callable[[Value, Vectors], Vectors]) -> Vectors:
         if self.runs.length == 1:
@@ -235,19 +276,31 @@ class _Engine:
         place = kept.of(b, self.totals, column, tile.width)
 
         def add_run(run: Value, totals: Vectors) -> Vectors:
-            each_turn = None
-            if prefetch := self.prefetch:
-                runs = b.add(b.mul(b.apply("arith.divui", rows.top, tile.rows), self.runs.most), run)
-                done = b.mul(runs, at.steps.most)
-                each_turn = lambda step: prefetch(b.add(done, step))  # noqa: E731
+            def each_turn(step: Value, count: int) -> None:
+                if self.prefetch:
+                    runs = b.add(b.mul(b.apply("arith.divui", rows.top, tile.rows), self.runs.most), run)
+                    self.prefetch(b.add(b.mul(runs, at.steps.most), step), count)
+
             lefts = self.left_side(at, b.add(self.runs.start, run), rows)
-            update = p.update or (lambda total, xs, ys: p.instruction.multiply_add(b, total, xs[0], ys[0]))
-            return microkernel.multiply(b, lefts, self.panels(run), at.steps.length, totals, update, each_turn)
+            update: Update = p.update or (lambda total, xs, ys: p.instruction.multiply_add(b, total, xs[0], ys[0]))
+
+            def add(first: Index, count: Index, sums: Vectors) -> Vectors:
+                return microkernel.multiply(b, lefts, self.right(run), count, sums, update, each_turn, first)
+
+            if p.instruction.burst:
+                return microkernel.in_bursts(b, p.instruction.burst, at.steps.length, totals, add)
+            return add(0, at.steps.length, totals)
+
+        def add_scaled_run(run: Value, totals: Vectors) -> Vectors:
+            assert p.scales is not None
+            sums = (b.convert("arith.sitofp", x, p.total) for x in add_run(run, self.zeros(rows.height, types.i32)))
+            scales = cycle(p.scales(at, b.add(self.runs.start, run)))
+            return [b.apply("llvm.intr.fmuladd", *each) for each in zip(sums, scales, totals)]
 
         start = self.start_tile(place)
         if self.excess:
             start = [*map(b.sub, start, cycle(self.excess))]
-        microkernel.store_tile(b, place, self.each_run(start, add_run))
+        microkernel.store_tile(b, place, self.each_run(start, add_scaled_run if p.scales else add_run))
         if isinstance(result, ByRows):
             with b.when(self.is_last), b.loop(0, rows.live) as line:
                 view = window(b, self.totals, [b.add(kept.top, line.index), column], {1: tile.width})

@@ -32,7 +32,7 @@ from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.functions import define_function
 from lowtide.rewrite.passes import Context
 from lowtide.rewrite.rules import Outcome, Rules, rewrite_each
-from lowtide.runtime.abi import OUT_OF_MEMORY, Arena, Frame, Site
+from lowtide.runtime.abi import OUT_OF_MEMORY, Arena, Frame, Site, Team
 
 STATUS = types.index
 
@@ -128,6 +128,11 @@ def arena(b: Builder, op: Operation, scope: _Scope) -> Outcome:
     """Outside a task, the calling thread uses the team's first arena."""
     own = scope.record if scope.is_task else b.value("ptr.load", [b.advance(scope.record, Frame.ARENAS)], ptr.POINTER)
     return b.advance(own, Arena.SCRATCH)
+
+
+@rules.on("rt.threads")
+def threads(b: Builder, op: Operation, scope: _Scope) -> Outcome:
+    return b.value("ptr.load", [b.advance(scope.record, Team.THREADS)], types.index)
 
 
 @rules.on("func.call")

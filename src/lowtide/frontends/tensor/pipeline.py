@@ -8,11 +8,13 @@ from lowtide.codegen.pipeline import (
 from lowtide.frontends.tensor.dispatch.fusion import form_dispatches
 from lowtide.frontends.tensor.dispatch.hoist_constants import constants_to_arguments, hoist_constants
 from lowtide.frontends.tensor.dispatch.outline_dispatches import outline_dispatches
+from lowtide.frontends.tensor.normalize.attention import tile_attention
 from lowtide.frontends.tensor.normalize.check_shapes import check_shapes, tie_shapes
 from lowtide.frontends.tensor.normalize.check_types import check_types
 from lowtide.frontends.tensor.normalize.generalize import generalize
 from lowtide.frontends.tensor.normalize.tensor_to_flow import convert_linalg_tensor_ops
 from lowtide.frontends.tensor.to_loops.flow_to_memory import flow_to_memory
+from lowtide.frontends.tensor.to_loops.scans import form_scans
 from lowtide.passes.canonicalize import cse
 from lowtide.passes.pipeline import CANONICALIZE, EXPAND_ARITH, INLINE, LIFT_BRANCHES, LOWER_AFFINE, SIMPLIFY_SCF
 from lowtide.rewrite.passes import Pass
@@ -24,6 +26,7 @@ TENSORS_TO_FLOW = (
     Pass("check-types", check_types),
     SIMPLIFY_SCF,
     LOWER_AFFINE,
+    Pass("tile-attention", tile_attention, optional=True),
     Pass(
         "generalize",
         generalize,
@@ -45,6 +48,7 @@ TENSORS_TO_FLOW = (
 )
 FLOW_TO_LLVM = (
     Pass("flow-to-memory", flow_to_memory, removes=("flow", "linalg", "tensor", "util", "cf")),
+    Pass("form-scans", form_scans, optional=True),
     *LOOPS_TO_LLVM,
 )
 """These passes run on each of the two functions that `TENSORS_TO_FLOW` leaves."""

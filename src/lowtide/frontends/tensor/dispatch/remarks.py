@@ -18,9 +18,13 @@ def _about(job: Job, group: Group) -> str:
     first, stage = group.jobs[0], job.stage
     if job.outputs[0].is_constant:
         return "this is computed once, at compile time"
+    if job.attention:
+        return "this attention runs tile by tile, and never stores its scores"
+    if job.winograd:
+        return f"this convolution runs by Winograd's algorithm, in tiles of {job.winograd.side}x{job.winograd.side}"
     if contraction := job.contraction:
         sizes = "x".join(_number(count(each)) for each in (contraction.rows, contraction.columns, stage.reduced))
-        packed = "packed ahead of it" if job.is_packed else "packed as it goes"
+        packed = "packed ahead of it" if job.packing else "packed as it goes"
         tile = f"{contraction.tile.rows}x{contraction.tile.width}"
         return f"this {sizes} product runs on the micro-kernel in tiles of {tile}, with its right side {packed}"
     if first.contraction:

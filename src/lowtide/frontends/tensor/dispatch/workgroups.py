@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
-from lowtide.dialects import linalg, types
+from lowtide.dialects import attention, linalg, types
 from lowtide.dialects.core import Block, Operation, Type, Value, ancestor_beside
 from lowtide.dialects.iree import DISPATCH
 from lowtide.dialects.spec import Index
 from lowtide.frontends.tensor.dispatch import jobs
+from lowtide.frontends.tensor.dispatch.attention import TiledAttention
 from lowtide.frontends.tensor.dispatch.constants import MAY_FAIL
 from lowtide.frontends.tensor.dispatch.groups import Group, Job
 from lowtide.frontends.tensor.dispatch.reads import FUSIBLE
 from lowtide.frontends.tensor.formulas.indices import place
-from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, Formula, in_order
+from lowtide.frontends.tensor.formulas.nodes import FlatBuffer, Formula, in_order, loop
 from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula
 from lowtide.frontends.tensor.formulas.writer import Writer
 from lowtide.rewrite.builder import Builder
@@ -49,7 +50,9 @@ class WorkgroupsWriter:
     def _dispatch(self, group: Group) -> None:
         assert group.before is not None and group.before.parent is not None
         own = [buffer for job in group.jobs for buffer in job.outputs]
-        roots = [x for job in group.jobs for x in (*job.stage.loops, *job.stage.reduced, *job.stage.formulas)]
+        roots = [
+            x for job in group.jobs for x in (*job.stage.loops, *job.stage.reduced, *job.stage.formulas, *job.loads)
+        ]
         read = [*dict.fromkeys(x.data for x in in_order(roots) if x.kind == "load" and x.data not in own)]
         leaves = [x for x in in_order([*roots, *(each.count for each in read)]) if x.kind in ("size", "input")]
         leaves.sort(key=lambda leaf: leaf.kind != "size")
@@ -68,7 +71,12 @@ class WorkgroupsWriter:
                 )
             for job in group.jobs:
                 with b.placed(job.location):
-                    for buffer, result in zip(job.outputs, _job(w, job, group.rows).results):
+                    op = _job(w, job, group.rows)
+                    if job.winograd:
+                        linalg.mark(op, jobs.WINOGRAD, job.winograd.side)
+                    if job.winograd and job.winograd.filters:
+                        linalg.mark(op, jobs.FILTERS, len(leaves) + read.index(job.winograd.filters.data))
+                    for buffer, result in zip(job.outputs, op.results):
                         flat[buffer] = reshaped(b, result, _flat_type(buffer), _lengths(w, [buffer.count]))
         b.op("flow.return", [[flat[buffer] for buffer in exports]])
 
@@ -102,14 +110,31 @@ def _no_loads(buffer: FlatBuffer, at: Value) -> Value:
 
 
 def _job(w: Writer, job: Job, rows: Formula | None) -> Operation:
+    if job.attention:
+        return _attention(w, job.attention, job.outputs)
     op = _generic(w, job.stage)
     outer = job.row_loops(rows)
     linalg.mark(op, jobs.JOB, -1 if outer is None else outer)
     if contraction := job.contraction:
         linalg.mark(op, jobs.COLUMNS, contraction.column_loops)
-        if job.is_packed:
-            linalg.mark(op, jobs.PANEL, contraction.tile.width)
-            linalg.mark(op, jobs.MEMBERS, contraction.instruction.members)
+        if job.packing:
+            linalg.mark(op, jobs.PANEL, job.packing.width)
+            linalg.mark(op, jobs.MEMBERS, job.packing.members)
+    return op
+
+
+def _attention(w: Writer, tiled: TiledAttention, results: Sequence[FlatBuffer]) -> Operation:
+    """Writes each input as a generic that is no job, and so will be read where it lies."""
+    a, inputs = tiled.formulas, list[Value]()
+    every = *a.batch, *a.axes.values()
+    for name, x in a.inputs.items():
+        own = a.loops(name)
+        loops = *(each if each in own else loop(1) for each in a.batch), *own[-len(attention.AXES[name]) :]
+        inputs += _generic(w, Stage(loops, (x,))).results
+    outputs = [empty(w.b, _flat_type(each), _lengths(w, [each.count])) for each in results]
+    layouts = tuple(tuple(map(every.index, each)) for each in tiled.layouts.values())
+    op = w.b.op(attention.TILED, [inputs, outputs], [each.type for each in outputs], layouts=layouts)
+    op.properties.update(a.op.properties)
     return op
 
 
