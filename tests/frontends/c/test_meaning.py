@@ -13,6 +13,7 @@ from lowtide.frontends.c.emit import gates
 def _any_size(monkeypatch):
     monkeypatch.setattr(gates, "WORTH_RESTRUCTURING", 0)
     monkeypatch.setattr(gates, "WORTH_THREADS", 0)
+    monkeypatch.setattr(gates, "SHORTEST_SWEEP", 0)
 
 
 def test_a_sum_of_the_terms_that_exceed_a_limit(tmp_path):

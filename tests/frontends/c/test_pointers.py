@@ -33,6 +33,7 @@ NESTS = {
 def _any_size(monkeypatch):
     monkeypatch.setattr(gates, "WORTH_RESTRUCTURING", 0)
     monkeypatch.setattr(gates, "WORTH_THREADS", 0)
+    monkeypatch.setattr(gates, "SHORTEST_SWEEP", 0)
 
 
 def build(folder, *names):

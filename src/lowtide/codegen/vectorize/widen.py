@@ -16,7 +16,7 @@ from lowtide.rewrite.builder import Builder
 from lowtide.target import CACHE_LINE
 
 MANY_CASES = 8
-"""An arm with this many selects handles special cases, as after a complex product. It is skipped if no lane takes it."""
+"""An arm with this many selects is for special cases, as in a complex product. It runs only if a lane takes it."""
 
 
 def _displaced(pointer: Value) -> tuple[Value, int]:
