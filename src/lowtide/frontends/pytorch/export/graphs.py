@@ -128,6 +128,13 @@ def _like(x: Any) -> Any:
     return torch.empty_like(x, requires_grad=False) if isinstance(x, torch.Tensor) else x
 
 
+def _piece_of(example: Any, name: str, piece: Any) -> Any:
+    """Returns the example for a piece of a subclass. In a saved program, the whole's example is a plain tensor."""
+    if is_traceable_wrapper_subclass(example):
+        return getattr(example, name)
+    return example.new_empty_strided(piece.shape, piece.stride(), dtype=piece.dtype)
+
+
 class _Flat:
     """Copies a program's graph with one argument for each distinct tensor, and with every update made in place."""
 
@@ -176,7 +183,8 @@ class _Flat:
         x = owned.tensor
         if is_traceable_wrapper_subclass(x):
             names, context = x.__tensor_flatten__()
-            pieces = [self._own(node, Owned(f"{owned.name}.{n}", getattr(x, n)), getattr(example, n)) for n in names]
+            inner = [Owned(f"{owned.name}.{name}", getattr(x, name)) for name in names]
+            pieces = [self._own(node, each, _piece_of(example, name, each.tensor)) for name, each in zip(names, inner)]
 
             def assembled(*given: Any) -> Any:
                 return type(x).__tensor_unflatten__(dict(zip(names, given)), context, x.shape, x.stride())
