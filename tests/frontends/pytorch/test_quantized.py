@@ -109,13 +109,51 @@ def test_a_row_that_is_not_finite_spoils_no_other():
     assert_near(got[want.isfinite().all(1)], want[want.isfinite().all(1)])
 
 
+@pytest.mark.filterwarnings("error:Lowtide leaves a call")
 def test_weights_that_outgrow_their_levels_still_give_the_right_result():
     w, total = nn.Parameter(torch.randint(-8, 8, (64, 32), dtype=torch.int8), requires_grad=False), torch.zeros(4, 32)
     add, x = compiled(lambda x: total.add_(x @ w.float()), freezing=True), torch.ones(4, 64)
     want = add(x).clone()
     w.fill_(100)
-    with pytest.warns(UserWarning, match="beyond those that it was compiled for"):
-        assert torch.equal(add(x), want + 6400)
+    assert torch.equal(add(x), want + 6400)
+
+
+@pytest.mark.filterwarnings("error:Lowtide leaves a call")
+def test_differently_quantized_models_of_one_shape_all_run_compiled():
+    models = [nn.Sequential(nn.Linear(64, 48)) for _ in range(3)]
+    for model, how in zip(models, [(torch.int4, GROUPS), (torch.int4, GROUPS, ASYMMETRIC), (torch.int8, GROUPS)]):
+        ao.quantize_(model, ao.IntxWeightOnlyConfig(*how))
+    x = torch.randn(5, 64)
+    for model, fast in [(each, compiled(each, freezing=True)) for each in models] * 2:
+        assert_near(fast(x), model(x))
+
+
+@pytest.mark.filterwarnings("error:Lowtide leaves a call")
+def test_compiling_for_wider_levels_repeats_no_earlier_part():
+    w, calls = nn.Parameter(torch.zeros(64, 32, dtype=torch.int8), requires_grad=False), torch.zeros(4, 64)
+
+    def step():
+        return (torch.rand_like(calls.add_(1)).ceil() * calls) @ w.float()
+
+    fast = compiled(step, freezing=True)
+    for n, level in enumerate([0, -8, 15, 1], 1):
+        w.fill_(level)
+        assert torch.equal(fast(), torch.full((4, 32), 64.0 * n * level))
+
+
+def test_a_bad_frozen_index_of_few_bits_raises_pytorchs_error():
+    places = nn.Parameter(torch.tensor([1, 7], dtype=torch.int8), requires_grad=False)
+    table = nn.Parameter(torch.randn(4, 3))
+    with pytest.raises(IndexError, match="out of bounds"):
+        compiled(lambda x: x + table[places.long()], freezing=True)(torch.ones(3))
+
+
+@pytest.mark.parametrize(("name", "is_functional"), [("int8 by int4", False), ("int8 weights", True)])
+def test_a_saved_program_with_quantized_weights(name, is_functional, tmp_path):
+    model, x = quantized(name), torch.randn(7, 192)
+    program = torch.export.export(model, (x[:3],), dynamic_shapes=({0: torch.export.Dim("rows")},))
+    torch.export.save(program.run_decompositions() if is_functional else program, path := tmp_path / "model.pt2")
+    assert_near(torch.as_tensor(lowtide.compile(path).forward(x.numpy())), model(x))
 
 
 @pytest.mark.parametrize("name", ["int8 by int8", "int8 by int4"])

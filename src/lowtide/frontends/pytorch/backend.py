@@ -2,21 +2,22 @@
 
 import operator
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
 from lowtide import garbage, recording
 from lowtide.errors import Error, located
 from lowtide.frames import with_room_for_frames
-from lowtide.frontends.pytorch.levels import levels_of
+from lowtide.frontends.pytorch.levels import Levels, levels_of
 from lowtide.frontends.pytorch.nodes import module_of, position_of, title_of
 from lowtide.frontends.pytorch.plan import Fallback, Plan, fingerprint
 from lowtide.frontends.pytorch.private import aot_autograd, list_mode_options, unset_fake_temporarily
-from lowtide.frontends.pytorch.running.host import host_function
+from lowtide.frontends.pytorch.running.host import Run, host_function
+from lowtide.frontends.pytorch.running.widening import widening
 from lowtide.frontends.pytorch.tracing.calls import replace_calls
 from lowtide.frontends.pytorch.tracing.decompositions import decompositions
 from lowtide.frontends.pytorch.tracing.saved import split
@@ -58,21 +59,33 @@ def _compile(
     strict: bool,
     is_guarded: bool = True,
     weights: Mapping[int, Any] | None = None,
-) -> Callable[[list[Any]], Sequence[Any]]:
+) -> Run:
     """`weights` has those of Dynamo's inputs that are to be frozen, by their numbers."""
-    graph, target, is_timed = module.graph, host.target(), recording.current() is not None
+    graph = module.graph
     tensors = (_weight_for(node.meta.get("desc"), weights or {}) for node in graph.find_nodes(op="placeholder"))
     with unset_fake_temporarily():
         frozen = {n: levels_of(x) for n, x in enumerate(tensors) if x is not None}
+    plan = _plan(graph, frozen)
+    _report([*graph.nodes], plan, strict)
+
+    def function(plan: Plan, levels: Levels) -> Run:
+        return host_function(module, plan, is_guarded, prepares_first=any(levels.values()))
+
+    run = function(plan, frozen)
+    return widening(run, frozen, lambda levels: function(_plan(graph, levels), levels)) if any(frozen.values()) else run
+
+
+@with_room_for_frames
+@garbage.without_collections()
+def _plan(graph: Graph, frozen: Levels) -> Plan:
+    target, is_timed = host.target(), recording.current() is not None
 
     def build() -> Plan:
         from lowtide.frontends.pytorch.partition import partition
 
         return partition(graph, frozen, target, is_timed)
 
-    plan = cache.cached(cache.key(target, "graph", fingerprint(graph), [*frozen.items()], is_timed), build)
-    _report([*graph.nodes], plan, strict)
-    return host_function(module, plan, is_guarded)
+    return cache.cached(cache.key(target, "graph", fingerprint(graph), [*frozen.items()], is_timed), build)
 
 
 def _weight_for(origin: Any, weights: Mapping[int, Any]) -> Any:

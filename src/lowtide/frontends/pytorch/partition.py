@@ -8,7 +8,6 @@ again, and PyTorch makes it again for the ops that it runs. So results share mem
 """
 
 import operator
-from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -17,6 +16,7 @@ from torch.fx import Graph, Node, map_arg
 from lowtide.dialects.core import location_at
 from lowtide.frontends.pytorch.boundary import Boundary
 from lowtide.frontends.pytorch.layouts import Layout, size_of, symbols_in, why_not_plain
+from lowtide.frontends.pytorch.levels import Levels
 from lowtide.frontends.pytorch.lowerings import TABLE, Unsupported, lower, require
 from lowtide.frontends.pytorch.nodes import (
     aliases,
@@ -33,18 +33,15 @@ from lowtide.frontends.pytorch.nodes import (
 )
 from lowtide.frontends.pytorch.plan import Fallback, Part, Plan, ranges_of
 from lowtide.frontends.pytorch.private import OpOverload, tree_leaves
-from lowtide.intervals import Interval
 from lowtide.rewrite.passes import Context
 from lowtide.target import Target
 
 aten = torch.ops.aten
 _WRAPPERS = ("auto_functionalized", "with_effects", "triton_kernel_wrapper", "run_and_save_rng", "run_with_rng")
 """The higher-order ops that stand for one custom op, kernel or random draw."""
-Frozen = Mapping[int, Interval | None]
-"""The numbers of the inputs that are frozen, each with its levels if those are few."""
 
 
-def partition(graph: Graph, frozen: Frozen, target: Target, is_timed: bool) -> Plan:
+def partition(graph: Graph, frozen: Levels, target: Target, is_timed: bool) -> Plan:
     return _Partitioner(graph, frozen, target, is_timed).run()
 
 
@@ -105,7 +102,7 @@ def _is_whole_view(view: Node, root: Node) -> bool:
 
 
 class _Partitioner:
-    def __init__(self, graph: Graph, frozen: Frozen, target: Target, is_timed: bool) -> None:
+    def __init__(self, graph: Graph, frozen: Levels, target: Target, is_timed: bool) -> None:
         self._graph, self._target, self._is_timed, self._ranges = graph, target, is_timed, ranges_of(graph)
         self._numbers = {node: number for number, node in enumerate(graph.nodes)}
         updated = {node.args[0] for node in graph.find_nodes(op="call_function", target=aten.copy_.default)}

@@ -23,7 +23,7 @@ def with_levels(x: Tensor, levels: Interval | None, *, may_change: bool) -> Tens
     if levels is None:
         return x
     if may_change:
-        problem = "a frozen weight has values beyond those that it was compiled for; call torch.compiler.reset()"
+        problem = "a frozen weight has values beyond those that it was compiled for"
         expect_all(lambda x: ((x >= levels.low) & (x <= levels.high)).cast(types.i32, signed=False), x, problem=problem)
     if levels == ZEROS:
         return full(x.f, x.shape, 0, x.dtype)

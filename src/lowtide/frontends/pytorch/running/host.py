@@ -31,10 +31,15 @@ _VARIABLE = re.compile(r"\bv\d+\b")
 _NAMES = {"math": math, "torch": torch, "REFUSALS": REFUSALS}
 _HELPERS = {"empty_strided": empty_strided, "conformed": conformed, "stand_in": stand_in, "check_apart": check_apart}
 
+Run = Callable[[list[Any]], Sequence[Any]]
 
-def host_function(module: GraphModule, plan: Plan, is_guarded: bool) -> Callable[[list[Any]], Sequence[Any]]:
-    """`is_guarded` says that Dynamo has checked the strides of the inputs, which is not so for a backward pass."""
-    writer = _Writer(module, is_guarded)
+
+def host_function(module: GraphModule, plan: Plan, is_guarded: bool, *, prepares_first: bool = False) -> Run:
+    """`is_guarded` says that Dynamo has checked the strides of the inputs, which is not so for a backward pass.
+
+    With `prepares_first`, a call whose constants fail a check raises `Unprepared` before it has any effect.
+    """
+    writer = _Writer(module, is_guarded, prepares_first)
     for step in plan:
         if isinstance(step, Fallback):
             writer.call(writer.nodes[step.node])
@@ -62,12 +67,15 @@ def _tuple(items: Iterable[str]) -> str:
 
 
 class _Writer:
-    def __init__(self, module: GraphModule, is_guarded: bool) -> None:
-        self._module, self.nodes = module, [*module.graph.nodes]
+    def __init__(self, module: GraphModule, is_guarded: bool, prepares_first: bool) -> None:
+        self._module, self.nodes, self._prepares_first = module, [*module.graph.nodes], prepares_first
         self._names = {node: variable(number) for number, node in enumerate(self.nodes)}
         self.scope: dict[str, Any] = _NAMES | _HELPERS
         inputs = module.graph.find_nodes(op="placeholder")
-        self.statements = [f"{_tuple(map(self._names.__getitem__, inputs))} = arguments\narguments.clear()\nkeep = []"]
+        self.statements = [
+            f"{_tuple(map(self._names.__getitem__, inputs))} = arguments",
+            "arguments.clear()\nkeep = []",
+        ]
         self._defined: set[Node] = set()
         self._symbols: set[Any] = set()
         self._trusted: set[Node] = set(inputs if is_guarded else ())
@@ -138,8 +146,12 @@ class _Writer:
             spans = (self._span(each.node) for each in part.arguments if each.node is not None)
             lines.append(f"    check_apart({part.updated}, {', '.join(spans)})")
         if own.constants:
-            lines.append(f"    prepared = {loaded}.constants({', '.join(map(variable, part.frozen))})")
-            slots.append("prepared.slots")
+            preparing = f"prepared_{loaded} = {loaded}.constants({', '.join(map(variable, part.frozen))})"
+            if self._prepares_first:
+                self.statements.insert(1, preparing)
+            else:
+                lines.append(f"    {preparing}")
+            slots.append(f"prepared_{loaded}.slots")
         slots += [address(each.node) for each in part.arguments[: part.updated] if each.node is not None]
         for number, strides in part.results:
             layout = Layout.of(value_of(self.nodes[number]))
