@@ -11,6 +11,7 @@ from torchao import quantization as ao
 from torchao.prototype.quantization.int4.inference_workflow import PrototypeInt4WeightOnlyConfig
 
 import lowtide
+from lowtide.frontends.pytorch.running.weights import _shared
 from lowtide.frontends.tensor.to_loops import products
 from lowtide.runtime import host
 
@@ -200,3 +201,17 @@ def test_random_products_agree_with_f64(seed):
     product = random_product(seed)
     got, want = compiled(product, freezing=True)(torch.float32), product(torch.float64)
     assert (got - want).norm() <= 1e-5 * want.norm() + 8 * (product(torch.float32) - want).norm()
+
+
+@pytest.mark.parametrize("name", ["int8 weights", "int4 in groups"])
+def test_an_empty_batch(name):
+    assert compiled(quantized(name), freezing=True)(torch.randn(0, 192)).shape == (0, 176)
+
+
+@pytest.mark.parametrize(("name", "depth"), [("int8 weights", 512), ("int8 by int8", 511)])
+def test_decoding_and_prefill_share_one_packed_copy(name, depth):
+    model, others = quantized(name, nn.Sequential(nn.Linear(depth, 512)), torch.bfloat16), dict(_shared)
+    fast = compiled(model, freezing=True)
+    for x in (torch.randn(1, depth).bfloat16(), torch.randn(3, depth).bfloat16()):
+        assert_near(fast(x), model(x), 4e-3)
+    assert 1 <= sum(each.nbytes for key, each in _shared.items() if key not in others) / (512 * depth) < 1.2

@@ -136,7 +136,7 @@ class _Fuser:
         """Stores a copy for a contraction, unless another, such as a sibling projection, has asked for the same."""
         loops = tuple(self._axes.setdefault((n, length), loop(length)) for n, length in enumerate(tensor.shape))
         if (key := TensorFormula(loops, tensor.at(loops))) not in self._operands:
-            self._operands[key] = self._row_major(key)
+            self._operands[key] = self._row_major(tensor)  # The key's loops would tie its recipe to earlier jobs.
         return self._operands[key]
 
     def _row_major(self, tensor: TensorFormula) -> TensorFormula:
@@ -165,6 +165,8 @@ class _Fuser:
         steps = count(stage.reduced).static
         if not self._fuse:
             return self._store(stage, reorder=False)
+        if count(stage.loops).static == 0:
+            return [*stage.starts]  # No total is ever read.
         if steps is not None and steps <= ALWAYS_UNROLLED:
             return stage.unrolled()
         inputs = [(self._reader.tensor(value), subscripts) for value, subscripts in generic.inputs]
