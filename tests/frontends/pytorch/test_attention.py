@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional
 from torch_tools import compiled
 
+import lowtide
 from lowtide.frontends.tensor.to_loops import attention
 
 pytestmark = pytest.mark.filterwarnings("error:Lowtide leaves")
@@ -145,3 +146,43 @@ def test_tiles_after_the_diagonal_are_not_read():
     want = attend(q, k, v, is_causal=True)
     k[:, :, 128:] = v[:, :, 128:] = math.nan
     assert_close(compiled(attend)(q, k, v, is_causal=True), want)
+
+
+UNUSUAL = {
+    "no heads": [(9, 8), (70, 8), (70, 8), (1, 70)],
+    "no batch": [(3, 9, 8), (3, 70, 8), (70, 8), (3, 1, 70)],
+    "two batches": [(2, 3, 2, 9, 8), (2, 1, 2, 70, 8), (1, 3, 1, 70, 8), (3, 1, 9, 70)],
+    "one head of keys": [(2, 3, 9, 8), (1, 1, 70, 8), (2, 1, 70, 8)],
+    "one head of queries": [(2, 1, 9, 8), (2, 3, 70, 8), (2, 3, 70, 8)],
+    "narrow values": [(2, 3, 9, 12), (2, 3, 70, 12), (2, 3, 70, 8)],
+    "wide values": [(2, 3, 9, 8), (2, 3, 70, 8), (2, 3, 70, 12)],
+    "a mask of three axes": [(2, 3, 9, 8), (2, 3, 70, 8), (2, 3, 70, 8), (3, 9, 70)],
+    "unequal groups": [(1, 6, 9, 8), (1, 2, 70, 8), (1, 3, 70, 8)],
+    "transposed": [(2, 3, 9, 8)] * 3,
+}
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_arguments_for_which_eager_stores_the_scores_are_tiled(name, tiled):
+    q, k, v, *mask = (torch.randn(shape) for shape in UNUSUAL[name])
+    k, mask = k.mT.contiguous().mT if name == "transposed" else k, [each > -1 for each in mask]
+
+    def function(*arguments):
+        return functional.scaled_dot_product_attention(*arguments, is_causal=not mask, enable_gqa="groups" in name)
+
+    got, want = (with_gradients(each, (q, k, v), *mask) for each in (compiled(function), function))
+    assert_close(got, want)
+    assert got[0].stride() == want[0].stride()
+    assert len(tiled) == 2
+
+
+def test_an_exported_attention_without_a_batch_is_tiled(tiled, tmp_path):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return functional.scaled_dot_product_attention(x, x, x[..., :5], is_causal=True)
+
+    axes = ({0: torch.export.Dim("heads"), 1: torch.export.Dim("tokens")},)
+    lowtide.export(Model().eval(), (torch.randn(3, 4, 8),), tmp_path / "model.so", dynamic_shapes=axes)
+    for x in (torch.randn(2, 70, 8), torch.randn(1, 1, 8)):
+        assert_close(torch.as_tensor(lowtide.load(tmp_path / "model.so").forward(x.numpy())), Model()(x))
+    assert len(tiled) == 1

@@ -30,6 +30,7 @@ from lowtide.frontends.pytorch.private import (
 )
 from lowtide.frontends.pytorch.tracing.calls import check_classes, is_traced_exactly
 from lowtide.frontends.pytorch.tracing.decompositions import decompositions
+from lowtide.frontends.pytorch.tracing.heads import attend
 
 aten = torch.ops.aten
 _OWNED = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
@@ -237,6 +238,8 @@ def _mend_calls(module: GraphModule) -> None:
             scales = node.args[-1] if node.args[1] is None else None
             if not is_traced_exactly(value_of(node.args[0]), scales, name.partition("upsample_")[2]):
                 raise cannot_compile(node, "eager's kernels differ from its formula on these arguments")
+        elif node.target is aten.scaled_dot_product_attention.default:
+            node.target = attend
         elif node.target is aten.one_hot.default and len(node.args) > 1:
             with module.graph.inserting_before(node):
                 node.update_arg(0, checked := module.graph.call_function(check_classes, node.args))

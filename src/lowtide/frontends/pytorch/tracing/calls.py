@@ -1,4 +1,4 @@
-"""Replaces the calls in Dynamo's graph that PyTorch would trace into something other than what eager does.
+"""Replaces the calls in Dynamo's graph that PyTorch would trace into something other than what eager does, or worse.
 
 They are broken down before any back end's table is asked, so they have to be caught this early.
 """
@@ -12,6 +12,7 @@ from torch.fx.node import map_aggregate
 from torch.nn import functional
 
 from lowtide.frontends.pytorch.private import no_python_dispatcher
+from lowtide.frontends.pytorch.tracing.heads import attend
 
 
 def check_classes(input: Any, num_classes: int) -> Any:
@@ -58,7 +59,12 @@ def _assert(input: Any, assert_msg: str = "Expected Tensor with single nonzero v
     torch._assert_async(input, assert_msg)
 
 
-_REPLACEMENTS = {torch._assert_async: _assert, functional.one_hot: _one_hot, functional.interpolate: _interpolate}
+_REPLACEMENTS = {
+    torch._assert_async: _assert,
+    functional.one_hot: _one_hot,
+    functional.interpolate: _interpolate,
+    functional.scaled_dot_product_attention: attend,
+}
 
 
 def replace_calls(module: GraphModule) -> None:
