@@ -30,6 +30,7 @@ from lowtide.frontends.pytorch.private import (
 )
 from lowtide.frontends.pytorch.tracing.calls import check_classes, is_traced_exactly
 from lowtide.frontends.pytorch.tracing.decompositions import decompositions
+from lowtide.frontends.pytorch.tracing.heads import attend
 
 aten = torch.ops.aten
 _OWNED = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
@@ -128,6 +129,13 @@ def _like(x: Any) -> Any:
     return torch.empty_like(x, requires_grad=False) if isinstance(x, torch.Tensor) else x
 
 
+def _piece_of(example: Any, name: str, piece: Any) -> Any:
+    """Returns the example for a piece of a subclass. In a saved program, the whole's example is a plain tensor."""
+    if is_traceable_wrapper_subclass(example):
+        return getattr(example, name)
+    return example.new_empty_strided(piece.shape, piece.stride(), dtype=piece.dtype)
+
+
 class _Flat:
     """Copies a program's graph with one argument for each distinct tensor, and with every update made in place."""
 
@@ -176,7 +184,8 @@ class _Flat:
         x = owned.tensor
         if is_traceable_wrapper_subclass(x):
             names, context = x.__tensor_flatten__()
-            pieces = [self._own(node, Owned(f"{owned.name}.{n}", getattr(x, n)), getattr(example, n)) for n in names]
+            inner = [Owned(f"{owned.name}.{name}", getattr(x, name)) for name in names]
+            pieces = [self._own(node, each, _piece_of(example, name, each.tensor)) for name, each in zip(names, inner)]
 
             def assembled(*given: Any) -> Any:
                 return type(x).__tensor_unflatten__(dict(zip(names, given)), context, x.shape, x.stride())
@@ -229,6 +238,8 @@ def _mend_calls(module: GraphModule) -> None:
             scales = node.args[-1] if node.args[1] is None else None
             if not is_traced_exactly(value_of(node.args[0]), scales, name.partition("upsample_")[2]):
                 raise cannot_compile(node, "eager's kernels differ from its formula on these arguments")
+        elif node.target is aten.scaled_dot_product_attention.default:
+            node.target = attend
         elif node.target is aten.one_hot.default and len(node.args) > 1:
             with module.graph.inserting_before(node):
                 node.update_arg(0, checked := module.graph.call_function(check_classes, node.args))

@@ -19,7 +19,7 @@ _BLOCKS = {"AVX512": 64, "AVX2": 32}
 
 
 def expect_levels(x: Tensor, levels: Interval) -> None:
-    problem = "a frozen weight has values beyond those that it was compiled for; call torch.compiler.reset()"
+    problem = "a frozen weight has values beyond those that it was compiled for"
     expect_all(lambda x: ((x >= levels.low) & (x <= levels.high)).cast(types.i32, signed=False), x, problem=problem)
 
 
