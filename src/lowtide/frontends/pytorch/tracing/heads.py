@@ -45,7 +45,7 @@ def attend(
     given, mask = [query, key, value], attn_mask
     if dropout_p or not _can_be_tiled(given, mask, is_causal) or _is_usual(given, mask, enable_gqa):
         return functional.scaled_dot_product_attention(
-            *given, mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+            query, key, value, mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
         )
     rank, width = max(x.ndim for x in given), max(query.shape[-1], value.shape[-1])
     q, k, v = (_with_rank(x, max(rank, 4)) for x in given)
