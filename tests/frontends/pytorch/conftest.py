@@ -13,5 +13,5 @@ def fresh():
 def plans(monkeypatch):
     """The plan of each graph that the test compiles."""
     found, load = [], backend.host_function
-    monkeypatch.setattr(backend, "host_function", lambda *given: found.append(given[1]) or load(*given))
+    monkeypatch.setattr(backend, "host_function", lambda *xs, **named: found.append(xs[1]) or load(*xs, **named))
     return found
