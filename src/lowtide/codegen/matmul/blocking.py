@@ -1,15 +1,15 @@
 """Cuts a product into blocks that stay in the caches, and that give the threads enough tasks.
 
 If the left side is read where it lies, a block is one panel wide, and a slab of that panel stays in the second-level
-cache while the rows stream past. If it must be packed, a block is several panels wide, to pay for that. Then the packed
-rows and the totals stay in the second-level cache, and a slab of one panel in the first.
+cache while the rows stream past, or in the first if they are few. If it must be packed, a block is several panels wide,
+to pay for that. Then the packed rows and the totals stay in the second-level cache, and a slab of a panel in the first.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from lowtide.codegen.matmul.product import InBuffer, Piece, Product
+from lowtide.codegen.matmul.product import InBuffer, Panels, Piece, Product
 from lowtide.dialects import types
 from lowtide.dialects.core import Value
 from lowtide.dialects.spec import Index
@@ -21,6 +21,8 @@ ROWS, LEAST_ROWS = 256, 24
 """A block has at most and, if the product has them, at least this many rows."""
 PACKED_SIDE, LEAST_PACKED_ROWS = 192, 128
 """A block whose left side is packed has at most this many rows and columns, and is cut no lower for the threads."""
+THIN_ROWS = 32
+"""With no more rows, packed panels take as long to fetch as to multiply, and short slabs let the two overlap."""
 ENOUGH_PANELS, ENOUGH_TASKS = 8, 16
 """With fewer than `ENOUGH_PANELS` blocks side by side, they get lower until the threads have `ENOUGH_TASKS`."""
 
@@ -90,7 +92,9 @@ def choose_blocking(b: Builder, p: Product, target: Target, has_threads: bool) -
         depth = 1 << max(depth, 16).bit_length() - 1
         columns = Axis.evenly(b, p.columns, _count(b, p.columns, PACKED_SIDE), tile.width, PACKED_SIDE)
     else:
-        depth, most, least, columns = second_level // 4 // line, ROWS, LEAST_ROWS, Axis.cut(b, p.columns, tile.width)
+        is_thin = isinstance(p.right, Panels) and isinstance(p.rows, int) and p.rows <= THIN_ROWS
+        depth = (first_level // 2 if is_thin else second_level // 4) // line
+        most, least, columns = ROWS, LEAST_ROWS, Axis.cut(b, p.columns, tile.width)
 
     if isinstance(p.steps, int):
         steps = Axis.evenly(b, p.steps, _count(b, p.steps, depth), 2, depth)

@@ -36,12 +36,10 @@ def prefetcher(
     if p.is_streamed:
         return stream
     pace = -(-line // -(-blocking.rows.most // p.tile.rows))
-    if pace > (2 if isinstance(p.right, Panels) else 1) * CACHE_LINE:
-        return None
     if isinstance(p.right, Panels):
         following = b.advance(panel(), blocking.runs.most * blocking.steps.most * line)
         ahead: Ahead = lambda byte: b.advance(following, byte)  # noqa: E731
-    elif isinstance(p.right, Sequence) and p.right[0].is_large and p.runs == 1:
+    elif isinstance(p.right, Sequence) and p.right[0].is_large and p.runs == 1 and pace <= CACHE_LINE:
         ahead = _in_source(b, p, p.right[0], _next_place(b, blocking, at, block))
     else:
         return None
