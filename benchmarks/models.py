@@ -15,6 +15,7 @@ CACHE = platformdirs.user_cache_path("lowtide-benchmarks")
 TOKENS = 128
 IMAGE = (3, 224, 224)
 DISTILBERT = "distilbert/distilbert-base-uncased"
+CLASSIFIER = "AutoModelForImageClassification"
 
 
 class Residual(nn.Module):
@@ -147,11 +148,18 @@ MODELS = [
 ]
 RACED = [
     Model("resnet18", resnet18, IMAGE, 8),
-    Model("resnet50", partial(Published, "microsoft/resnet-50", "AutoModelForImageClassification"), IMAGE, 1),
+    Model("resnet50", partial(Published, "microsoft/resnet-50", CLASSIFIER), IMAGE, 1),
     Model("dinov2-small", partial(Published, "facebook/dinov2-small"), IMAGE, 1, in_int8=True),
     Model("whisper-tiny", partial(Published, "openai/whisper-tiny", part="encoder"), (80, 3000), 1, in_int8=True),
     Model("e5-small", partial(Text, "intfloat/e5-small-v2"), (TOKENS,), 8, in_int8=True),
     Model("distilbert", partial(Text, DISTILBERT), (TOKENS,), 8, in_int8=True),
+    # These are held out: nothing has been tuned on them.
+    Model("vit-base", partial(Published, "google/vit-base-patch16-224", CLASSIFIER), IMAGE, 1, in_int8=True),
+    Model("swin-tiny", partial(Published, "microsoft/swin-tiny-patch4-window7-224", CLASSIFIER), IMAGE, 1),
+    Model("wav2vec2", partial(Published, "facebook/wav2vec2-base-960h", "AutoModelForCTC"), (32000,), 1),
+    Model("bert-base", partial(Text, "google-bert/bert-base-uncased"), (384,), 1, in_int8=True),
+    Model("mpnet", partial(Text, "sentence-transformers/all-mpnet-base-v2"), (64,), 1, in_int8=True),
+    Model("t5-small", partial(Text, "google-t5/t5-small", part="encoder"), (256,), 1, in_int8=True),
 ]
 """Each runs on one sample and on its batch. The peers' converted copies are cached by name, shape and batch."""
 TRAINED = [

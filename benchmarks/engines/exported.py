@@ -1,6 +1,6 @@
-"""Lowtide's exported library of a language model, called from a process that has no PyTorch.
+"""Lowtide's exported library, called from a process that has no PyTorch.
 
-Each contender is given the library's path, some tokens, and how many of those are the prompt.
+A language model's contender is given the library's path, some tokens, and how many of those are the prompt.
 """
 
 from collections import deque
@@ -9,6 +9,19 @@ from functools import partial
 import numpy as np
 
 import lowtide
+
+
+def contenders(case):
+    """Exports the model anew, since the compiler may have changed."""
+    from engines.pytorch import quantized
+
+    module = quantized(case.model.module()) if case.precision == "int8" else case.module
+    lowtide.export(module, (case.x,), path := case.scratch / f"{case.precision}x{len(case.x)}.so")
+    return {"": partial(prepare, path, case.x.numpy())}
+
+
+def prepare(path, x):
+    return partial(lowtide.load(path).forward, x)
 
 
 def _calls(path, tokens, length):
