@@ -282,3 +282,27 @@ def test_threads_share_the_next_loop_of_a_short_batch(tmp_path):
     assert pair.done.count("run on threads") == 2
     for sizes in ((1, 200, 50), (3, 7, 50), (70, 2, 9)):
         assert pair.check("f", *sizes, array(*sizes), array(200)) == 1
+
+
+@pytest.mark.parametrize(
+    ("pragma", "statement", "reason"),
+    [
+        ("omp simd", "a[j] += b[i * n + j]", ""),
+        ("clang loop vectorize(assume_safety) vectorize_width(4)", "a[j] += b[i * n + j]", ""),
+        ("clang loop vectorize(enable)", "a[i] += b[j * n + i]", "reorder its sum"),
+        ("omp simd reduction(+ : s)", "s += b[j * n + i]", "reorder its sum"),
+        ("clang loop vectorize(disable)", "a[i] += b[j * n + i]", "does more than ask"),
+        ("unroll 2", "a[i] += b[j * n + i]", "does more than ask"),
+    ],
+)
+def test_a_pragma_that_only_asks_for_vectors_does_not_stop_a_nest(tmp_path, pragma, statement, reason):
+    source = f"""
+    void f(int n, double *restrict a, double *b, double *c) {{
+      for (int i = 0; i < n; i++) {{
+        double s = 0;
+        #pragma {pragma}
+        for (int j = 0; j < n; j++) {statement};
+        c[i] = s; }} }}"""
+    pair = Pair(tmp_path, source, EXACT, "-fopenmp-simd")
+    assert reason in pair.missed and bool(pair.done) != bool(reason)
+    assert reason or pair.check("f", N, *matrices(3)) == 1

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from lowtide.dialects import control, llvm, llvm_types, types
 from lowtide.dialects.core import Block, ModuleOp, Operation, Type, Value, body, location_at
-from lowtide.frontends.c.importer import instructions
+from lowtide.frontends.c.importer import instructions, pragmas
 from lowtide.frontends.c.importer.exits import Edge, own_exits
 from lowtide.frontends.c.importer.llvm_text import LOCAL, Instruction, Module, split
 from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
@@ -244,9 +244,8 @@ class _Importer:
         """Imports a loop as `scf.while`, and returns its exit. The values that are used after it are then defined."""
         graph, exit = self.graph, self.exit(loop)
         place, blocks = graph.position(self.module, loop), graph.function.blocks
-        hints = (self.module.nodes.get(each, "") for each in graph.hints(self.module, loop))
-        if any(re.search(r"llvm\.loop\.(?!mustprogress|parallel_accesses)", each) for each in hints):
-            raise Unsupported("{} has a pragma", place)
+        if reason := pragmas.objection(self.module, graph, loop):
+            raise Unsupported(reason, place)
         inside = next(each for each in graph.successors[exit.source] if each in loop.blocks)
         is_empty = len(blocks[inside].instructions) == 1 and graph.successors[inside] == [loop.header]
         with self.b.placed(location_at(place)):
