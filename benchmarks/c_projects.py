@@ -1,8 +1,8 @@
 """Builds real C and C++ projects with gcc, clang and Lowtide, by their own build files, from checkouts in FOLDER.
 
-Each build starts from a fresh copy and an empty cache. Then the project's tests run, the builds of one program take
-turns, and each one's best time counts. Lowtide's output must agree with clang's. A project is a folder named as on
-GitHub, such as `darknet` for pjreddie/darknet.
+Each build starts from a fresh copy. Lowtide builds with an empty cache, and then again with what that left. The builds
+of one program take turns, and each one's best time counts. Lowtide's output must agree with clang's, and the project's
+tests must pass. A project is a folder named as on GitHub, such as `darknet` for pjreddie/darknet.
 """
 
 import math
@@ -43,8 +43,8 @@ class Project:
     tolerance: float = 0
     """Numbers in the results may differ by this much, relative to the larger or to 1. All else must be equal."""
     inputs: Callable[[Path, Path], None] | None = None
-    is_numeric: bool = True
-    """Whether it counts in the mean. The others show what a project pays when it has nothing to gain."""
+    group: str = "tuned"
+    """Each group has a mean. Those with nothing to gain show what a project pays."""
 
     @property
     def name(self):
@@ -65,8 +65,8 @@ PROJECTS = [
     Project("karpathy/llama2.c", MAKE, f"{MAKE} testcc", "./run $IN/model -t 0 -n 200 -i Once", inputs=inputs.llama),
     Project(
         "mborgerding/kissfft",
-        f"{MAKE} KISSFFT_STATIC=1 all",
-        f"{MAKE} -j1 KISSFFT_STATIC=1 testsingle",
+        f"CFLAGS=-O3 {MAKE} KISSFFT_STATIC=1 all",  # Its makefile names no level for the library.
+        f"CFLAGS=-O3 {MAKE} -j1 KISSFFT_STATIC=1 testsingle",
         "tools/fft-float -n 262144 $IN/signal spectrum",
         "od -An -f -N 4096 spectrum; rm spectrum",
         0.001,
@@ -99,6 +99,31 @@ PROJECTS = [
         "grep -c validates printed",
     ),
     Project(
+        "LLNL/LULESH",
+        "cmake -B build -DCMAKE_BUILD_TYPE=Release -DWITH_MPI=OFF -DWITH_OPENMP=OFF && make -C build",
+        None,
+        "build/lulesh2.0 -s 45 -i 40",
+        "grep 'Final Origin Energy' printed",
+        1e-6,
+        group="held out",
+    ),
+    Project(
+        "attractivechaos/kann",
+        MAKE,
+        None,
+        "seq 2000 | awk '{ print $1 * 7919, $1 * 104729, $1 * 112648 }' | examples/rnn-bit -m1 - 2>&1",
+        tolerance=0.01,
+        group="held out",
+    ),
+    Project(
+        "UoB-HPC/miniBUDE",
+        "CXXFLAGS=-Wno-missing-template-arg-list-after-template-kw cmake -B build -DMODEL=serial && make -C build",
+        "build/serial-bude --deck data/bm1 -n 1024 -i 1 | grep 'valid: true'",
+        "build/serial-bude --deck data/bm1 -n 4096 -i 2",
+        "grep -o 'valid: [a-z]*' printed",
+        group="held out",
+    ),
+    Project(
         "madler/zlib",
         "./configure && make",
         "make test",
@@ -106,14 +131,14 @@ PROJECTS = [
         "cksum printed",
         0,
         inputs.text,
-        False,
+        "nothing to gain",
     ),
     Project(
         "lua/lua",
         MAKE,
         "cd testes && ../lua -e _U=true all.lua",
         "./lua -e 'local x = 0 for i = 1, 1e8 do x = x + i % 7 end print(x)'",
-        is_numeric=False,
+        group="nothing to gain",
     ),
 ]
 NUMBER = re.compile(r"(-?\d+\.?\d*(?:[eE][-+]?\d+)?)")
@@ -169,10 +194,13 @@ def measure(project, checkout, scratch, environments, rounds):
     def do(command, name):
         return shell(command, scratch / name, environments[name] | shared)
 
-    built, times, results = {}, {name: [] for name in environments}, {}
-    for name in environments:
+    def build(name):
+        shutil.rmtree(scratch / name, ignore_errors=True)
         shutil.copytree(checkout, scratch / name, symlinks=True, ignore=shutil.ignore_patterns(".git"))
-        built[name] = do(project.build, name)[1:]
+        return do(project.build, name)[1:]
+
+    built = {name: build(name) for name in environments} | {"again": build("lowtide")}
+    times, results = {name: [] for name in environments}, {}
     for name in [*environments] * rounds:
         times[name].append(do(f"exec > printed; {project.run}", name)[1])
         results[name] = do(project.results, name)[0]
@@ -189,8 +217,8 @@ def measure(project, checkout, scratch, environments, rounds):
 @click.option("--rounds", default=3)
 @click.option("--jobs", default=len(os.sched_getaffinity(0)), help="How many commands make may run at once.")
 def main(folder, only, rounds, jobs):
-    headings = ("clang build s", "build", "build CPU", "gcc s", "clang s", "lowtide s", "over best", "tests")
-    table, ratios, failed = Table("project", *headings), [], []
+    headings = ("clang build s", "build", "build CPU", "again", "gcc s", "clang s", "lowtide s", "over best", "tests")
+    table, ratios, failed = Table("project", *headings), {}, []
     with tempfile.TemporaryDirectory() as scratch:
         environments = {name: each | {"MAKEFLAGS": f"-j{jobs}"} for name, each in compilers(Path(scratch)).items()}
         for project in (each for each in PROJECTS if any(part in each.name for part in only.split(","))):
@@ -204,13 +232,14 @@ def main(folder, only, rounds, jobs):
                 failed.append(project.name)
                 continue
             gain = min(seconds["gcc"], seconds["clang"]) / seconds["lowtide"]
-            ratios += [gain] if project.is_numeric else []
+            ratios.setdefault(project.group, []).append(gain)
             costs = [f"{ours / theirs:.2f}x" for ours, theirs in zip(built["lowtide"], built["clang"])]
+            costs.append(f"{built['again'][0] / built['clang'][0]:.2f}x")
             row = [f"{built['clang'][0]:.1f}", *costs, *(f"{each:.2f}" for each in seconds.values()), f"{gain:.2f}x"]
             table.add_row(project.name, *row, "pass" if project.test else "none")
             print(project.name, *row, file=sys.stderr)
-    if ratios:
-        table.add_row("numeric geomean", *[""] * 6, f"{statistics.geometric_mean(ratios):.2f}x")
+    for group, own in ratios.items():
+        table.add_row(f"geomean, {group}", *[""] * (len(headings) - 2), f"{statistics.geometric_mean(own):.2f}x")
     Console(width=130).print(table)
     if failed:
         raise click.ClickException(f"these failed: {', '.join(failed)}")

@@ -66,6 +66,10 @@ class MlirPrinter(Printer):
     def print_attribute(self, attribute: Attribute) -> None:
         self._out.write(self.text_of(attribute))
 
+    def print_string_literal(self, string: str) -> None:
+        """Prints a string as escaped bytes. A file's name need not be UTF-8."""
+        self.print_bytes_literal(string.encode(errors="surrogateescape"))
+
     def print_float(self, value: float, type: Any) -> None:
         if math.isfinite(value):
             super().print_float(value, type)

@@ -123,3 +123,14 @@ def test_without_libomp_the_systems_compiler_does_openmp(monkeypatch, capfd):
     monkeypatch.setattr(openmp, "installation", lambda: None)
     assert cc.run(["-O2", "-fopenmp", "-Rpass-missed", "kernel.c", "main.c", "-o", "app"]) == 0
     assert printed("./app") == "154" and "unless libomp 19 or later is installed" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("flags", ["-O1", "-O2 -fno-unroll-loops", "-O2 -fno-vectorize", "-O3 -funroll-loops"])
+def test_flags_about_clangs_own_loops(flags):
+    assert cc.run([*flags.split(), "kernel.c", "main.c", "-o", "app"]) == 0
+    assert printed("./app") == "154" and is_optimised("app")
+
+
+def test_debug_lines_for_a_name_that_is_not_utf8():
+    Path("kernel.c").rename(name := os.fsdecode(b"caf\xe9.c"))
+    assert cc.run(["-O2", "-g", "-c", name, "-o", "kernel.o"]) == 0 and is_optimised("kernel.o")

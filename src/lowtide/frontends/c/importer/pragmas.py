@@ -7,7 +7,8 @@ from lowtide.frontends.c.importer.llvm_text import Module
 from lowtide.frontends.c.importer.loop_facts import LoopFacts
 from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
 
-_PLAIN = re.compile(r'"llvm\.loop\.(mustprogress|parallel_accesses)"')
+_PLAIN = re.compile(r'"llvm\.loop\.(mustprogress|parallel_accesses|unroll\.disable)"')
+"""clang adds these by itself, the last at `-O1` and with `-fno-unroll-loops`."""
 _FOR_VECTORS = re.compile(r'"llvm\.loop\.vectorize\.(enable", i1 true|width", i32 (?!1\b)|scalable\.enable")')
 _FLOAT = re.compile(r"(\w+ )*(float|double)\b")
 
