@@ -21,3 +21,9 @@ def test_scans_along_rows(path):
 def test_a_product_stays_zero_before_terms_that_would_overflow():
     x = torch.full((64,), 1e38).index_fill(0, torch.tensor(0), 0)
     assert not compiled(torch.cumprod)(x, 0).any()
+
+
+def test_a_running_sum_of_f64_is_exactly_eagers():
+    x = torch.rand(4, 500, dtype=torch.float64) * (torch.arange(500) % 2)
+    x[0, :4] = torch.tensor([-1e308, 0, 1e308, 1e308], dtype=torch.float64)
+    assert torch.equal(compiled(torch.cumsum)(x, 1), x.cumsum(1))

@@ -65,14 +65,18 @@ def _scanned(
 
 
 def _running(kind: str, op: Call, x: Tensor, axis: int, _: Any) -> Tensor:
-    """A product of floats keeps its order, since a regrouped one could overflow after a zero and give NaN."""
+    """A product of floats keeps its order, since a regrouped one could overflow after a zero and give NaN.
+
+    So does a sum of f64. It has no wider total to hide how each lane rounds, so it could fall where a term is zero.
+    """
     wide = torch.float64 if op.dtype.is_floating_point else torch.int64
     name, start = combiner(kind, wide)
 
     def step(x: Term, _: Term, total: Term) -> list[Term]:
         return [total.apply(name, converted(x, wide))]
 
-    return _scanned(op, to(x, op.dtype), axis, [(start, wide)], step, may_regroup=name != "arith.mulf")[0]
+    may_regroup = name != "arith.mulf" and op.dtype is not torch.float64
+    return _scanned(op, to(x, op.dtype), axis, [(start, wide)], step, may_regroup=may_regroup)[0]
 
 
 lowers("cumsum", gives=NUMBERS)(partial(_running, "sum"))
