@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from c_tools import clang_build, counting, printed
+from c_tools import clang_build, counting, is_optimised, printed
 
 from lowtide.cli import cc
 from lowtide.frontends.c import translation_unit
@@ -110,3 +110,15 @@ def test_a_template_in_two_files_links_once():
     assert cc.run(["-O2", "one.cpp", "two.cpp", "-o", "app"], is_cpp=True) == 0
     assert printed("./app") == "6"
     assert len(set(re.findall(rb"lowtide_nest\.[0-9a-f]{16}", Path("app").read_bytes()))) == 1
+
+
+def test_products_of_complex_numbers():
+    Path("k.cpp").write_text("""#include <complex>
+    const int n = 200; std::complex<double> a[n][n], c[n][n];
+    int main() {
+      for (int i = 0; i < n * n; i++) a[i / n][i % n] = {i % 7 / 3., i == 777 ? __builtin_inf() : i % 5};
+      for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) for (int k = 0; k < n; k++) c[i][j] += a[i][k] * a[k][j];
+      for (int i = 0; i < n; i++) __builtin_printf("%a %a ", c[i][i].real() * 2, c[i][177].imag()); }""")
+    options = ["-O2", "-ffp-contract=off", "k.cpp"]
+    assert cc.run([*options, "-o", "app"], is_cpp=True) == 0 and is_optimised("app")
+    assert printed("./app").replace("-nan", "nan") == clang_build("--driver-mode=g++", *options).replace("-nan", "nan")

@@ -134,3 +134,14 @@ def test_flags_about_clangs_own_loops(flags):
 def test_debug_lines_for_a_name_that_is_not_utf8():
     Path("kernel.c").rename(name := os.fsdecode(b"caf\xe9.c"))
     assert cc.run(["-O2", "-g", "-c", name, "-o", "kernel.o"]) == 0 and is_optimised("kernel.o")
+
+
+@needs_x86
+def test_a_helper_for_another_cpu_is_not_inlined_into_its_dispatcher():
+    Path("kernel.c").write_text(f"""{KERNEL}
+    #define FMA __attribute__((target("fma")))
+    FMA static float error(float a, float b) {{ return __builtin_fmaf(a, b, -(a * b)); }}
+    FMA void errors(int n, float *a) {{ for (int i = 0; i < n; i++) a[i] = error(a[i], a[i]); }}
+    float one(float a) {{ return __builtin_cpu_supports("fma") ? error(a, a) : 0; }}""")
+    assert cc.run(["-O2", "kernel.c", "main.c", "-o", "app"]) == 0  # Inlined there, it would need the math library.
+    assert printed("./app") == "154" and is_optimised("app")

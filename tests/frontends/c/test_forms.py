@@ -306,3 +306,28 @@ def test_a_pragma_that_only_asks_for_vectors_does_not_stop_a_nest(tmp_path, prag
     pair = Pair(tmp_path, source, EXACT, "-fopenmp-simd")
     assert reason in pair.missed and bool(pair.done) != bool(reason)
     assert reason or pair.check("f", N, *matrices(3)) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for (int j = 0; j < i; j++) a[j * n + i] += m->data[j]; if (i >= rows) return -1;",
+        "if (i > 0) for (int j = 0; j < n; j++) a[j * n + i] += m->data[j]; if (a[n * n + i] > rows - 2) return -1;",
+        "if (i == n - 1) for (int j = 0; j < m->size; j++) a[j * n + i] = j; if (i >= rows) return -1;",
+    ],
+)
+def test_what_a_later_iteration_loads_is_not_loaded_ahead_of_an_earlier_error(tmp_path, body):
+    source = f"""struct m {{ int size; double *data; }};
+    int f(int n, int rows, struct m *m, double *a, double *b) {{
+      for (int i = 0; i < n; i++) {{ for (int j = 0; j < n; j++) b[j * n + i] *= 2; {body} }}
+      return 0; }}"""
+    assert Pair(tmp_path, source).functions["f"](N, 0, None, *matrices()) == -1
+
+
+def test_classes_of_floats(tmp_path):
+    source = """void f(int n, double *a, double *b) {
+      for (int j = 0; j < n; j++) for (int i = 0; i < n; i++) {
+        double x = a[i * n + j];
+        b[i * n + j] = !!isnan(x) + 2 * !!isinf(x) + 4 * !!isfinite(x) + 8 * __builtin_isinf(x); } }"""
+    a = np.resize([np.nan, np.inf, -np.inf, 0.0, -1e308, 5e-324, -np.nan], (N, N))
+    assert Pair(tmp_path, source).check("f", N, a, array(N, N)) == 1

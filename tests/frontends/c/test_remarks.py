@@ -13,7 +13,7 @@ REASONS = {
     "a[i] = list->value; list = list->next;": "`list->next` at k.c:5 moves a pointer",
     "double *p = i & 1 ? a : b; p[i] = 0;": "`p[i] = 0` at k.c:5 goes through a pointer that is chosen anew",
     "for (int j = 0; j < at[i]; j++) a[j] += 1;": "the test `j < at[i]` at k.c:5 depends on data",
-    "at[i] = i; a[i] = b[at[i / 2]] / 3;": "the subscript in `b[at[i / 2]]` at k.c:5 depends on data that the nest",
+    "at[i] = i; a[i] = b[at[i / 2]] / 3;": "the subscript in `b[at[i / 2]]` at k.c:5 depends on a value that the nest",
     "a[i + 1] = a[i] / 3;": "its iterations depend on each other through `a[i + 1] = a[i] / 3` at k.c:5",
     "a[i] = *(volatile double *)b;": "`*(volatile double *)b` at k.c:5 is volatile",
     "a[i] = (long double)b[i] / 3;": "at k.c:5 computes with long double",

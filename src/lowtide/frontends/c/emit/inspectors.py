@@ -18,7 +18,7 @@ from lowtide.dialects.core import Value
 from lowtide.frontends.c.emit.values import Evaluator
 from lowtide.frontends.c.model import costs, sets
 from lowtide.frontends.c.model.dependences import Piece
-from lowtide.frontends.c.model.model import Expr, Nest, Probe, Statement, Unsupported, needs
+from lowtide.frontends.c.model.model import NO_ERROR, Expr, Nest, Probe, Statement, Unsupported, needs
 from lowtide.frontends.c.schedule.plan import LoopContext, Work, variable
 
 SLOWDOWN = 6
@@ -33,7 +33,7 @@ def check_inspectable(nest: Nest) -> None:
     for what, statements in (("the exit at {}", nest.exits), ("the subscript in {}", subscripts)):
         for each in statements:
             if each.needs_thread_errno or any(not x.array.pointer or x.array in nest.written for x in each.reads):
-                raise Unsupported(f"{what} depends on data that the nest computes", each.position)
+                raise Unsupported(f"{what} depends on a value that the nest computes", each.position)
     computed = {each.low for each in nest.probes if not each.statement.reads}
     for each in nest.statements if computed else ():  # The loops inside, where the subscript is fixed, do better.
         if not computed.isdisjoint(needs(*(target.offset for target in each.targets))):
@@ -97,7 +97,7 @@ def check_exits(e: Evaluator, exits: Sequence[Statement], at: LoopContext) -> No
         for piece in pieces:
 
             def check(condition: Expr = piece.statement.values[0]) -> State:
-                return b.op("rt.assert", [e.value(condition)], message="no error ends the loop").results
+                return b.op("rt.assert", [e.value(condition)], message=NO_ERROR).results
 
             _under(e, at.slice(piece).points, piece.statement.scope.guards, check, [])
 

@@ -16,7 +16,7 @@ from lowtide.frontends.c.importer.exits import Edge, own_exits
 from lowtide.frontends.c.importer.llvm_text import LOCAL, Instruction, Module, split
 from lowtide.frontends.c.importer.loops import Graph, NaturalLoop
 from lowtide.frontends.c.importer.readable import readable_bytes
-from lowtide.frontends.c.model.model import DEREFERENCEABLE, Unsupported
+from lowtide.frontends.c.model.model import DEREFERENCEABLE, NO_ERROR, Unsupported
 from lowtide.passes.pointer_folds import TO_MEMREF
 from lowtide.rewrite.builder import Builder
 from lowtide.rewrite.functions import add_function
@@ -172,7 +172,7 @@ class _Importer:
             if len(everywhere) == 1:
                 return join, self.incoming(join, label)
             if end.opcode == "br" and len(targets) == 1:
-                self.b.op("rt.assert", [self.goes_to(end, label, join)], message="no error ends the loop")
+                self.b.op("rt.assert", [self.goes_to(end, label, join)], message=NO_ERROR)
                 return join, self.incoming(join, label)
             return join, self.branch(label, end, join)
 

@@ -46,6 +46,14 @@ _OBSTACLES = {
     "inttoptr": "makes a pointer of an integer",
     "frem": "calls fmod",
 }
+_INTRINSIC_OBSTACLES = {
+    "threadlocal": "uses a thread-local variable",
+    "is": "classifies a float",
+    **dict.fromkeys(("sadd", "ssub", "smul", "uadd", "usub", "umul"), "checks for overflow, as under -ftrapv"),
+}
+_CLASSES = {0b0000000011: "uno", 0b1000000100: "oeq", 0b0111111000: "olt"}
+"""These compare a float's size with infinity, for the masks of `is.fpclass` in `isnan`, `isinf` and `isfinite`."""
+_INSERTION = re.compile(r"\{ (float|double), \1 \} (?P<pair>\S+), (?P<value>\1 \S+), (?P<part>[01])")
 _NO_OPS = ("llvm.experimental.noalias.scope.decl", "llvm.assume")
 _FLAG = "nsw|nuw|nusw|exact|disjoint|nneg|samesign|inbounds|fast|nnan|ninf|nsz|arcp|contract|afn|reassoc"
 _FLAGS = re.compile(f"((?:(?:{_FLAG}) )*)(.*)", re.DOTALL)
@@ -106,6 +114,12 @@ def translate(scope: ImportScope, instruction: Instruction) -> Value | list[Valu
         whole, part = (each.rpartition(" ")[2] for each in split(instruction.operands)[:2])
         if whole in scope.pairs and part in ("0", "1"):
             return scope.pairs[whole][int(part)]
+    if instruction.opcode == "insertvalue" and (match := _INSERTION.fullmatch(instruction.operands)):
+        value = typed(scope, match["value"])
+        parts = [*scope.pairs.get(match["pair"], [value, value])]  # A part of `poison` may be anything.
+        if match["pair"] in (*scope.pairs, "poison"):
+            parts[int(match["part"])] = value
+            return parts
     if instruction.opcode not in _RULES:
         raise unknown(instruction)
     flags, text = without_flags(instruction)
@@ -239,6 +253,8 @@ def _call(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value
         return None
     if stem == "expect":
         return operands(1)[0]
+    if name.startswith("llvm.is.fpclass.") and (predicate := _CLASSES.get(constant_int(operands()[1]) or 0)):
+        return b.compare(predicate, b.apply("math.absf", *operands(1)), float("inf"))
     if name in RECOVERIES and name not in scope.module.functions:
         return recovered_product(b, *operands())
     if stem == "memcpy" and arguments[-1] == "i1 false":
@@ -270,7 +286,7 @@ def _call(scope: ImportScope, opcode: str, flags: list[str], text: str) -> Value
             else:
                 _fill(b, _piece(arguments[:1]), size, pointer)
             return None
-    raise Unsupported(f"{{}} calls {stem or name}")
+    raise Unsupported("{} " + _INTRINSIC_OBSTACLES.get(stem, f"calls {stem or name}"))
 
 
 _RULES: dict[str, Callable[[ImportScope, str, list[str], str], Value | list[Value] | None]] = {

@@ -6,7 +6,7 @@ import llvmlite.binding as llvm
 
 from lowtide.backend.llvm_passes import run_once
 from lowtide.frontends.c.importer.exits import has_cleanups
-from lowtide.frontends.c.importer.llvm_text import LlvmFunction, Module
+from lowtide.frontends.c.importer.llvm_text import LlvmFunction, Module, called
 from lowtide.frontends.c.importer.screen import Screen
 from lowtide.target import Target
 
@@ -57,11 +57,17 @@ def _pass_builder() -> llvm.PassBuilder:
 
 
 def _helpers(screen: Screen) -> set[str]:
-    """Returns the names of the functions whose inlining would leave a loop with no calls but of mathematics."""
-    module, names = screen.module, set[str]()
+    """Returns the names of the functions whose inlining would leave a loop with no calls but of mathematics.
+
+    Each is inlined wherever it is called. So none is for another CPU than any of its callers, as `target` can make it.
+    """
+    module, names, foreign = screen.module, set[str](), set[str]()
+    targets = {name: target_of(module, function) for name, function in module.functions.items()}
+    for name, function in module.functions.items() if len({*targets.values()}) > 1 else ():
+        calls = (called(call.operands) for block in function.blocks.values() for call in block.calls)
+        foreign.update(each[1] for each in calls if each and targets.get(each[1]) != targets[name])
     for graph in screen.graphs():
         for loop in graph.loops.values():
-            helpers, target = screen.helpers(graph, loop.blocks) or (), target_of(module, graph.function)
-            if all(target_of(module, module.functions[each]) == target for each in helpers):
+            if foreign.isdisjoint(helpers := screen.helpers(graph, loop.blocks) or ()):
                 names.update(helpers)
     return names

@@ -29,6 +29,8 @@ CALLS = ("rt.libm", "llvm.call")
 ADDRESS = "llvm.ptrtoint"
 DEREFERENCEABLE = "dereferenceable"
 """An `llvm.call` with this callee says that a number of bytes at a pointer can be read at any time."""
+NO_ERROR = "no error ends the loop"
+"""An `rt.assert` with this message stands for an exit in the source."""
 CLEAR = "bzero"
 """An `llvm.call` with this callee sets a number of bytes at a pointer to zero."""
 CHECKED_ROOT = "sqrt"

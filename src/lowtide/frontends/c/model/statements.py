@@ -35,6 +35,7 @@ from lowtide.frontends.c.model.materialize import Origins, values_to_materialize
 from lowtide.frontends.c.model.model import (
     CLEAR,
     DEREFERENCEABLE,
+    NO_ERROR,
     Access,
     Apply,
     Argument,
@@ -88,6 +89,8 @@ class StatementExtractor(ABC):
         self.indices, self.numbers = ArrayAnalysis(self.nest, self.origins, findings.pinned), count()
         self.errors: tuple[Range, ...] = ()
         self.certain: Certain = {}
+        self.before_exits: set[Operation] = set()
+        """An exit for an error follows these ops in the source, and so precedes their later iterations."""
         self.optional: list[Access] = []
         """These loads are hoisted only to make a branch affine."""
         self.readable: dict[Array, int] = {}
@@ -101,6 +104,9 @@ class StatementExtractor(ABC):
 
     def run(self, function: Operation) -> Nest:
         self.values.update((each, Argument(each, each.type)) for each in body(function).args)
+        ops = walk(function)
+        exits = (n for n, op in enumerate(ops) if op.name == "rt.assert" and prop(op, "message") == NO_ERROR)
+        self.before_exits = {*ops[: max(exits, default=0)]}
         self.block(body(function), Scope())
         if self.has_new_offsets:
             raise Restart
@@ -157,7 +163,8 @@ class StatementExtractor(ABC):
         offset = row + shift.poly + subscript.poly * types.size(type)
         if not array.pointer:
             return self.element(array, offset, type, scope)
-        access = Access(array, Index(offset), type, scope, source=op, is_certain=not (scope.guards or self.nest.exits))
+        is_certain = not (scope.guards or self.nest.exits or (op in self.before_exits and _may_start_late(scope)))
+        access = Access(array, Index(offset), type, scope, source=op, is_certain=is_certain)
         if access.is_certain:
             self.certain[access] = self.errors
         elif llvm_types.is_pointer(type):
@@ -304,6 +311,12 @@ class StatementExtractor(ABC):
         arms = [self.block(block, inner) for block, inner in zip(blocks(op), scopes)]
         for result, yes, no in zip(op.results, arms[0], arms[-1]):
             self.values[result] = algebra.apply("scf.if", (test, yes, no), result.type, {})
+
+
+def _may_start_late(scope: Scope) -> bool:
+    """Returns whether a scope may be reached in some iteration of a loop, and yet not in the first."""
+    own = {bound: {depth} for depth, loop in enumerate(scope.loops) for bound in loop.bounds}
+    return any({*each.depths} - own.get(each, set()) for each in scope.constraints)
 
 
 def _is_simple(condition: Expr) -> bool:
