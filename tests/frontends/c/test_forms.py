@@ -331,3 +331,17 @@ def test_classes_of_floats(tmp_path):
         b[i * n + j] = !!isnan(x) + 2 * !!isinf(x) + 4 * !!isfinite(x) + 8 * __builtin_isinf(x); } }"""
     a = np.resize([np.nan, np.inf, -np.inf, 0.0, -1e308, 5e-324, -np.nan], (N, N))
     assert Pair(tmp_path, source).check("f", N, a, array(N, N)) == 1
+
+
+def test_a_local_array_whose_address_llvm_moves_out_of_a_do_loop(tmp_path):
+    source = """void f(int n, double *a, double *b) {
+      int j = 0;
+      do {
+        double u[4] = {0};
+        u[j & 3] = b[j];
+        for (int k = 0; k < n; k++) u[1] += b[j * n + k];
+        a[j] += u[1] - u[0];
+      } while (j++ < n - 1); }"""
+    pair = Pair(tmp_path, source + "void g(int n, double *a) { for (int i = 0; i < n; i++) a[i] = exp(a[i]); }")
+    pair.check("f", N, *matrices())
+    assert "is computed before it" in pair.missed

@@ -69,12 +69,15 @@ class _Importer:
         self.inputs: dict[str, Value] = {}
         self.errors: set[tuple[str, str]] = set()
         code = graph.function.instructions
+        self.definitions = {each.result: each for each in code if each.result}
         self.variables = {each.result: each for each in code if each.opcode == "alloca"}
         self.multiples = {x.result: x for x in code if x.opcode in ("mul", "shl") and _BY_NUMBER.search(x.operands)}
         """These are computed again inside the nest, so that the model knows how `m` and `2 * m` are related."""
 
     def finish(self, outputs: dict[str, Value], exit: Edge, entry: str | None = None) -> Imported:
         b, top = self.b, Builder(self.entry, self.entry.first_op)
+        if any(name in self.values for name in self._sources_of_inputs() if name in self.variables):
+            raise Unsupported("the address of an array that it declares is computed before it")
         for text, value in self.inputs.items():
             if llvm_types.is_pointer(value.type) and (size := readable_bytes(self.module, self.graph, text, entry)):
                 top.op("llvm.call", [[value, top.constant(size, types.i64)]], callee=DEREFERENCEABLE)
@@ -87,6 +90,15 @@ class _Importer:
         add_function(Builder(body(module := ModuleOp([])), None, b.location), "nest", self.entry)
         taken, left = ({key: value.type for key, value in each.items()} for each in (self.inputs, outputs))
         return Imported(module, taken, left, exit)
+
+    def _sources_of_inputs(self) -> set[str]:
+        """Returns all that the inputs are computed from. LLVM may move an address out of the loop that uses it."""
+        found, stack = set[str](), [*self.inputs]
+        while stack:
+            if (name := stack.pop()) not in found and (definition := self.definitions.get(name)):
+                found.add(name)
+                stack += LOCAL.findall(definition.operands) if definition.opcode not in ("load", "call") else []
+        return found
 
     @contextmanager
     def at(self, instruction: Instruction) -> Iterator[None]:

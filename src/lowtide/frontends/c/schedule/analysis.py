@@ -48,8 +48,10 @@ class GroupAnalysis:
         return [axis for axis in at.free(piece) if self.length(piece, axis, at) >= SHORTEST_VECTOR]
 
     def deepest(self, group: Group, at: LoopContext) -> list[Piece]:
+        """Returns the pieces with the most long axes. Each has all the free axes of the first."""
         most = max(len(self.long_axes(each, at)) for each in group)
-        return [each for each in group if len(self.long_axes(each, at)) == most]
+        found = [each for each in group if len(self.long_axes(each, at)) == most]
+        return [each for each in found if each.statement.depth >= found[0].statement.depth]
 
     def parallel_axes(self, group: Group, at: LoopContext) -> list[int]:
         shared = (axis for axis in at.free(group[0]) if axis < shared_loops(statements_of(group)))
