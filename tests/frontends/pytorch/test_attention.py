@@ -186,3 +186,14 @@ def test_an_exported_attention_without_a_batch_is_tiled(tiled, tmp_path):
     for x in (torch.randn(2, 70, 8), torch.randn(1, 1, 8)):
         assert_close(torch.as_tensor(lowtide.load(tmp_path / "model.so").forward(x.numpy())), Model()(x))
     assert len(tiled) == 1
+
+
+@pytest.mark.parametrize("padding", [0, 3])
+def test_a_bias_whose_heads_are_last_in_memory(tiled, padding):
+    def function(q, k, v, table):
+        return attend(q, k, v, functional.pad(table.permute(2, 0, 1), (0, padding)))
+
+    q, k, v = operands(40, 70)
+    table = torch.randn(40, 70 - padding, q.shape[1])
+    assert_close(compiled(function)(q, k, v, table), function(q, k, v, table))
+    assert len(tiled) == 1

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from lowtide.dialects import attention, types
 from lowtide.dialects.core import Type
 from lowtide.frontends.tensor.formulas.attention import AttentionFormulas
-from lowtide.frontends.tensor.formulas.indices import count, stride
+from lowtide.frontends.tensor.formulas.indices import count, estimate, stride, substitute
 from lowtide.frontends.tensor.formulas.loops import Loops
-from lowtide.frontends.tensor.formulas.nodes import ONE, Formula, cost, in_order
+from lowtide.frontends.tensor.formulas.nodes import ONE, Formula, cost, in_order, loads
 from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula, by_stride
 
 CHEAP_MASK = 8
@@ -55,11 +55,24 @@ def _is_ready(name: str, x: Formula, loops: Loops) -> bool:
     return is_contiguous and (not attention.is_per_key(name) or stride(x.address, loops[-2]) is not None)
 
 
+def _is_transposed(x: Formula, loops: Loops) -> bool:
+    """Returns whether a load of a mask is strided along the keys, and a copy would be no larger than its buffer."""
+    is_strided = x.uses(loops[-1]) and stride(x.address, loops[-1]) is not ONE
+    return is_strided and estimate(count([*filter(x.uses, loops)])) <= estimate(x.data.count)
+
+
 def prepare(a: AttentionFormulas, store: Callable[[TensorFormula], TensorFormula]) -> TiledAttention:
     """`store` adds a job that writes a tensor in row-major order, and returns the stored tensor."""
+
+    def stored(x: Formula, loops: Loops) -> Formula:
+        loops = _in_memory_order((*filter(x.uses, loops[:-1]), loops[-1]), x)
+        return store(TensorFormula(loops, x)).at(loops)
+
     inputs = dict(a.inputs)
     for name, x in a.inputs.items():
         if not _is_ready(name, x, loops := a.loops(name)):
-            loops = _in_memory_order((*filter(x.uses, loops[:-1]), loops[-1]), x)
-            inputs[name] = store(TensorFormula(loops, x)).at(loops)
+            inputs[name] = stored(x, loops)
+        elif name == "mask" and all(each.kind != "scf.if" for each in in_order([x])):  # A guard keeps a load in bounds.
+            copies = {each: stored(each, loops) for each in loads(x) if _is_transposed(each, loops)}
+            (inputs[name],) = substitute([x], copies)
     return TiledAttention(replace(a, inputs=inputs))
