@@ -6,9 +6,10 @@ BIN := .venv/bin
 demo: .venv/.installed
 	$(BIN)/lowtide demo
 
+# The workers share the cores, so their idle threads must not spin.
 test: .venv/.installed-dev
 	$(BIN)/lit -sv tests/lit
-	$(BIN)/pytest -q -n auto
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
