@@ -8,6 +8,7 @@ HEADER, SECTION = struct.Struct("<16sHHIQQQIHHHHHH"), struct.Struct("<IIQQQQIIQQ
 SYMBOL, RELOCATION = struct.Struct("<IBBHQQ"), struct.Struct("<QIIq")
 PROGBITS, SYMTAB, STRTAB, RELA, HASH, DYNAMIC, NOBITS, DYNSYM, FINI_ARRAY = 1, 2, 3, 4, 5, 6, 8, 11, 15
 WRITE, ALLOC, EXECUTE = 1, 2, 4
+FUNCTION = 2
 Content = Sequence[bytes | memoryview]
 """Bytes that are written piece by piece, since there may be gigabytes of them."""
 
@@ -35,8 +36,16 @@ class Symbol(NamedTuple):
     size: int
 
     @property
+    def is_local(self) -> bool:
+        return not self.info >> 4
+
+    @property
+    def is_function(self) -> bool:
+        return bool(self.section) and self.info & 15 == FUNCTION
+
+    @property
     def is_exported(self) -> bool:
-        return bool(self.section and self.info >> 4 and not self.visibility)
+        return bool(self.section) and not self.is_local and not self.visibility
 
 
 class Relocation(NamedTuple):

@@ -1,6 +1,6 @@
 """Links one of Lowtide's object files into a shared library, for x86-64 or AArch64, with no tools on the machine.
 
-    headers, tables, .rodata | .text, .plt | .data, .got, .dynamic | .debug_*, section headers | the large section
+    headers, tables, .rodata | .text, .plt | .data, .got, .dynamic | .debug_*, names, sections | the large section
            read only            executable         writable                   not loaded              read only
 
 Each address equals its offset in the file. The large section comes last, so its size puts nothing out of the code's
@@ -84,7 +84,7 @@ class _Linker:
         """Returns all of the file that comes before the large section."""
         self._lay_out()
         self._fill(".rela.dyn", b"".join(self._relocate()))
-        self._fill(".dynsym", b"".join(map(self._dynamic_symbol, self._dynamic, self._names)))
+        self._fill(".dynsym", b"".join(map(self._symbol, self._dynamic, self._names)))
         self._fill(".dynamic", self._dynamic_table())
         self._relocate_debug_info()
         self._write_headers()
@@ -139,6 +139,7 @@ class _Linker:
         for number, each in enumerate(self._code.sections):
             if self._code.name(each).startswith(b".debug"):
                 self._add(number, self._code.name(each), each, self._code.content(each))
+        self._name_functions()
 
         name = self._section_names.add(self._code.name(self._code.sections[self._large]) or b".large")
         names = self._section_names.content + b".shstrtab\0"
@@ -174,11 +175,21 @@ class _Linker:
             return self._section(symbol.section).address + symbol.value
         return self._section(".plt").address + STUB_SIZE * self._slots[number]
 
-    def _dynamic_symbol(self, number: int, name: int) -> bytes:
+    def _symbol(self, number: int, name: int) -> bytes:
         symbol: Symbol = self._code.symbols[number]._replace(name=name)
         if symbol.section:
             symbol = symbol._replace(section=self._places[symbol.section], value=self._address(number))
         return elf.SYMBOL.pack(*symbol)
+
+    def _name_functions(self) -> None:
+        """Adds the table in which profilers and debuggers look up an address. Local symbols come first in it."""
+        code, names = self._code, _Strings()
+        numbers = [n for n, symbol in enumerate(code.symbols) if symbol.is_function]
+        table = b"".join(self._symbol(n, names.add(code.name(code.symbols[n]))) for n in numbers)
+        first_global = 1 + sum(code.symbols[n].is_local for n in numbers)
+        self._own(".strtab", elf.STRTAB, 0, bytes(names.content))
+        size = elf.SYMBOL.size
+        self._own(".symtab", elf.SYMTAB, 0, bytes(size) + table, ".strtab", info=first_global, entry_size=size)
 
     def _relocate(self) -> list[bytes]:
         """Patches the code, and returns the relocations that are left for the system's loader."""

@@ -5,7 +5,8 @@ where they lie, for all the rows that share them.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import reduce
 
 from lowtide.codegen.attention.forward import ForwardWriter
@@ -23,13 +24,15 @@ from lowtide.target import Target
 
 KEYS = 128
 """A block has this many keys."""
-LEAST_PART, ENOUGH_TASKS = 512, 16
+LEAST_PART, ENOUGH_TASKS = 128, 16
 """With fewer heads than `ENOUGH_TASKS`, threads share a head's keys, in parts of at least `LEAST_PART`.
 
 The parts take the blocks in turn, so they stay equal when a mask rules out the end of a cache.
 """
 AT_ONCE = 4
 """The scores of this many keys share their reduction across the lanes."""
+KEYS_AHEAD = 8
+"""Keys are prefetched this many rows ahead."""
 
 
 def write_forward(b: Builder, a: Attention, target: Target) -> None:
@@ -112,19 +115,29 @@ class _DecodingWriter(ForwardWriter):
     def packed_queries(self) -> Value:
         return self.packed(self.query, self.rows)
 
+    @contextmanager
+    def each_few_keys(self) -> Iterator[Value]:
+        """Yields the first of `AT_ONCE` keys in the block, after asking for their values and for later keys."""
+        b, last = self.b, self.b.sub(self.a.keys, 1)
+        with b.loop(0, self.keys.length, AT_ONCE) as loop:
+            for n in range(AT_ONCE):
+                for operand, ahead in ((self.value, n), (self.key, n + KEYS_AHEAD)):
+                    operand.prefetch(b, self.head, b.min(b.add(b.add(self.keys.start, loop.index), ahead), last))
+            yield loop.index
+
     def weights(self) -> Value:
         b, keys, depth = self.b, self.keys, self.key.width
         scores = scratch(b, self.type, self.rows.most, round_up(keys.most, AT_ONCE))
         source, lanes = self.in_place(self.key), max(math.gcd(self.lanes, depth), AT_ONCE)
-        with b.loop(0, keys.length, AT_ONCE) as loop, b.loops([self.rows.length]) as (row,):
+        with self.each_few_keys() as first, b.loops([self.rows.length]) as (row,):
             query = [self.read(self.queries, [row, at], lanes) for at in range(0, depth, lanes)]
 
             def products(key: Value) -> Value:
                 parts = [self.read(source, [key, at], lanes).value for at in range(0, depth, lanes)]
                 return reduce(b.add, (b.mul(x.value, b.resize(y, self.type)) for x, y in zip(query, parts)))
 
-            numbers = [b.min(b.add(loop.index, n), b.sub(keys.length, 1)) for n in range(AT_ONCE)]
-            self.put(Term(b, _sums(b, [*map(products, numbers)])), scores, [row, loop.index])
+            numbers = [b.min(b.add(first, n), b.sub(keys.length, 1)) for n in range(AT_ONCE)]
+            self.put(Term(b, _sums(b, [*map(products, numbers)])), scores, [row, first])
         with b.loops([self.rows.length]) as (row,):
             self.soften_row(scores, row)
         return scores

@@ -11,6 +11,7 @@ for each head and block of rows, on threads:
 """
 
 import math
+from collections.abc import Callable
 
 from lowtide.codegen.attention.problem import Attention
 from lowtide.codegen.attention.softmax import shift, weight
@@ -69,7 +70,7 @@ class ForwardWriter(TileWriter):
         scores = scratch(b, self.type, self.keys.most, self.height)
         matrices, mask = [self.as_left(self.key, instruction), self.queries, scores], self.mask_by_lanes()
         for first, tile in self.panels():
-            self.multiply_panel(matrices, self.key.width // instruction.members, first, tile, instruction)
+            self.multiply_panel(matrices, self.key.width // instruction.members, first, tile, instruction, self.fetch_values)
             self.soften(scores, mask, first, tile.width)
         return scores
 
@@ -110,7 +111,31 @@ class ForwardWriter(TileWriter):
         else:
             values = self.as_right(value)
         matrices = [self.transposed(weights), values, self.sums]
-        self.multiply(matrices, self.rows, steps, self.tile_for(value), self.instruction, adds=True)
+        self.multiply(matrices, self.rows, steps, self.tile_for(value), self.instruction, adds=True, before_row=self.fetch_next())
+
+    def fetch_values(self, key: Value) -> None:
+        self.value.prefetch(self.b, self.head, self.b.add(self.keys.start, key))
+
+    def fetch_next(self) -> Callable[[Value], None]:
+        """Returns what asks for one row of each operand that comes after the current tile.
+
+        That is the next block of keys. After the last, it is this task's results and what the next task starts with.
+        """
+        b, a, rows, keys = self.b, self.a, self.rows, self.keys
+        key, row = b.add(keys.start, keys.length), b.add(rows.start, rows.length)
+        is_last = b.compare("uge", key, self.seen)
+        ends_head = b.all(is_last, b.compare("uge", row, a.rows))
+        head = b.select(ends_head, b.min(b.add(self.head, 1), b.sub(a.heads, 1)), self.head)
+        key, row = b.select(is_last, 0, key), b.select(ends_head, 0, row)
+
+        def fetch(number: Value) -> None:
+            self.key.prefetch(b, head, b.min(b.add(key, number), b.sub(a.keys, 1)))
+            with b.when(is_last):
+                self.query.prefetch(b, head, b.min(b.add(row, number), b.sub(a.rows, 1)))
+                if result := a.operands.get("result"):
+                    result.prefetch(b, self.head, b.add(rows.start, number))
+
+        return fetch
 
     def finish(self) -> None:
         """Divides by the totals. A row that saw no key has a total of zero, and gives zeros."""

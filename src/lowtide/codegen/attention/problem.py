@@ -13,6 +13,7 @@ from lowtide.dialects import types
 from lowtide.dialects.core import Type, Value
 from lowtide.dialects.spec import Index
 from lowtide.rewrite.builder import Builder
+from lowtide.target import CACHE_LINE
 
 
 def working_type(type: Type) -> Type:
@@ -34,6 +35,12 @@ class Matrices:
     def row(self, b: Builder, head: Value, row: Value, word: Type | None = None) -> Value:
         """Returns a view of a row, as elements or as wider words."""
         return b.view(b.buffer_at(self.start(head, row), word or self.element), 0, [self.width], [1])
+
+    def prefetch(self, b: Builder, head: Value, row: Value) -> None:
+        """Asks for a row to be brought into the cache."""
+        start = self.start(head, row)
+        for offset in range(0, self.width * types.size(self.element), CACHE_LINE):
+            b.op("rt.prefetch", [b.advance(start, offset)], write=False, level=1)
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,8 @@ class TileWriter:
     """The current block of rows."""
     keys: Piece
     """The current block of keys."""
+    seen: Index
+    """How many keys the current rows visit."""
     is_masked: Value
     """Whether a mask may change any score of the current tile."""
 
@@ -87,6 +89,7 @@ class TileWriter:
             count = ceiling(b, b.min(a.keys, seen), blocks.size)
             seen = b.select(b.compare("eq", stop, a.rows), a.keys, seen)  # The last rows take their last tile whole.
             blocks = replace(blocks, length=simplest(b.min(a.keys, seen)), count=simplest(count))
+        self.seen = blocks.length
         per_row = ("query", "result", "result_gradient") if "result_gradient" in a.operands else ("query",)
         may_skip = self.are_bounded(per_row, rows) if a.mask else b.all()
         with b.loop(first, blocks.count, step) as loop:
@@ -220,6 +223,7 @@ class TileWriter:
         *,
         adds: bool = False,
         update: Update | None = None,
+        before_row: Callable[[Value], None] | None = None,
     ) -> None:
         """Multiplies the first two of three matrices into all columns of the third, or `adds` the product to it."""
         left, right, result = matrices
@@ -235,15 +239,22 @@ class TileWriter:
             InBuffer(lambda _: result, None if adds else self.b.zero(self.type)),
             most_rows=rows.most,
             update=update,
+            before_row=before_row,
         )
         write_product(self.b, product, self.target)
 
     def multiply_panel(
-        self, matrices: Sequence[Value], steps: int, first: Value, tile: Tile, instruction: Instruction = FUSED
+        self,
+        matrices: Sequence[Value],
+        steps: int,
+        first: Value,
+        tile: Tile,
+        instruction: Instruction = FUSED,
+        before_row: Callable[[Value], None] | None = None,
     ) -> None:
         """Multiplies the current keys by one panel of the rows, which starts at `first`."""
         panels = [window(self.b, x, [0, first], {0: types.shape(x.type)[0], 1: tile.width}) for x in matrices[1:]]
-        self.multiply([matrices[0], *panels], self.keys, steps, tile, instruction)
+        self.multiply([matrices[0], *panels], self.keys, steps, tile, instruction, before_row=before_row)
 
     # Scores
 

@@ -274,6 +274,9 @@ class _Engine:
         if isinstance(result, ByRows):
             kept = replace(rows.whole(), top=rows.top if self.keeps_block else b.index(0))
         place = kept.of(b, self.totals, column, tile.width)
+        if p.before_row:
+            with b.loop(0, rows.live) as line:
+                p.before_row(b.add(b.add(self.rows.start, rows.top), line.index))
 
         def add_run(run: Value, totals: Vectors) -> Vectors:
             def each_turn(step: Value, count: int) -> None:

@@ -145,6 +145,8 @@ class Product:
 
     Sums and totals both stay in registers, so the tile should have half the usual rows.
     """
+    before_row: Callable[[Value], None] | None = None
+    """This is given each row's number before its strip, so that prefetches for later work can be spread over this."""
 
     @property
     def line(self) -> int:

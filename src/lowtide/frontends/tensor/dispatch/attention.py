@@ -13,6 +13,8 @@ from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula, by_st
 
 CHEAP_MASK = 8
 """A mask whose elements cost more than this is stored, since every head reads it."""
+SMALL_MASK = 1 << 20
+"""A part of a mask that several heads or samples share may be copied to this many elements, whatever it comes from."""
 _LAID_OUT_LIKE = {"key_gradient": "key", "value_gradient": "value"}
 """Each result lies in memory as one of the inputs does: as the queries, unless it is listed here."""
 
@@ -55,10 +57,12 @@ def _is_ready(name: str, x: Formula, loops: Loops) -> bool:
     return is_contiguous and (not attention.is_per_key(name) or stride(x.address, loops[-2]) is not None)
 
 
-def _is_transposed(x: Formula, loops: Loops) -> bool:
-    """Returns whether a load of a mask is strided along the keys, and a copy would be no larger than its buffer."""
-    is_strided = x.uses(loops[-1]) and stride(x.address, loops[-1]) is not ONE
-    return is_strided and estimate(count([*filter(x.uses, loops)])) <= estimate(x.data.count)
+def _is_worth_copying(x: Formula, loops: Loops) -> bool:
+    """Returns whether a load of a mask is strided or gathered along the keys, and a copy would take little memory."""
+    size = count([*filter(x.uses, loops)])
+    is_scattered = x.uses(loops[-1]) and stride(x.address, loops[-1]) is not ONE
+    is_small = size.static is not None and size.static <= SMALL_MASK and size is not count(loops)
+    return is_scattered and (is_small or estimate(size) <= estimate(x.data.count))
 
 
 def prepare(a: AttentionFormulas, store: Callable[[TensorFormula], TensorFormula]) -> TiledAttention:
@@ -73,6 +77,6 @@ def prepare(a: AttentionFormulas, store: Callable[[TensorFormula], TensorFormula
         if not _is_ready(name, x, loops := a.loops(name)):
             inputs[name] = stored(x, loops)
         elif name == "mask" and all(each.kind != "scf.if" for each in in_order([x])):  # A guard keeps a load in bounds.
-            copies = {each: stored(each, loops) for each in loads(x) if _is_transposed(each, loops)}
+            copies = {each: stored(each, loops) for each in loads(x) if _is_worth_copying(each, loops)}
             (inputs[name],) = substitute([x], copies)
     return TiledAttention(replace(a, inputs=inputs))
