@@ -6,11 +6,11 @@ of its own.
 """
 
 from lowtide.dialects.core import Operation
-from lowtide.dialects.properties import I64
+from lowtide.dialects.properties import BOOL, I64
 from lowtide.dialects.spec import define
 
-# `at_most` is a bound on a dynamic count.
-define("simd.map", "count: index", "$count region attrs", at_most=I64)
+# `at_most` is a bound on a dynamic count. `masked` asks that comparisons of the index become masks, and not branches.
+define("simd.map", "count: index", "$count region attrs", at_most=I64, masked=BOOL)
 # The first region yields an element; the second combines two. `count` is at least 1.
 define("simd.reduce", "count: index -> Ts", "$count region combine region attrs : Ts")
 # As `simd.reduce`, in order. The third region gets each index and the running result up to and including it.

@@ -18,9 +18,9 @@ def ceiling(b: Builder, x: Index, y: Index) -> Value:
 
 
 @contextmanager
-def each_lane(b: Builder, count: Index, at_most: int | None = None) -> Iterator[Value]:
-    block = Block(arg_types=[types.index])
-    b.op("simd.map", [b.index(count)], [], block, at_most=None if isinstance(count, int) else at_most)
+def each_lane(b: Builder, count: Index, at_most: int | None = None, *, masked: bool = False) -> Iterator[Value]:
+    block, bound = Block(arg_types=[types.index]), None if isinstance(count, int) else at_most
+    b.op("simd.map", [b.index(count)], [], block, at_most=bound, masked=masked or None)
     with b.inside(block) as (lane,):
         yield lane
         b.op("simd.yield")

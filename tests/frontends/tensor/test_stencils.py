@@ -17,21 +17,22 @@ from lowtide.rewrite.passes import Context, run_passes
 from lowtide.runtime import host
 
 
-def depthwise(p, shape, taps, stride, fill=0, element="f32"):
-    """The weights have their channels first, as PyTorch's do."""
-    random, margin = np.random.default_rng(shape), taps // 2
-    x, w = p.argument(small(random, shape, element)), p.constant(small(random, (shape[-1], taps, taps), element))
-    widths, outside = [0, margin, margin, 0], p.scalar(fill, element)
+def depthwise(p, shape, taps, stride, fill=0, element="f32", layout="nyxc"):
+    """The shape and the layout are the image's. The weights have their channels first, as PyTorch's do."""
+    random, channels = np.random.default_rng(shape), shape[layout.index("c")]
+    x, w = p.argument(small(random, shape, element)), p.constant(small(random, (channels, taps, taps), element))
+    widths, outside = [taps // 2 * (axis in "yx") for axis in layout], p.scalar(fill, element)
     region = f"{{ ^bb0(%i: index, %j: index, %k: index, %l: index): tensor.yield {outside} : {element} }}"
     padded = p.op(
         np.pad(x.array, [(n, n) for n in widths], constant_values=fill),
         f"tensor.pad {x.name} low{widths} high{widths} {region} : {x.type} to {{}}",
     )
-    windows = sliding_window_view(padded.array, (taps, taps), (1, 2))[:, ::stride, ::stride]
-    want = np.einsum("nyxcij,cij->nyxc", windows.astype(float), w.array.astype(float))
-    inputs = [(padded, f"n, y * {stride} + i, x * {stride} + j, c"), (w, "c, i, j")]
+    windows = sliding_window_view(np.einsum(f"{layout}->nyxc", padded.array), (taps, taps), (1, 2))
+    want = np.einsum(f"nyxcij,cij->{layout}", windows[:, ::stride, ::stride].astype(float), w.array.astype(float))
+    subscripts = {"y": f"y * {stride} + i", "x": f"x * {stride} + j"}
+    inputs = [(padded, ", ".join(subscripts.get(axis, axis) for axis in layout)), (w, "c, i, j")]
     body = f"%p = arith.mulf %a, %b : {element} %r = arith.addf %out, %p : {element}"
-    return p.generic(want, "nyxcij", inputs, (p.fill(0, want.shape, element), "n, y, x, c"), body)
+    return p.generic(want, f"{layout}ij", inputs, (p.fill(0, want.shape, element), ", ".join(layout)), body)
 
 
 @pytest.mark.parametrize("path", ["tuned", "x86-64-v3"], indirect=True)
@@ -44,6 +45,12 @@ def depthwise(p, shape, taps, stride, fill=0, element="f32"):
         ((2, 6, 11, 20), 5, 1, {}, (2, 6, 10, 11, 15)),
         ((1, 6, 11, 20), 3, 1, {"fill": 1}, ()),
         ((1, 6, 11, 20), 3, 1, {"element": "bf16"}, ()),
+        ((3, 12, 19, 24), 9, 2, {}, ()),
+        ((2, 6, 11, 20), 7, 1, {}, (2, 6, 11, 12, 17)),
+        ((1, 9, 21, 3), 5, 1, {}, ()),
+        ((2, 20, 9, 21), 3, 2, {"layout": "ncyx"}, ()),
+        ((2, 20, 11, 37), 7, 1, {"layout": "ncyx", "fill": 1}, ()),
+        ((2, 3, 9, 150), 7, 1, {"layout": "ncyx"}, (2, 9, 15, 150, 156)),
     ],
 )
 def test_strips_of_any_length_are_exact(path, shape, taps, stride, more, dynamic):
@@ -51,9 +58,13 @@ def test_strips_of_any_length_are_exact(path, shape, taps, stride, more, dynamic
     p.check(depthwise(p, shape, taps, stride, **more))
 
 
-def test_a_strip_shares_its_loads_and_gathers_nothing():
+@pytest.mark.parametrize(
+    ("shape", "taps", "layout"),
+    [((1, 8, 8, 32), 5, "nyxc"), ((1, 8, 8, 32), 9, "nyxc"), ((1, 32, 8, 32), 9, "ncyx")],
+)
+def test_a_strip_shares_its_loads_and_gathers_nothing(shape, taps, layout):
     p = Program()
-    module, context = opt.parse(p.text(depthwise(p, (1, 8, 8, 32), 5, 1))), Context(host.target())
+    module, context = opt.parse(p.text(depthwise(p, shape, taps, 1, layout=layout))), Context(host.target())
     vectorized = [each.name for each in FLOW_TO_LLVM].index("parallel-to-llvm")
     run_passes(TENSORS_TO_FLOW, module, context)
     erase(control.public_functions(module)[PREPARE])

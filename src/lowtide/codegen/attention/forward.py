@@ -70,7 +70,9 @@ class ForwardWriter(TileWriter):
         scores = scratch(b, self.type, self.keys.most, self.height)
         matrices, mask = [self.as_left(self.key, instruction), self.queries, scores], self.mask_by_lanes()
         for first, tile in self.panels():
-            self.multiply_panel(matrices, self.key.width // instruction.members, first, tile, instruction, self.fetch_values)
+            self.multiply_panel(
+                matrices, self.key.width // instruction.members, first, tile, instruction, self.fetch_values
+            )
             self.soften(scores, mask, first, tile.width)
         return scores
 
@@ -111,7 +113,9 @@ class ForwardWriter(TileWriter):
         else:
             values = self.as_right(value)
         matrices = [self.transposed(weights), values, self.sums]
-        self.multiply(matrices, self.rows, steps, self.tile_for(value), self.instruction, adds=True, before_row=self.fetch_next())
+        self.multiply(
+            matrices, self.rows, steps, self.tile_for(value), self.instruction, adds=True, before_row=self.fetch_next()
+        )
 
     def fetch_values(self, key: Value) -> None:
         self.value.prefetch(self.b, self.head, self.b.add(self.keys.start, key))

@@ -48,13 +48,16 @@ UNIFORM, VARYING = Form(0), Form(Unknown.VARYING)
 
 
 class Lanes:
-    def __init__(self, bodies: Sequence[Block]) -> None:
-        """Classifies the values of a loop's blocks, each of which has the loop's index as its first argument."""
+    def __init__(self, bodies: Sequence[Block], *, is_masked: bool = False) -> None:
+        """Classifies the values of a loop's blocks, each of which has the loop's index as its first argument.
+
+        If the loop `is_masked`, no comparison cuts it.
+        """
         self._blocks = bodies
         self._forms: dict[Value, Form] = {}
         self.planned: list[Operation] = []
         """The ops whose results are not varying, in order. They can be computed for a run's first lane, up front."""
-        self._classify(lambda op: True)
+        self._classify(lambda op: not (is_masked and op.name == "arith.cmpi"))
         wanted = self._worth_cutting()
         self._classify(wanted.__contains__)
 

@@ -56,7 +56,7 @@ class _Map:
     def __init__(self, b: Builder, op: Operation, target: Target, bound: int) -> None:
         self.b, self.op, self.count, self.target = b, op, operand(op, "count"), target
         self.blocks = [body(op, n) for n in range(0, len(op.regions), 2)]
-        self.lanes = Lanes(self.blocks)
+        self.lanes = Lanes(self.blocks, is_masked=prop(op, "masked", False))
         if self.lanes.has_cuts and branch_on_uniform_selects(self.blocks[0], self.lanes):
             self.lanes = Lanes(self.blocks)
         self.bound = bound

@@ -7,14 +7,13 @@ from functools import partial
 from lowtide.dialects import control
 from lowtide.dialects.attention import TILED
 from lowtide.dialects.core import Block, ModuleOp, Operation, Value, blocks, body, erase, walk
-from lowtide.frontends.tensor.dispatch import attention, operands, winograd
+from lowtide.frontends.tensor.dispatch import attention, operands, windows, winograd
 from lowtide.frontends.tensor.dispatch.constants import constants
 from lowtide.frontends.tensor.dispatch.groups import Groups, Job
 from lowtide.frontends.tensor.dispatch.integer_products import as_integers
 from lowtide.frontends.tensor.dispatch.partial_sums import in_parts
 from lowtide.frontends.tensor.dispatch.reads import FUSIBLE, Reads, is_view
 from lowtide.frontends.tensor.dispatch.remarks import remarks
-from lowtide.frontends.tensor.dispatch.window_weights import with_weights_along_lanes
 from lowtide.frontends.tensor.dispatch.workgroups import WorkgroupsWriter
 from lowtide.frontends.tensor.formulas import quantized
 from lowtide.frontends.tensor.formulas.attention import read_attention
@@ -37,8 +36,8 @@ from lowtide.rewrite.passes import Context
 
 MAX_NODES = 300
 """A formula with more nodes than this is stored instead of being inlined."""
-ALWAYS_UNROLLED, UNROLLED_WINDOW = 4, 64
-"""These are the most steps that are unrolled: of any reduction, and of one that is vectorized across."""
+ALWAYS_UNROLLED, UNROLLED_ACROSS, UNROLLED_WINDOW = 4, 64, 25
+"""These are the most steps that are unrolled: of any reduction, of one that is vectorized across, and of a window."""
 
 
 def form_dispatches(module: ModuleOp, context: Context, fuse: bool = True) -> None:
@@ -139,16 +138,18 @@ class _Fuser:
             self._operands[key] = self._row_major(tensor)  # The key's loops would tie its recipe to earlier jobs.
         return self._operands[key]
 
-    def _row_major(self, tensor: TensorFormula) -> TensorFormula:
+    def _row_major(self, tensor: TensorFormula, plane_axes: int = 0) -> TensorFormula:
         if tensor.buffer:
             return tensor
-        return TensorFormula(tensor.loops, *self._store(Stage(tensor.loops, (tensor.formula,)), reorder=False))
+        stage = Stage(tensor.loops, (tensor.formula,))
+        return TensorFormula(tensor.loops, *self._store(stage, reorder=False, plane_axes=plane_axes))
 
-    def _store(self, stage: Stage, *, reorder: bool) -> list[Formula]:
+    def _store(self, stage: Stage, *, reorder: bool, plane_axes: int = 0) -> list[Formula]:
+        """Adds a job. If it belongs to a sliding window, that many of its last loops make up a plane."""
         stage, origins = stage.refined()
-        return self._add(
-            Job(stage.in_memory_order().rejoined(origins) if reorder else stage, self._op.location), origins
-        )
+        stage = stage.in_memory_order().rejoined(origins) if reorder else stage
+        planes = windows.planes(stage, plane_axes)
+        return self._add(Job(stage, self._op.location, planes=planes), origins)
 
     def _add(self, job: Job, origins: Mapping[Formula, Formula]) -> list[Formula]:
         """Adds a job, and returns loads of its results in terms of the loops that its own were derived from."""
@@ -175,12 +176,15 @@ class _Fuser:
             total = integers.finished(total, partial(self._store, reorder=True)) if integers else total
             is_plain = number_of(stage.starts[0]) == 0
             return [total if is_plain else apply(stage.values[0].kind, total.type, *stage.starts, total)]
-        ordered = stage.refined()[0].in_memory_order()
-        is_small = (
-            steps is not None and steps <= UNROLLED_WINDOW and steps * len(in_order(stage.values)) <= 8 * MAX_NODES
-        )
-        if is_small and ordered.lane() in ordered.loops:
-            return with_weights_along_lanes(stage, self._row_major).unrolled()
+        is_window = windows.is_window(stage, inputs)
+        stage = windows.with_images_along_lanes(stage, inputs, self._row_major)
+        ordered, most = stage.refined()[0].in_memory_order(), UNROLLED_WINDOW if is_window else UNROLLED_ACROSS
+        is_small = steps is not None and steps <= most and steps * len(in_order(stage.values)) <= 8 * MAX_NODES
+        if (is_small or is_window) and ordered.lane() in ordered.loops:
+            stage = windows.with_weights_along_lanes(stage, self._row_major)
+            if is_small:
+                return stage.unrolled()
+            return self._store(stage, reorder=True, plane_axes=2)
         return self._store(in_parts(stage, lambda first: self._store(first, reorder=True)), reorder=True)
 
     def _contract(self, stage: Stage, inputs: Sequence[operands.Operand]) -> Formula | None:

@@ -3,6 +3,7 @@
 - After a contraction come the jobs that use each of its results in place: they run on each tile as it is finished.
 - Products that stream their weights past the same few rows, as a step's query, key and value do, run side by side.
 - Jobs that each need only the same *row* of the others, as those of a softmax or a normalisation do, run row by row.
+  So do the padding of an image, the window that slides over it, and what follows.
 
 A group takes no more jobs once another group reads from it. So it can always move to the end of the list.
 """
@@ -35,6 +36,8 @@ class Job:
     outputs: Sequence[FlatBuffer] = ()
     attention: TiledAttention | None = None
     """An attention is a dispatch by itself, and its stage only lists what it reads."""
+    planes: Formula | None = None
+    """A job that makes or reads the images of a sliding window offers this many of them as rows."""
 
     @property
     def loads(self) -> list[Formula]:
@@ -160,5 +163,5 @@ def _are_siblings(job: Job, group: Group) -> bool:
 
 
 def _own_rows(job: Job) -> Formula | None:
-    """Returns the number of rows, one for each result, of a reduction vectorized along its axis; otherwise None."""
-    return count(job.stage.loops) if not job.contraction and job.stage.lane() in job.stage.reduced else None
+    """Returns the number of a window's planes, or of the results of a reduction along its axis; otherwise None."""
+    return count(job.stage.loops) if not job.contraction and job.stage.lane() in job.stage.reduced else job.planes

@@ -5,11 +5,15 @@ from dataclasses import dataclass, replace
 from itertools import pairwise, product
 
 from lowtide.codegen.costs import MIN_VECTOR_AXIS
+from lowtide.codegen.vectorize.accesses import MAX_SHUFFLED_STEP
 from lowtide.dialects import types
 from lowtide.dialects.arith import identity
 from lowtide.frontends.tensor.formulas.indices import count, digits, estimate, place, reach, stride, substitute
 from lowtide.frontends.tensor.formulas.loops import Loops, coalesce, refine
 from lowtide.frontends.tensor.formulas.nodes import ZERO, FlatBuffer, Formula, apply, index, load, loads, loop, variable
+
+MAX_TAPS = 256
+"""Windows that touch or overlap are vectorized across, unless their rows are longer than this."""
 
 
 @dataclass(frozen=True)
@@ -136,8 +140,11 @@ class Stage:
         if not self.reduced:
             return across
         along = self.reduced[-1]
-        if across and address and address.uses(across) and reach(address, across) < (reach(address, along) or 1 << 60):
-            return across
+        if across and address and address.uses(across):
+            step, taps = reach(address, across), along.length.static or 0
+            is_window = step <= min(taps, MAX_SHUFFLED_STEP) and taps <= MAX_TAPS
+            if is_window or step < (reach(address, along) or 1 << 60):
+                return across
         return along if self.terms() else None
 
 

@@ -80,8 +80,10 @@ class DispatchWriter(Writer):
         self.is_threaded = False
 
     @contextmanager
-    def lanes(self, loop: Formula, length: Index, at_most: int | None = None) -> Iterator[None]:
-        with each_lane(self.b, length, at_most) as lane, self.given({loop: lane}):
+    def lanes(
+        self, loop: Formula, length: Index, at_most: int | None = None, *, masked: bool = False
+    ) -> Iterator[None]:
+        with each_lane(self.b, length, at_most, masked=masked) as lane, self.given({loop: lane}):
             yield
 
     @contextmanager

@@ -9,6 +9,7 @@ from lowtide.frontends.tensor.formulas.indices import count, divide, estimate
 from lowtide.frontends.tensor.formulas.nodes import ZERO, FlatBuffer, Formula, cost, load, loop
 from lowtide.frontends.tensor.formulas.stages import Stage
 from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, StripMined
+from lowtide.frontends.tensor.to_loops.stencils import write_window
 from lowtide.rewrite.loops import nest, reduce_lanes
 from lowtide.rewrite.terms import Term
 
@@ -25,7 +26,8 @@ def write_reduction(k: DispatchWriter, stage: Stage, outputs: Sequence[FlatBuffe
     stage, (at,) = stage.coalesced(at)
     loops, reduced, lane = stage.loops, stage.reduced, stage.lane()
     if lane is not None and lane in loops:
-        _across(k, stage, lane, outputs, at)
+        if not write_window(k, stage, lane, outputs[0], at):
+            _across(k, stage, lane, outputs, at)
         return
     with k.each(loops, k.work(stage.values, count(reduced) * (1 if lane else k.target.lanes))):
         step = _along(k, stage, lane) if lane else lambda totals: _next(k, stage, totals)

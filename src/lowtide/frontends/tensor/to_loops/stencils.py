@@ -1,17 +1,19 @@
-"""Writes maps whose neighbouring results read the same pixels, as those of a depthwise convolution do.
+"""Writes maps and reductions whose neighbouring results read the same pixels, as a depthwise convolution's do.
 
-    for each piece of the channels and each strip of results, on threads:
-      point at each pixel that the strip reads, or at zeros if it is padding
-      for each vector of channels:
-        for each tap: load its weight, and update every result of the strip, in registers
+    for each piece of the lanes and each strip of results, on threads:
+      for each row of taps, unless the window is small enough to be a map:
+        point at each pixel that the strip reads, or at zeros if it is padding
+        for each vector of lanes:
+          for each tap: load its weight, and update every result of the strip, in registers
 
-This is unroll-and-jam. A strip of 7 results with 7x7 taps takes 20 loads for each result, and not 98.
+This is unroll-and-jam. A strip of 8 results with a row of 7 taps loads 14 pixels, and not 56. Where the channels come
+first, the lanes run along a row of the image and a strip runs down it.
 """
 
 from collections.abc import Sequence
 
 from lowtide.dialects import types
-from lowtide.frontends.tensor.formulas.indices import divide, stride, substitute
+from lowtide.frontends.tensor.formulas.indices import count, divide, stride, substitute
 from lowtide.frontends.tensor.formulas.nodes import (
     ONE,
     ZERO,
@@ -20,16 +22,20 @@ from lowtide.frontends.tensor.formulas.nodes import (
     constant,
     guard_of,
     in_order,
+    index,
     load,
     loads,
     loop,
 )
+from lowtide.frontends.tensor.formulas.stages import Stage
 from lowtide.frontends.tensor.to_loops.kernel import DispatchWriter, Store, StripMined
 
 LEAST_LOADS = 5
 """A map with fewer loads than this is limited by memory anyway."""
 MAX_STRIP, MAX_LOADS = 8, 1000
 """A strip has at most this many results, and its formulas at most this many loads before they are shared."""
+MAX_UNROLLED = 64
+"""A row of a window is unrolled if it has at most this many taps."""
 LEAST_VECTORS = 4
 """A piece of the channels has at least this many vectors to pay for its pointers."""
 
@@ -72,29 +78,64 @@ def _piece_length(k: DispatchWriter, channels: int | None, reads: int) -> int:
     return lanes * max(range(most, most // 3, -1), key=lambda n: channels is not None and channels % (n * lanes) == 0)
 
 
-def write_stencil(k: DispatchWriter, outer: Sequence[Formula], lane: Formula, store: Store) -> bool:
-    """Writes the map in strips and returns True, or returns False if its results have no pixels in common."""
-    value, read = store[2], loads(store[2])
-    if not outer or len(read) < LEAST_LOADS or _paddings(value, lane) is None:
+def _shares_pixels(value: Formula, along: Formula, lane: Formula) -> bool:
+    moving = {x for x in loads(value) if x.uses(along) and x.uses(lane)}
+    return not moving.isdisjoint(substitute([*moving], {along: along + 1}))
+
+
+def write_window(k: DispatchWriter, stage: Stage, lane: Formula, output: FlatBuffer, at: Formula) -> bool:
+    """Writes a reduction in strips and returns True, or returns False if its results have no pixels in common.
+
+    One row of taps is unrolled. The totals wait in the output from one such row to the next.
+    """
+    outer = [each for each in stage.loops if each is not lane]
+    for tap in stage.reduced if outer and len(stage.totals) == 1 and stage.terms() else ():
+        if (length := tap.length.static or 0) in range(2, MAX_UNROLLED + 1):
+            (value,) = stage.after([load(output, at)], [{tap: index(n)} for n in range(length)])
+            rows = [each for each in stage.reduced if each is not tap]
+            if write_stencil(k, outer, lane, (output, at, value), rows, stage.starts):
+                return True
+    return False
+
+
+def write_stencil(
+    k: DispatchWriter,
+    outer: Sequence[Formula],
+    lane: Formula,
+    store: Store,
+    rows: Sequence[Formula] = (),
+    starts: Sequence[Formula] = (),
+) -> bool:
+    """Writes the map in strips and returns True, or returns False if its results have no pixels in common.
+
+    A strip first gets any value in `starts`, and is then written once for each index of `rows`.
+    """
+    buffer, at, value = store
+    if not outer or len(loads(value)) < LEAST_LOADS or _paddings(value, lane) is None:
         return False
     *others, along = outer
-    moving = {x for x in read if x.uses(along) and x.uses(lane)}
-    length = _strip_length(k, along, len(read))
-    if length < 2 or moving.isdisjoint(substitute([*moving], {along: along + 1})):
+    length = _strip_length(k, along, len(loads(value)))
+    if length < 2 or not _shares_pixels(value, along, lane):
         return False
     (whole, spare), reads = divide(along.length, length), len(loads(*_copies([value], along, along, length)[0]))
     pieces = StripMined(lane, _piece_length(k, lane.length.static, reads))
-    at, value = pieces.rewritten(store[1:])
-    store = store[0], at, value
+    at, value, *starts = pieces.rewritten([at, value, *starts])
+
+    def write(first: Formula, n: int) -> None:
+        for start in starts:
+            _write_strip(k, pieces, (buffer, at, start), along, first, n)
+        with k.each(rows, ZERO):
+            _write_strip(k, pieces, (buffer, at, value), along, first, n)
+
     rest = 1 if spare.static is None else spare.static
     strip = loop(whole + (spare if spare.static is None else min(rest, 1)))
-    with k.each([*others, pieces.piece, strip], k.work([value], pieces.lane.length) * length):
+    with k.each([*others, pieces.piece, strip], k.work([value], pieces.lane.length) * length * count(rows)):
         is_whole = k.b.compare("ult", k(strip), k(whole)) if rest else k.b.all()
         with k.b.when(is_whole):
-            _write_strip(k, pieces, store, along, strip * length, length)
+            write(strip * length, length)
         if rest:
             with k.b.when(k.b.negate(is_whole)):
-                _write_strip(k, pieces, store, along, whole * length + strip - whole, rest)
+                write(whole * length + strip - whole, rest)
     return True
 
 
