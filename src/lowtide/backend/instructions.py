@@ -161,7 +161,8 @@ def element(w: FunctionWriter, op: Operation) -> str:
 
 @writes("vector.reduction")
 def reduction(w: FunctionWriter, op: Operation) -> str | None:
-    name = f"llvm.vector.reduce.{prop(op, 'kind')}.{overload(op.operands[0].type)}"
+    kind = {"and": "and", "or": "or", "maxui": "umax"}[prop(op, "kind")]
+    name = f"llvm.vector.reduce.{kind}.{overload(op.operands[0].type)}"
     return w.call(name, op.results[0].type, _arguments(w, op.operands))
 
 

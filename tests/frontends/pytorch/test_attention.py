@@ -197,3 +197,13 @@ def test_a_bias_whose_heads_are_last_in_memory(tiled, padding):
     table = torch.randn(40, 70 - padding, q.shape[1])
     assert_close(compiled(function)(q, k, v, table), function(q, k, v, table))
     assert len(tiled) == 1
+
+
+def test_a_bias_that_is_gathered_by_relative_position(tiled):
+    def function(q, k, v, table, places):
+        return attend(q, k, v, table[places].permute(2, 0, 1))
+
+    q, k, v = operands(49, 49)
+    table, places = torch.randn(169, q.shape[1]), torch.randint(169, (49, 49))
+    assert_close(compiled(function)(q, k, v, table, places), function(q, k, v, table, places))
+    assert len(tiled) == 1

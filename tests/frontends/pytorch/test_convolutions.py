@@ -75,3 +75,16 @@ def test_an_image_may_be_both_saved_and_returned_or_be_computed_again(dynamic):
         for each in (compiled(function, dynamic), function)
     )
     assert_close(got, want)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_transposed_windows_of_any_stride_reach_every_element(dynamic):
+    """The taps may be more or fewer than the stride, and need not be a multiple of it."""
+    geometries = [(16, 8, 4, 0, 1), (5, 3, 1, 2, 1), (2, 3, 0, 1, 1), (3, 2, 3, 1, 2), (3, 2, 5, 0, 1)]
+    layers = [nn.ConvTranspose1d(6, 5, *rest, dilation=dilation) for *rest, dilation in geometries]
+
+    def function(x):
+        return [layer(x) for layer in layers]
+
+    x = torch.randn(2, 6, 21)
+    assert_close(compiled(function, dynamic)(x), function(x))

@@ -78,3 +78,17 @@ def test_work_on_weights_is_hoisted_only_if_they_are_constant():
         p.check(result)
     assert counts["constant"][0] == 1 and counts["constant"][1] >= 1
     assert counts["argument"][0] >= 2 and counts["argument"][1] == 0
+
+
+def test_a_tensor_that_only_repeats_a_row_is_stored_as_that_row():
+    p = Program()
+    row, output = p.argument(random(80)), (p.empty((48, 80), "f32"), "i, j")
+    rows = p.generic(np.tile(-row.array, (48, 1)), "ij", [(row, "j")], output, "%r = arith.negf %a : f32")
+    result = add(p, negated_transpose(p, rows), negated_transpose(p, add(p, rows, rows)))
+    module = opt.parse(p.text(result))
+    run_passes(TENSORS_TO_FLOW, module, Context(host.target()))
+    assert [str(op.results[0].type) for op in opt.walk(module, "flow.dispatch")] == [
+        "tensor<80xf32>",
+        "tensor<3840xf32>",
+    ]
+    p.check(result)

@@ -173,3 +173,8 @@ def test_a_change_to_the_manifest_needs_a_new_format():
     assert written == json.loads(text) or written["format"] > 1
     with pytest.raises(lowtide.Error, match=r"new\.so is a library of format 99"):
         Manifest.parse(b'{"format": 99}', "new.so")
+
+
+def test_a_profiler_finds_the_names_of_the_dispatches():
+    write()
+    assert re.search(r"^[0-9a-f]+ t \S*dispatch", subprocess.check_output(["nm", "model.so"], text=True), re.MULTILINE)

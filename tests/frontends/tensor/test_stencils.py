@@ -79,3 +79,13 @@ def test_an_upsampled_image_keeps_its_channels_last():
     address = (divide(y, 2)[0] * 5 + divide(x, 2)[0]) * 8 + c
     stage, origins = Stage((c, y, x), (load(FlatBuffer(types.f32, index(120)), address),)).refined()
     assert substitute([place(stage.in_memory_order().rejoined(origins).loops)], origins) == [place([y, x, c])]
+
+
+def test_a_resampled_image_keeps_its_layout():
+    n, y, x = map(loop, (8, 6, 10))
+    places = FlatBuffer(types.index, index(10))
+    for address, order in [
+        (n * 15 + load(places, y) * 5 + load(places, x), (n, y, x)),
+        (n + load(places, y) * 40 + load(places, x) * 8, (y, x, n)),
+    ]:
+        assert Stage((n, y, x), (load(FlatBuffer(types.f32, index(120)), address),)).in_memory_order().loops == order

@@ -277,3 +277,21 @@ def test_a_narrowing_store_of_one_lane_leaves_its_neighbours(dtype):
     launch(kernel, 1, out)
     r, c = np.ogrid[:4, :32]
     assert_same(out, np.where(c < 17, np.fix((r - c) / 7).astype(int), 77).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_a_gather_of_neighbouring_elements_reads_no_further_than_its_lanes(dtype):
+    @triton.jit
+    def kernel(X, Places, Out):
+        i = tl.arange(0, 512)
+        places = tl.load(Places + i)
+        tl.store(Out + i, tl.load(X + places, mask=places >= 0, other=-1))
+
+    x, random = before_unmapped_page(40, dtype), np.random.default_rng(0)
+    x[:] = np.arange(1, 41)
+    starts, spans = random.integers(0, 40, (32, 1)), random.choice([1, 2, 15, 16, 17], (32, 1))
+    places = np.minimum(starts + random.integers(0, spans, (32, 16)), 39)
+    places[::2, 0] = starts[::2, 0]
+    places[random.random(places.shape) < 0.1] = -(1 << 30)
+    launch(kernel, 1, x, places.ravel(), out := np.zeros(512, dtype))
+    assert_same(out, np.where(places >= 0, places + 1, -1).astype(dtype).ravel())

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
+from lowtide.codegen.registers import per_register
 from lowtide.dialects import types
 from lowtide.dialects.core import Type, Value
 from lowtide.dialects.spec import Index
@@ -11,6 +13,8 @@ from lowtide.target import Target
 
 MAX_SHUFFLED_STEP = 4
 """The largest step between lanes, in elements, for which a longer masked access and a shuffle beat a gather."""
+_PERMUTE = "llvm.x86.avx512.permvar.sf.512"
+"""This picks among 16 lanes by a vector of indices. AVX2's version saves less than the test for it costs."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,10 @@ class VectorAccess:
             return [_pick(b, loaded, lanes)]
 
         def gather(mask: Value) -> list[Value]:
-            return [b.value("ptr.gather", [self.addresses(), mask, b.zero(self.type)], self.type)]
+            element = types.element(self.type)
+            if self.step is None and size == 4 and width >= 16 and self.target.has_avx512:
+                return [per_register(b, 16, [self.addresses(), mask], partial(_permuted_or_gathered, b, element))]
+            return [_gathered(b, element, self.addresses(), mask)]
 
         return self._dispatch(strided, gather)[0]
 
@@ -115,6 +122,33 @@ class VectorAccess:
         expected = b.advance(self.first, b.mul(b.value("vector.step", [], types.like(self.type, types.index)), size))
         pair = (b.convert("rt.to_address", each, types.i64) for each in (self.addresses(), expected))
         return b.value("vector.reduction", [b.compare("eq", *pair)], types.i1, kind="and")
+
+
+def _gathered(b: Builder, element: Type, addresses: Value, mask: Value) -> Value:
+    type = types.like(mask.type, element)
+    return b.value("ptr.gather", [addresses, mask, b.zero(type)], type)
+
+
+def _permuted_or_gathered(b: Builder, element: Type, addresses: Value, mask: Value) -> Value:
+    """Permutes the vector that starts at the first lane's element if it has all the others, as in upsampling.
+
+    Nothing is read past the furthest element that a lane wants.
+    """
+    width, floats = types.count(mask.type), types.like(mask.type, types.f32)
+    places = b.convert("rt.to_address", addresses, types.i64)
+    offsets = b.select(mask, b.sub(places, b.lane(places, 0)), 0)
+    is_near = b.compare("eq", b.apply("arith.andi", offsets, ~(4 * (width - 1))), 0)
+
+    def permuted() -> list[Value]:
+        lanes = b.apply("arith.shrui", b.cast(offsets, types.i32), 2)
+        last = b.value("vector.reduction", [lanes], types.i32, kind="maxui")
+        wanted = b.compare("ule", b.value("vector.step", [], lanes.type), last)
+        span = b.value("ptr.masked_load", [b.lane(addresses, 0), wanted, b.zero(floats)], floats)
+        picked = b.value("llvm.call_intrinsic", [[span, lanes]], floats, intrin=_PERMUTE)
+        return [b.select(mask, b.convert("arith.bitcast", picked, element), 0)]
+
+    can_permute = b.all(b.lane(mask, 0), b.value("vector.reduction", [is_near], types.i1, kind="and"))
+    return b.branch(can_permute, permuted, lambda: [_gathered(b, element, addresses, mask)])[0]
 
 
 def _pick(b: Builder, vector: Value, lanes: Sequence[int]) -> Value:

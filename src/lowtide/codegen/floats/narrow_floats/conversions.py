@@ -6,7 +6,8 @@ Rounding is to nearest even unless the op says toward zero. NaNs and subnormals 
 import math
 from functools import partial, reduce
 
-from lowtide.codegen.floats.vector_math.support import any_lane, per_register
+from lowtide.codegen.floats.vector_math.support import any_lane
+from lowtide.codegen.registers import per_register
 from lowtide.dialects import types
 from lowtide.dialects.core import ModuleOp, Operation, Type, Value, producer, walk
 from lowtide.dialects.formats import F32_BIAS, F32_MANTISSA, Format

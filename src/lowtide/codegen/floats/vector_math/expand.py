@@ -1,7 +1,8 @@
 """The pass: picks inline code or a library call for each op that LLVM has no instruction for."""
 
 from lowtide.codegen.floats.vector_math import derived, elementary
-from lowtide.codegen.floats.vector_math.support import call_libm, per_register
+from lowtide.codegen.floats.vector_math.support import call_libm
+from lowtide.codegen.registers import per_register
 from lowtide.dialects import math, types
 from lowtide.dialects.arith import DIVISIONS, constant
 from lowtide.dialects.core import ModuleOp, Operation, Value, walk

@@ -1,7 +1,8 @@
 """What the formulas need besides arithmetic."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+from lowtide.codegen.registers import per_register
 from lowtide.dialects import types
 from lowtide.dialects.core import Type, Value
 from lowtide.rewrite.builder import Builder
@@ -24,16 +25,6 @@ def any_lane(b: Builder, condition: Value) -> Value:
     return (
         b.value("vector.reduction", [condition], types.i1, kind="or") if types.is_vector(condition.type) else condition
     )
-
-
-def per_register(b: Builder, lanes: int, operands: Sequence[Value], build: Callable[..., Value]) -> Value:
-    """Applies an operation that exists only for vectors of `lanes` elements to longer ones, a register at a time."""
-    half = types.count(operands[0].type) // 2
-    if half < lanes:
-        return build(*operands)
-    halves = ([b.shuffle(each, each, range(start, start + half)) for each in operands] for start in (0, half))
-    low, high = (per_register(b, lanes, part, build) for part in halves)
-    return b.shuffle(low, high, range(2 * half))
 
 
 def rounder(type: Type) -> float:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lowtide.frontends.pytorch.layouts import Size
+from lowtide.frontends.pytorch.layouts import Size, size_of
 from lowtide.frontends.pytorch.lowerings.elements import scalar
 from lowtide.frontends.pytorch.lowerings.table import static
-from lowtide.frontends.pytorch.lowerings.tensors import Subscript, Tensor, gathered, guarded
+from lowtide.frontends.pytorch.lowerings.tensors import Subscript, Tensor, gathered, guarded, quotient
 from lowtide.frontends.pytorch.lowerings.views import padded
 from lowtide.rewrite.terms import Term
 
@@ -51,21 +51,32 @@ class Windows:
         return covered.renumbered([*x.shape[:first], *counts, *self.kernel], subscript)
 
     def onto(self, taps: Tensor, sizes: Sequence[Size], outside: Any = 0) -> Tensor:
-        """Does the reverse of `over`: for each element and tap, gives what the window that has it there holds."""
+        """Does the reverse of `over`: for each element, gives what the windows hold at the taps that may fall on it.
+
+        Without dilation, those are one in every `stride` taps, from the element's phase on.
+        """
         f, first, nothing = taps.f, taps.rank - 2 * self.rank, scalar(taps.f, outside, taps.dtype)
+        steps = [stride if dilation == 1 else 1 for stride, dilation in zip(self.strides, self.dilations)]
 
         def element(at: list[Term]) -> Term:
-            places, tests = [], []
-            for axis, stride, padding, dilation in zip(
-                range(first, taps.rank), self.strides, self.padding, self.dilations
-            ):
-                start = at[axis] + f.index(padding) - at[axis + self.rank] * dilation
-                places.append(start.apply("arith.divui", stride))
-                tests.append(places[-1].compare("ult", f.index(taps.shape[axis])))
-                tests += [start.apply("arith.remui", stride).equals(0)] if stride > 1 else []
-            return guarded(tests, lambda: taps.at([*at[:first], *places, *at[-self.rank :]]), nothing.at([]))
+            places, chosen, tests = [], [], []
+            for axis, step in enumerate(steps):
+                stride, length, n = self.strides[axis], self.kernel[axis], at[first + self.rank + axis]
+                start = at[first + axis] + f.index(self.padding[axis])
+                if step == stride:
+                    places.append(start.apply("arith.divui", stride) - n * self.dilations[axis])
+                    chosen.append(start.apply("arith.remui", stride) + n * stride)
+                    tests += [] if size_of(length % stride) == 0 else [chosen[-1] < f.index(length)]
+                else:
+                    start -= n * self.dilations[axis]
+                    places.append(start.apply("arith.divui", stride))
+                    chosen.append(n)
+                    tests.append(start.apply("arith.remui", stride).equals(0))
+                tests.append(places[-1].compare("ult", f.index(taps.shape[first + axis])))
+            return guarded(tests, lambda: taps.at([*at[:first], *places, *chosen]), nothing.at([]))
 
-        return gathered(f, [*taps.shape[:first], *sizes, *self.kernel], taps.dtype, element)
+        counts = [quotient(length + step - 1, step) for length, step in zip(self.kernel, steps)]
+        return gathered(f, [*taps.shape[:first], *sizes, *counts], taps.dtype, element)
 
     def taps(self, x: Tensor) -> range:
         """Returns the axes of the taps in a result of `over` or `onto`."""

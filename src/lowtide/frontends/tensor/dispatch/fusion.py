@@ -30,7 +30,7 @@ from lowtide.frontends.tensor.formulas.nodes import (
     number_of,
 )
 from lowtide.frontends.tensor.formulas.reader import Generic, Reader
-from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula, summed_in_f32
+from lowtide.frontends.tensor.formulas.stages import Stage, TensorFormula, summed_in_f32, varying
 from lowtide.rewrite import shape_analysis
 from lowtide.rewrite.passes import Context
 
@@ -100,7 +100,8 @@ class _Fuser:
             elif self._fuse and quantized.is_dequantized(tensor):
                 tensor = self._with_stored_levels(tensor)
             elif formula.kind != "load" and not self._is_inlined(op, result, tensor):
-                tensor = TensorFormula(tensor.loops, *self._store(Stage(tensor.loops, (formula,)), reorder=self._fuse))
+                loops = varying(tensor.loops, formula) if self._fuse else tensor.loops
+                tensor = TensorFormula(tensor.loops, *self._store(Stage(loops, (formula,)), reorder=self._fuse))
             self._reader.tensors[result] = tensor
 
     def _attention(self, op: Operation) -> None:
@@ -163,9 +164,10 @@ class _Fuser:
         return [x if x.type == y.type else apply("arith.truncf", y.type, x) for x, y in zip(results, narrow.values)]
 
     def _totals(self, generic: Generic, stage: Stage) -> list[Formula]:
-        steps = count(stage.reduced).static
         if not self._fuse:
             return self._store(stage, reorder=False)
+        stage = stage.without_repeats()
+        steps = count(stage.reduced).static
         if count(stage.loops).static == 0:
             return [*stage.starts]  # No total is ever read.
         if steps is not None and steps <= ALWAYS_UNROLLED:

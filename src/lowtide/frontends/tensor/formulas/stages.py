@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, product
+from math import prod
 
 from lowtide.codegen.costs import MIN_VECTOR_AXIS
 from lowtide.codegen.vectorize.accesses import MAX_SHUFFLED_STEP
@@ -14,6 +15,7 @@ from lowtide.frontends.tensor.formulas.nodes import ZERO, FlatBuffer, Formula, a
 
 MAX_TAPS = 256
 """Windows that touch or overlap are vectorized across, unless their rows are longer than this."""
+_IDEMPOTENT = {f"arith.{name}" for name in ["andi", "ori", "maxsi", "minsi", "maxui", "minui", "maximumf", "minimumf"]}
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,12 @@ class Stage:
             found.append(term)
         return found
 
+    def without_repeats(self) -> "Stage":
+        """Drops the reduced loops that only repeat their terms, if meeting a term twice changes no total."""
+        if self.terms() is None or any(value.kind not in _IDEMPOTENT for value in self.values):
+            return self
+        return replace(self, reduced=varying(self.reduced, *self.values))
+
     def after(self, totals: Sequence[Formula], steps: Iterable[Mapping[Formula, Formula]]) -> list[Formula]:
         """Returns the totals after some steps, each of which gives the indices of reduced loops."""
         results = list(totals)
@@ -152,9 +160,22 @@ def lane_among(loops: Sequence[Formula]) -> Formula | None:
     return next((each for each in reversed(loops) if estimate(each.length) >= MIN_VECTOR_AXIS), None)
 
 
+def varying(loops: Loops, *formulas: Formula) -> Loops:
+    """Leaves out the loops along which the formulas are broadcast. One that may be empty stays."""
+    return tuple(each for each in loops if not each.length.static or any(x.uses(each) for x in formulas))
+
+
+def _spacing(address: Formula, loop: Formula) -> int:
+    """Estimates the stride. An index that is read from memory is taken to move by one, as it does in resampling."""
+    terms = [(factors, n) for factors, n in address.terms if any(each.uses(loop) for each in factors)]
+    if all(loads(*factors) for factors, _ in terms):
+        return min(abs(n) * prod(map(estimate, factors[1:])) for factors, n in terms)
+    return reach(address, loop)
+
+
 def by_stride(loops: Loops, address: Formula) -> Loops:
     """Sorts loops by decreasing stride. A loop that does not move the address stays where it is."""
-    moving = iter(sorted(filter(address.uses, loops), key=lambda each: -reach(address, each)))
+    moving = iter(sorted(filter(address.uses, loops), key=lambda each: -_spacing(address, each)))
     return tuple(next(moving) if address.uses(each) else each for each in loops)
 
 
