@@ -88,3 +88,14 @@ def test_transposed_windows_of_any_stride_reach_every_element(dynamic):
 
     x = torch.randn(2, 6, 21)
     assert_close(compiled(function, dynamic)(x), function(x))
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+def test_sampling_outside_an_image_does_not_spread_its_first_pixel(mode):
+    def function(x, grid):
+        settings = ("zeros", False), ("border", True), ("reflection", False), ("reflection", True)
+        return [nn.functional.grid_sample(x, grid, mode, *each) for each in settings]
+
+    x, grid = torch.randn(2, 3, 9, 11), torch.randn(2, 5, 23, 2) * 1.5
+    x[:, :, 0, 0], grid[0, 0, 0, 0], grid[0, 1, 1, 1] = torch.nan, torch.nan, torch.inf
+    assert_close(compiled(function)(x, grid), function(x, grid))

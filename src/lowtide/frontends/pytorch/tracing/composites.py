@@ -8,6 +8,7 @@ import torch
 
 from lowtide.frontends.pytorch.layouts import Layout
 from lowtide.frontends.pytorch.private import get_decompositions, overloads
+from lowtide.frontends.pytorch.tracing.sampling import grid_sample
 
 aten = torch.ops.aten
 
@@ -134,6 +135,7 @@ _ON_LISTS = {
 OF_FLOATS: dict[Any, Callable[..., Any]] = {
     aten.native_dropout.default: _dropout,
     aten.binary_cross_entropy.default: _cross_entropy,
+    aten.grid_sampler_2d.default: grid_sample,
     aten._trilinear.default: _trilinear,
     aten._cdist_forward.default: _distances,
     aten._pdist_forward.default: _pairwise_distances,

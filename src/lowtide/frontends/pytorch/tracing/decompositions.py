@@ -16,7 +16,7 @@ from lowtide.frontends.pytorch.tracing import attention, composites
 _OF_FLOATS = """
     _euclidean_dist _log_softmax_backward_data _prelu_kernel _prelu_kernel_backward _weight_norm_interface
     affine_grid_generator binary_cross_entropy_backward binary_cross_entropy_with_logits celu col2im dist elu
-    elu_backward glu glu_backward grid_sampler_2d hardsigmoid hardsigmoid_backward hardswish hardswish_backward
+    elu_backward glu glu_backward hardsigmoid hardsigmoid_backward hardswish hardswish_backward
     huber_loss huber_loss_backward im2col leaky_relu leaky_relu_backward linspace log_sigmoid_backward
     log_sigmoid_forward logaddexp logaddexp2 logit_backward logspace max_unpool2d max_unpool3d mish mish_backward
     mse_loss mse_loss_backward native_dropout_backward nll_loss2d_backward nll_loss2d_forward nll_loss_backward
