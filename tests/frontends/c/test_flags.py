@@ -11,6 +11,7 @@ import pytest
 from c_tools import clang_build, is_optimised, printed
 
 from lowtide.cli import cc
+from lowtide.frontends.c import clang
 from lowtide.frontends.c.cc import openmp
 
 KERNEL = """\
@@ -145,3 +146,22 @@ def test_a_helper_for_another_cpu_is_not_inlined_into_its_dispatcher():
     float one(float a) {{ return __builtin_cpu_supports("fma") ? error(a, a) : 0; }}""")
     assert cc.run(["-O2", "kernel.c", "main.c", "-o", "app"]) == 0  # Inlined there, it would need the math library.
     assert printed("./app") == "154" and is_optimised("app")
+
+
+@needs_x86
+def test_a_function_with_a_nest_is_inlined_where_clang_would_inline_it():
+    Path("kernel.c").write_text("""
+    static void project(int n, int m, double *y, double *w, double *x) {
+      for (int i = 0; i < n; i++) {
+        y[i] = 0;
+        for (int k = 0; k < m; k++) y[i] += x[k] * w[k * n + i];
+      }
+      for (int i = 0; i < n; i++)
+        for (int k = 0; k < m; k++) w[k * n + i] -= y[i] * x[k];
+    }
+    void wide(double *y, double *w, double *x) { project(900, 50, y, w, x); }
+    void tall(double *y, double *w, double *x) { project(50, 900, y, w, x); }""")
+    clang.output(["-O3", "-c", "kernel.c", "-o", "reference.o"])
+    assert cc.run(["-O3", "-c", "kernel.c"]) == 0 and is_optimised("kernel.o")
+    for name in ("reference.o", "kernel.o"):
+        assert "project" not in subprocess.check_output(["nm", name], text=True).split()

@@ -19,6 +19,11 @@ from lowtide.frontends.c.outcomes import GATE_SUFFIX
 from lowtide.target import Target
 
 CREDIT = "lowtide.credit"
+INLINING_ALLOWANCE = '"call-threshold-bonus"="200"'
+"""This attribute gives back what a gate and its calls cost in the eyes of LLVM's inliner.
+
+A function that clang would inline, and so specialise for constant sizes, then still gets that for its original loops.
+"""
 
 
 @dataclass(frozen=True)
@@ -104,7 +109,7 @@ def _function(graph: Graph, replacements: Sequence[Replacement]) -> str:
             f"br i1 {header}.is_usual, label {attempt}, label {header}",
         ]
         code[attempt] = [
-            f"{header}.errno = call ptr @__errno_location()",
+            f"{header}.errno = call ptr @__errno_location() {INLINING_ALLOWANCE}",
             f"{header}.before = load i32, ptr {header}.errno",
             f"store i32 {header}.before, ptr {header}.flag",
             f"{header}.status = call i64 @{each.symbol}({', '.join(arguments)})",
