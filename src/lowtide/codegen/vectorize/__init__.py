@@ -6,9 +6,10 @@
       for what is left:      one vector at a time, under a mask
 
 A wide vector is several registers long. LLVM splits it, which unrolls the loop and gives a reduction
-several accumulators. `runs` finds the runs, `widen` makes a body's vector code, `accesses` its loads
-and stores, `combine` the state of reductions and scans, and `loops` puts them together. `scalar` is
-the general path, for any loop that `loops` declines.
+several accumulators; `pressure` keeps it short enough for the registers. `runs` finds the runs,
+`widen` makes a body's vector code, `accesses` its loads and stores, `combine` the state of reductions
+and scans, and `loops` puts them together. `scalar` is the general path, for any loop that `loops`
+declines.
 """
 
 from lowtide.codegen.vectorize.loops import vectorize

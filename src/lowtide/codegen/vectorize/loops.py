@@ -6,6 +6,7 @@ from lowtide.codegen.costs import EXPENSIVE, cost, total_cost
 from lowtide.codegen.vectorize.choices import branch_on_uniform_selects
 from lowtide.codegen.vectorize.combine import Combiner
 from lowtide.codegen.vectorize.lanes import Lanes, Unknown
+from lowtide.codegen.vectorize.pressure import most_lanes
 from lowtide.codegen.vectorize.runs import Run
 from lowtide.codegen.vectorize.widen import Widener
 from lowtide.dialects import simd, types
@@ -65,7 +66,8 @@ class _Map:
         planned, step = set(self.lanes.planned), self.lanes.step
         data = (x for inner in walk(op) if inner not in planned for x in inner.results or inner.operands[:1])
         lanes = target.lanes * 32 // min(max((types.size(x.type) for x in data), default=4) * 8, 32)
-        self.width, self.wide = min(lanes, bound), min(lanes * self.unrolling(), bound)
+        unrolled = min(lanes * self.unrolling(), most_lanes(self.blocks[0], self.lanes, target))
+        self.width, self.wide = min(lanes, bound), min(max(lanes, unrolled), bound)
         top = [inner for inner in self.blocks[0].ops if inner not in planned]
         self.uniform_masks = list(
             dict.fromkeys(
