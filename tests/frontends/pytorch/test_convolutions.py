@@ -99,3 +99,29 @@ def test_sampling_outside_an_image_does_not_spread_its_first_pixel(mode):
     x, grid = torch.randn(2, 3, 9, 11), torch.randn(2, 5, 23, 2) * 1.5
     x[:, :, 0, 0], grid[0, 0, 0, 0], grid[0, 1, 1, 1] = torch.nan, torch.nan, torch.inf
     assert_close(compiled(function)(x, grid), function(x, grid))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_weight_that_is_not_finite_reaches_only_what_a_transposed_window_touches(dynamic):
+    def function(x, w):
+        transposed = nn.functional.conv_transpose2d(x, w, dilation=(1, 2)).relu()
+        return transposed, nn.grad.conv2d_input((2, 4, 6, 7), w, x, padding=1)
+
+    run, x, w = compiled(function, dynamic), torch.randn(2, 5, 6, 7), torch.randn(5, 4, 3, 3)
+    assert_close(run(x, w), function(x, w))
+    w[0, 0, 0, 0], w[1, 2, 2, 1] = torch.inf, torch.nan
+    assert_close(run(x, w), function(x, w))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_interpolating_masked_logits_keeps_them_infinite(dynamic):
+    def function(x):
+        return (
+            nn.functional.interpolate(x, scale_factor=2, mode="bilinear"),
+            nn.functional.interpolate(x, (6, 12), mode="bilinear", align_corners=True),
+            nn.functional.interpolate(x[0], 5, mode="linear"),
+        )
+
+    x = torch.randn(2, 3, 6, 7)
+    x[:, 1, 2:5, 3:] = -torch.inf
+    assert_close(compiled(function, dynamic)(x), function(x))

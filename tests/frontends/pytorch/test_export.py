@@ -391,3 +391,13 @@ def test_unsigned_numbers_are_refused_for_a_signed_argument():
     assert library.forward(np.full(3, -56, np.int8)).tolist() == [-28] * 3
     with pytest.raises(lowtide.Error, match=r"must be .*int8.*; it is .*uint8"):
         library.forward(np.full(3, 200, np.uint8))
+
+
+def test_an_exported_interpolation_keeps_masked_logits_infinite():
+    def forward(x):
+        return functional.interpolate(x, scale_factor=2, mode="bilinear")
+
+    x = torch.randn(1, 2, 5, 6)
+    x[..., 2:4, 3:] = -torch.inf
+    library = exported(forward, (x,), ({2: Dim("height", min=2, max=64)},))
+    assert_close(library.forward(x), forward(x))

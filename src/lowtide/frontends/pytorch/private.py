@@ -15,7 +15,7 @@ from torch._functorch.aot_autograd import aot_export_module
 from torch._functorch.partitioners import default_partition
 from torch._inductor import list_mode_options
 from torch._ops import OpOverload
-from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
+from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes, suggest_memory_format
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.export._trace import _ignore_backend_decomps as ignore_backend_decompositions
 from torch.export.pt2_archive._package import load_pt2
@@ -50,6 +50,7 @@ __all__ = [
     "no_python_dispatcher",
     "overloads",
     "recording_frames_below",
+    "suggest_memory_format",
     "tree_leaves",
     "tree_map_only",
     "unset_fake_temporarily",

@@ -28,6 +28,7 @@ from lowtide.frontends.pytorch.private import (
     ignore_backend_decompositions,
     is_traceable_wrapper_subclass,
 )
+from lowtide.frontends.pytorch.tracing import interpolation
 from lowtide.frontends.pytorch.tracing.calls import check_classes, is_traced_exactly
 from lowtide.frontends.pytorch.tracing.decompositions import decompositions
 from lowtide.frontends.pytorch.tracing.heads import attend
@@ -238,6 +239,8 @@ def _mend_calls(module: GraphModule) -> None:
             scales = node.args[-1] if node.args[1] is None else None
             if not is_traced_exactly(value_of(node.args[0]), scales, name.partition("upsample_")[2]):
                 raise cannot_compile(node, "eager's kernels differ from its formula on these arguments")
+            if node.target in interpolation.OPS:
+                node.target = interpolation.interpolate
         elif node.target is aten.scaled_dot_product_attention.default:
             node.target = attend
         elif node.target is aten.one_hot.default and len(node.args) > 1:

@@ -6,8 +6,11 @@ Every product here has the axes (batch, group, output channel, input channel, pl
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from lowtide.frontends.pytorch.layouts import FLOATS, Size
-from lowtide.frontends.pytorch.lowerings.elements import compute, reduce
+from lowtide.frontends.pytorch.lowerings.choices import if_finite
+from lowtide.frontends.pytorch.lowerings.elements import compute, full, reduce
 from lowtide.frontends.pytorch.lowerings.function import require
 from lowtide.frontends.pytorch.lowerings.products import contract
 from lowtide.frontends.pytorch.lowerings.table import Call, lowers, same_dtype
@@ -43,14 +46,26 @@ def _forward(x: Tensor, w: Tensor, windows: Windows, groups: Size, counts: Seque
     return _channels_last([INPUTS, *windows.taps(taps)], OUTPUTS, taps, _as_weights(w, groups))
 
 
+def _mirrored(y: Tensor, w: Tensor, windows: Windows, groups: Size, sizes: Sequence[Size]) -> Tensor:
+    """Convolves with flipped weights. The padding that this adds is not the layer's, so it must not make a NaN."""
+    padding = [(k - 1) * d - p for k, d, p in zip(windows.kernel, windows.dilations, windows.padding)]
+    mirrored, outputs = Windows(windows.kernel, windows.strides, padding, windows.dilations), _as_outputs(y, groups)
+    taps = mirrored.over(outputs.reshape(outputs.shape[: -windows.rank]), sizes)
+    summed, weights = [OUTPUTS, *windows.taps(taps)], _as_weights(flipped(w, range(2, w.rank)), groups)
+
+    def skipping_padding() -> Tensor:
+        is_inside = mirrored.over(full(y.f, [1] * (INPUTS + 1) + [*y.shape[2:]], True, torch.bool), sizes)
+        return reduce("sum", summed, taps, weights, is_inside, term=lambda x, w, is_real: is_real.choose(x * w, 0.0))
+
+    product = _channels_last(summed, INPUTS, taps, weights)
+    is_unpadded = all(each == 0 for each in padding) and tuple(sizes) == y.shape[2:]
+    return product if is_unpadded else if_finite(w, product, skipping_padding)
+
+
 def _toward_input(y: Tensor, w: Tensor, windows: Windows, groups: Size, sizes: Sequence[Size]) -> Tensor:
     """With strides of 1 this is a convolution too. Otherwise each window's share is computed, and then gathered."""
     if all(stride == 1 for stride in windows.strides):
-        padding = [(k - 1) * d - p for k, d, p in zip(windows.kernel, windows.dilations, windows.padding)]
-        mirrored, outputs = Windows(windows.kernel, windows.strides, padding, windows.dilations), _as_outputs(y, groups)
-        taps = mirrored.over(outputs.reshape(outputs.shape[: -windows.rank]), sizes)
-        weights = _as_weights(flipped(w, range(2, w.rank)), groups)
-        return _channels_last([OUTPUTS, *windows.taps(taps)], INPUTS, taps, weights)
+        return _mirrored(y, w, windows, groups, sizes)
     taps = windows.onto(_channels_last([OUTPUTS], INPUTS, _as_outputs(y, groups), _as_weights(w, groups)), sizes)
     return reduce("sum", windows.taps(taps), taps)
 

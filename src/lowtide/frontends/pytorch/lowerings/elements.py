@@ -12,6 +12,7 @@ import torch
 
 from lowtide.dialects import types
 from lowtide.dialects.arith import Number, float_dtype, identity
+from lowtide.dialects.core import Value
 from lowtide.frontends.pytorch.lowerings.function import TYPES, Function, require
 from lowtide.frontends.pytorch.lowerings.tensors import Tensor, generic
 from lowtide.rewrite.dynamic_tensors import extract
@@ -127,8 +128,12 @@ def reduce(
     return generic(step, inputs, [dtype], axes, [start])[0]
 
 
-def expect_all(test: Callable[..., Term], *inputs: Tensor, problem: str) -> None:
-    """Stops the code unless the test holds for every element."""
+def holds_for_all(test: Callable[..., Term], *inputs: Tensor) -> Value:
     f, axes = inputs[0].f, range(max(x.rank for x in inputs))
     failures = reduce("max", axes, *inputs, term=lambda *xs: test(*xs) ^ 1, dtype=torch.int32)
-    f.expect(f.b.compare("sle", extract(f.b, failures.stored(), []), 0), problem)
+    return f.b.compare("sle", extract(f.b, failures.stored(), []), 0)
+
+
+def expect_all(test: Callable[..., Term], *inputs: Tensor, problem: str) -> None:
+    """Stops the code unless the test holds for every element."""
+    inputs[0].f.expect(holds_for_all(test, *inputs), problem)

@@ -12,6 +12,7 @@ from torch.fx.node import map_aggregate
 from torch.nn import functional
 
 from lowtide.frontends.pytorch.private import no_python_dispatcher
+from lowtide.frontends.pytorch.tracing import interpolation
 from lowtide.frontends.pytorch.tracing.heads import attend
 
 
@@ -27,31 +28,46 @@ def _one_hot(input: Any, num_classes: int = -1) -> Any:
     return functional.one_hot(check_classes(input, num_classes), num_classes)
 
 
+def _for_each_axis(scales: Any, input: Any) -> Sequence[Any]:
+    return scales if isinstance(scales, Sequence) else [scales] * (input.ndim - 2)
+
+
 def is_traced_exactly(input: Any, scale_factor: Any, mode: str) -> bool:
     """An interpolation is not traced exactly on integers, or if a fractional scale keeps or doubles a size.
 
     Some of eager's kernels then ignore the scale, and which kernel runs depends on the image's size and layout.
     """
-    sizes, scales = input.shape[2:], scale_factor or 1
-    pairs = zip(sizes, scales if isinstance(scales, Sequence) else [scales] * len(sizes))
+    pairs = zip(input.shape[2:], _for_each_axis(scale_factor or 1, input))
     is_ambiguous = any(scale != n and torch.sym_int(old * scale) == old * n for old, scale in pairs for n in (1, 2))
     is_exact = input.is_floating_point() or (input.dtype is torch.uint8 and mode.startswith("nearest"))
     return bool(is_exact and not is_ambiguous)
 
 
 def _interpolate(
-    input: Any, size: Any = None, scale_factor: Any = None, mode: str = "nearest", *rest: Any, **options: Any
+    input: Any,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
 ) -> Any:
     """Keeps the op whole, for PyTorch to run, unless it is traced exactly."""
+    rest = align_corners, recompute_scale_factor, antialias
     if is_traced_exactly(input, scale_factor, mode):
-        return functional.interpolate(input, size, scale_factor, mode, *rest, **options)
+        traced = functional.interpolate(input, size, scale_factor, mode, *rest)
+        if antialias or not mode.endswith("linear"):
+            return traced
+        if size is not None or recompute_scale_factor:
+            return interpolation.interpolate(input, traced.shape[2:], bool(align_corners), None)
+        return interpolation.interpolate(input, None, bool(align_corners), _for_each_axis(scale_factor, input))
     input = input.expand([*map(int, input.shape)])  # The whole op takes no symbols.
     size, scale_factor = (
         map_aggregate(size, lambda n: n and int(n)),
         map_aggregate(scale_factor, lambda x: x and float(x)),
     )
     with no_python_dispatcher():
-        return functional.interpolate(input, size, scale_factor, mode, *rest, **options)
+        return functional.interpolate(input, size, scale_factor, mode, *rest)
 
 
 def _assert(input: Any, assert_msg: str = "Expected Tensor with single nonzero value, but got zero") -> None:
