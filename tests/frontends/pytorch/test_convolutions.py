@@ -105,12 +105,16 @@ def test_sampling_outside_an_image_does_not_spread_its_first_pixel(mode):
 def test_a_weight_that_is_not_finite_reaches_only_what_a_transposed_window_touches(dynamic):
     def function(x, w):
         transposed = nn.functional.conv_transpose2d(x, w, dilation=(1, 2)).relu()
-        return transposed, nn.grad.conv2d_input((2, 4, 6, 7), w, x, padding=1)
+        depthwise = nn.functional.conv_transpose2d(x, w[:, :1], groups=5)
+        return transposed, depthwise, nn.grad.conv2d_input((2, 4, 6, 7), w, x, padding=1)
 
     run, x, w = compiled(function, dynamic), torch.randn(2, 5, 6, 7), torch.randn(5, 4, 3, 3)
     assert_close(run(x, w), function(x, w))
     w[0, 0, 0, 0], w[1, 2, 2, 1] = torch.inf, torch.nan
-    assert_close(run(x, w), function(x, w))
+    x[0, 0, 3, 3] = -0.0
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):  # Some of oneDNN's kernels multiply padding.
+        wanted = function(x, w)
+    assert_close(run(x, w), wanted)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

@@ -6,11 +6,9 @@ Every product here has the axes (batch, group, output channel, input channel, pl
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from lowtide.frontends.pytorch.layouts import FLOATS, Size
 from lowtide.frontends.pytorch.lowerings.choices import if_finite
-from lowtide.frontends.pytorch.lowerings.elements import compute, full, reduce
+from lowtide.frontends.pytorch.lowerings.elements import compute, reduce
 from lowtide.frontends.pytorch.lowerings.function import require
 from lowtide.frontends.pytorch.lowerings.products import contract
 from lowtide.frontends.pytorch.lowerings.table import Call, lowers, same_dtype
@@ -46,20 +44,32 @@ def _forward(x: Tensor, w: Tensor, windows: Windows, groups: Size, counts: Seque
     return _channels_last([INPUTS, *windows.taps(taps)], OUTPUTS, taps, _as_weights(w, groups))
 
 
+def _unless_padding(x: Term, w: Term) -> Term:
+    return x * x.bits().equals(x.constant(-0.0).bits()).choose(0.0, w)
+
+
 def _mirrored(y: Tensor, w: Tensor, windows: Windows, groups: Size, sizes: Sequence[Size]) -> Tensor:
     """Convolves with flipped weights. The padding that this adds is not the layer's, so it must not make a NaN."""
     padding = [(k - 1) * d - p for k, d, p in zip(windows.kernel, windows.dilations, windows.padding)]
-    mirrored, outputs = Windows(windows.kernel, windows.strides, padding, windows.dilations), _as_outputs(y, groups)
-    taps = mirrored.over(outputs.reshape(outputs.shape[: -windows.rank]), sizes)
-    summed, weights = [OUTPUTS, *windows.taps(taps)], _as_weights(flipped(w, range(2, w.rank)), groups)
+    mirrored = Windows(windows.kernel, windows.strides, padding, windows.dilations)
+    summed = [OUTPUTS, *range(INPUTS + 1 + windows.rank, INPUTS + 1 + 2 * windows.rank)]
 
-    def skipping_padding() -> Tensor:
-        is_inside = mirrored.over(full(y.f, [1] * (INPUTS + 1) + [*y.shape[2:]], True, torch.bool), sizes)
-        return reduce("sum", summed, taps, weights, is_inside, term=lambda x, w, is_real: is_real.choose(x * w, 0.0))
+    def factors(y: Tensor, outside: float = 0) -> tuple[Tensor, Tensor]:
+        outputs = _as_outputs(y, groups)
+        taps = mirrored.over(outputs.reshape(outputs.shape[: -windows.rank]), sizes, outside)
+        return taps, _as_weights(flipped(w, range(2, w.rank)), groups)
 
-    product = _channels_last(summed, INPUTS, taps, weights)
-    is_unpadded = all(each == 0 for each in padding) and tuple(sizes) == y.shape[2:]
-    return product if is_unpadded else if_finite(w, product, skipping_padding)
+    def skipping_padding(y: Tensor) -> Tensor:
+        """Pads with -0, which adding +0 has removed from the image. That costs less than reading a mask."""
+        return reduce("sum", summed, *factors(compute(lambda x: x + 0.0, y, dtype=y.dtype), -0.0), term=_unless_padding)
+
+    if all(each == 0 for each in padding) and tuple(sizes) == y.shape[2:]:
+        return _channels_last(summed, INPUTS, *factors(y))
+    if w.shape[0] == groups:  # A depthwise window is no matrix product, and a choice would slow it more.
+        return skipping_padding(y)
+    pixels = y.moved(1, y.rank - 1)  # What a branch reads is stored, here in the order that the product wants.
+    stored = Tensor.of(y.f, pixels.stored(), y.dtype, pixels.shape).moved(y.rank - 1, 1)
+    return if_finite(w, lambda: _channels_last(summed, INPUTS, *factors(stored)), lambda: skipping_padding(stored))
 
 
 def _toward_input(y: Tensor, w: Tensor, windows: Windows, groups: Size, sizes: Sequence[Size]) -> Tensor:
