@@ -118,12 +118,15 @@ def test_a_weight_that_is_not_finite_reaches_only_what_a_transposed_window_touch
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.filterwarnings("ignore:.*upsample.*deprecated")
 def test_interpolating_masked_logits_keeps_them_infinite(dynamic):
     def function(x):
         return (
             nn.functional.interpolate(x, scale_factor=2, mode="bilinear"),
             nn.functional.interpolate(x, (6, 12), mode="bilinear", align_corners=True),
             nn.functional.interpolate(x[0], 5, mode="linear"),
+            nn.functional.upsample(x, scale_factor=4, mode="bilinear"),
+            nn.functional.upsample_bilinear(x, (11, 13)),
         )
 
     x = torch.randn(2, 3, 6, 7)

@@ -70,6 +70,10 @@ def _interpolate(
         return functional.interpolate(input, size, scale_factor, mode, *rest)
 
 
+def _upsample_bilinear(input: Any, size: Any = None, scale_factor: Any = None) -> Any:
+    return _interpolate(input, size, scale_factor, "bilinear", align_corners=True)
+
+
 def _assert(input: Any, assert_msg: str = "Expected Tensor with single nonzero value, but got zero") -> None:
     """Tracing drops an assertion that has no message."""
     torch._assert_async(input, assert_msg)
@@ -78,7 +82,8 @@ def _assert(input: Any, assert_msg: str = "Expected Tensor with single nonzero v
 _REPLACEMENTS = {
     torch._assert_async: _assert,
     functional.one_hot: _one_hot,
-    functional.interpolate: _interpolate,
+    **dict.fromkeys((functional.interpolate, functional.upsample, functional.upsample_nearest), _interpolate),
+    functional.upsample_bilinear: _upsample_bilinear,
     functional.scaled_dot_product_attention: attend,
 }
 
