@@ -22,6 +22,11 @@ NUMBERS = FLOATS | INTEGERS
 DTYPES = NUMBERS | {torch.bool}
 
 
+def for_each_axis(setting: Any, rank: int) -> list[Any]:
+    listed = [*setting] if isinstance(setting, Sequence) else [setting]
+    return listed * rank if len(listed) == 1 else listed
+
+
 def size_of(size: Any) -> Size:
     """Converts a `SymInt` or an expression. One that the guards pin to 1 becomes 1, since it may be broadcast."""
     if isinstance(size, torch.SymInt):

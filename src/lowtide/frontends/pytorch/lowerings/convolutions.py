@@ -69,7 +69,10 @@ def _mirrored(y: Tensor, w: Tensor, windows: Windows, groups: Size, sizes: Seque
         return skipping_padding(y)
     pixels = y.moved(1, y.rank - 1)  # What a branch reads is stored, here in the order that the product wants.
     stored = Tensor.of(y.f, pixels.stored(), y.dtype, pixels.shape).moved(y.rank - 1, 1)
-    return if_finite(w, lambda: _channels_last(summed, INPUTS, *factors(stored)), lambda: skipping_padding(stored))
+    shape = (y.shape[0], groups, 1, w.shape[1], *sizes, *[1] * windows.rank)
+    return if_finite(
+        w, shape, lambda: _channels_last(summed, INPUTS, *factors(stored)), lambda: skipping_padding(stored)
+    )
 
 
 def _toward_input(y: Tensor, w: Tensor, windows: Windows, groups: Size, sizes: Sequence[Size]) -> Tensor:

@@ -4,17 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lowtide.frontends.pytorch.layouts import Size, size_of
+from lowtide.frontends.pytorch.layouts import Size, for_each_axis, size_of
 from lowtide.frontends.pytorch.lowerings.elements import scalar
 from lowtide.frontends.pytorch.lowerings.table import static
 from lowtide.frontends.pytorch.lowerings.tensors import Subscript, Tensor, gathered, guarded, quotient
 from lowtide.frontends.pytorch.lowerings.views import padded
 from lowtide.rewrite.terms import Term
-
-
-def for_each_axis(setting: Sequence[Any] | int, rank: int) -> list[Any]:
-    listed = [setting] if isinstance(setting, int) else [*setting]
-    return listed * rank if len(listed) == 1 else listed
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 They are broken down before any back end's table is asked, so they have to be caught this early.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from torch.fx import GraphModule
 from torch.fx.node import map_aggregate
 from torch.nn import functional
 
+from lowtide.frontends.pytorch.layouts import for_each_axis
 from lowtide.frontends.pytorch.private import no_python_dispatcher
 from lowtide.frontends.pytorch.tracing import interpolation
 from lowtide.frontends.pytorch.tracing.heads import attend
@@ -28,16 +28,12 @@ def _one_hot(input: Any, num_classes: int = -1) -> Any:
     return functional.one_hot(check_classes(input, num_classes), num_classes)
 
 
-def _for_each_axis(scales: Any, input: Any) -> Sequence[Any]:
-    return scales if isinstance(scales, Sequence) else [scales] * (input.ndim - 2)
-
-
 def is_traced_exactly(input: Any, scale_factor: Any, mode: str) -> bool:
     """An interpolation is not traced exactly on integers, or if a fractional scale keeps or doubles a size.
 
     Some of eager's kernels then ignore the scale, and which kernel runs depends on the image's size and layout.
     """
-    pairs = zip(input.shape[2:], _for_each_axis(scale_factor or 1, input))
+    pairs = zip(input.shape[2:], for_each_axis(scale_factor or 1, input.ndim - 2))
     is_ambiguous = any(scale != n and torch.sym_int(old * scale) == old * n for old, scale in pairs for n in (1, 2))
     is_exact = input.is_floating_point() or (input.dtype is torch.uint8 and mode.startswith("nearest"))
     return bool(is_exact and not is_ambiguous)
@@ -58,9 +54,8 @@ def _interpolate(
         traced = functional.interpolate(input, size, scale_factor, mode, *rest)
         if antialias or not mode.endswith("linear"):
             return traced
-        if size is not None or recompute_scale_factor:
-            return interpolation.interpolate(input, traced.shape[2:], bool(align_corners), None)
-        return interpolation.interpolate(input, None, bool(align_corners), _for_each_axis(scale_factor, input))
+        scales = None if recompute_scale_factor else scale_factor
+        return interpolation.to_sizes(input, traced.shape[2:], bool(align_corners), scales)
     input = input.expand([*map(int, input.shape)])  # The whole op takes no symbols.
     size, scale_factor = (
         map_aggregate(size, lambda n: n and int(n)),

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from lowtide.frontends.pytorch.layouts import for_each_axis
 from lowtide.frontends.pytorch.private import suggest_memory_format
 
 aten = torch.ops.aten
@@ -18,10 +19,14 @@ OPS = (aten.upsample_linear1d.vec, aten.upsample_bilinear2d.vec, aten.upsample_t
 
 def interpolate(x: Any, sizes: Sequence[Any] | None, aligns_corners: bool, scales: Sequence[Any] | None) -> Any:
     """Takes the arguments of the `OPS`. One of those checks them and gives the shape, and is then dead code."""
+    return to_sizes(x, OPS[x.ndim - 3](x, sizes, aligns_corners, scales).shape[2:], aligns_corners, scales)
+
+
+def to_sizes(x: Any, sizes: Sequence[Any], aligns_corners: bool, scales: Any) -> Any:
+    """Interpolates with checked arguments. Without `scales`, the sizes give them."""
     rank, wide = x.ndim - 2, torch.promote_types(x.dtype, torch.float32)
-    shape = OPS[rank - 1](x, sizes, aligns_corners, scales).shape
     pixels, shares = [], []
-    for axis, (old, new, scale) in enumerate(zip(x.shape[2:], shape[2:], scales or [None] * rank)):
+    for axis, (old, new, scale) in enumerate(zip(x.shape[2:], sizes, for_each_axis(scales, rank))):
         places = torch.arange(new).to(wide).reshape(new, *[1] * (rank - 1 - axis))
         if aligns_corners:
             at = places * ((old - 1) / torch.sym_max(new - 1, 1))
